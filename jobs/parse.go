@@ -1,0 +1,124 @@
+package jobs
+
+import (
+	"cmp"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/limits"
+)
+
+// typed is a job as users write it: an id may be a number, and empty code is
+// still a program.
+type typed struct {
+	Job
+	ID   jsontext.Value `json:"id"`
+	Code *string        `json:"code"`
+}
+
+// Parse reads one job from JSON and validates it. Field names and the values
+// of choices may be in any letter case; an unknown or repeated field is
+// refused. The error is a [*FieldError], and the job that comes with it holds
+// the id and metadata if they could be read.
+func Parse(data []byte) (Job, error) {
+	if err := fits("the job", len(data), limits.MaxLine); err != nil {
+		return Job{}, err
+	}
+	var in typed
+	anyCase := json.MatchCaseInsensitiveNames(true)
+	if err := json.Unmarshal(data, &in, anyCase, json.RejectUnknownMembers(true)); err != nil {
+		var label struct {
+			ID       jsontext.Value `json:"id"`
+			Metadata jsontext.Value `json:"metadata"`
+		}
+		if json.Unmarshal(data, &label, anyCase) != nil {
+			return Job{}, explain(err)
+		}
+		id, _ := idText(label.ID)
+		return Job{ID: id, Metadata: []byte(label.Metadata)}, explain(err)
+	}
+
+	job := in.Job
+	if in.Code != nil && (*in.Code != "" || len(job.Command) == 0) {
+		job.Code = cmp.Or(*in.Code, "\n")
+	}
+	job.Language, job.Scope, job.Priority = lower(job.Language), lower(job.Scope), lower(job.Priority)
+	job.NetworkPolicy, job.OnOutputLimit, job.Compare = lower(job.NetworkPolicy), lower(job.OnOutputLimit), lower(job.Compare)
+	var err error
+	job.ID, err = idText(in.ID)
+	return job, cmp.Or(err, job.Validate())
+}
+
+func lower[S ~string](text S) S { return S(strings.ToLower(string(text))) }
+
+func idText(value jsontext.Value) (id string, err error) {
+	if value.Kind() == '0' {
+		return string(value), nil
+	}
+	if len(value) > 0 && json.Unmarshal(value, &id) != nil {
+		return "", invalid("id", "must be a string or a number")
+	}
+	return id, nil
+}
+
+// explain rewords a decoding error so that it names the field.
+func explain(err error) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return invalid(fieldPath(syntax.JSONPointer), "bad JSON at byte %d: %v", syntax.ByteOffset+1, syntax.Err)
+	}
+	meaning, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
+		return invalid("", "bad JSON: %v", err)
+	}
+	field := fieldPath(meaning.JSONPointer)
+	switch {
+	case errors.Is(err, json.ErrUnknownName):
+		return invalid(field, "unknown field; %s", suggest.Hint(meaning.JSONPointer.LastToken(), fieldNames(meaning.GoType)))
+	case field == "":
+		return invalid("", "a job must be a JSON object")
+	case meaning.GoType == reflect.TypeFor[limits.Bytes]():
+		return invalid(field, "%v", meaning.Err)
+	}
+	return invalid(field, "must be %s", describe(meaning.GoType))
+}
+
+func fieldPath(pointer jsontext.Pointer) string {
+	const longest = 100
+	path := strings.Join(slices.Collect(pointer.Tokens()), ".")
+	return strings.ToValidUTF8(path[:min(len(path), longest)], "")
+}
+
+func fieldNames(object reflect.Type) (names []string) {
+	for _, field := range reflect.VisibleFields(object) {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func describe(want reflect.Type) string {
+	switch want.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Float64:
+		return "a number"
+	case reflect.Int, reflect.Int64:
+		return "a whole number"
+	case reflect.Slice:
+		if want.Elem().Kind() == reflect.Uint8 {
+			return "a base64 string"
+		}
+		return "an array"
+	default:
+		return "an object"
+	}
+}

@@ -1,0 +1,88 @@
+package jobs
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/limits"
+)
+
+// Policy is the part of a sandbox's definition that callers may know: its
+// defaults, which are also its ceilings. It holds no secret and no host path.
+type Policy struct {
+	Sandbox        string         `json:"sandbox"`
+	Scope          Scope          `json:"scope"`
+	AllowedScopes  []Scope        `json:"allowed_scopes,omitempty"` // empty: all
+	AllowedImages  []string       `json:"allowed_images,omitempty"`
+	TimeoutSeconds limits.Seconds `json:"timeout_seconds"`
+	MaxOutputBytes limits.Bytes   `json:"max_output_bytes"`
+	Budget         limits.Budget  `json:"budget"`
+	NetworkPolicy  NetworkPolicy  `json:"network_policy"`
+	// SideEffects is true when a job can change something outside its
+	// container, through a network or a writable workspace.
+	SideEffects bool `json:"side_effects,omitempty"`
+	// Image is the id of the sandbox's image, once a worker has it.
+	Image string `json:"image,omitempty"`
+	// Revision is a hash of the whole definition.
+	Revision string `json:"revision,omitempty"`
+}
+
+// DefaultPolicy is the policy of a sandbox that sets nothing.
+func DefaultPolicy(sandbox string) Policy {
+	return Policy{
+		Sandbox: sandbox, Scope: ScopeExecution, TimeoutSeconds: 300, MaxOutputBytes: limits.MiB,
+		Budget: limits.DefaultBudget(), NetworkPolicy: NetworkNone,
+	}
+}
+
+// Allows reports whether a job may use the scope.
+func (p *Policy) Allows(scope Scope) bool {
+	return len(p.AllowedScopes) == 0 || slices.Contains(p.AllowedScopes, scope)
+}
+
+// Repeatable reports whether running a resolved job twice is harmless.
+func (p *Policy) Repeatable(job *Job) bool { return !p.SideEffects && !job.Scope.Retained() }
+
+// Resolve validates the job and returns it with its defaults filled in, or a
+// [*FieldError] if it asks for more than the policy grants. The budget stays
+// as the job named it, since an unnamed one takes its session's.
+func (p *Policy) Resolve(job Job) (Job, error) {
+	job.Sandbox = cmp.Or(job.Sandbox, p.Sandbox)
+	job.Scope = cmp.Or(job.Scope, p.Scope)
+	job.Priority = cmp.Or(job.Priority, PriorityNormal)
+	job.OnOutputLimit = cmp.Or(job.OnOutputLimit, OutputStop)
+	job.TimeoutSeconds = cmp.Or(job.TimeoutSeconds, p.TimeoutSeconds)
+	job.MaxOutputBytes = cmp.Or(job.MaxOutputBytes, p.MaxOutputBytes)
+	if job.Code != "" {
+		job.Language = cmp.Or(strings.ToLower(job.Language), DefaultLanguage)
+	}
+	if err := job.Validate(); err != nil {
+		return job, err
+	}
+	return job, p.grant(&job)
+}
+
+func (p *Policy) grant(job *Job) error {
+	allowsImage := func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, job.Image) }
+	switch {
+	case !p.Allows(job.Scope):
+		return invalid("scope", "sandbox %q does not allow %q; %s", p.Sandbox, job.Scope, suggest.Hint("", p.AllowedScopes))
+	case job.TimeoutSeconds > p.TimeoutSeconds:
+		return invalid("timeout_seconds", "%v is more than the sandbox's %v", job.TimeoutSeconds, p.TimeoutSeconds)
+	case job.RunTimeoutSeconds > p.TimeoutSeconds:
+		return invalid("run_timeout_seconds", "%v is more than the sandbox's timeout_seconds, %v", job.RunTimeoutSeconds, p.TimeoutSeconds)
+	case job.CompileTimeoutSeconds > p.TimeoutSeconds:
+		return invalid("compile_timeout_seconds", "%v is more than the sandbox's timeout_seconds, %v", job.CompileTimeoutSeconds, p.TimeoutSeconds)
+	case job.MaxOutputBytes > p.MaxOutputBytes:
+		return invalid("max_output_bytes", "%v is more than the sandbox's %v", job.MaxOutputBytes, p.MaxOutputBytes)
+	case job.NetworkPolicy != "" && job.NetworkPolicy != p.NetworkPolicy:
+		return invalid("network_policy", "sandbox %q has %q, and a job may only restate it", p.Sandbox, p.NetworkPolicy)
+	case job.Image != "" && !slices.ContainsFunc(p.AllowedImages, allowsImage):
+		return invalid("image", "%q matches none of the allowed_images of sandbox %q", job.Image, p.Sandbox)
+	}
+	return inBudget(job.Budget.Within(p.Budget))
+}

@@ -1,0 +1,165 @@
+package jobs
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/limits"
+)
+
+// FieldError says which field of a job is wrong, and why.
+type FieldError struct {
+	Field  string // as in JSON, such as "budget.pids"; empty for the job as a whole
+	Reason string
+}
+
+func (e *FieldError) Error() string {
+	if e.Field == "" {
+		return e.Reason
+	}
+	return e.Field + ": " + e.Reason
+}
+
+func invalid(field, format string, args ...any) error {
+	return &FieldError{Field: field, Reason: fmt.Sprintf(format, args...)}
+}
+
+// Validate returns a [*FieldError] for a job that no sandbox could run.
+func (j *Job) Validate() error {
+	return cmp.Or(j.validateProgram(), j.validateChoices(), j.validateNames(),
+		j.validateScope(), j.validateLimits(), j.validateInput(), j.validateTests())
+}
+
+func (j *Job) validateProgram() error {
+	switch {
+	case j.Code == "" && len(j.Command) == 0:
+		return invalid("code", "a job needs code or command")
+	case j.Code != "" && len(j.Command) > 0:
+		return invalid("command", "give code or command, not both")
+	case len(j.Command) > 0 && j.Command[0] == "":
+		return invalid("command", "the program's name is empty")
+	case len(j.Command) > 0 && j.Language != "":
+		return invalid("language", "goes with code, not with command")
+	case j.Stateful && (j.Code == "" || cmp.Or(j.Language, DefaultLanguage) != DefaultLanguage):
+		return invalid("stateful", "needs Python code")
+	case len(j.Metadata) > 0 && !json.Valid(j.Metadata):
+		return invalid("metadata", "is not JSON")
+	}
+	return cmp.Or(fits("code", len(j.Code), limits.MaxCode), fits("metadata", len(j.Metadata), limits.MaxMetadata))
+}
+
+func (j *Job) validateChoices() error {
+	return cmp.Or(
+		oneOf("scope", j.Scope, Scopes()),
+		oneOf("priority", j.Priority, Priorities()),
+		oneOf("network_policy", j.NetworkPolicy, NetworkPolicies()),
+		oneOf("on_output_limit", j.OnOutputLimit, []OutputLimit{OutputStop, OutputTruncate}),
+		oneOf("compare", j.Compare, Comparisons()),
+	)
+}
+
+func (j *Job) validateNames() error {
+	for _, name := range [][2]string{
+		{"id", j.ID}, {"batch", j.Batch}, {"sandbox", j.Sandbox}, {"language", j.Language}, {"image", j.Image},
+		{"identity.agent", j.Identity.Agent}, {"identity.user", j.Identity.User},
+		{"identity.session", j.Identity.Session}, {"identity.invocation", j.Identity.Invocation},
+	} {
+		if len(name[1]) > limits.MaxName || !utf8.ValidString(name[1]) {
+			return invalid(name[0], "must be UTF-8 of at most %d bytes", limits.MaxName)
+		}
+	}
+	return nil
+}
+
+func (j *Job) validateScope() error {
+	missing := ""
+	switch {
+	case j.Scope == ScopeBatch && j.Batch == "":
+		missing = "batch"
+	case j.Scope.Retained() && j.Identity.Agent == "":
+		missing = "identity.agent"
+	case j.Scope.Retained() && j.Identity.User == "":
+		missing = "identity.user"
+	case j.Scope.Retained() && j.Identity.Session == "":
+		missing = "identity.session"
+	case j.Scope == ScopeInvocation && j.Identity.Invocation == "":
+		missing = "identity.invocation"
+	case j.Scope == "" || j.Scope.Retained():
+	case j.Stateful:
+		return invalid("stateful", "needs scope session or invocation")
+	case j.RequireState:
+		return invalid("require_state", "needs scope session or invocation")
+	}
+	if missing != "" {
+		return invalid(missing, "is required in scope %s", j.Scope)
+	}
+	return nil
+}
+
+func (j *Job) validateLimits() error {
+	switch {
+	case j.MaxOutputBytes < 0:
+		return invalid("max_output_bytes", "must not be negative")
+	case j.Retries < 0 || j.Retries > limits.MaxRetries:
+		return invalid("retries", "must be from 0 to %d", limits.MaxRetries)
+	}
+	return cmp.Or(
+		inField("timeout_seconds", j.TimeoutSeconds.Validate()),
+		inField("run_timeout_seconds", j.RunTimeoutSeconds.Validate()),
+		inField("compile_timeout_seconds", j.CompileTimeoutSeconds.Validate()),
+		inBudget(j.Budget.Validate()),
+	)
+}
+
+func (j *Job) validateTests() error {
+	switch {
+	case !(j.Tolerance >= 0 && j.Tolerance <= 1):
+		return invalid("tolerance", "must be from 0 to 1")
+	case j.Tolerance != 0 && j.Compare != CompareFloats:
+		return invalid("tolerance", "needs compare %q", CompareFloats)
+	case len(j.Tests) == 0:
+		return nil
+	case len(j.Tests) > limits.MaxTests:
+		return invalid("tests", "has %d cases; the limit is %d", len(j.Tests), limits.MaxTests)
+	case j.Stdin != "" || len(j.StdinBase64) > 0:
+		return invalid("stdin", "with tests, each case brings its own")
+	case len(j.Collect) > 0:
+		return invalid("collect", "cannot go with tests, where each case has its own folder")
+	case j.Stateful:
+		return invalid("stateful", "cannot go with tests")
+	}
+	return nil
+}
+
+func oneOf[S ~string](field string, value S, choices []S) error {
+	if value == "" || slices.Contains(choices, value) {
+		return nil
+	}
+	return invalid(field, "unknown value %.40q; %s", value, suggest.Hint(value, choices))
+}
+
+func fits(field string, size int, limit limits.Bytes) error {
+	if limits.Bytes(size) <= limit {
+		return nil
+	}
+	return invalid(field, "has %d bytes; the limit is %v", size, limit)
+}
+
+func inField(field string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return invalid(field, "%v", err)
+}
+
+func inBudget(err error) error {
+	if refusal, ok := errors.AsType[*limits.BudgetError](err); ok {
+		return invalid("budget."+refusal.Field, "%s", refusal.Reason)
+	}
+	return err
+}
