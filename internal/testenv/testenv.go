@@ -1,0 +1,38 @@
+// Package testenv gives tests the real services that they run against. A
+// missing service fails the test; only missing evaluation data skips it.
+package testenv
+
+import (
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/google/uuid"
+)
+
+// Root is the repository's top folder.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Data returns the path of a public evaluation file, and skips the test if it
+// is absent: these files are not part of the repository. They are looked for
+// in $SANDQ_TEST_DATA, or else in shared/data beside the checkout.
+func Data(t testing.TB, name string) string {
+	t.Helper()
+	folder := os.Getenv("SANDQ_TEST_DATA")
+	if folder == "" {
+		folder = filepath.Join(Root(), "..", "shared", "data")
+	}
+	path := filepath.Join(folder, name)
+	if _, err := os.Stat(path); err != nil {
+		t.Skipf("needs the public data file %s; see docs/development.md", name)
+	}
+	return path
+}
+
+// UniqueName is a short name that no other test uses.
+func UniqueName() string { return "test-" + strings.ToLower(uuid.NewString()[:8]) }

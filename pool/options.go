@@ -1,0 +1,58 @@
+package pool
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/sandbox"
+)
+
+// Config describes a pool.
+type Config struct {
+	// Sandboxes are the definitions to serve; none means the default one.
+	Sandboxes []sandbox.Definition
+	// Concurrency is the number of slots; zero means one for each CPU.
+	Concurrency int
+	// MemoryAllowance bounds the summed budgets of all containers, idle ones
+	// and spares included; zero means the memory of each engine.
+	MemoryAllowance limits.Bytes
+	// Spares starts containers ahead of need from the outset. Without it, a
+	// sandbox gets spares only once a second job has needed a new container.
+	Spares bool
+	// Host says who owns the containers and where progress is shown.
+	Host sandbox.Host
+	// OnScopeEnd is called, without any lock held, when the container of a
+	// session or invocation is gone, for whatever reason.
+	OnScopeEnd func(scopeKey string)
+	// Logger never receives a job's code or output; nil discards.
+	Logger *slog.Logger
+}
+
+// Options adjust one job's run.
+type Options struct {
+	// Waited is how much of the job's timeout went before it reached the pool.
+	Waited time.Duration
+	// OnStart is called once a container is ready, just before the job's first
+	// process starts. An error ends the job, unrun, with status error.
+	OnStart func() error
+	// OnOutput receives output as it comes, up to the job's cap. It may keep the
+	// chunk, and must not block.
+	OnOutput func(jobs.Chunk)
+}
+
+// Stats is a snapshot of a pool.
+type Stats struct {
+	Slots, Busy int
+	// MemoryAllowance and MemoryPromised are summed over engines.
+	MemoryAllowance, MemoryPromised limits.Bytes
+	Sandboxes                       map[string]SandboxStats
+}
+
+// SandboxStats counts one sandbox's containers.
+type SandboxStats struct {
+	Spares, IdleBatch, Scopes, MaxScopes int
+	// WarmHits, ColdStarts and Evictions count from the pool's start.
+	WarmHits, ColdStarts, Evictions uint64
+}

@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Prints the name of a local image of the given kind, making it first if need be.
+# With no registry, images are built from Debian's packages.
+set -euo pipefail
+
+kind=${1:-python}
+upstream=
+case $kind in
+python) packages=python3 upstream=python:3.13-slim ;;
+plain) packages= ;;
+tools) packages=python3,python3-pip,python3-numpy,python3-matplotlib,git,curl,ca-certificates,redis-server,procps ;;
+languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headless,rustc ;;
+*)
+	echo "usage: $0 python|plain|tools|languages" >&2
+	exit 2
+	;;
+esac
+name=sandq-$kind:local
+
+present() { docker image inspect "$name" >/dev/null 2>&1; }
+
+if ! docker version >/dev/null; then
+	echo "Docker is not reachable: start it, or point DOCKER_HOST at it." >&2
+	exit 1
+fi
+if ! present && command -v flock >/dev/null; then
+	exec 9>"${TMPDIR:-/tmp}/sandq-image-$kind.lock" # test packages ask at the same time
+	flock 9
+fi
+if ! present; then
+	if [ -n "$upstream" ] && docker pull "$upstream" >&2; then
+		docker tag "$upstream" "$name"
+	else
+		echo "Building $name from Debian's packages" >&2
+		"$(dirname "$0")/need.sh" mmdebstrap
+		archive=$(mktemp)
+		trap 'rm -f "$archive"' EXIT
+		mmdebstrap --quiet --variant=essential --format=tar ${packages:+--include="$packages"} \
+			--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+			--dpkgopt=force-unsafe-io bookworm - >"$archive"
+		docker import --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' "$archive" "$name" >&2
+	fi
+fi
+echo "$name"
