@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"path/filepath"
+
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -11,11 +13,16 @@ type Definition struct {
 	Name string `yaml:"-"`
 
 	// Exactly one of Image and DockerPath is set.
-	Image         string   `yaml:"image"`
-	DockerPath    string   `yaml:"docker_path"`
+	Image      string `yaml:"image"`
+	DockerPath string `yaml:"docker_path"`
+	// BuildArgs are the build arguments of DockerPath.
+	BuildArgs map[string]string `yaml:"build_args"`
+	// AllowedImages are the patterns from which a job may pick its image.
 	AllowedImages []string `yaml:"allowed_images"`
-	BaseURL       string   `yaml:"base_url"`
-	Runtime       string   `yaml:"runtime"`
+	// BaseURL is the engine's address; empty means the docker command's.
+	BaseURL string `yaml:"base_url"`
+	// Runtime is an OCI runtime that the engine knows, such as "runsc".
+	Runtime string `yaml:"runtime"`
 
 	Scope         jobs.Scope     `yaml:"scope"`
 	AllowedScopes []jobs.Scope   `yaml:"allowed_scopes"`
@@ -29,6 +36,9 @@ type Definition struct {
 	MaxOutputBytes limits.Bytes   `yaml:"max_output_bytes"`
 	Budget         limits.Budget  `yaml:"budget"`
 	CompileBudget  limits.Budget  `yaml:"compile_budget"`
+	// HomeBytes and ShmBytes size $HOME and /dev/shm; zero means as /tmp.
+	HomeBytes limits.Bytes `yaml:"home_bytes"`
+	ShmBytes  limits.Bytes `yaml:"shm_bytes"`
 
 	// Languages adds to, or replaces entries of, the built-in table.
 	Languages map[string]Language `yaml:"languages"`
@@ -36,8 +46,96 @@ type Definition struct {
 	Preload []string `yaml:"preload"`
 
 	NetworkPolicy jobs.NetworkPolicy `yaml:"network_policy"`
+	// AllowedHosts, Credentials and Proxy belong to the allowlist policy.
+	AllowedHosts []string     `yaml:"allowed_hosts"`
+	Credentials  []Credential `yaml:"credentials"`
+	Proxy        Proxy        `yaml:"proxy"`
+
+	Network   Network    `yaml:"network"`
+	Services  []Service  `yaml:"services"`
+	Workspace *Workspace `yaml:"workspace"`
+
+	// Environment is set for every job. EnvAllowlist names variables whose
+	// values are taken from the worker's own environment.
+	Environment  map[string]string `yaml:"environment"`
+	EnvAllowlist []string          `yaml:"env_allowlist"`
+
+	// Floor, unless it is "off", refuses a root User, Network.Name and the
+	// three settings that follow User.
+	Floor string `yaml:"floor"`
+	// User is "uid" or "uid:gid", in numbers; empty picks one that is not root.
+	User         string   `yaml:"user"`
+	WritableRoot bool     `yaml:"writable_root"`
+	CapAdd       []string `yaml:"cap_add"`
+	// DockerOptions sets fields of the Engine API's HostConfig, by their names there.
+	DockerOptions map[string]any `yaml:"docker_options"`
 
 	Metadata map[string]string `yaml:"metadata"`
+}
+
+// Network describes the bridge that a scope shares with its services.
+type Network struct {
+	// Internal, the default, gives services no way out.
+	Internal *bool `yaml:"internal"`
+	// SubnetPool is the IPv4 range from which each bridge takes a /28; empty
+	// means 10.213.0.0/16.
+	SubnetPool string `yaml:"subnet_pool"`
+	// Name joins an existing network, or "host", instead of a private one.
+	Name string `yaml:"name"`
+}
+
+// Workspace is a host folder that is mounted at /workspace.
+type Workspace struct {
+	Path     string `yaml:"path"`
+	ReadOnly bool   `yaml:"read_only"`
+	// PerScope gives each scope a subfolder of its own.
+	PerScope bool `yaml:"per_scope"`
+}
+
+// Credential is a secret that jobs may use but never see: they get a
+// placeholder in Env, which the proxy replaces in HTTPS requests to Host.
+type Credential struct {
+	Env  string `yaml:"env"`
+	Host string `yaml:"host"`
+}
+
+// Proxy describes the container through which an allowlist sandbox goes out.
+type Proxy struct {
+	// Image needs python3 and root certificates; empty means the sandbox's.
+	Image string `yaml:"image"`
+	// CAFile holds more root certificates, for the proxy and for jobs.
+	CAFile string `yaml:"ca_file"`
+}
+
+// Service is a container that lives and dies with a scope.
+type Service struct {
+	Name string `yaml:"name"`
+	// Exactly one of Image and DockerPath is set.
+	Image      string `yaml:"image"`
+	DockerPath string `yaml:"docker_path"`
+	// Command replaces the image's CMD; its ENTRYPOINT stays.
+	Command     []string          `yaml:"command"`
+	Environment map[string]string `yaml:"environment"`
+	// Ports are exposed to the scope, and never published.
+	Ports   []int    `yaml:"ports"`
+	Aliases []string `yaml:"aliases"`
+	// Budget's zero fields take the values of [limits.DefaultBudget].
+	Budget limits.Budget `yaml:"budget"`
+	// User is "uid" or "uid:gid"; empty picks one of the image's that is not root.
+	User string `yaml:"user"`
+	// WritablePaths get a tmpfs each, as the image's volumes do.
+	WritablePaths []string   `yaml:"writable_paths"`
+	Readiness     *Readiness `yaml:"readiness"`
+}
+
+// Readiness is a command, run in a service, that succeeds once it is ready.
+type Readiness struct {
+	Command         []string        `yaml:"command"`
+	IntervalSeconds *limits.Seconds `yaml:"interval_seconds"` // nil means 1
+	TimeoutSeconds  *limits.Seconds `yaml:"timeout_seconds"`  // nil means 2
+	Retries         *int            `yaml:"retries"`          // nil means 30
+	// StartPeriodSeconds is how long failures do not count against Retries.
+	StartPeriodSeconds limits.Seconds `yaml:"start_period_seconds"`
 }
 
 // Default is the sandbox that an operator gets by setting nothing.
@@ -50,4 +148,29 @@ func Default(name string) Definition {
 		Budget: policy.Budget, CompileBudget: limits.DefaultCompileBudget(),
 		NetworkPolicy: policy.NetworkPolicy,
 	}
+}
+
+// ResolvePaths makes the definition's relative host paths relative to folder,
+// which is usually that of the file that it came from.
+func (d *Definition) ResolvePaths(folder string) {
+	paths := []*string{&d.DockerPath, &d.Proxy.CAFile}
+	if d.Workspace != nil {
+		paths = append(paths, &d.Workspace.Path)
+	}
+	for i := range d.Services {
+		paths = append(paths, &d.Services[i].DockerPath)
+	}
+	for _, path := range paths {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(folder, *path)
+		}
+	}
+}
+
+// valueOr reads an optional setting.
+func valueOr[T any](setting *T, fallback T) T {
+	if setting == nil {
+		return fallback
+	}
+	return *setting
 }
