@@ -6,7 +6,7 @@ import (
 )
 
 // Language says how to run source code. In Compile and Run, "{file}" stands
-// for the source's path.
+// for the source's path and "{dir}" for the folder of the source or the artifacts.
 type Language struct {
 	// File is the name under which the source is saved.
 	File string `yaml:"file"`
@@ -30,12 +30,12 @@ var builtinLanguages = map[string]Language{
 		File:      "Main.java",
 		Compile:   []string{"javac", "-encoding", "UTF-8", "-J-XX:+UseSerialGC", "-J-XX:TieredStopAtLevel=1", "-d", ".", "{file}"},
 		Artifacts: []string{"**/*.class"},
-		Run:       []string{"java", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-XX:MaxRAMPercentage=75", "-Xss64m", "-cp", ".", "Main"},
+		Run:       []string{"java", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-XX:MaxRAMPercentage=75", "-Xss64m", "-cp", "{dir}", "Main"},
 	},
 }
 
 func native(file string, compile ...string) Language {
-	return Language{File: file, Compile: compile, Artifacts: []string{"main"}, Run: []string{"./main"}}
+	return Language{File: file, Compile: compile, Artifacts: []string{"main"}, Run: []string{"{dir}/main"}}
 }
 
 // Language looks a language up in the sandbox's table.

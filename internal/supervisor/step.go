@@ -32,12 +32,14 @@ const (
 // Step is one process to run in a container: a program, a compiler or a test case.
 type Step struct {
 	Mode Mode
-	// Argv may hold "{file}", which stands for the path of the saved Source.
+	// Argv may hold "{file}", the path of the saved Source, and "{dir}", its folder.
 	Argv []string
 	// Source, unless SourceName is empty, is saved under that name: in the
 	// job's folder if that is the step's alone, otherwise out of its way.
 	Source     []byte
 	SourceName string
+	// Artifacts are a compiler's output, saved where Source would be.
+	Artifacts []File
 	// Files are written into the folder where the step starts.
 	Files []File
 	Env   []string // NAME=value

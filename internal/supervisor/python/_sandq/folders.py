@@ -1,0 +1,29 @@
+"""The job's folders, and emptying them whatever a job did to them."""
+from __future__ import annotations
+
+import os
+import stat
+
+JOB = b"/tmp/job"
+HOME = b"/home/sandq"
+
+
+def empty(root: bytes) -> None:
+    """Removes all that is below root, at any depth and with any modes. Nothing else may be running in it."""
+    os.chdir(root)
+    entered: list[tuple[bytes, list[bytes]]] = []
+    names = os.listdir(b".")
+    while names or entered:
+        if not names:
+            name, names = entered.pop()
+            os.chdir(b"..")
+            os.rmdir(name)
+        elif stat.S_ISDIR(os.lstat(name := names.pop()).st_mode):
+            if os.path.ismount(name):
+                continue  # an image's volume, which is emptied in its own turn
+            os.chmod(name, 0o700)
+            os.chdir(name)
+            entered.append((name, names))
+            names = os.listdir(b".")
+        else:
+            os.unlink(name)

@@ -1,0 +1,67 @@
+"""System calls that the standard library lacks, and the descriptors that no job may inherit."""
+from __future__ import annotations
+
+import ctypes
+import os
+import select
+
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_void_p
+libc.prctl.argtypes = [ctypes.c_int] + [ctypes.c_ulong] * 4
+
+PR_SET_DUMPABLE = 4
+SIGCHLD = 17
+SIGINT = 2
+SIGKILL = 9
+
+private: set[int] = set()
+
+
+def keep(fd: int) -> int:
+    private.add(fd)
+    return fd
+
+
+def release(fd: int) -> None:
+    private.remove(fd)
+    os.close(fd)
+
+
+def has_input(fd: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def set_dumpable(dumpable: bool) -> None:
+    """A process that is not dumpable cannot be read or traced, even by its own user."""
+    checked(libc.prctl(PR_SET_DUMPABLE, dumpable, 0, 0, 0))
+
+
+def child_signals() -> int:
+    """Makes SIGCHLD readable from a descriptor, since PID 1 must have no handlers."""
+    mask = (1 << (SIGCHLD - 1)).to_bytes(128, "little")
+    checked(libc.sigprocmask(0, mask, None))
+    return keep(checked(libc.signalfd(-1, mask, os.O_NONBLOCK)))
+
+
+def uninherited_memory(size: int) -> memoryview:
+    """Memory that a forked child does not get."""
+    read_write, private_anonymous, dont_fork = 3, 0x22, 10
+    address = libc.mmap(None, ctypes.c_size_t(size), read_write, private_anonymous, -1, ctypes.c_long(0))
+    checked(libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), dont_fork))
+    return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
+
+
+def open_first(*paths: str) -> int | None:
+    """Opens a kernel file whose place depends on the host; a sandboxed kernel may have none."""
+    for path in paths:
+        if os.path.exists(path):
+            return keep(os.open(path, os.O_RDONLY))
+    return None

@@ -1,0 +1,61 @@
+"""Finding and ending a step's processes.
+
+In a session, a step's processes must be told from earlier steps' daemons. Each step lowers the hard
+RLIMIT_LOCKS, which the kernel ignores, below all earlier ones: it survives fork, setsid and exec, and
+cannot be raised again.
+"""
+from __future__ import annotations
+
+import os
+import resource
+
+from . import linux
+
+RLIMIT_LOCKS = 10
+FIRST_MARK = 1 << 60
+ANY_CHILD = 0x40000000  # __WALL
+
+
+def mark_self(mark: int) -> None:
+    resource.setrlimit(RLIMIT_LOCKS, (mark, mark))
+
+
+def others(mark: int | None) -> list[int]:
+    """Every process but the supervisor or, given a mark, those that bear it."""
+    pids = [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+    return pids if mark is None else [pid for pid in pids if _bears(pid, mark)]
+
+
+def _bears(pid: int, mark: int) -> bool:
+    try:
+        return 0 <= resource.prlimit(pid, RLIMIT_LOCKS)[1] <= mark
+    except OSError:
+        return False
+
+
+def send(pid: int, signal: int) -> None:
+    try:
+        os.kill(pid, signal)
+    except ProcessLookupError:
+        pass
+
+
+def kill_marked(mark: int, spare: int = 0) -> None:
+    """A killed process can fork no more, so a pass that finds nobody new is the last."""
+    killed = {spare}
+    while found := set(others(mark)) - killed:
+        for pid in found:
+            send(pid, linux.SIGKILL)
+        killed |= found
+
+
+def kill_all() -> float:
+    """Kills and reaps everything but PID 1, and returns the CPU time of what it reaped."""
+    send(-1, linux.SIGKILL)
+    seconds = 0.0
+    try:
+        while True:
+            usage = os.wait4(-1, ANY_CHILD)[2]
+            seconds += usage.ru_utime + usage.ru_stime
+    except ChildProcessError:
+        return seconds

@@ -1,0 +1,137 @@
+"""Running a step's program: by exec, or in this forked interpreter just as "python3 main.py" would."""
+from __future__ import annotations
+
+import _signal
+import _thread
+import atexit
+import gc
+import io
+import os
+import site
+import sys
+import time
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn
+
+from . import linux, request
+
+# Variables that Python, libc or a maths library reads only as it starts.
+READ_AT_START = (
+    b"PYTHON", b"PATH", b"HOME", b"LANG", b"LC_", b"TZ", b"LD_", b"MALLOC_", b"GLIBC_", b"OPENSSL_",
+    b"OMP_", b"OPENBLAS_", b"MKL_", b"NUMEXPR_", b"NPY_", b"MPL", b"CUDA_",
+)
+USER_SITE = site.getusersitepackages()
+# main.py's and run's, which a real interpreter would not have.
+OWN_FRAMES = 2
+# Beside a program this long, a real shutdown costs little.
+LONG_RUN = 0.05
+
+# Modules that a real interpreter would look for in the job's folder first; startup fills it.
+preloaded: set[str] = set()
+
+
+def hide_own_frames() -> None:
+    get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
+
+    def getrecursionlimit() -> int:
+        return get_limit() - OWN_FRAMES
+
+    def setrecursionlimit(limit: int, /) -> None:
+        set_limit(limit + OWN_FRAMES if isinstance(limit, int) and 0 < limit < 2**31 - OWN_FRAMES else limit)
+
+    setrecursionlimit(get_limit())
+    vars(sys).update(getrecursionlimit=getrecursionlimit, setrecursionlimit=setrecursionlimit)
+
+
+def reopen_stdin() -> None:
+    """sys.stdin remembers what kind of file it was opened on, and what it has read ahead."""
+    raw = io.FileIO(0, closefd=False)
+    raw.name = "<stdin>"
+    old = sys.__stdin__
+    stdin = io.TextIOWrapper(io.BufferedReader(raw), old.encoding, old.errors, "\n", write_through=old.write_through)
+    vars(stdin).update(mode="r")
+    vars(sys).update(stdin=stdin, __stdin__=stdin)
+
+
+def adopt(step: request.Request) -> bool:
+    """Gives this interpreter the state that a new one would have, unless only a new one will do."""
+    if step.env:
+        if any(name.startswith(READ_AT_START) for name in step.env):
+            return False
+        os.environb.update(step.env)
+    if step.cluttered and (os.path.isdir(USER_SITE) or _shadows_a_preloaded_module()):
+        return False
+    if step.argv[1] == step.source_path:  # saved out of the folder's way
+        path = os.fsdecode(step.source_path)
+        sys.argv[0] = path
+        sys.path[:1] = [os.path.dirname(path), os.fsdecode(step.folder)]
+    return True
+
+
+def _shadows_a_preloaded_module() -> bool:
+    return any(name.partition(".")[0] in preloaded for name in os.listdir())
+
+
+def execute(step: request.Request) -> NoReturn:
+    os.environb.update(step.env)
+    if step.mode == request.PYTHON and step.argv[1] == step.source_path:
+        os.environb[b"PYTHONPATH"] = b":".join(filter(None, [step.folder, os.environb.get(b"PYTHONPATH")]))
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)  # Python ignores these two, and exec would keep that
+    _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
+    os.execvp(step.argv[0], step.argv)
+
+
+def run(blank_globals: dict[str, Any], step: request.Request) -> NoReturn:
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__dict__.update(blank_globals)
+    if step.argv[1] == step.source_path:
+        main.__file__ = sys.argv[0]
+        main.__loader__ = type(blank_globals["__loader__"])("__main__", sys.argv[0])
+    try:
+        code = compile(step.source, main.__file__ or "", "exec", dont_inherit=True)
+    except Exception:
+        execute(step)  # a real interpreter words these errors in its own way
+    # Called as a function, the module's code adds exactly one frame on every version.
+    body = FunctionType(code, main.__dict__)
+    del main, step
+    status: object = 0
+    uncaught = None
+    try:
+        body()
+    except SystemExit as leaving:
+        status = 0 if leaving.code is None else leaving.code
+    except BaseException as error:
+        uncaught = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+    del body
+    if uncaught is not None:
+        status = _print_uncaught(uncaught)
+    if isinstance(status, int) and _finish_quickly():
+        os._exit(status & 0xFF)
+    raise SystemExit(status)
+
+
+def _print_uncaught(error: BaseException) -> int:
+    sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
+    sys.excepthook(type(error), error, error.__traceback__)
+    if type(error) is KeyboardInterrupt:
+        atexit._run_exitfuncs()
+        _signal.signal(linux.SIGINT, _signal.SIG_DFL)
+        os.kill(os.getpid(), linux.SIGINT)
+    return 1
+
+
+def _finish_quickly() -> bool:
+    """Does the visible part of a shutdown, unless there are threads to join or finalizers to run."""
+    if _thread._count() or time.process_time() > LONG_RUN:
+        return False
+    atexit._run_exitfuncs()
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        # What existed before the fork is frozen, so these are the program's own objects.
+        for kind in set(map(type, gc.get_objects())):
+            if hasattr(kind, "__del__"):
+                return False
+        return True
+    except Exception:
+        return False

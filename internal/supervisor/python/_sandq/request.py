@@ -1,0 +1,64 @@
+"""A step as its child sees it."""
+from __future__ import annotations
+
+import marshal
+import os
+
+from . import folders
+
+EXEC, PYTHON, CELL, COLLECT = range(4)
+
+
+class Request:
+    mode: int
+    folder: bytes
+    argv: list[bytes]
+    env: dict[bytes, bytes]
+    collect_limit: int
+    fresh: bool  # the folder must be emptied first
+    cluttered: bool  # the folder or the home may hold Python modules
+    source_path = source = b""
+
+    def __init__(self, file: int) -> None:
+        data = os.pread(file, os.fstat(file).st_size, 0)
+        os.ftruncate(file, 0)  # its pages count against the job's memory
+        (self.mode, self.folder, self.fresh, self.cluttered,
+         self._files, self.argv, self.env, self.collect_limit) = marshal.loads(data)
+
+    def prepare(self) -> None:
+        _make_folder(folders.HOME)
+        _make_folder(self.folder)
+        if self.fresh:
+            folders.empty(self.folder)
+        os.chdir(self.folder)
+        for path, data, permissions in self._files:
+            _write(path, data, permissions)
+        if self._files:
+            self.source_path, self.source, _ = self._files[0]
+        del self._files
+
+
+def _make_folder(path: bytes) -> None:
+    try:
+        os.mkdir(path)
+    except FileExistsError:
+        pass
+    except FileNotFoundError:
+        os.makedirs(path)
+
+
+def _write(path: bytes, data: bytes, permissions: int) -> None:
+    # Always a new file: the old one may be a FIFO, a link, or a script that is still being read.
+    create = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        fd = os.open(path, create, permissions)
+    except FileExistsError:
+        os.unlink(path)
+        fd = os.open(path, create, permissions)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path))
+        fd = os.open(path, create, permissions)
+    written = 0
+    while written < len(data):
+        written += os.write(fd, data[written:])
+    os.close(fd)

@@ -1,0 +1,8 @@
+"""Unpacks the supervisor from stdin, then becomes it under a job's own command line."""
+import marshal, os, sys  # noqa: E401
+for path, source in marshal.load(sys.stdin.buffer):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(source)
+os.chdir("/tmp/job")
+os.execvp("python3", ["python3", "main.py"])

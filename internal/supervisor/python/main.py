@@ -1,0 +1,7 @@
+"""PID 1 of a sandbox. Only a forked child that is to run Python gets past serve()."""
+blank_globals = dict(globals(), __doc__=None)
+__import__("sys").dont_write_bytecode = True
+
+from _sandq import program, startup  # noqa: E402
+
+program.run(blank_globals, startup.start().serve())
