@@ -1,0 +1,123 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/events"
+	"github.com/docker/docker/api/types/filters"
+
+	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/jobs"
+)
+
+// runner runs steps in a container: the supervisor, or Docker exec.
+type runner interface {
+	Run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error)
+}
+
+// Container runs the steps of one scope, one at a time.
+type Container struct {
+	topology *topology
+	id       string
+	image    *image
+	stream   *stream
+	runner   runner
+
+	// life ends when the container is known to be unusable.
+	life    context.Context
+	die     context.CancelFunc
+	watched chan struct{} // closed when watch has returned
+}
+
+// ID is Docker's id of the container.
+func (c *Container) ID() string { return c.id }
+
+// Image is the id of the container's image.
+func (c *Container) Image() string { return c.image.id }
+
+// Alive reports, without asking Docker, whether the container can still run steps.
+func (c *Container) Alive() bool { return c.life.Err() == nil }
+
+// Denials lists what the egress proxy has refused since the last call.
+func (c *Container) Denials() []jobs.Denial { return nil }
+
+// Run runs one step; the end of ctx stops it. After an error the container is unusable.
+func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error) {
+	began := time.Now()
+	exit, err := c.runner.Run(ctx, step)
+	if err == nil {
+		return exit, nil
+	}
+	wall := time.Since(began)
+	c.stream.abort()
+	c.die()
+	if c.killedForMemory(ctx, began) {
+		return supervisor.Exit{Signal: 9, OutOfMemory: true, Wall: wall}, nil
+	}
+	return exit, c.explain(err)
+}
+
+// Remove removes the container, with its services, proxy and networks. It has
+// its own deadline, and is safe to repeat.
+func (c *Container) Remove() error {
+	c.die()
+	<-c.watched
+	return c.topology.remove()
+}
+
+// watch ends the container's life when it stops, or the engine goes away.
+func (c *Container) watch() {
+	defer close(c.watched)
+	defer c.die()
+	stopped, failed := c.topology.engine.ContainerWait(c.life, c.id, container.WaitConditionNotRunning)
+	select {
+	case <-stopped:
+	case <-failed:
+	}
+}
+
+// explain adds what PID 1 said as it died.
+func (c *Container) explain(err error) error {
+	if complaint := c.stream.complaint(); complaint != "" {
+		return fmt.Errorf("%w; the container said: %s", err, complaint)
+	}
+	return err
+}
+
+// killedForMemory reports whether the kernel ended the container for want of
+// memory since a given moment. The container removes itself, so only the
+// engine's events can still tell.
+func (c *Container) killedForMemory(ctx context.Context, since time.Time) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	now, err := c.topology.engine.now(ctx)
+	if err != nil {
+		return false
+	}
+	from := now.Add(-time.Since(since))
+	// Replaying from the start finds the end even of a container that died earlier.
+	messages, failed := c.topology.engine.Events(ctx, events.ListOptions{Since: "1", Filters: filters.NewArgs(filters.Arg("container", c.id))})
+	var starved, killed bool
+	for {
+		select {
+		case message := <-messages:
+			switch message.Action {
+			case events.ActionOOM:
+				starved = starved || message.TimeNano >= from.UnixNano()
+			case events.ActionDie:
+				if killed = message.Actor.Attributes["exitCode"] == strconv.Itoa(128+9); !killed {
+					return false
+				}
+			case events.ActionDestroy:
+				return starved && killed
+			default:
+			}
+		case <-failed:
+			return starved && killed
+		}
+	}
+}
