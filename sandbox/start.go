@@ -46,6 +46,7 @@ func (c *Container) start(ctx context.Context, r Request) (err error) {
 	if c.stream, err = t.startAttached(ctx, c.id); err != nil {
 		return err
 	}
+	c.openMounts(ctx)
 	c.runner, err = supervisor.Start(ctx, c.stream, c.stream, c.stream.abort, supervisor.Config{
 		Mounts: append(slices.Sorted(maps.Keys(b.host.Tmpfs)), "/dev/shm", "/dev/mqueue"), CPUs: r.Budget.CPU, Preload: t.def.Preload,
 	})
@@ -68,4 +69,17 @@ func (d *Definition) jobBlueprint(r Request, image *image, user account, info *s
 	b.host.Sysctls = map[string]string{"net.ipv4.tcp_max_tw_buckets": "0"}
 	b.config.Env = supervisor.Env(min(r.Budget.CPU, float64(info.NCPU)))
 	return b
+}
+
+// openMounts makes the tmpfs over an image's own folders writable. Older
+// versions of runc give it the mode of the folder beneath, whatever was asked.
+// An image without chmod goes without.
+func (c *Container) openMounts(ctx context.Context) {
+	folders := slices.Clone(c.image.volumes)
+	if home := path.Dir(supervisor.HomeFolder); home == "/home" {
+		folders = append(folders, home)
+	}
+	if len(folders) > 0 {
+		_, _ = c.topology.engine.execute(ctx, command{container: c.id, user: "0", argv: append([]string{"chmod", "1777"}, folders...)}, 0)
+	}
 }
