@@ -1,0 +1,141 @@
+// Package config reads sandq.yaml.
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/sandbox"
+)
+
+// DefaultPath is read, if it exists, when no file is named.
+const DefaultPath = "sandq.yaml"
+
+const largestFile = limits.MiB
+
+// Config is a valid configuration.
+type Config struct {
+	// Path is the file that was read, or empty if there was none.
+	Path string
+	// Sandboxes has at least one definition, in the file's order.
+	Sandboxes []sandbox.Definition
+}
+
+// Load reads the file at path, or [DefaultPath] if path is empty. An image, if
+// given, becomes that of the default sandbox, which is added if need be.
+func Load(path, image string) (*Config, error) {
+	config := &Config{Path: path}
+	if _, err := os.Stat(DefaultPath); path == "" && !errors.Is(err, fs.ErrNotExist) {
+		config.Path = DefaultPath
+	}
+	if config.Path != "" {
+		text, err := readFile(config.Path)
+		if err != nil {
+			return nil, err
+		}
+		if config.Sandboxes, err = parse(config.Path, text); err != nil {
+			return nil, err
+		}
+	}
+	if len(config.Sandboxes) == 0 || (image != "" && config.index(jobs.DefaultSandbox) < 0) {
+		config.Sandboxes = append(config.Sandboxes, sandbox.Default(jobs.DefaultSandbox))
+	}
+	if image != "" {
+		definition := &config.Sandboxes[config.index(jobs.DefaultSandbox)]
+		definition.Image, definition.DockerPath, definition.BuildArgs = image, "", nil
+		if err := definition.Validate(); err != nil {
+			return nil, fmt.Errorf("--image or SANDQ_IMAGE: %w", err)
+		}
+	}
+	return config, nil
+}
+
+// Select returns the named sandboxes, or all of them if no name is given.
+func (c *Config) Select(names ...string) ([]sandbox.Definition, error) {
+	for _, name := range names {
+		if c.index(name) < 0 {
+			return nil, c.unknown(name)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(c.Sandboxes), func(definition sandbox.Definition) bool {
+		return len(names) > 0 && !slices.Contains(names, definition.Name)
+	}), nil
+}
+
+func (c *Config) index(name string) int {
+	return slices.IndexFunc(c.Sandboxes, func(definition sandbox.Definition) bool { return definition.Name == name })
+}
+
+func (c *Config) unknown(name string) error {
+	if c.Path == "" {
+		return fmt.Errorf("there is no sandbox %q: define it in %s, or name that file with --config", name, DefaultPath)
+	}
+	var names []string
+	for _, definition := range c.Sandboxes {
+		names = append(names, definition.Name)
+	}
+	return fmt.Errorf("%s has no sandbox %q; %s", c.Path, name, suggest.Hint(name, names))
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(file, int64(largestFile)+1))
+	if limits.Bytes(len(text)) > largestFile {
+		return nil, fmt.Errorf("%s: is larger than the limit of %v", path, largestFile)
+	}
+	return text, err
+}
+
+func parse(path string, text []byte) ([]sandbox.Definition, error) {
+	folder, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	documents := yaml.NewDecoder(bytes.NewReader(text))
+	d := &decoder{path: path, lines: map[string]int{}}
+	var root *yaml.Node
+	for {
+		var document yaml.Node
+		switch err := documents.Decode(&document); {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, nil
+		case errors.Is(err, io.EOF):
+			return d.file(root, folder)
+		case err != nil:
+			return nil, syntaxError(path, text, err)
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, d.refuse(document.Line, "", "a second document; put every sandbox under one \"sandboxes\" key")
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func syntaxError(path string, text []byte, err error) error {
+	hint := "check the indentation, and quote values that hold a colon or start with * or &"
+	if bytes.Contains(text, []byte("\n\t")) {
+		hint = "YAML is indented with spaces, not tabs"
+	}
+	reason := strings.TrimPrefix(err.Error(), "yaml: ")
+	if placed, found := strings.CutPrefix(reason, "line "); found {
+		return fmt.Errorf("%s:%s; %s", path, placed, hint)
+	}
+	return fmt.Errorf("%s: %s; %s", path, reason, hint)
+}
