@@ -4,9 +4,19 @@ package backend
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"time"
 
 	"github.com/sandq/sandq/jobs"
 )
+
+// ErrFull is in the chain of an error from Submit that may pass once the queue
+// has drained.
+var ErrFull = errors.New("try again later")
+
+// cancelGrace bounds the wait for a cancelled job's result.
+const cancelGrace = 5 * time.Second
 
 // Backend runs jobs. Its methods are safe for concurrent use.
 type Backend interface {
@@ -16,7 +26,9 @@ type Backend interface {
 	// the job was not accepted. The context bounds the submission alone.
 	// onOutput, if not nil, receives live output before Wait returns.
 	Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.Chunk)) (Pending, error)
-	// Policy is what the named sandbox grants.
+	// Policy is what the named sandbox grants; its Revision is empty if no
+	// worker has said yet. The error for a sandbox that cannot exist is a
+	// [*jobs.FieldError].
 	Policy(ctx context.Context, sandbox string) (jobs.Policy, error)
 	// Slots is how many jobs of the sandbox can run at once; zero means that
 	// no worker serves it.
@@ -24,6 +36,8 @@ type Backend interface {
 	// CloseScope removes the container of a session or invocation, by its
 	// [jobs.Job.ScopeKey].
 	CloseScope(ctx context.Context, scopeKey string) error
+	// ReportBatch tells the fleet how much of a batch is yet to come.
+	ReportBatch(ctx context.Context, progress Progress) error
 	// Close releases everything; an embedded pool removes its containers.
 	Close() error
 }
@@ -34,4 +48,40 @@ type Pending interface {
 	Wait(ctx context.Context) (jobs.Result, error)
 	// Cancel stops the job; Wait then returns its result.
 	Cancel(ctx context.Context) error
+	// Saved says that nobody will ask for the result again.
+	Saved()
+}
+
+// Progress describes a batch that its producer admits through a window.
+type Progress struct {
+	Batch, Sandbox string
+	// Unadmitted counts the jobs that have not been submitted, if known.
+	Unadmitted int
+	// Ended is set in the last report; with Cancelled, whatever is left of the
+	// batch in the queue is cancelled too.
+	Ended, Cancelled bool
+}
+
+// Await waits for the job's result. If the context ends first, it cancels the
+// job, and the result says how far the job got.
+func Await(ctx context.Context, pending Pending) (jobs.Result, error) {
+	result, err := pending.Wait(ctx)
+	if err == nil || ctx.Err() == nil {
+		return result, err
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), cancelGrace)
+	defer stop()
+	if err = pending.Cancel(ctx); err == nil {
+		result, err = pending.Wait(ctx)
+	}
+	if err != nil {
+		return result, fmt.Errorf("the job's cancellation was not confirmed: %w", err)
+	}
+	return result, nil
+}
+
+// NoWorker says what to do about a sandbox with no slots.
+func NoWorker(sandbox string) string {
+	return fmt.Sprintf("no worker serves sandbox %q; start `worker` with the same --redis and --instance, "+
+		"and that sandbox in its configuration. Jobs wait until their timeout", sandbox)
 }

@@ -1,0 +1,123 @@
+package batch
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sandq/sandq/internal/records"
+)
+
+// earlier holds the verdicts of previous runs. A resumed batch rewrites its
+// results file from the top, so they are first copied to a file beside it,
+// which stays until a run completes: no crash can lose them.
+type earlier struct {
+	path          string
+	file          *os.File // nil if there are none
+	size          int64
+	byFingerprint table[span]
+}
+
+// setAside checks the results file and gathers its verdicts, along with those
+// that an unfinished run had set aside.
+func setAside(results string, fresh bool) (*earlier, error) {
+	e := &earlier{path: results + ".resume"}
+	if fresh {
+		ignore := func(digest, []byte) error { return nil }
+		if err := cmp.Or(eachVerdict(results, ignore), eachVerdict(e.path, ignore)); err != nil {
+			return nil, err
+		}
+		return e, e.discard()
+	}
+	if err := e.gather(results); err != nil {
+		e.close()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *earlier) gather(results string) error {
+	// The name is fixed so that crashes leave one such file at most.
+	draft := e.path + ".tmp"
+	defer func() { _ = os.Remove(draft) }()
+	var out *bufio.Writer
+	keep := func(fingerprint digest, line []byte) error {
+		_, known, err := e.byFingerprint.get(fingerprint)
+		if known || err != nil {
+			return err
+		}
+		if e.file == nil {
+			if e.file, err = os.OpenFile(draft, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+				return err
+			}
+			out = bufio.NewWriter(e.file)
+		}
+		place := spanOf(e.size, len(line))
+		e.size += int64(len(line)) + 1
+		_, err = out.Write(append(line, '\n'))
+		return cmp.Or(err, e.byFingerprint.put(fingerprint, place))
+	}
+	if err := cmp.Or(eachVerdict(results, keep), eachVerdict(e.path, keep)); err != nil || e.file == nil {
+		return err
+	}
+	if err := cmp.Or(out.Flush(), e.file.Sync()); err != nil {
+		return err
+	}
+	return os.Rename(draft, e.path)
+}
+
+func (e *earlier) discard() error {
+	if err := os.Remove(e.path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (e *earlier) close() {
+	_ = e.file.Close()
+	e.byFingerprint.close()
+}
+
+// eachVerdict visits the lines that may be kept, and fails unless the file is
+// absent or a results file. A crash can tear a line, even the only one.
+func eachVerdict(path string, visit func(fingerprint digest, line []byte) error) error {
+	foreign := fmt.Errorf("%s exists and is not a results file; remove it, or choose another name", path)
+	var stamped, damaged int
+	var tornFirst bool
+	for record, err := range records.File(path, nil) {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%w (%w)", foreign, err)
+		}
+		mark, err := readStamp(record.Data)
+		switch {
+		case errors.Is(err, errNoStamp):
+			return foreign
+		case mark.Format > formatVersion:
+			return fmt.Errorf("%s was written by a newer sandq, in format %d; upgrade, or choose another name", path, mark.Format)
+		case err != nil:
+			damaged++
+			tornFirst = damaged == 1 && errors.Is(err, io.ErrUnexpectedEOF) && jsontext.Value(record.Data).Kind() == '{'
+			continue
+		}
+		if stamped++; mark.Fingerprint == nil {
+			continue
+		}
+		line := jsontext.Value(record.Data)
+		_ = line.Compact() // it has just been parsed
+		if err := visit(*mark.Fingerprint, line); err != nil {
+			return err
+		}
+	}
+	if stamped == 0 && damaged > 0 && !tornFirst {
+		return foreign
+	}
+	return nil
+}

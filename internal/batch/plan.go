@@ -1,0 +1,173 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// plan is what the batch makes of one item before running anything.
+type plan struct {
+	// job is ready to submit, but for its id, which is still the caller's.
+	job jobs.Job
+	// rejection, if set, is why the job cannot run.
+	rejection error
+	// repeat is true when an earlier item had the same id and body.
+	repeat bool
+
+	lane   *lane
+	policy *jobs.Policy
+	// session is the scope key of a session's or invocation's job, and opens
+	// is true for the first of them.
+	session    string
+	opens      bool
+	repeatable bool
+	timeout    limits.Seconds
+	// lineage identifies the job together with those that shape its result.
+	lineage digest
+}
+
+// fingerprint is equal in two runs only if the job, its limits and its image are.
+func (p *plan) fingerprint() digest {
+	return digestOf(p.lineage.raw(), p.policy.Revision, p.policy.Image)
+}
+
+// planner must see a batch's items in order.
+type planner struct {
+	key   uuid.UUID
+	fleet *fleet
+	// tracing asks for lineages, which only a results file needs.
+	tracing bool
+	// assumeDefaults applies the built-in policy to a sandbox that no worker has described.
+	assumeDefaults bool
+	// bodies has the body of each id, and lineages the last lineage of each family.
+	bodies, lineages table[digest]
+}
+
+func newPlanner(key uuid.UUID, fleet *fleet, tracing bool) *planner {
+	return &planner{key: key, fleet: fleet, tracing: tracing}
+}
+
+func (p *planner) close() {
+	p.bodies.close()
+	p.lineages.close()
+}
+
+func (p *planner) plan(ctx context.Context, job jobs.Job, basis []byte, invalid error) (plan, error) {
+	planned := plan{job: job, rejection: invalid}
+	if invalid != nil {
+		return planned, nil
+	}
+	var err error
+	if planned.lane, err = p.fleet.lane(ctx, cmp.Or(job.Sandbox, jobs.DefaultSandbox)); err != nil {
+		if _, ok := errors.AsType[*jobs.FieldError](err); ok {
+			planned.rejection, err = err, nil
+		}
+		return planned, err
+	}
+	if p.prepare(&planned); planned.rejection != nil || (job.ID == "" && !p.tracing) {
+		return planned, nil
+	}
+	body, err := bodyOf(&job, basis)
+	if err == nil && job.ID != "" {
+		err = p.checkID(&planned, body)
+	}
+	if err == nil && p.tracing && planned.rejection == nil && !planned.repeat {
+		err = p.trace(&planned, body)
+	}
+	return planned, err
+}
+
+// prepare gives the job a batch's defaults and checks it against its sandbox.
+func (p *planner) prepare(planned *plan) {
+	job, policy := &planned.job, planned.lane.policy.Load()
+	known := policy.Revision != ""
+	job.Priority = cmp.Or(job.Priority, jobs.PriorityLow)
+	if job.Batch == "" {
+		job.Batch = p.key.String()
+	} else { // the file's own keys still keep its jobs apart
+		job.Batch = uuid.NewSHA1(p.key, []byte(job.Batch)).String()
+	}
+	if (known || p.assumeDefaults) && job.Scope == "" && policy.Scope == jobs.ScopeExecution && policy.Allows(jobs.ScopeBatch) {
+		job.Scope = jobs.ScopeBatch
+	}
+	resolved, err := policy.Resolve(*job)
+	if err != nil && !known {
+		err = job.Validate() // the worker that comes may grant more
+	}
+	planned.rejection, planned.policy = err, policy
+	planned.repeatable, planned.timeout = policy.Repeatable(&resolved), resolved.TimeoutSeconds
+	if resolved.Scope.Retained() {
+		planned.session = resolved.ScopeKey()
+	}
+}
+
+func (p *planner) checkID(planned *plan, body digest) error {
+	id := digestOf(planned.job.ID)
+	earlier, found, err := p.bodies.get(id)
+	switch {
+	case err != nil:
+		return err
+	case !found:
+		return p.bodies.put(id, body)
+	case earlier == body:
+		planned.repeat = true
+	default:
+		planned.rejection = fmt.Errorf("id: %q belongs to an earlier job with another body", planned.job.ID)
+	}
+	return nil
+}
+
+// trace chains a job to the last of its family. A session's jobs depend on
+// those before them; identical jobs with no id must each keep their own result.
+func (p *planner) trace(planned *plan, body digest) error {
+	family := body
+	if planned.session != "" {
+		family = digestOf(planned.session)
+	} else if planned.job.ID != "" {
+		planned.lineage = body
+		return nil
+	}
+	previous, found, err := p.lineages.get(family)
+	if err != nil {
+		return err
+	}
+	planned.lineage, planned.opens = digestOf(previous.raw(), body.raw()), !found
+	return p.lineages.put(family, planned.lineage)
+}
+
+// bodyOf hashes the parsed job, so that reformatting its file changes nothing.
+func bodyOf(job *jobs.Job, basis []byte) (digest, error) {
+	hash := sha256.New()
+	if basis != nil {
+		hash.Write(basis)
+	} else if err := json.NewEncoder(hash).Encode(job); err != nil {
+		return digest{}, err
+	}
+	return digest(hash.Sum(nil)), nil
+}
+
+// rejected is the result of an item that cannot run.
+func rejected(job *jobs.Job, line int, why error) jobs.Result {
+	result := jobs.Unrun(job, jobs.Rejected, why.Error())
+	label(&result, job.ID, line)
+	return result
+}
+
+// label gives a result the caller's id, and a rejection its line.
+func label(result *jobs.Result, id string, line int) {
+	if result.ID = id; id == "" {
+		result.ID = uuid.NewString()
+	}
+	if result.Status == jobs.Rejected && line > 0 {
+		result.Error = fmt.Sprintf("line %d: %s", line, result.Error)
+	}
+}
