@@ -24,7 +24,7 @@ type Backend interface {
 	// one scope run in the order in which Submit returned. A job that is
 	// invalid or asks for too much gets a rejected result; an error means that
 	// the job was not accepted. The context bounds the submission alone.
-	// onOutput, if not nil, receives live output before Wait returns.
+	// onOutput, if not nil, receives live output before Wait returns, and must not block.
 	Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.Chunk)) (Pending, error)
 	// Policy is what the named sandbox grants; its Revision is empty if no
 	// worker has said yet. The error for a sandbox that cannot exist is a
@@ -84,4 +84,13 @@ func Await(ctx context.Context, pending Pending) (jobs.Result, error) {
 func NoWorker(sandbox string) string {
 	return fmt.Sprintf("no worker serves sandbox %q; start `worker` with the same --redis and --instance, "+
 		"and that sandbox in its configuration. Jobs wait until their timeout", sandbox)
+}
+
+// Run submits the job and awaits it.
+func Run(ctx context.Context, backend Backend, job jobs.Job, onOutput func(jobs.Chunk)) (jobs.Result, error) {
+	pending, err := backend.Submit(ctx, job, onOutput)
+	if err != nil {
+		return jobs.Result{}, err
+	}
+	return Await(ctx, pending)
 }

@@ -1,0 +1,95 @@
+// Package cli is what every command shares: the common flags, the backend they
+// select, signals, messages and exit codes.
+//
+// A command is a kong struct with a method
+//
+//	Run(ctx context.Context, app *cli.App) error
+//
+// The context ends at the first SIGINT or SIGTERM.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"sync/atomic"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sandq/sandq/internal/config"
+)
+
+// Flags are accepted by every command.
+type Flags struct {
+	Redis    string `env:"SANDQ_REDIS" placeholder:"URL" help:"The queue's Redis, such as redis://localhost:6379. Without it, enqueue runs jobs in its own process."`
+	Instance string `env:"SANDQ_INSTANCE" placeholder:"NAME" default:"default" help:"Keeps deployments apart: the prefix of Redis keys, and a container label."`
+	Config   string `env:"SANDQ_CONFIG" placeholder:"FILE" help:"Sandbox definitions; by default ./sandq.yaml, if it exists."`
+	Image    string `env:"SANDQ_IMAGE" placeholder:"IMAGE" help:"The default sandbox's image."`
+}
+
+// App is one run of a program. Results go to Stdout, and all else to Stderr.
+type App struct {
+	Flags
+	// Name is the program's, and starts each of its messages.
+	Name           string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+
+	onSecondSignal atomic.Pointer[func()]
+}
+
+// Main runs the command that the process's arguments name, and exits.
+func Main(name, description string, commands any) {
+	app := &App{Name: name, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	os.Exit(app.Run(app.watchSignals(), commands, os.Args[1:], kong.Description(description)))
+}
+
+// Run parses args into commands, runs the one selected, reports its error and
+// returns the exit code.
+func (a *App) Run(ctx context.Context, commands any, args []string, options ...kong.Option) int {
+	var common struct {
+		Flags
+		Version kong.VersionFlag `help:"Print the version."`
+	}
+	answered := false // by --help or --version
+	parser := kong.Must(commands, append([]kong.Option{
+		kong.Name(a.Name), kong.Embed(&common), kong.Vars{"version": a.Name + " " + Version()},
+		kong.Writers(a.Stdout, a.Stderr), kong.Exit(func(int) { answered = true }),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true}),
+		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(a),
+	}, options...)...)
+	selected, err := parser.Parse(args)
+	if answered {
+		return 0
+	}
+	if err != nil {
+		return a.report(ctx, Usagef("%w (see %s --help)", err, a.Name))
+	}
+	if a.Flags = common.Flags; a.Instance == "" {
+		a.Instance = "default"
+	}
+	return a.report(ctx, selected.Run())
+}
+
+// LoadConfig reads the configuration that the flags select.
+func (a *App) LoadConfig() (*config.Config, error) {
+	loaded, err := config.Load(a.Config, a.Image)
+	if err != nil {
+		return nil, &ExitError{Code: ExitUsage, Err: err}
+	}
+	return loaded, nil
+}
+
+// Noticef writes one message for people to Stderr.
+func (a *App) Noticef(format string, args ...any) {
+	_, _ = fmt.Fprintf(a.Stderr, "%s: %s\n", a.Name, Redact(fmt.Sprintf(format, args...)))
+}
+
+// PrintJSON writes a value to Stdout, on one line.
+func (a *App) PrintJSON(value any) error {
+	encoder := json.NewEncoder(a.Stdout)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}

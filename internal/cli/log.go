@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"log/slog"
+	"regexp"
+)
+
+// Passwords that nobody escaped may hold any character, so everything up to a
+// URL's last "@" is hidden.
+var (
+	userInfo      = regexp.MustCompile(`(?i)([a-z][a-z0-9+.-]*://)\S*@`)
+	passwordField = regexp.MustCompile(`(?i)([?&]\w*password=)[^&\s"]*`)
+)
+
+// Redact hides the credentials of every URL in the text.
+func Redact(text string) string {
+	return passwordField.ReplaceAllString(userInfo.ReplaceAllString(text, "${1}xxxxx@"), "${1}xxxxx")
+}
+
+// LogFlags are embedded by commands that run for long.
+type LogFlags struct {
+	LogLevel  string `env:"SANDQ_LOG_LEVEL" enum:"debug,info,warn,error" default:"info" help:"The least severe messages to log: ${enum}."`
+	LogFormat string `env:"SANDQ_LOG_FORMAT" enum:"text,json" default:"text" help:"Log lines as key=value text, or as json."`
+}
+
+// Logger writes structured lines to Stderr.
+func (a *App) Logger(flags LogFlags) *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(flags.LogLevel)) // empty leaves info
+	options := &slog.HandlerOptions{Level: level, ReplaceAttr: redactAttr}
+	if flags.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(a.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(a.Stderr, options))
+}
+
+func redactAttr(_ []string, attr slog.Attr) slog.Attr {
+	switch value := attr.Value.Any().(type) {
+	case string:
+		return slog.String(attr.Key, Redact(value))
+	case error:
+		return slog.String(attr.Key, Redact(value.Error()))
+	default:
+		return attr
+	}
+}

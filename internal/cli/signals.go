@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+// interruption is the cause of a context that a signal ended.
+type interruption syscall.Signal
+
+func (interruption) Error() string { return "interrupted" }
+
+func (i interruption) exitCode() int { return exitSignalled + int(i) }
+
+// OnSecondSignal has a second signal call hurry, and only a third end the
+// process. Without it, the second does.
+func (a *App) OnSecondSignal(hurry func()) { a.onSecondSignal.Store(&hurry) }
+
+// watchSignals lasts as long as the process.
+func (a *App) watchSignals() context.Context {
+	// A closed pipe then fails the write, and the command gets to clean up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	signals := make(chan os.Signal, 3)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	next := func() interruption { return interruption((<-signals).(syscall.Signal)) }
+	ctx, cancel := context.WithCancelCause(context.Background())
+	go func() {
+		cancel(next())
+		last := next()
+		if hurry := a.onSecondSignal.Load(); hurry != nil {
+			go (*hurry)()
+			last = next()
+		}
+		os.Exit(last.exitCode())
+	}()
+	return ctx
+}
