@@ -1,0 +1,161 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+var errNoBatch = fmt.Errorf("batch: %w", ErrNotFound)
+
+// Batch is the progress of a batch. A detached one is stored in Redis and
+// admitted by workers; an attached one is fed by its producer.
+type Batch struct {
+	ID     string `json:"id"`
+	Tenant string `json:"tenant,omitempty"`
+	// Sandbox is that of its first job.
+	Sandbox  string    `json:"sandbox"`
+	Detached bool      `json:"detached"`
+	Created  time.Time `json:"created"`
+	// Ended is zero until every job has its result.
+	Ended     time.Time `json:"ended,omitzero"`
+	Cancelled bool      `json:"cancelled"`
+	// Total is the sum of the next three. It grows while an attached batch's
+	// input is being read.
+	Total      int `json:"total"`
+	Unadmitted int `json:"unadmitted"`
+	InFlight   int `json:"in_flight"`
+	Done       int `json:"done"`
+	// Statuses leaves out jobs that repeat an earlier one of the batch.
+	Statuses map[jobs.Status]int `json:"statuses"`
+	// StoredBytes is a detached batch's share of [Limits.MaxStoredBytes].
+	StoredBytes limits.Bytes `json:"stored_bytes"`
+}
+
+// Progress is an attached batch's report.
+type Progress struct {
+	Tenant string
+	// ID is the Batch of its jobs.
+	ID         string
+	Sandbox    string
+	Unadmitted int
+	Ended      bool
+}
+
+// ReportBatch makes an attached batch visible for the next 30 seconds. Call it
+// before the first job, every few seconds, and at the end. While a batch is
+// cancelled, so is each job that is submitted for it.
+func (s *Store) ReportBatch(ctx context.Context, p Progress) (cancelled bool, err error) {
+	reply, err := s.run(ctx, reportScript, batchRef(p.Tenant, p.ID), p.ID, p.Tenant, p.Sandbox, p.Unadmitted, p.Ended).Int()
+	if reply < 0 {
+		return false, fmt.Errorf("batch %q: %w by a detached batch", p.ID, ErrConflict)
+	}
+	return reply == 1, err
+}
+
+// Batch reads one batch's progress.
+func (s *Store) Batch(ctx context.Context, tenant, id string) (Batch, error) {
+	found, err := s.batches(ctx, []string{string(batchRef(tenant, id))})
+	if err != nil {
+		return Batch{}, err
+	} else if len(found) == 0 {
+		return Batch{}, errNoBatch
+	}
+	return found[0], nil
+}
+
+// Batches lists every tenant's open batches and up to 200 others, the newest first.
+func (s *Store) Batches(ctx context.Context) ([]Batch, error) {
+	open, err := s.client.SMembers(ctx, s.key("batches:open")).Result()
+	if err != nil {
+		return nil, err
+	}
+	refs, err := s.client.ZRevRange(ctx, s.key("batches"), 0, int64(len(open))+199).Result()
+	if err != nil {
+		return nil, err
+	}
+	batches, err := s.batches(ctx, slices.Compact(slices.Sorted(slices.Values(append(refs, open...)))))
+	slices.SortFunc(batches, func(a, b Batch) int { return b.Created.Compare(a.Created) })
+	return batches, err
+}
+
+func (s *Store) openBatches(ctx context.Context) ([]Batch, error) {
+	refs, err := s.client.SMembers(ctx, s.key("batches:open")).Result()
+	if err != nil {
+		return nil, err
+	}
+	return s.batches(ctx, refs)
+}
+
+func (s *Store) batches(ctx context.Context, refs []string) ([]Batch, error) {
+	replies, err := s.client.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+		for _, ref := range refs {
+			pipe.HGetAll(ctx, s.key("batch", ref))
+			pipe.SCard(ctx, s.key("batch", ref, "live"))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	batches := make([]Batch, 0, len(refs))
+	for reply := range slices.Chunk(replies, 2) {
+		f := reply[0].(*redis.MapStringStringCmd).Val()
+		if len(f) == 0 {
+			continue
+		}
+		batch := Batch{
+			ID: f["id"], Tenant: f["tenant"], Sandbox: f["sandbox"], Detached: f["detached"] != "", Cancelled: f["cancelled"] != "",
+			Created: moment(f["created"]), Ended: moment(f["ended"]), Statuses: statusCounts(f), StoredBytes: limits.Bytes(number(f["bytes"])),
+			Unadmitted: number(f["unadmitted"]), InFlight: int(reply[1].(*redis.IntCmd).Val()), Done: number(f["done"]),
+		}
+		batch.Total = batch.Unadmitted + batch.InFlight + batch.Done
+		batches = append(batches, batch)
+	}
+	return batches, nil
+}
+
+// BatchResults returns a detached batch's results in input order, from the
+// given index up to the first job that has none yet. It returns at most limit,
+// and fewer if they are large: none means that the next is not there.
+func (s *Store) BatchResults(ctx context.Context, tenant, id string, from, limit int) ([]jobs.Result, error) {
+	texts, err := resultsScript.Run(ctx, s.bulk, nil, s.prefix, batchRef(tenant, id), from, min(limit, 4*chunk), chunkBytes).StringSlice()
+	if errors.Is(err, redis.Nil) {
+		return nil, errNoBatch
+	}
+	results := make([]jobs.Result, len(texts))
+	for i, text := range texts {
+		if err := decode(text, &results[i]); err != nil {
+			return nil, err
+		}
+	}
+	return results, err
+}
+
+// CancelBatch cancels every job of a batch that has no result yet. Those that
+// run are stopped first.
+func (s *Store) CancelBatch(ctx context.Context, tenant, id string) error {
+	for {
+		more, err := s.run(ctx, cancelBatchScript, batchRef(tenant, id)).Int()
+		if more < 0 {
+			return errNoBatch
+		} else if more == 0 {
+			return err
+		}
+	}
+}
+
+// DeleteBatch cancels a batch, and deletes it with its results.
+func (s *Store) DeleteBatch(ctx context.Context, tenant, id string) error {
+	if err := s.CancelBatch(ctx, tenant, id); err != nil {
+		return err
+	}
+	return s.run(ctx, deleteBatchScript, batchRef(tenant, id)).Err()
+}

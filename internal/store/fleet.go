@@ -1,0 +1,123 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// Sandbox is what the fleet offers under one name.
+type Sandbox struct {
+	// Policy is the newest worker's, or the last that was published, or, while
+	// Published is false, the built-in one.
+	Policy    jobs.Policy
+	Published bool
+	// Workers counts those that serve it; Slots, the slots of those that take jobs.
+	Workers, Slots int
+}
+
+// Sandbox reads what workers have published.
+func (s *Store) Sandbox(ctx context.Context, name string) (Sandbox, error) {
+	name = cmp.Or(name, jobs.DefaultSandbox)
+	f, err := fields(s.client.HMGet(ctx, s.key("sandbox", name), "policy", "workers", "slots"))
+	if err != nil || f[0] == "" {
+		return Sandbox{Policy: jobs.DefaultPolicy(name)}, err
+	}
+	sandbox := Sandbox{Published: true, Workers: number(f[1]), Slots: number(f[2])}
+	err = decode(f[0], &sandbox.Policy)
+	return sandbox, err
+}
+
+// Workers lists, by id, those whose heartbeat is current.
+func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
+	now, err := s.client.Time(ctx).Result()
+	if err != nil {
+		return nil, err
+	}
+	ids, err := s.client.ZRangeArgs(ctx, redis.ZRangeArgs{Key: s.key("workers"), Start: now.UnixMilli(), Stop: "+inf", ByScore: true}).Result()
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(ids)
+	records, err := s.hashes(ctx, "worker", ids)
+	workers := make([]Worker, 0, len(ids))
+	for _, f := range records {
+		if f["record"] != "" {
+			workers = append(workers, Worker{})
+			err = cmp.Or(err, decode(f["record"], &workers[len(workers)-1]))
+		}
+	}
+	return workers, err
+}
+
+// hashes reads many hashes of one kind in one round trip.
+func (s *Store) hashes(ctx context.Context, kind string, names []string) ([]map[string]string, error) {
+	replies, err := s.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+		for _, name := range names {
+			pipe.HGetAll(ctx, s.key(kind, name))
+		}
+		return nil
+	})
+	all := make([]map[string]string, len(replies))
+	for i, reply := range replies {
+		all[i] = reply.(*redis.MapStringStringCmd).Val()
+	}
+	return all, err
+}
+
+// Queue is the backlog of one sandbox.
+type Queue struct {
+	Sandbox string `json:"sandbox"`
+	Workers int    `json:"workers"`
+	Slots   int    `json:"slots"`
+	// Waiting counts every accepted job that has not reached a slot.
+	Waiting int `json:"waiting"`
+	// Queued is the part of Waiting that any worker could take now. The rest
+	// waits for a worker to join, for its scope or for its scope's worker.
+	Queued map[jobs.Priority]int `json:"queued"`
+	// OldestSeconds is the age of the oldest job at the front of a queue.
+	OldestSeconds float64 `json:"oldest_seconds"`
+	// Unadmitted counts the jobs that batches, attached or not, have yet to submit.
+	Unadmitted int `json:"unadmitted"`
+}
+
+// Queues lists, by name, every sandbox that has a worker or a backlog.
+func (s *Store) Queues(ctx context.Context) ([]Queue, error) {
+	names, err := s.client.SMembers(ctx, s.key("sandboxes")).Result()
+	if err != nil {
+		return nil, err
+	}
+	open, err := s.openBatches(ctx)
+	if err != nil {
+		return nil, err
+	}
+	unadmitted := map[string]int{}
+	for _, name := range names {
+		unadmitted[name] = 0
+	}
+	for _, batch := range open {
+		unadmitted[cmp.Or(batch.Sandbox, jobs.DefaultSandbox)] += batch.Unadmitted
+	}
+	queues := make([]Queue, 0, len(unadmitted))
+	for _, name := range slices.Sorted(maps.Keys(unadmitted)) {
+		reply, err := s.run(ctx, backlogScript, name).Int64Slice()
+		if err != nil {
+			return nil, err
+		}
+		queue := Queue{
+			Sandbox: name, Workers: int(reply[0]), Slots: int(reply[1]), Waiting: int(reply[2]), Unadmitted: unadmitted[name],
+			OldestSeconds: (time.Duration(reply[3]) * time.Millisecond).Seconds(), Queued: map[jobs.Priority]int{},
+		}
+		for i, priority := range jobs.Priorities() {
+			queue.Queued[priority] = int(reply[4+i])
+		}
+		queues = append(queues, queue)
+	}
+	return queues, nil
+}

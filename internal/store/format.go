@@ -1,0 +1,175 @@
+package store
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// Format is the version of every stored record. A worker leaves a job of a
+// later format to another worker.
+const Format = 1
+
+const taskType = "sandq:job"
+
+// lenient lets metadata through as its owner wrote it, and keeps an error
+// message that is not UTF-8 from costing a result.
+var lenient = json.JoinOptions(json.Deterministic(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
+// Ref names a job or a batch in keys. It is a hash, so that a tenant's ids are
+// its own and no user's text becomes part of a key.
+type Ref string
+
+const refLength = 32
+
+// JobRef is the ref of a tenant's job.
+func JobRef(tenant, id string) Ref { return hashRef("job", tenant, id) }
+
+func batchRef(tenant, id string) Ref { return hashRef("batch", tenant, id) }
+
+func hashRef(kind, tenant, id string) Ref {
+	sum := sha256.Sum256([]byte(kind + ":" + strconv.Itoa(len(tenant)) + ":" + tenant + id))
+	return Ref(hex.EncodeToString(sum[:refLength/2]))
+}
+
+// MarshalBinary lets go-redis send a ref.
+func (r Ref) MarshalBinary() ([]byte, error) { return []byte(r), nil }
+
+// head is what the scripts need to know of a job. They never parse its body.
+type head struct {
+	Format   int           `json:"v"`
+	Ref      Ref           `json:"ref"`
+	ID       string        `json:"id"`
+	Tenant   string        `json:"tenant"`
+	Sandbox  string        `json:"sandbox"`
+	Priority jobs.Priority `json:"priority"`
+	Digest   string        `json:"digest"`
+	Size     int           `json:"size"`
+	// Scope and TimeoutMS are absent where the job leaves them to its sandbox.
+	Scope     jobs.Scope `json:"scope,omitzero"`
+	TimeoutMS float64    `json:"timeout,omitzero"`
+	Retries   int        `json:"retries,omitzero"`
+	// Lanes has the job's scope key for each retained scope that it could be in.
+	Lanes    map[jobs.Scope]string `json:"lanes,omitempty"`
+	Identity jobs.Identity         `json:"identity,omitzero"`
+	Live     bool                  `json:"live,omitzero"`
+	Batch    Ref                   `json:"batch,omitzero"`
+	// Index is the job's place in a detached batch.
+	Index *int `json:"index,omitzero"`
+}
+
+// Entry is a job in its stored form.
+type Entry struct {
+	head       head
+	meta, body []byte
+}
+
+// NewEntry encodes a valid job that has an id. Its defaults stay unfilled: they
+// are the worker's to choose. With live, the worker stores output as it comes.
+func NewEntry(job jobs.Job, live bool) (*Entry, error) {
+	job.Sandbox = cmp.Or(job.Sandbox, jobs.DefaultSandbox)
+	meta := []byte(job.Metadata)
+	job.Metadata = nil
+	body, err := json.Marshal(&job, lenient)
+	if err != nil {
+		return nil, fmt.Errorf("encode the job: %w", err)
+	}
+	digest := sha256.New()
+	digest.Write(body)
+	digest.Write(meta)
+	entry := &Entry{meta: meta, body: body, head: head{
+		Format: Format, Ref: JobRef(job.Tenant, job.ID), ID: job.ID, Tenant: job.Tenant, Sandbox: job.Sandbox,
+		Priority: cmp.Or(job.Priority, jobs.PriorityNormal), Digest: hex.EncodeToString(digest.Sum(nil)[:refLength/2]),
+		Size: len(body) + len(meta), Scope: job.Scope, TimeoutMS: milliseconds(job.TimeoutSeconds.Duration()),
+		Retries: job.Retries, Live: live,
+	}}
+	if job.Batch != "" {
+		entry.head.Batch = batchRef(job.Tenant, job.Batch)
+	}
+	if job.Identity.Session != "" {
+		entry.head.Identity, entry.head.Lanes = job.Identity, map[jobs.Scope]string{}
+		for _, job.Scope = range []jobs.Scope{jobs.ScopeSession, jobs.ScopeInvocation} {
+			entry.head.Lanes[job.Scope] = job.ScopeKey()
+		}
+	}
+	return entry, nil
+}
+
+// Ref names the job.
+func (e *Entry) Ref() Ref { return e.head.Ref }
+
+func (e *Entry) arguments() []any { return []any{encode(&e.head), e.meta, e.body} }
+
+// stub is the job without its body: enough to write a result for it.
+func (h *head) stub(meta string) jobs.Job {
+	job := jobs.Job{ID: h.ID, Tenant: h.Tenant, Sandbox: h.Sandbox}
+	if meta != "" {
+		job.Metadata = []byte(meta)
+	}
+	return job
+}
+
+func (h *head) job(meta, body string) (jobs.Job, error) {
+	job := h.stub(meta)
+	if h.Format > Format {
+		return job, fmt.Errorf("the job is stored in format %d, and this version of sandq reads only %d", h.Format, Format)
+	}
+	err := decode(body, &job)
+	return job, err
+}
+
+// DecodeResult reads a stored result.
+func DecodeResult(text string) (result jobs.Result, err error) {
+	err = decode(text, &result)
+	return result, err
+}
+
+// encode is for our own records, which always have a JSON form.
+func encode(value any) []byte {
+	data, err := json.Marshal(value, lenient)
+	if err != nil {
+		panic(err)
+	}
+	return data
+}
+
+func decode(text string, value any) error {
+	if err := json.Unmarshal([]byte(text), value, lenient); err != nil {
+		return fmt.Errorf("a record in Redis is damaged: %w", err)
+	}
+	return nil
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+// Limits bound what an instance keeps in Redis. The last worker to join sets
+// them; a zero field takes its default.
+type Limits struct {
+	// MaxQueuedJobs bounds unfinished jobs; the default is 100,000.
+	MaxQueuedJobs int
+	// MaxQueuedBytes bounds their size; the default is 1 GiB.
+	MaxQueuedBytes limits.Bytes
+	// MaxStoredBytes bounds detached batches, half of it being kept for their
+	// results; the default is 2 GiB.
+	MaxStoredBytes limits.Bytes
+	// ResultTTL is how long a result is kept; the default is an hour.
+	ResultTTL time.Duration
+}
+
+func (l Limits) stored() map[string]int64 {
+	return map[string]int64{
+		"max_jobs":   int64(cmp.Or(l.MaxQueuedJobs, 100_000)),
+		"max_bytes":  int64(cmp.Or(l.MaxQueuedBytes, limits.GiB)),
+		"max_stored": int64(cmp.Or(l.MaxStoredBytes, 2*limits.GiB)),
+		"result_ttl": max(cmp.Or(l.ResultTTL, time.Hour).Milliseconds(), 1),
+	}
+}

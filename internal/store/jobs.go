@@ -1,0 +1,189 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// State is where a job is.
+type State string
+
+// The states of a job, in order.
+const (
+	Parked  State = "parked"  // no worker serves its sandbox
+	Waiting State = "waiting" // behind another job of its scope
+	Queued  State = "queued"
+	Running State = "running"
+	Done    State = "done"
+	Missing State = "missing" // never submitted, or no longer kept
+)
+
+// Submission holds what is common to jobs that are submitted together.
+type Submission struct {
+	// Watcher is the listener that is sent the results.
+	Watcher string
+	// MaxInFlight bounds the unfinished jobs of each job's tenant; zero does not.
+	MaxInFlight int
+	// Waited is how much of the jobs' time has gone already.
+	Waited time.Duration
+}
+
+// Receipt is the answer to one submission.
+type Receipt struct {
+	// Known means that the same job was there already; [Store.Watch] has its state.
+	Known bool
+	// Left is the time until a new job expires.
+	Left time.Duration
+}
+
+// Submit stores, in order and in one round trip, as many of the entries as
+// suit one script. With a refusal come the receipts of the entries before it.
+func (s *Store) Submit(ctx context.Context, submission Submission, entries []*Entry) ([]Receipt, error) {
+	args := []any{submission.Watcher, submission.MaxInFlight, milliseconds(submission.Waited)}
+	for i, size := 0, 0; i < min(len(entries), chunk) && size < chunkBytes; i++ {
+		args, size = append(args, entries[i].arguments()...), size+entries[i].head.Size
+	}
+	replies, err := s.run(ctx, submitScript, args...).Slice()
+	if redis.IsOOMError(err) {
+		err = refusal("memory", 0)
+	}
+	receipts := make([]Receipt, 0, len(replies))
+	for i, reply := range replies {
+		word, value := pair(reply)
+		if word != "accepted" && word != "known" {
+			return receipts, fmt.Errorf("job %q: %w", entries[i].head.ID, refusal(word, value))
+		}
+		receipts = append(receipts, Receipt{Known: word == "known", Left: time.Duration(value) * time.Microsecond})
+	}
+	return receipts, err
+}
+
+// Sighting is a job's state, and the time until its deadline.
+type Sighting struct {
+	State State
+	Left  time.Duration
+}
+
+// Watch has the jobs' results sent to the watcher, if there is one, and expires
+// those whose time has ended in the queue.
+func (s *Store) Watch(ctx context.Context, watcher string, refs ...Ref) (sightings []Sighting, err error) {
+	for some := range slices.Chunk(refs, chunk) {
+		replies, err := s.run(ctx, watchScript, arguments(some, watcher)...).Slice()
+		if err != nil {
+			return nil, err
+		}
+		for _, reply := range replies {
+			state, left := pair(reply)
+			sightings = append(sightings, Sighting{State(state), time.Duration(left) * time.Microsecond})
+		}
+	}
+	return sightings, nil
+}
+
+// Result reads the result of a job that is done.
+func (s *Store) Result(ctx context.Context, ref Ref) (jobs.Result, error) {
+	text, err := s.bulk.HGet(ctx, s.key("job", string(ref)), "result").Result()
+	if errors.Is(err, redis.Nil) {
+		return jobs.Result{}, ErrDiscarded
+	} else if err != nil {
+		return jobs.Result{}, err
+	}
+	return DecodeResult(text)
+}
+
+// Cancel ends a queued job, or has a running one stopped. A job that is done
+// keeps its result.
+func (s *Store) Cancel(ctx context.Context, ref Ref) error {
+	found, err := s.run(ctx, cancelScript, ref).Bool()
+	if err == nil && !found {
+		return fmt.Errorf("job: %w", ErrNotFound)
+	}
+	return err
+}
+
+// Shrink replaces results with short-lived markers.
+func (s *Store) Shrink(ctx context.Context, refs []Ref) error {
+	for some := range slices.Chunk(refs, chunk) {
+		if err := s.run(ctx, shrinkScript, arguments(some)...).Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Sweep does what a worker's heartbeat does for the fleet: it recovers dead
+// workers' jobs, expires jobs and admits batches. Call it every interval.
+func (s *Store) Sweep(ctx context.Context, interval time.Duration) error {
+	return s.run(ctx, sweepScript, interval.Milliseconds()).Err()
+}
+
+// JobInfo is what Redis holds of a job. Of a marker, that is State and Status.
+type JobInfo struct {
+	ID        string      `json:"id"`
+	Tenant    string      `json:"tenant,omitempty"`
+	Sandbox   string      `json:"sandbox"`
+	State     State       `json:"state"`
+	Status    jobs.Status `json:"status,omitempty"`
+	Worker    string      `json:"worker,omitempty"`
+	Submitted time.Time   `json:"submitted,omitzero"`
+	// Live is true if the job's output is stored as it comes.
+	Live bool `json:"live,omitempty"`
+	// Job is nil for a large job.
+	Job *jobs.Job `json:"job,omitempty"`
+	// Result is nil until the job is done, and again once it has been shrunk.
+	Result *jobs.Result `json:"result,omitempty"`
+}
+
+// Job reads a job's state, body and result.
+func (s *Store) Job(ctx context.Context, ref Ref) (JobInfo, error) {
+	if _, err := s.Watch(ctx, "", ref); err != nil {
+		return JobInfo{}, err
+	}
+	key := s.key("job", string(ref))
+	f, err := fields(s.bulk.HMGet(ctx, key, "state", "status", "holder", "at", "head", "result"))
+	if err != nil {
+		return JobInfo{}, err
+	} else if f[0] == "" {
+		return JobInfo{}, fmt.Errorf("job: %w", ErrNotFound)
+	}
+	info := JobInfo{State: State(f[0]), Status: jobs.Status(f[1]), Worker: f[2], Submitted: moment(f[3])}
+	if f[4] == "" {
+		return info, nil
+	}
+	var h head
+	if err := decode(f[4], &h); err != nil {
+		return info, err
+	}
+	info.ID, info.Tenant, info.Sandbox, info.Live = h.ID, h.Tenant, h.Sandbox, h.Live
+	if h.Size <= inlineBytes {
+		stored, err := fields(s.client.HMGet(ctx, key, "meta", "body"))
+		if err != nil {
+			return info, err
+		}
+		if job, err := h.job(stored[0], stored[1]); err == nil {
+			info.Job = &job
+		}
+	}
+	if f[5] == "" {
+		return info, nil
+	}
+	err = decode(f[5], &info.Result)
+	return info, err
+}
+
+// fields reads an HMGET, with "" for what is absent.
+func fields(command *redis.SliceCmd) ([]string, error) {
+	values, err := command.Result()
+	texts := make([]string, len(values))
+	for i, value := range values {
+		texts[i], _ = value.(string)
+	}
+	return texts, err
+}

@@ -1,0 +1,43 @@
+-- ARGV: worker, interval in ms, its record, and what it has: {settled, claims, scopes}.
+-- Squares Redis with the worker, since a reply or a message can be lost.
+-- Returns nil to a worker that is no member, or else the number of jobs held by or
+-- queued for it, then the tokens of the claims that it should stop.
+local worker, key, has = ARGV[2], P .. 'worker:' .. ARGV[2], cjson.decode(ARGV[5])
+local f = call('HMGET', key, 'liveness', 'sandboxes')
+if not f[1] then return nil end
+-- Deleting first lets the rest through when Redis is out of memory.
+call('ZREM', P .. 'workers', worker)
+call('ZADD', P .. 'workers', now + f[1], worker)
+call('HSET', key, 'record', ARGV[4])
+
+local reply, held = {0}, call('HGETALL', P .. 'held:' .. worker)
+for i = 1, #held, 2 do
+  local ref, token = held[i], held[i + 1]
+  if has.claims[token] ~= ref and tonumber(token) <= has.settled then
+    local job = claimed(ref, worker, token)
+    if job then
+      recover(job, 'worker ' .. worker .. ' lost touch with Redis', false)
+    else
+      call('HDEL', P .. 'held:' .. worker, ref)
+    end
+  end
+end
+for token, ref in pairs(has.claims) do
+  local job = call('HMGET', P .. 'job:' .. ref, 'holder', 'token', 'cancel')
+  if job[1] ~= worker or job[2] ~= token or job[3] then reply[#reply + 1] = tonumber(token) end
+end
+for _, sandbox in ipairs(cjson.decode(f[2])) do
+  for _, lane in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do
+    if not has.scopes[lane] and call('EXISTS', P .. 'lane:' .. lane) == 0 and
+      (tonumber(call('HGET', P .. 'scope:' .. lane, 'token')) or 0) <= has.settled then
+      disown(lane)
+    end
+  end
+end
+
+sweep(tonumber(ARGV[3]))
+reply[1] = call('HLEN', P .. 'held:' .. worker)
+for _, priority in ipairs(PRIORITIES) do
+  reply[1] = reply[1] + call('LLEN', asynq(queue_name('@' .. worker, priority), 'pending'))
+end
+return reply

@@ -1,0 +1,3 @@
+-- ARGV: worker, why.
+remove_worker(ARGV[2], ARGV[3], false)
+return 1

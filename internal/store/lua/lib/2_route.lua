@@ -1,0 +1,119 @@
+-- From acceptance to an asynq queue.
+
+-- A source is a sandbox's name, or "@" and a worker's id.
+local function queue_name(source, priority) return P .. source .. ':' .. priority end
+local function asynq(queue, rest) return 'asynq:{' .. queue .. '}:' .. rest end
+
+local function proto_string(tag, text)
+  local size = #text < 128 and string.char(#text) or string.char(#text % 128 + 128, math.floor(#text / 128))
+  return string.char(tag) .. size .. text
+end
+
+-- asynq's TaskMessage: type, id, queue, and a timeout that never comes.
+local function task_message(queue, ref)
+  return proto_string(10, TASK_TYPE) .. proto_string(26, ref) .. proto_string(34, queue) .. '\64\255\255\255\255\7'
+end
+
+local function tell(worker, message) return call('PUBLISH', P .. 'to:' .. worker, message) end
+
+-- Wakes one idle worker rather than all of them.
+local function wake(sandbox)
+  repeat
+    local worker = call('SPOP', P .. 'idle:' .. sandbox)
+  until not worker or tell(worker, WAKE) > 0
+end
+
+-- Queues a job for the given worker, or else its scope's owner, or else anybody.
+local function dispatch(job, first, worker)
+  worker = worker or job.lane and call('HGET', P .. 'scope:' .. job.lane, 'owner')
+  job.state, job.queue = 'queued', queue_name(worker and '@' .. worker or job.sandbox, job.priority)
+  call('HSET', job.key, 'state', job.state, 'queue', job.queue)
+  call('HSET', asynq(job.queue, 't:' .. job.ref), 'msg', task_message(job.queue, job.ref),
+    'state', 'pending', 'pending_since', string.format('%.0f', job.at * 1e6))
+  call(first and 'RPUSH' or 'LPUSH', asynq(job.queue, 'pending'), job.ref)
+  if worker then tell(worker, WAKE) else wake(job.sandbox) end
+end
+
+local function set_deadline(job, timeout)
+  job.deadline = job.at + (job.timeout or tonumber(timeout) or DEFAULTS.timeout)
+  call('ZADD', P .. 'waiting:' .. job.sandbox, job.deadline, job.ref)
+end
+
+local function park(job)
+  job.state = 'parked'
+  call('HSET', job.key, 'state', job.state, 'deadline', job.deadline)
+  call('RPUSH', P .. 'parked:' .. job.sandbox, job.ref)
+  call('SADD', P .. 'sandboxes', job.sandbox)
+end
+
+-- Settles a job's scope and deadline by the newest worker's definition. With no
+-- worker there is only a guess, so the job is parked until one joins.
+local function route(job)
+  if job.routed then return dispatch(job) end
+  local f = call('HMGET', P .. 'sandbox:' .. job.sandbox, 'workers', 'scope', 'timeout', 'revision')
+  set_deadline(job, f[3])
+  if (tonumber(f[1]) or 0) == 0 then return park(job) end
+  job.routed = job.scope or f[2]
+  job.lane = job.lanes and job.lanes[job.routed]
+  call('HSET', job.key, 'deadline', job.deadline, 'routed', job.routed, 'revision', f[4])
+  if job.lane then
+    job.state = 'waiting'
+    call('HSET', job.key, 'state', job.state, 'lane', job.lane)
+    if call('RPUSH', P .. 'lane:' .. job.lane, job.ref) > 1 then return end
+  end
+  dispatch(job)
+end
+
+-- Stores a new job, whose clock started at job.at, and counts it as in flight.
+local function accept(job, head, meta, body)
+  job.key, job.attempt = P .. 'job:' .. job.ref, 1
+  call('HSET', job.key, 'v', job.v, 'head', head, 'digest', job.digest, 'meta', meta, 'body', body,
+    'at', job.at, 'watchers', job.watchers or '')
+  call('HINCRBY', STATE, 'jobs', 1)
+  call('HINCRBY', STATE, 'bytes', job.size)
+  if job.tenant ~= '' then call('HINCRBY', P .. 'inflight', job.tenant, 1) end
+  if job.batch then call('SADD', P .. 'batch:' .. job.batch .. ':live', job.ref) end
+  route(job)
+end
+
+-- Returns why the queue cannot take the job now, if it cannot.
+local function refusal(job, tenant_limit)
+  local f = call('HMGET', STATE, 'jobs', 'bytes', 'max_jobs', 'max_bytes')
+  local most_jobs, most_bytes = tonumber(f[3]) or DEFAULTS.max_jobs, tonumber(f[4]) or DEFAULTS.max_bytes
+  if tenant_limit > 0 and (tonumber(call('HGET', P .. 'inflight', job.tenant)) or 0) >= tenant_limit then
+    return 'tenant', tenant_limit
+  end
+  if (tonumber(f[1]) or 0) >= most_jobs then return 'jobs', most_jobs end
+  if (tonumber(f[2]) or 0) + job.size > most_bytes then return 'bytes', most_bytes end
+  if room(job.size) < job.size then return 'memory', 0 end
+end
+
+local function owned_key(worker, sandbox) return P .. 'owned:' .. worker .. ':' .. sandbox end
+
+local function own(job, worker)
+  local key = P .. 'scope:' .. job.lane
+  call('HSET', key, 'v', FORMAT, 'owner', worker, 'tenant', job.tenant, 'sandbox', job.sandbox, 'scope', job.routed,
+    'identity', cjson.encode(job.identity), 'used', math.floor(now))
+  call('PERSIST', key)
+  call('SADD', owned_key(worker, job.sandbox), job.lane)
+end
+
+-- A scope that has run a job is remembered for a while, so that its next job
+-- can be told that the state is gone.
+local function disown(lane)
+  local key = P .. 'scope:' .. lane
+  local f = call('HMGET', key, 'owner', 'sandbox', 'ran')
+  if f[1] then call('SREM', owned_key(f[1], f[2]), lane) end
+  call('DEL', key)
+  if f[3] then
+    call('HSET', key, 'v', FORMAT, 'ran', 1)
+    call('PEXPIRE', key, setting('result_ttl'))
+  end
+end
+
+-- The live workers' offers for a sandbox, by worker.
+local function offers(sandbox)
+  local all, f = {}, call('HGETALL', P .. 'offers:' .. sandbox)
+  for i = 1, #f, 2 do all[f[i]] = cjson.decode(f[i + 1]) end
+  return all
+end

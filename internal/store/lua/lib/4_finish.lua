@@ -1,0 +1,128 @@
+-- The ways in which a job ends or is handed on.
+
+-- Takes a job out of wherever it is, but not out of its lane. It only deletes:
+-- a Redis that is out of memory lets a script go on once it has written.
+local function withdraw(job)
+  if job.state == 'running' then
+    call('HDEL', P .. 'held:' .. job.holder, job.ref)
+    call('LREM', asynq(job.queue, 'active'), -1, job.ref)
+  else
+    call('ZREM', P .. 'waiting:' .. job.sandbox, job.ref)
+  end
+  if job.state == 'parked' then call('LREM', P .. 'parked:' .. job.sandbox, 1, job.ref) end
+  if job.state == 'queued' then call('LREM', asynq(job.queue, 'pending'), -1, job.ref) end
+  if job.queue then call('DEL', asynq(job.queue, 't:' .. job.ref)) end
+end
+
+local function leave_lane(job)
+  local lane = P .. 'lane:' .. job.lane
+  call('LREM', lane, 1, job.ref)
+  local head = call('LINDEX', lane, 0)
+  while head do
+    local next = load(head)
+    if next and next.state == 'waiting' then dispatch(next) end
+    if next then return end
+    call('LPOP', lane)
+    head = call('LINDEX', lane, 0)
+  end
+end
+
+local function record(job, status, run_ms)
+  local key, total = P .. 'stats:' .. math.floor(now / STATS_INTERVAL), math.max(now - job.at, 0)
+  if call('HINCRBY', key, 'n:' .. status, 1) == 1 then call('PEXPIRE', key, STATS_TTL) end
+  call('HINCRBY', key, 'l:' .. math.ceil(STEPS_PER_DOUBLING * math.log(math.max(total, 1)) / math.log(2)), 1)
+  local length = call('LPUSH', P .. 'recent', cjson.encode({
+    v = FORMAT, ref = job.ref, id = job.id, tenant = job.tenant, sandbox = job.sandbox, status = status,
+    worker = job.holder or nil, at = math.floor(now), total_ms = total, run_ms = run_ms,
+  }))
+  if length == 1 or length > 2 * RECENT_JOBS then
+    call('LTRIM', P .. 'recent', 0, RECENT_JOBS - 1)
+    call('PEXPIRE', P .. 'recent', BATCH_TTL)
+  end
+end
+
+-- The one place where a job gets its result. Callers have seen that it has none.
+local function finish(job, status, result, run_ms)
+  withdraw(job)
+  job.state = 'done'
+  count(STATE, 'jobs', -1)
+  count(STATE, 'bytes', -job.size)
+  if job.tenant ~= '' then count(P .. 'inflight', job.tenant, -1) end
+  if job.index then
+    call('DEL', job.key)
+  else
+    local ttl = setting('result_ttl')
+    if job.size > KEPT_BODY_BYTES then call('HDEL', job.key, 'body', 'meta') end
+    call('HSET', job.key, 'state', 'done', 'status', status, 'result', result)
+    call('PEXPIRE', job.key, ttl)
+    if job.live then call('PEXPIRE', P .. 'output:' .. job.ref, ttl) end
+    if #result <= INLINE_BYTES then notify(job, RESULT, result) else notify(job, CHECK) end
+  end
+  record(job, status, run_ms)
+  if job.lane then leave_lane(job) end
+  if not job.batch then return end
+  local key = P .. 'batch:' .. job.batch
+  call('SREM', key .. ':live', job.ref)
+  local f = call('HMGET', key, 'v', 'detached')
+  if f[2] and job.index then
+    keep_result(key, job.index, status, result)
+    top_up(job.batch)
+  elseif f[1] and not f[2] then
+    tally(key, status)
+  end
+end
+
+local function finish_unrun(job, status, why)
+  finish(job, status, unrun_result(job, call('HGET', job.key, 'meta'), status, why), 0)
+end
+
+-- Only its worker can end a running job, so this never races a real verdict.
+local function expire_if_due(job)
+  if job.state == 'running' or job.state == 'done' or now < job.deadline then return false end
+  local why = 'timeout_seconds ended while the job was in the queue'
+  if call('EXISTS', P .. 'offers:' .. job.sandbox) == 0 then
+    why = why .. ': no worker serves sandbox "' .. job.sandbox .. '"; start one, or check the name and the instance'
+  end
+  finish_unrun(job, 'expired', why)
+  return true
+end
+
+local function cancel(job)
+  if job.state == 'running' then
+    call('HSET', job.key, 'cancel', 1)
+    tell(job.holder, CANCEL .. job.ref)
+  elseif job.state ~= 'done' then
+    finish_unrun(job, 'cancelled', 'cancelled while it was in the queue')
+  end
+end
+
+-- Undoes a claim. The caller queues the job again.
+local function unclaim(job)
+  withdraw(job)
+  call('HDEL', job.key, 'holder', 'token', 'started')
+  call('ZADD', P .. 'waiting:' .. job.sandbox, job.deadline, job.ref)
+  job.holder = nil
+end
+
+-- Hands on a running job whose worker will not finish it, or ends it. blamed is
+-- true when the job itself may have been the cause.
+local function recover(job, why, blamed)
+  local may_have_run, retries = job.pure or job.started, job.retries or 0
+  if may_have_run then
+    job.ran = call('HSET', job.key, 'ran', 1)
+  end
+  if job.cancel then return finish_unrun(job, 'cancelled', 'cancelled, and ' .. why) end
+  if job.started and job.attempt > retries then
+    return finish_unrun(job, 'lost', why .. '; the job may have had side effects, and has no retries left')
+  end
+  if blamed and call('HINCRBY', job.key, 'deaths', 1) > math.max(retries, REPEATS) then
+    return finish_unrun(job, 'lost', why .. ', as happened each time that the job was tried')
+  end
+  if now >= job.deadline and may_have_run then
+    return finish_unrun(job, 'lost', why .. ', and timeout_seconds left no time to run the job again')
+  end
+  if may_have_run then call('HSET', job.key, 'attempt', job.attempt + 1) end
+  unclaim(job)
+  dispatch(job, true)
+  notify(job, CHECK)
+end

@@ -1,0 +1,3 @@
+-- ARGV: the caller's interval in ms.
+sweep(tonumber(ARGV[2]))
+return 1

@@ -1,0 +1,147 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// WorkerState says whether a worker takes jobs.
+type WorkerState string
+
+// The states of a worker.
+const (
+	Ready    WorkerState = "ready"
+	Unready  WorkerState = "unready"  // its engine does not answer
+	Draining WorkerState = "draining" // it serves only the scopes that it has
+)
+
+// Worker is what a worker says of itself with each heartbeat.
+type Worker struct {
+	ID      string      `json:"id"`
+	Host    string      `json:"host"`
+	Version string      `json:"version"`
+	State   WorkerState `json:"state"`
+	// Problem is why the worker is unready.
+	Problem         string       `json:"problem,omitempty"`
+	Started         time.Time    `json:"started"`
+	Slots           int          `json:"slots"`
+	Busy            int          `json:"busy"`
+	Scopes          int          `json:"scopes"`
+	Finished        uint64       `json:"finished"`
+	MemoryAllowance limits.Bytes `json:"memory_allowance_bytes"`
+	MemoryPromised  limits.Bytes `json:"memory_promised_bytes"`
+	Sandboxes       []string     `json:"sandboxes"`
+	Engines         []Engine     `json:"engines"`
+}
+
+// Engine is a Docker engine that a worker uses.
+type Engine struct {
+	ID      string       `json:"id"`
+	Version string       `json:"version"`
+	CPUs    int          `json:"cpus"`
+	Memory  limits.Bytes `json:"memory_bytes"`
+}
+
+// Offer is a sandbox that a worker serves.
+type Offer struct {
+	Policy    jobs.Policy
+	MaxScopes int
+}
+
+// Membership is what stays the same over a worker's life.
+type Membership struct {
+	ID     string
+	Offers []Offer
+	Limits Limits
+	// Deployment is restored if Redis has lost it.
+	Deployment string
+	// A worker that beats every Interval is dead after Liveness without a beat.
+	Interval, Liveness time.Duration
+}
+
+// Member is a worker's side of the store.
+type Member struct {
+	store      *Store
+	id         string
+	membership Membership
+	served     []byte
+}
+
+// Member prepares a worker's calls; [Member.Join] is the first.
+func (s *Store) Member(membership Membership) *Member {
+	served := map[string]any{}
+	for _, offer := range membership.Offers {
+		served[offer.Policy.Sandbox] = map[string]any{"max_scopes": offer.MaxScopes, "side_effects": offer.Policy.SideEffects}
+	}
+	return &Member{store: s, id: membership.ID, membership: membership, served: encode(served)}
+}
+
+// Queues names the asynq queues that the worker takes from.
+func (m *Member) Queues() (names []string) {
+	for _, priority := range jobs.Priorities() {
+		names = append(names, m.store.key("@"+m.id, string(priority)))
+		for _, offer := range m.membership.Offers {
+			names = append(names, m.store.key(offer.Policy.Sandbox, string(priority)))
+		}
+	}
+	return names
+}
+
+// Join publishes the worker and its sandboxes. Call it again when its state changes.
+func (m *Member) Join(ctx context.Context, worker *Worker) error {
+	slots := worker.Slots
+	if worker.State != Ready {
+		slots = 0
+	}
+	offers := map[string]any{}
+	for _, offer := range m.membership.Offers {
+		offers[offer.Policy.Sandbox] = map[string]any{
+			"format": Format, "slots": slots, "max_scopes": offer.MaxScopes, "policy": string(encode(offer.Policy)),
+			"scope": offer.Policy.Scope, "timeout": milliseconds(offer.Policy.TimeoutSeconds.Duration()), "revision": offer.Policy.Revision,
+		}
+	}
+	return m.store.run(ctx, joinScript, m.id, m.membership.Liveness.Milliseconds(), encode(worker), encode(offers),
+		encode(m.membership.Limits.stored()), m.membership.Deployment).Err()
+}
+
+// Holdings is what a worker has. Whatever else Redis thinks that it has is
+// handed on.
+type Holdings struct {
+	// Settled is the last token of the last call to Claim that has returned.
+	Settled int64           `json:"settled"`
+	Claims  map[int64]Ref   `json:"claims"`
+	Scopes  map[string]bool `json:"scopes"`
+}
+
+// Pulse is the answer to a heartbeat.
+type Pulse struct {
+	// Member is false if the worker was declared dead, or Redis lost its data.
+	Member bool
+	// Jobs counts those that the worker holds or that are routed to it.
+	Jobs int
+	// Stop lists the tokens of claims that were cancelled or no longer stand.
+	Stop []int64
+}
+
+// Beat keeps the worker alive, and does a [Store.Sweep].
+func (m *Member) Beat(ctx context.Context, worker *Worker, holdings Holdings) (Pulse, error) {
+	reply, err := m.store.run(ctx, beatScript, m.id, m.membership.Interval.Milliseconds(), encode(worker), encode(holdings)).Int64Slice()
+	if errors.Is(err, redis.Nil) {
+		return Pulse{}, nil
+	} else if err != nil {
+		return Pulse{}, err
+	}
+	return Pulse{Member: true, Jobs: int(reply[0]), Stop: reply[1:]}, nil
+}
+
+// Leave hands on the worker's jobs and scopes, and deletes its keys. A job that
+// is lost by it gives why as the reason.
+func (m *Member) Leave(ctx context.Context, why string) error {
+	return m.store.run(ctx, leaveScript, m.id, why).Err()
+}

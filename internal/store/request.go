@@ -1,0 +1,88 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
+)
+
+type request struct {
+	Format int            `json:"v"`
+	Method string         `json:"method"`
+	Params jsontext.Value `json:"params"`
+}
+
+type response struct {
+	Format   int            `json:"v"`
+	Value    jsontext.Value `json:"value,omitzero"`
+	Error    string         `json:"error,omitzero"`
+	NotFound bool           `json:"not_found,omitzero"`
+}
+
+// Method answers one kind of request. It reads its parameters with params.
+type Method func(ctx context.Context, params func(into any) error) (any, error)
+
+// Ask calls one of a worker's methods and decodes the answer into value, unless
+// that is nil. It waits for as long as the worker lives and the context lasts.
+func (s *Store) Ask(ctx context.Context, worker, method string, params, value any) error {
+	ref := hashRef("request", "", uuid.NewString())
+	message := string(NoticeRequest) + string(ref) + string(encode(request{Format, method, encode(params)}))
+	listeners, err := s.client.Publish(ctx, s.key("to", worker), message).Result()
+	for err == nil && listeners > 0 {
+		var popped []string
+		if popped, err = s.client.BLPop(ctx, time.Second, s.key("reply", string(ref))).Result(); err == nil {
+			return readResponse(popped[1], value)
+		} else if errors.Is(err, redis.Nil) {
+			listeners, err = s.client.Exists(ctx, s.key("worker", worker)).Result()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("%.80q: %w", worker, ErrNoWorker)
+}
+
+func readResponse(text string, value any) error {
+	var answer response
+	switch err := decode(text, &answer); {
+	case err != nil:
+		return err
+	case answer.NotFound:
+		return ErrNotFound
+	case answer.Error != "":
+		return errors.New(answer.Error)
+	case value == nil:
+		return nil
+	}
+	return decode(string(answer.Value), value)
+}
+
+// Answer serves a [NoticeRequest].
+func (s *Store) Answer(ctx context.Context, notice Notice, methods map[string]Method) error {
+	var asked request
+	if err := decode(notice.Text, &asked); err != nil {
+		return err
+	}
+	answer := response{Format: Format, Error: fmt.Sprintf("this worker does not know the request %q", asked.Method)}
+	if method, found := methods[asked.Method]; found {
+		value, err := method(ctx, func(into any) error { return decode(string(asked.Params), into) })
+		if err != nil {
+			answer.Error, answer.NotFound = err.Error(), errors.Is(err, ErrNotFound)
+		} else {
+			answer.Error, answer.Value = "", encode(value)
+		}
+	}
+	key := s.key("reply", string(notice.Ref))
+	return s.Persist(ctx, func() error {
+		_, err := s.client.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+			pipe.RPush(ctx, key, encode(answer))
+			return pipe.Expire(ctx, key, time.Minute).Err()
+		})
+		return err
+	})
+}

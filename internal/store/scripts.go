@@ -1,0 +1,116 @@
+package store
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+const (
+	// chunk and chunkBytes bound the work of one script, during which Redis
+	// serves nobody else.
+	chunk      = 256
+	chunkBytes = 1 << 20
+	// inlineBytes is the most that rides along in a claim or a notice. Anything
+	// larger is fetched on its own.
+	inlineBytes = 64 << 10
+	// keptBodyBytes is the largest job that stays beside its result, for people to read.
+	keptBodyBytes = 16 << 10
+	// repeats is how often a job without side effects runs again after its worker's death.
+	repeats = 2
+
+	markerTTL = 5 * time.Minute
+	reportTTL = 30 * time.Second // an attached batch whose producer has gone quiet
+	uploadTTL = 10 * time.Minute // a detached batch that is not sealed
+	batchTTL  = 72 * time.Hour   // a detached batch that has ended
+)
+
+//go:embed lua
+var sources embed.FS
+
+var (
+	submitScript      = script("submit")
+	watchScript       = script("watch")
+	cancelScript      = script("cancel")
+	shrinkScript      = script("shrink")
+	sweepScript       = script("sweep")
+	claimScript       = script("claim")
+	startScript       = script("start")
+	finishScript      = script("finish")
+	outputScript      = script("output")
+	releaseScript     = script("release")
+	passScript        = script("pass")
+	joinScript        = script("join")
+	beatScript        = script("beat")
+	leaveScript       = script("leave")
+	scopeClosedScript = script("scope_closed")
+	backlogScript     = script("backlog")
+	reportScript      = script("batch_report")
+	createScript      = script("batch_create")
+	appendScript      = script("batch_append")
+	cancelBatchScript = script("batch_cancel")
+	resultsScript     = script("batch_results")
+	deleteBatchScript = script("batch_delete")
+)
+
+// constants declares, in Lua, the values that the scripts share with Go.
+func constants() string {
+	defaults, priorities := Limits{}.stored(), jobs.Priorities()
+	return fmt.Sprintf(`local FORMAT, TASK_TYPE, CHUNK, INLINE_BYTES, KEPT_BODY_BYTES, REPEATS = %d, %q, %d, %d, %d, %d
+local MARKER_TTL, REPORT_TTL, UPLOAD_TTL, BATCH_TTL = %d, %d, %d, %d
+local STATS_INTERVAL, STATS_TTL, STEPS_PER_DOUBLING, RECENT_JOBS = %d, %d, %d, %d
+local WAKE, CANCEL, RESULT, CHECK, OUTPUT = '%c', '%c', '%c', '%c', '%c'
+local PRIORITIES = {%q, %q, %q}
+local DEFAULTS = {timeout = %d, max_jobs = %d, max_bytes = %d, max_stored = %d, result_ttl = %d, stored = 0}
+`, Format, taskType, chunk, inlineBytes, keptBodyBytes, repeats,
+		markerTTL.Milliseconds(), reportTTL.Milliseconds(), uploadTTL.Milliseconds(), batchTTL.Milliseconds(),
+		StatsInterval.Milliseconds(), (StatsHistory + StatsInterval).Milliseconds(), stepsPerDoubling, recentJobs,
+		NoticeWake, NoticeCancel, NoticeResult, NoticeCheck, NoticeOutput,
+		priorities[0], priorities[1], priorities[2],
+		jobs.DefaultPolicy("").TimeoutSeconds.Duration().Milliseconds(),
+		defaults["max_jobs"], defaults["max_bytes"], defaults["max_stored"], defaults["result_ttl"])
+}
+
+func script(name string) *redis.Script {
+	var text strings.Builder
+	text.WriteString(constants())
+	library, _ := fs.Glob(sources, "lua/lib/*.lua")
+	for _, path := range append(library, "lua/"+name+".lua") {
+		source, err := sources.ReadFile(path)
+		if err != nil {
+			panic(err)
+		}
+		text.Write(source)
+	}
+	return redis.NewScript(text.String())
+}
+
+func (s *Store) run(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
+	size := 0
+	for _, arg := range args {
+		if data, ok := arg.([]byte); ok {
+			size += len(data)
+		}
+	}
+	return script.Run(ctx, s.sized(size), nil, append([]any{s.prefix}, args...)...)
+}
+
+// pair reads a script's reply of a word and a number.
+func pair(reply any) (string, int64) {
+	fields := reply.([]any)
+	return fields[0].(string), fields[1].(int64)
+}
+
+func arguments[T any](values []T, before ...any) []any {
+	for _, value := range values {
+		before = append(before, value)
+	}
+	return before
+}

@@ -1,0 +1,115 @@
+package store
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// Finished jobs are counted by StatsInterval, and the counts kept for StatsHistory.
+const (
+	StatsInterval = 10 * time.Second
+	StatsHistory  = time.Hour
+
+	stepsPerDoubling = 4 // of the latency histogram, whose first step ends at 1 ms
+	recentJobs       = 200
+)
+
+// Sample counts the jobs that finished in one interval.
+type Sample struct {
+	Start    time.Time           `json:"start"`
+	Jobs     int                 `json:"jobs"`
+	Statuses map[jobs.Status]int `json:"statuses"`
+	// The percentiles are of the time from submission to result, rounded up by
+	// at most 19% and to at least 1 ms. They are zero when Jobs is.
+	P50MS float64 `json:"p50_ms"`
+	P95MS float64 `json:"p95_ms"`
+	P99MS float64 `json:"p99_ms"`
+}
+
+// Samples covers the given span, oldest first. The last one is still filling.
+func (s *Store) Samples(ctx context.Context, span time.Duration) ([]Sample, error) {
+	now, err := s.client.Time(ctx).Result()
+	if err != nil {
+		return nil, err
+	}
+	width := StatsInterval.Milliseconds()
+	first, last := now.Add(-min(span, StatsHistory)).UnixMilli()/width, now.UnixMilli()/width
+	var names []string
+	for n := first; n <= last; n++ {
+		names = append(names, strconv.FormatInt(n, 10))
+	}
+	records, err := s.hashes(ctx, "stats", names)
+	samples := make([]Sample, len(records))
+	for i, f := range records {
+		sample := Sample{Start: time.UnixMilli((first + int64(i)) * width).UTC(), Statuses: statusCounts(f)}
+		steps := map[int]int{}
+		for name, count := range f {
+			if step, ok := strings.CutPrefix(name, "l:"); ok {
+				steps[number(step)] = number(count)
+				sample.Jobs += number(count)
+			}
+		}
+		sample.P50MS, sample.P95MS, sample.P99MS = percentile(steps, sample.Jobs, 50), percentile(steps, sample.Jobs, 95), percentile(steps, sample.Jobs, 99)
+		samples[i] = sample
+	}
+	return samples, err
+}
+
+func percentile(steps map[int]int, total, percent int) float64 {
+	seen := 0
+	for _, step := range slices.Sorted(maps.Keys(steps)) {
+		if seen += steps[step]; 100*seen >= percent*total {
+			return math.Exp2(float64(step) / stepsPerDoubling)
+		}
+	}
+	return 0
+}
+
+func statusCounts(fields map[string]string) map[jobs.Status]int {
+	counts := map[jobs.Status]int{}
+	for _, status := range jobs.Statuses() {
+		if count := number(fields["n:"+string(status)]); count > 0 {
+			counts[status] = count
+		}
+	}
+	return counts
+}
+
+// RecentJob is a line about a finished job.
+type RecentJob struct {
+	// Ref is for [Store.Job], which no longer finds a detached batch's job.
+	Ref      Ref         `json:"ref"`
+	ID       string      `json:"id"`
+	Tenant   string      `json:"tenant,omitempty"`
+	Sandbox  string      `json:"sandbox"`
+	Status   jobs.Status `json:"status"`
+	Worker   string      `json:"worker,omitempty"`
+	Finished time.Time   `json:"finished"`
+	TotalMS  float64     `json:"total_ms"`
+	RunMS    float64     `json:"run_ms"`
+}
+
+// RecentJobs lists the last 200 jobs to finish, the latest first.
+func (s *Store) RecentJobs(ctx context.Context) ([]RecentJob, error) {
+	lines, err := s.client.LRange(ctx, s.key("recent"), 0, recentJobs-1).Result()
+	recent := make([]RecentJob, len(lines))
+	for i, line := range lines {
+		var stored struct {
+			RecentJob
+			At int64 `json:"at"`
+		}
+		if err := decode(line, &stored); err != nil {
+			return nil, err
+		}
+		stored.Finished = time.UnixMilli(stored.At).UTC()
+		recent[i] = stored.RecentJob
+	}
+	return recent, err
+}

@@ -1,0 +1,157 @@
+// Package store is all that sandq keeps in Redis: the keys, the stored formats
+// and the Lua scripts that move a job from one state to the next. Each step is
+// one script, timed by Redis's clock and safe to send twice. docs/queue.md lays
+// out the keys.
+package store
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
+)
+
+// Options say which deployment to open.
+type Options struct {
+	// URL is redis:// or rediss://; with a master_name parameter it names Sentinels.
+	URL string
+	// Instance is the key prefix; empty means "default".
+	Instance string
+	// Logger may be nil.
+	Logger *slog.Logger
+}
+
+// Store is one instance's data in one Redis. It is safe for concurrent use.
+type Store struct {
+	client *redis.Client
+	// bulk shares client's connections, and allows time for large values.
+	bulk     *redis.Client
+	endpoint endpoint
+	prefix   string
+	logger   *slog.Logger
+	outage   outage
+}
+
+var instanceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+
+// Open connects, and fails at once if Redis does not answer; see [IsAway]. No
+// error holds the URL's password.
+func Open(ctx context.Context, options Options) (*Store, error) {
+	instance := cmp.Or(options.Instance, "default")
+	if !instanceName.MatchString(instance) {
+		return nil, fmt.Errorf("instance %.80q: use up to 63 letters, digits, dots, dashes and underscores", instance)
+	}
+	endpoint, err := parseURL(options.URL)
+	if err != nil {
+		return nil, err
+	}
+	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	redis.SetLogger(clientLog{logger})
+	client := endpoint.connect()
+	s := &Store{
+		client: client, bulk: client.WithTimeout(2 * time.Minute), endpoint: endpoint,
+		prefix: "sandq:" + instance + ":", logger: logger,
+	}
+	if err := s.Ping(ctx); err != nil {
+		_ = client.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close closes the connections.
+func (s *Store) Close() error { return s.client.Close() }
+
+// Logger is never nil.
+func (s *Store) Logger() *slog.Logger { return s.logger }
+
+// NewClient returns another client of the same Redis, which the caller closes.
+func (s *Store) NewClient() *redis.Client { return s.endpoint.connect() }
+
+// Ping returns an error that says what to do if Redis does not answer.
+func (s *Store) Ping(ctx context.Context) error {
+	err := s.client.Ping(ctx).Err()
+	switch {
+	case err == nil:
+		return nil
+	case redis.IsAuthError(err):
+		return fmt.Errorf("cannot log in to Redis at %s: %w; put the password in the URL, as in redis://:PASSWORD@HOST", s.endpoint.address, err)
+	default:
+		return fmt.Errorf("cannot reach Redis at %s: %w; start it, or correct --redis or SANDQ_REDIS", s.endpoint.address, err)
+	}
+}
+
+// Deployment identifies this instance in this Redis, whatever URL leads to it.
+func (s *Store) Deployment(ctx context.Context) (string, error) {
+	if err := s.client.HSetNX(ctx, s.key("state"), "deployment", uuid.NewString()).Err(); err != nil {
+		return "", err
+	}
+	return s.client.HGet(ctx, s.key("state"), "deployment").Result()
+}
+
+// Check returns an error for a Redis that cannot serve, and warnings about
+// settings that can lose jobs. Each says what to change.
+func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
+	if err := s.Ping(ctx); err != nil {
+		return nil, err
+	}
+	info := s.client.InfoMap(ctx)
+	if err := info.Err(); err != nil {
+		return []string{fmt.Sprintf("cannot read Redis's settings (%v); allow the INFO command", err)}, nil
+	}
+	version := info.Item("Server", "redis_version")
+	var major, minor int
+	_, _ = fmt.Sscanf(version, "%d.%d", &major, &minor)
+	switch {
+	case major*100+minor < 602:
+		return nil, fmt.Errorf("this is Redis %s; upgrade to 6.2 or later", version)
+	case info.Item("Cluster", "cluster_enabled") == "1":
+		return nil, fmt.Errorf("%s is part of a Redis Cluster; use a standalone Redis or Sentinel", s.endpoint.address)
+	}
+	if policy := info.Item("Memory", "maxmemory_policy"); policy != "noeviction" {
+		warnings = append(warnings, fmt.Sprintf("maxmemory-policy is %s, so a full Redis drops jobs or results; set it to noeviction", policy))
+	}
+	if info.Item("Persistence", "aof_enabled") != "1" {
+		warnings = append(warnings, "appendonly is off, so a restart of Redis loses queued jobs; set appendonly yes")
+	}
+	return warnings, nil
+}
+
+func (s *Store) key(parts ...string) string { return s.prefix + strings.Join(parts, ":") }
+
+// sized picks the client for a command that carries so many bytes.
+func (s *Store) sized(size int) *redis.Client {
+	if size > chunkBytes {
+		return s.bulk
+	}
+	return s.client
+}
+
+// number reads a stored integer; an absent one is zero.
+func number(text string) int {
+	value, _ := strconv.Atoi(text)
+	return value
+}
+
+// moment reads a stored time in milliseconds; an absent one is the zero time.
+func moment(text string) time.Time {
+	ms, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		return time.Time{}
+	}
+	return time.UnixMilli(int64(ms)).UTC()
+}
+
+// clientLog keeps go-redis off stderr. What it reports also comes back as errors.
+type clientLog struct{ logger *slog.Logger }
+
+func (l clientLog) Printf(ctx context.Context, format string, args ...any) {
+	l.logger.DebugContext(ctx, fmt.Sprintf(format, args...), "library", "go-redis")
+}

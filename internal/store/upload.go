@@ -1,0 +1,122 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// NewBatch describes a detached batch.
+type NewBatch struct {
+	Tenant, ID string
+	// MaxInFlight holds admission back while the tenant has so many unfinished
+	// jobs; zero does not.
+	MaxInFlight int
+}
+
+// Upload stores a detached batch's jobs, in input order. Nothing runs before
+// Seal, and an upload that is left idle for ten minutes is deleted. It is not
+// safe for concurrent use; after an error, call Abandon.
+type Upload struct {
+	store  *Store
+	tenant string
+	ref    Ref
+	nonce  string
+
+	// seen is keyed by the hash of each id that the caller chose.
+	seen         map[[16]byte]earlier
+	sent, total  int
+	buffer       []any
+	bufferedSize int
+}
+
+type earlier struct {
+	index  int
+	digest [8]byte
+}
+
+// CreateBatch begins an upload, or returns [ErrConflict] if the id is taken.
+func (s *Store) CreateBatch(ctx context.Context, batch NewBatch) (*Upload, error) {
+	u := &Upload{store: s, tenant: batch.Tenant, ref: batchRef(batch.Tenant, batch.ID), nonce: uuid.NewString(), seen: map[[16]byte]earlier{}}
+	created, err := s.run(ctx, createScript, u.ref, batch.ID, batch.Tenant, batch.MaxInFlight, u.nonce).Bool()
+	if err != nil {
+		return nil, err
+	} else if !created {
+		return nil, fmt.Errorf("batch %q: %w", batch.ID, ErrConflict)
+	}
+	return u, nil
+}
+
+// Add appends a job. Its id is scoped to the batch: a repeat shares the first
+// one's result, and another body under the same id is rejected, as is an
+// invalid job.
+func (u *Upload) Add(ctx context.Context, job jobs.Job) error {
+	if err := job.Validate(); err != nil {
+		return u.AddResult(ctx, jobs.Unrun(&job, jobs.Rejected, err.Error()))
+	}
+	named := job.ID != ""
+	job.Tenant, job.ID = u.tenant, cmp.Or(job.ID, uuid.NewString())
+	entry, err := NewEntry(job, false)
+	if err != nil {
+		return err
+	}
+	if named {
+		id, digest := sha256.Sum256([]byte(job.ID)), sha256.Sum256([]byte(entry.head.Digest))
+		switch first, repeated := u.seen[[16]byte(id[:])]; {
+		case !repeated:
+			u.seen[[16]byte(id[:])] = earlier{u.total, [8]byte(digest[:])}
+		case first.digest == [8]byte(digest[:]):
+			return u.append(ctx, 0, "", "repeat", strconv.Itoa(first.index))
+		default:
+			return u.AddResult(ctx, jobs.Unrun(&job, jobs.Rejected, "id: an earlier job of the batch has this id and another body"))
+		}
+	}
+	entry.head.Ref, entry.head.Batch, entry.head.Index = hashRef("entry", u.nonce, strconv.Itoa(u.total)), u.ref, new(u.total)
+	return u.append(ctx, entry.head.Size, entry.arguments()...)
+}
+
+// AddResult appends a job that has its result already, such as a rejected line.
+func (u *Upload) AddResult(ctx context.Context, result jobs.Result) error {
+	if result.Metadata != nil && !jsontext.Value(result.Metadata).IsValid(lenient) {
+		result.Metadata = nil
+	}
+	text := encode(&result)
+	return u.append(ctx, len(text), "", string(result.Status), text)
+}
+
+// Seal ends the upload and lets workers admit the jobs.
+func (u *Upload) Seal(ctx context.Context) error { return u.flush(ctx, true) }
+
+// Abandon deletes what has been uploaded, in place of Seal.
+func (u *Upload) Abandon(ctx context.Context) error {
+	return u.store.run(ctx, deleteBatchScript, u.ref).Err()
+}
+
+func (u *Upload) append(ctx context.Context, size int, values ...any) error {
+	u.buffer, u.bufferedSize, u.total = append(u.buffer, values...), u.bufferedSize+size, u.total+1
+	if u.total-u.sent < chunk && u.bufferedSize < chunkBytes {
+		return nil
+	}
+	return u.flush(ctx, false)
+}
+
+func (u *Upload) flush(ctx context.Context, seal bool) error {
+	return u.store.Persist(ctx, func() error {
+		reply, err := u.store.run(ctx, appendScript, arguments(u.buffer, u.ref, u.nonce, u.sent, u.bufferedSize, seal)...).Result()
+		if err != nil {
+			return err
+		}
+		if word, limit := pair(reply); word != "accepted" {
+			return fmt.Errorf("store the batch: %w", refusal(word, limit))
+		}
+		u.sent, u.buffer, u.bufferedSize = u.total, nil, 0
+		return nil
+	})
+}
