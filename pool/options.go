@@ -13,6 +13,8 @@ import (
 type Config struct {
 	// Sandboxes are the definitions to serve; none means the default one.
 	Sandboxes []sandbox.Definition
+	// Lazy opens each sandbox when it is first used, not in New.
+	Lazy bool
 	// Concurrency is the number of slots; zero means one for each CPU.
 	Concurrency int
 	// MemoryAllowance bounds the summed budgets of all containers, idle ones
@@ -34,25 +36,10 @@ type Config struct {
 type Options struct {
 	// Waited is how much of the job's timeout went before it reached the pool.
 	Waited time.Duration
-	// OnStart is called once a container is ready, just before the job's first
-	// process starts. An error ends the job, unrun, with status error.
+	// OnStart is called once a container is ready, just before the program
+	// first starts. An error ends the job, unrun, with status error.
 	OnStart func() error
 	// OnOutput receives output as it comes, up to the job's cap. It may keep the
 	// chunk, and must not block.
 	OnOutput func(jobs.Chunk)
-}
-
-// Stats is a snapshot of a pool.
-type Stats struct {
-	Slots, Busy int
-	// MemoryAllowance and MemoryPromised are summed over engines.
-	MemoryAllowance, MemoryPromised limits.Bytes
-	Sandboxes                       map[string]SandboxStats
-}
-
-// SandboxStats counts one sandbox's containers.
-type SandboxStats struct {
-	Spares, IdleBatch, Scopes, MaxScopes int
-	// WarmHits, ColdStarts and Evictions count from the pool's start.
-	WarmHits, ColdStarts, Evictions uint64
 }

@@ -1,0 +1,94 @@
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/jobs"
+)
+
+var errTimeUp = errors.New("timeout_seconds ended")
+
+// notFoundCode is a shell's exit code for a command that it cannot find.
+const notFoundCode = 127
+
+// classify gives a step the program's verdict, or returns why it has none.
+func (r *run) classify(ctx context.Context, end *ending, stopsAtCap bool) error {
+	outcome, budget := &end.outcome, r.lease.Container.request.Budget
+	if end.Cause == supervisor.Exited {
+		outcome.ExitCode = new(end.Code)
+		if end.Signal != 0 {
+			outcome.ExitCode, outcome.Signal = new(128+end.Signal), signalName(end.Signal)
+		}
+	}
+	switch {
+	case end.Cause == supervisor.NotPrepared:
+		return refuse("", "the job could not be set up in its container: %s", end.Detail)
+	case end.Cause == supervisor.NotFound && r.job.Code != "":
+		return refuse("language", "the sandbox's image cannot run %s (%s); use an image that has it", r.job.Language, end.Detail)
+	case end.Cause == supervisor.NotFound:
+		outcome.Status, outcome.ExitCode, end.why = jobs.Failed, new(notFoundCode), end.Detail
+		outcome.Stderr = strings.ToValidUTF8(end.Detail, "\uFFFD") + "\n"
+	case outcome.Truncated && stopsAtCap:
+		outcome.Status, end.why = jobs.OutputLimitExceeded, "the program wrote more than max_output_bytes"
+	case end.Cause == supervisor.Stopped && !errors.Is(context.Cause(ctx), errTimeUp):
+		return errors.New("the program was stopped")
+	case end.OutOfMemory:
+		outcome.Status, end.why = jobs.OutOfMemory, fmt.Sprintf("the kernel killed a process at the memory limit, %v", budget.Memory)
+	case end.Cause == supervisor.RunLimitReached:
+		outcome.Status, end.why = jobs.TimedOut, fmt.Sprintf("stopped at run_timeout_seconds, %v s", r.job.RunTimeoutSeconds)
+	case end.Cause == supervisor.Stopped && r.hadItsTime():
+		outcome.Status, end.why = jobs.TimedOut, fmt.Sprintf("stopped at timeout_seconds, %v s", r.job.TimeoutSeconds)
+	case end.Cause == supervisor.Stopped:
+		return errTimeUp
+	case *outcome.ExitCode != 0:
+		outcome.Status = jobs.Failed
+	default:
+		outcome.Status = jobs.Succeeded
+	}
+	return nil
+}
+
+// hadItsTime reports whether the end of timeout_seconds is the program's own fault.
+func (r *run) hadItsTime() bool {
+	return r.job.RunTimeoutSeconds == 0 && r.ran > r.job.TimeoutSeconds.Duration()/2
+}
+
+// fail records an end that is not the program's verdict.
+func (r *run) fail(ctx context.Context, err error) {
+	result, cause := &r.result, context.Cause(ctx)
+	_, refused := errors.AsType[*jobs.FieldError](err)
+	switch {
+	case refused:
+		result.Status, result.Error = jobs.Rejected, err.Error()
+	case cause == nil:
+		result.Status, result.Error = jobs.Error, err.Error()
+	case errors.Is(cause, errClosed):
+		result.Status, result.Error = jobs.Error, cause.Error()
+	case !errors.Is(cause, errTimeUp):
+		result.Status, result.Error = jobs.Cancelled, "the job was cancelled"
+	case result.Started:
+		result.Status, result.Error = jobs.Expired, fmt.Sprintf(
+			"timeout_seconds (%v s) ended when the program had run for %.0f ms, too little to call it slow", r.job.TimeoutSeconds, result.Timing.RunMS)
+	default:
+		result.Status, result.Error = jobs.Expired, fmt.Sprintf(
+			"timeout_seconds (%v s) ended before the program started: %.0f ms in the queue, %.0f ms starting up",
+			r.job.TimeoutSeconds, result.Timing.QueueMS, result.Timing.StartupMS)
+	}
+	result.ExitCode, result.Signal = nil, ""
+}
+
+// linuxSignals is by the container's numbers, which a macOS host does not share.
+var linuxSignals = strings.Fields(`HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT
+	CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`)
+
+func signalName(number int) string {
+	if number <= len(linuxSignals) {
+		return "SIG" + linuxSignals[number-1]
+	}
+	return "SIG" + strconv.Itoa(number)
+}

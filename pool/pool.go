@@ -1,0 +1,125 @@
+// Package pool runs jobs in sandboxes, a bounded number at a time. It keeps
+// each job's deadline, leases a container, runs the program and says how it
+// ended. It knows nothing of Redis: a worker puts a queue in front of it, and
+// any program can use it directly.
+package pool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"sync"
+
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/sandbox"
+	"github.com/sandq/sandq/warmpool"
+)
+
+var errClosed = errors.New("the pool was closed")
+
+// Pool runs jobs. Its methods are safe for concurrent use.
+type Pool struct {
+	config Config
+	slots  *semaphore
+	// sites never changes after New.
+	sites map[string]*site
+	// lifetime ends every job when the pool closes.
+	lifetime context.Context
+	end      context.CancelFunc
+	running  sync.WaitGroup
+
+	// mu guards what follows, and orders running.Add before Close.
+	mu sync.Mutex
+	// engines has the containers of each engine, by its id.
+	engines map[string]*warmpool.Pool[*box]
+	// lastInScope is closed when a scope's latest job has left.
+	lastInScope map[string]chan struct{}
+}
+
+// New checks the definitions and, unless the pool is lazy, opens each sandbox.
+// The pool must be closed.
+func New(ctx context.Context, config Config) (*Pool, error) {
+	if config.Concurrency < 0 {
+		return nil, errors.New("concurrency must not be negative")
+	}
+	config.Concurrency = cmp.Or(config.Concurrency, runtime.GOMAXPROCS(0))
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	config.Host.Logger = cmp.Or(config.Host.Logger, config.Logger)
+	config.Host.Worker = cmp.Or(config.Host.Worker, uuid.NewString())
+	if len(config.Sandboxes) == 0 {
+		config.Sandboxes = []sandbox.Definition{sandbox.Default(jobs.DefaultSandbox)}
+	}
+	sites, err := newSites(config.Sandboxes)
+	if err != nil {
+		return nil, err
+	}
+	p := &Pool{
+		config: config, slots: &semaphore{size: config.Concurrency}, sites: sites,
+		engines: map[string]*warmpool.Pool[*box]{}, lastInScope: map[string]chan struct{}{},
+	}
+	p.lifetime, p.end = context.WithCancel(context.Background())
+	if config.Lazy {
+		return p, nil
+	}
+	for _, definition := range config.Sandboxes {
+		if _, err := p.Open(ctx, definition.Name); err != nil {
+			return nil, errors.Join(err, p.Close())
+		}
+	}
+	return p, nil
+}
+
+// Run runs a job and waits for its result. Ending the context cancels the job.
+func (p *Pool) Run(ctx context.Context, job jobs.Job) jobs.Result {
+	return p.Submit(ctx, job, Options{}).Result()
+}
+
+// CloseScope removes the container of a session or invocation, named by its
+// [jobs.Job.ScopeKey], once its running job has ended.
+func (p *Pool) CloseScope(ctx context.Context, scopeKey string) (err error) {
+	for _, containers := range p.allEngines() {
+		err = cmp.Or(err, containers.CloseScope(ctx, scopeKey))
+	}
+	return err
+}
+
+// Ping reports whether every engine answers.
+func (p *Pool) Ping(ctx context.Context) (err error) {
+	for _, opened := range p.Sandboxes() {
+		err = cmp.Or(err, opened.Ping(ctx))
+	}
+	return err
+}
+
+// Close ends the jobs that are left with status error, and removes every container.
+func (p *Pool) Close() (err error) {
+	p.mu.Lock()
+	p.end()
+	p.mu.Unlock()
+	p.running.Wait()
+	for _, containers := range p.allEngines() {
+		containers.Close()
+	}
+	for _, opened := range p.Sandboxes() {
+		err = errors.Join(err, opened.Close())
+	}
+	return err
+}
+
+// enter counts a piece of work that Close must wait for, and ends its context
+// if the pool closes first.
+func (p *Pool) enter(ctx context.Context) (_ context.Context, leave func(), _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lifetime.Err() != nil {
+		return nil, nil, errClosed
+	}
+	p.running.Add(1)
+	ctx, cancel := context.WithCancelCause(ctx)
+	unwatch := context.AfterFunc(p.lifetime, func() { cancel(errClosed) })
+	return ctx, func() { unwatch(); cancel(nil); p.running.Done() }, nil
+}

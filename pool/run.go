@@ -1,0 +1,152 @@
+package pool
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/sandbox"
+	"github.com/sandq/sandq/warmpool"
+)
+
+// mostContainers bounds how often a harmless step moves on from a container
+// that broke under it.
+const mostContainers = 3
+
+// run is one job on its way through the pool. One goroutine owns it.
+type run struct {
+	job      jobs.Job
+	options  Options
+	site     *openSite
+	scopeKey string
+	enqueued time.Time
+
+	language sandbox.Language
+	program  supervisor.Step
+
+	lease    *warmpool.Lease[*box]
+	reusable bool
+	// ran sums the time of the job's own processes.
+	ran    time.Duration
+	result jobs.Result
+}
+
+// ending is a step's exit, with what it wrote.
+type ending struct {
+	supervisor.Exit
+	outcome jobs.Outcome
+	why     string
+}
+
+// execute fills in the result. An error means that there is no verdict.
+func (r *run) execute(ctx context.Context) error {
+	if len(r.language.Compile) > 0 {
+		if compiled, err := r.compile(ctx); !compiled {
+			return err
+		}
+	}
+	if len(r.job.Tests) > 0 {
+		return r.runTests(ctx)
+	}
+	end, err := r.runProgram(ctx, r.program, r.job.MaxOutputBytes)
+	r.result.Outcome = end.outcome
+	if err != nil {
+		return err
+	}
+	r.result.Error = end.why
+	r.result.Value, r.result.Figures, r.result.StateLost = end.Value, end.Figures, end.StateLost
+	if end.Value != nil && limits.Bytes(len(*end.Value)) > r.job.MaxOutputBytes {
+		r.result.Value, r.result.Truncated = new(string(bytes.ToValidUTF8([]byte(*end.Value)[:r.job.MaxOutputBytes], nil))), true
+	}
+	r.keepFiles(&end)
+	return nil
+}
+
+// runProgram runs the job's program, or one of its test cases, and adds it to
+// the job's time and usage.
+func (r *run) runProgram(ctx context.Context, step supervisor.Step, outputCap limits.Bytes) (ending, error) {
+	for attempt := 1; ; attempt++ {
+		if err := cmp.Or(r.leaseForProgram(ctx), ctx.Err()); err != nil {
+			return ending{}, err
+		}
+		if err := fitsIn(&step, r.lease.Container.request.Budget); err != nil {
+			return ending{}, err
+		}
+		startedBefore := r.result.Started
+		if !startedBefore && r.options.OnStart != nil {
+			if err := r.options.OnStart(); err != nil {
+				return ending{}, err
+			}
+		}
+		r.result.Started = true
+
+		output := limits.NewOutput(outputCap, r.job.OnOutputLimit == jobs.OutputTruncate)
+		streamed := false
+		step.Output = func(stream limits.Stream, data []byte) bool {
+			if within := output.Write(stream, data); within > 0 && r.options.OnOutput != nil {
+				streamed = true
+				r.options.OnOutput(jobs.Chunk{Stream: stream.String(), Data: bytes.Clone(data[:within])})
+			}
+			return r.job.OnOutputLimit == jobs.OutputTruncate || !output.Exceeded()
+		}
+		end, err := r.runStep(ctx, step, output)
+		r.result.Denials = append(r.result.Denials, r.lease.Container.Denials()...)
+		if err != nil {
+			r.result.StateLost = step.Retain
+			if ctx.Err() == nil && attempt < mostContainers && !streamed && r.site.policy.Repeatable(&r.job) {
+				continue
+			}
+			return end, err
+		}
+		if end.Cause == supervisor.NotFound || end.Cause == supervisor.NotPrepared {
+			r.result.Started = startedBefore
+		}
+		r.result.Timing.RunMS += milliseconds(end.Wall)
+		r.result.Usage.CPUMS += milliseconds(end.CPU)
+		r.result.Usage.MaxRSSBytes = max(r.result.Usage.MaxRSSBytes, int64(end.MaxRSS))
+		return end, r.classify(ctx, &end, r.job.OnOutputLimit == jobs.OutputStop)
+	}
+}
+
+// runStep runs a step in the leased container. Output is kept even if that breaks.
+func (r *run) runStep(ctx context.Context, step supervisor.Step, output *limits.Output) (ending, error) {
+	exit, err := r.lease.Container.Run(ctx, step)
+	r.ran += exit.Wall
+	r.reusable = err == nil && (exit.Clean || step.Retain) && r.lease.Container.Alive()
+	end := ending{Exit: exit}
+	end.StateLost = exit.StateLost || (step.Retain && !r.reusable)
+	end.outcome.SetOutput(output.Bytes())
+	end.outcome.Truncated = output.Exceeded()
+	if err != nil {
+		return end, fmt.Errorf("the container failed: %w", err)
+	}
+	return end, nil
+}
+
+func (r *run) keepFiles(end *ending) {
+	for _, file := range end.Files {
+		if utf8.Valid(file.Data) {
+			r.result.Files = with(r.result.Files, file.Path, string(file.Data))
+		} else {
+			r.result.FilesBase64 = with(r.result.FilesBase64, file.Path, file.Data)
+		}
+	}
+	if end.LeftOut != "" {
+		r.result.Truncated = true
+		r.result.Error = cmp.Or(r.result.Error, "some files were left out: "+end.LeftOut)
+	}
+}
+
+func with[V any](files map[string]V, path string, content V) map[string]V {
+	if files == nil {
+		files = map[string]V{}
+	}
+	files[path] = content
+	return files
+}

@@ -1,0 +1,120 @@
+package warmpool
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sandq/sandq/limits"
+)
+
+type state int
+
+const (
+	starting state = iota
+	ready
+	removing
+	gone
+)
+
+// entry is a container's place in the pool, from before its start until after
+// its removal.
+type entry[C Container] struct {
+	group     *Group[C]
+	kind      Kind[C]
+	container C
+	state     state
+	// err is why it did not start.
+	err    error
+	leased bool
+	// key and retained are set by the lease; used, once that has been handed out.
+	key      string
+	retained bool
+	used     bool
+	lastUsed time.Time
+}
+
+func (e *entry[C]) available() bool { return e.state == ready && !e.leased }
+
+// fresh reports whether any need of its kind may claim the entry.
+func (e *entry[C]) fresh() bool { return !e.used && !e.leased && e.state <= ready }
+
+func (g *Group[C]) start(kind Kind[C]) *entry[C] {
+	p, e := g.pool, &entry[C]{group: g, kind: kind}
+	p.entries = append(p.entries, e)
+	p.tasks.Go(func() {
+		container, err := kind.Start(p.lifetime)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		e.container, e.err, e.state, e.lastUsed = container, err, ready, time.Now()
+		if err != nil {
+			if !e.leased && p.lifetime.Err() == nil {
+				p.config.Logger.Warn("a spare container did not start", "error", err)
+			}
+			g.refillAt = time.Now().Add(failurePause)
+			p.forget(e)
+		}
+		p.announce()
+	})
+	return e
+}
+
+// evict removes an entry in the background.
+func (p *Pool[C]) evict(e *entry[C]) {
+	e.state = removing
+	p.tasks.Go(func() { p.remove(e) })
+}
+
+// remove is called without the lock, for an entry in the removing state.
+func (p *Pool[C]) remove(e *entry[C]) {
+	if err := e.container.Remove(); err != nil {
+		p.config.Logger.Warn("a container was not removed", "error", err)
+	}
+	p.mu.Lock()
+	p.forget(e)
+	ended := e.retained && p.scope(e.key) == nil
+	p.announce()
+	p.mu.Unlock()
+	if ended && p.config.OnScopeEnd != nil {
+		p.config.OnScopeEnd(e.key)
+	}
+}
+
+func (p *Pool[C]) forget(e *entry[C]) {
+	e.state = gone
+	p.entries = slices.DeleteFunc(p.entries, func(other *entry[C]) bool { return other == e })
+}
+
+// scope finds a retained scope's entry, unless it is on its way out.
+func (p *Pool[C]) scope(key string) *entry[C] {
+	return p.oldest(func(e *entry[C]) bool { return e.retained && e.key == key && e.state <= ready })
+}
+
+// oldest finds the least recently used of the entries that match.
+func (p *Pool[C]) oldest(matches func(*entry[C]) bool) (found *entry[C]) {
+	for _, e := range p.entries {
+		if matches(e) && (found == nil || e.lastUsed.Before(found.lastUsed)) {
+			found = e
+		}
+	}
+	return found
+}
+
+func (p *Pool[C]) count(matches func(*entry[C]) bool) (count int) {
+	for _, e := range p.entries {
+		if matches(e) {
+			count++
+		}
+	}
+	return count
+}
+
+// promised sums the footprints of all entries, and of those being removed.
+func (p *Pool[C]) promised() (all, leaving limits.Bytes) {
+	for _, e := range p.entries {
+		all += e.kind.Footprint
+		if e.state == removing {
+			leaving += e.kind.Footprint
+		}
+	}
+	return all, leaving
+}

@@ -1,0 +1,147 @@
+package warmpool
+
+import (
+	"context"
+	"time"
+)
+
+// Need says what container a job needs.
+type Need[C Container] struct {
+	Kind Kind[C]
+	// Key names who may have used the container before; empty means nobody.
+	Key string
+	// Retained gives the key one container, whatever its kind, which counts as
+	// a scope. Otherwise the key has as many of the kind as it uses at once.
+	Retained bool
+	// MustExist fails with [ErrGone] rather than give a new container.
+	MustExist bool
+}
+
+// Lease is the sole use of a container, until Release.
+type Lease[C Container] struct {
+	Container C
+	// Reused reports that the container has been leased before.
+	Reused bool
+	entry  *entry[C]
+}
+
+// Acquire leases a container, waiting for room or for one to start.
+func (g *Group[C]) Acquire(ctx context.Context, need Need[C]) (*Lease[C], error) {
+	p := g.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	e, err := g.claim(need)
+	for e == nil && err == nil {
+		p.waiting++
+		err = p.await(ctx)
+		p.waiting--
+		if err == nil {
+			e, err = g.claim(need)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	e.leased, e.key, e.retained = true, need.Key, need.Retained
+	g.noteDemand(need, e.state == ready)
+
+	for e.state == starting {
+		if err := p.await(ctx); err != nil {
+			e.leased, e.key, e.retained = false, "", false // it will be a spare
+			p.announce()
+			return nil, err
+		}
+	}
+	if e.err != nil {
+		return nil, e.err
+	}
+	lease := &Lease[C]{Container: e.container, Reused: e.used, entry: e}
+	e.used = true
+	return lease, nil
+}
+
+// claim returns neither an entry nor an error when the caller must wait.
+func (g *Group[C]) claim(need Need[C]) (*entry[C], error) {
+	p := g.pool
+	if p.lifetime.Err() != nil {
+		return nil, ErrClosed
+	}
+	ofKind := func(e *entry[C]) bool { return e.group == g && e.kind.Name == need.Kind.Name }
+	if need.Retained {
+		if e := p.scope(need.Key); e != nil && e.leased {
+			return nil, nil
+		}
+	}
+	if e := p.living(func(e *entry[C]) bool {
+		return e.used && e.key == need.Key && e.retained == need.Retained && (need.Retained || ofKind(e))
+	}); e != nil {
+		return e, nil
+	}
+	switch {
+	case need.MustExist:
+		return nil, ErrGone
+	case need.Kind.Footprint > p.config.Allowance:
+		return nil, ErrTooLarge
+	case need.Retained && !g.makeRoomForScope():
+		return nil, nil
+	}
+	isSpare := func(e *entry[C]) bool { return e.fresh() && ofKind(e) }
+	if e := p.living(isSpare); e != nil {
+		return e, nil
+	}
+	if e := p.oldest(isSpare); e != nil { // still starting, but ahead of a new one
+		return e, nil
+	}
+	if !p.makeRoomFor(need.Kind.Footprint) {
+		return nil, nil
+	}
+	return g.start(need.Kind), nil
+}
+
+// living finds an available entry that matches, evicting dead ones on the way.
+func (p *Pool[C]) living(matches func(*entry[C]) bool) *entry[C] {
+	for _, e := range p.entries {
+		if e.available() && matches(e) {
+			if e.container.Alive() {
+				return e
+			}
+			p.evict(e)
+		}
+	}
+	return nil
+}
+
+// Release ends the lease. The container is kept for its key if it is reusable;
+// otherwise it has been removed when Release returns.
+func (l *Lease[C]) Release(reusable bool) {
+	e, g, p := l.entry, l.entry.group, l.entry.group.pool
+	p.mu.Lock()
+	e.leased, e.lastUsed = false, time.Now()
+	keep := reusable && e.key != ""
+	if keep {
+		g.trimShared()
+		p.announce()
+	} else {
+		e.state = removing
+	}
+	g.refill()
+	p.mu.Unlock()
+	if !keep {
+		p.remove(e)
+	}
+}
+
+// CloseScope removes a retained scope's container, once it is not leased.
+func (p *Pool[C]) CloseScope(ctx context.Context, key string) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for e := p.scope(key); e != nil && e.state != gone && e.key == key; {
+		if e.available() {
+			p.evict(e)
+		}
+		if err := p.await(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

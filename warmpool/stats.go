@@ -1,0 +1,55 @@
+package warmpool
+
+import (
+	"time"
+
+	"github.com/sandq/sandq/limits"
+)
+
+// Counts describes a group.
+type Counts struct {
+	// Spares, Shared and Scopes count containers now; the first two, idle ones.
+	Spares, Shared, Scopes int
+	// The rest count from the start.
+	WarmHits, ColdStarts, Evictions uint64
+}
+
+// Counts returns a snapshot.
+func (g *Group[C]) Counts() Counts {
+	p := g.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	counts := g.counts
+	counts.Spares = p.count(func(e *entry[C]) bool { return g.isSpare(e) && e.available() })
+	counts.Shared = p.count(g.isIdleShared)
+	counts.Scopes = p.count(func(e *entry[C]) bool { return e.group == g && e.retained })
+	return counts
+}
+
+// Scope describes a retained scope.
+type Scope[C Container] struct {
+	Key       string
+	Container C
+	Busy      bool
+	LastUsed  time.Time
+}
+
+// Scopes lists the group's retained scopes that have a container.
+func (g *Group[C]) Scopes() (scopes []Scope[C]) {
+	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
+	for _, e := range g.pool.entries {
+		if e.group == g && e.retained && e.state == ready {
+			scopes = append(scopes, Scope[C]{Key: e.key, Container: e.container, Busy: e.leased, LastUsed: e.lastUsed})
+		}
+	}
+	return scopes
+}
+
+// Memory returns the allowance and how much of it is promised.
+func (p *Pool[C]) Memory() (allowance, promised limits.Bytes) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	promised, _ = p.promised()
+	return p.config.Allowance, promised
+}

@@ -1,0 +1,81 @@
+package warmpool
+
+import "time"
+
+const (
+	upkeepInterval = 500 * time.Millisecond
+	// failurePause keeps a broken engine or image from being tried in a loop.
+	failurePause = 5 * time.Second
+	// batchPause keeps a batch, which needs no more spares, from paying for them.
+	batchPause = 2 * time.Second
+)
+
+// tend expires idle containers and replaces spares.
+func (p *Pool[C]) tend() {
+	ticker := time.NewTicker(upkeepInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-p.lifetime.Done():
+			return
+		case <-ticker.C:
+		}
+		p.mu.Lock()
+		for _, e := range p.entries {
+			if e.available() && (e.expired() || !e.container.Alive()) {
+				p.evict(e)
+			}
+		}
+		for _, g := range p.groups {
+			g.refill()
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (e *entry[C]) expired() bool {
+	g, idle := e.group, time.Since(e.lastUsed)
+	switch {
+	case e.retained:
+		return idle >= g.rules.ScopeIdle
+	case g.isSpare(e) && g.pool.count(g.isSpare) <= g.rules.Spares:
+		return false
+	default:
+		return idle >= g.rules.SharedIdle
+	}
+}
+
+func (g *Group[C]) isSpare(e *entry[C]) bool {
+	return e.group == g && e.fresh() && e.kind.Name == g.rules.Spare.Name
+}
+
+func (g *Group[C]) noteDemand(need Need[C], warm bool) {
+	if warm {
+		g.counts.WarmHits++
+	} else {
+		g.counts.ColdStarts++
+	}
+	switch {
+	case need.Key != "" && !need.Retained:
+		g.refillAt = time.Now().Add(batchPause)
+	case need.Kind.Name == g.rules.Spare.Name && (need.Key == "" || !warm):
+		g.demand++
+		if need.Key == "" && warm {
+			g.refillAt = time.Time{}
+		}
+	}
+}
+
+// refill starts spares, in memory that nothing else has or is waiting for.
+func (g *Group[C]) refill() {
+	p := g.pool
+	if p.lifetime.Err() != nil || p.waiting > 0 || g.demand < g.rules.SparesAfter || time.Now().Before(g.refillAt) {
+		return
+	}
+	for p.count(g.isSpare) < g.rules.Spares {
+		if all, _ := p.promised(); all+g.rules.Spare.Footprint > p.config.Allowance {
+			return
+		}
+		g.start(g.rules.Spare)
+	}
+}

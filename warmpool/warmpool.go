@@ -1,0 +1,150 @@
+// Package warmpool decides which container serves which scope: it leases
+// containers, keeps some for reuse, starts spares ahead of need, and evicts to
+// stay within a memory allowance and a number of scopes. It knows nothing of
+// Docker.
+package warmpool
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/limits"
+)
+
+// Container is all that the pool needs of one.
+type Container interface {
+	// Alive is called under the pool's lock, so it must not block.
+	Alive() bool
+	Remove() error
+}
+
+// Errors of [Group.Acquire].
+var (
+	ErrClosed   = errors.New("the pool is closed")
+	ErrGone     = errors.New("the scope's container is gone")
+	ErrTooLarge = errors.New("the container needs more memory than the whole allowance")
+)
+
+// Config describes a pool: the containers of one engine.
+type Config struct {
+	// Allowance bounds the summed footprints of all containers, from before
+	// they start until they are removed.
+	Allowance limits.Bytes
+	// OnScopeEnd, if set, is told when a retained scope's container is gone.
+	OnScopeEnd func(key string)
+	Logger     *slog.Logger
+}
+
+// Pool shares one memory allowance between groups of containers.
+type Pool[C Container] struct {
+	config Config
+	// lifetime bounds starts, which outlive an impatient caller.
+	lifetime context.Context
+	end      context.CancelFunc
+	tasks    sync.WaitGroup
+
+	// mu guards what follows, and every group and entry. No container is
+	// started or removed under it.
+	mu      sync.Mutex
+	groups  []*Group[C]
+	entries []*entry[C]
+	// waiting counts callers who wait for room.
+	waiting int
+	// changed is closed and replaced whenever a waiter may be able to go on.
+	changed chan struct{}
+}
+
+// New returns an empty pool, which must be closed.
+func New[C Container](config Config) *Pool[C] {
+	if config.Logger == nil {
+		config.Logger = slog.New(slog.DiscardHandler)
+	}
+	p := &Pool[C]{config: config, changed: make(chan struct{})}
+	p.lifetime, p.end = context.WithCancel(context.Background())
+	p.tasks.Go(p.tend)
+	return p
+}
+
+// Close removes every container, waiting for leased ones to be released.
+func (p *Pool[C]) Close() {
+	p.mu.Lock()
+	p.end()
+	p.announce()
+	for len(p.entries) > 0 {
+		for _, e := range p.entries {
+			if e.available() {
+				p.evict(e)
+			}
+		}
+		_ = p.await(context.Background())
+	}
+	p.mu.Unlock()
+	p.tasks.Wait()
+}
+
+func (p *Pool[C]) announce() {
+	close(p.changed)
+	p.changed = make(chan struct{})
+}
+
+// await gives up the lock until something changes.
+func (p *Pool[C]) await(ctx context.Context) error {
+	changed := p.changed
+	p.mu.Unlock()
+	defer p.mu.Lock()
+	select {
+	case <-changed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Kind describes containers that are interchangeable until first used.
+type Kind[C Container] struct {
+	// Name is equal for equal kinds.
+	Name      string
+	Footprint limits.Bytes
+	Start     func(ctx context.Context) (C, error)
+}
+
+// Rules bound one group.
+type Rules[C Container] struct {
+	// MaxScopes bounds retained scopes, and ScopeIdle is how long one may go unused.
+	MaxScopes int
+	ScopeIdle time.Duration
+	// MaxShared bounds idle containers that are not retained, and SharedIdle is
+	// how long one may go unused.
+	MaxShared  int
+	SharedIdle time.Duration
+	// Spares containers of kind Spare are kept started, after SparesAfter
+	// leases that would have liked one.
+	Spares      int
+	SparesAfter int
+	Spare       Kind[C]
+}
+
+// Group is the containers of one sandbox.
+type Group[C Container] struct {
+	pool  *Pool[C]
+	rules Rules[C]
+
+	counts Counts
+	// demand counts leases that a spare could have served.
+	demand int
+	// refillAt holds spares back after a failure, and while a batch runs.
+	refillAt time.Time
+}
+
+// Group adds a group, and starts its spares.
+func (p *Pool[C]) Group(rules Rules[C]) *Group[C] {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	g := &Group[C]{pool: p, rules: rules}
+	p.groups = append(p.groups, g)
+	g.refill()
+	return g
+}
