@@ -6,11 +6,11 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Folders inside a container. The mounts /tmp and /home belong to root, so
+// Folders inside a container. The mounts /tmp and /sandq belong to root, so
 // that a job cannot change them; these are made afresh inside them.
 const (
 	JobFolder    = "/tmp/job"
-	HomeFolder   = "/home/sandq"
+	HomeFolder   = "/sandq/home"
 	Workspace    = "/workspace"
 	hiddenFolder = "/tmp/.sandq"
 )

@@ -1,5 +1,7 @@
 """Unpacks the supervisor from stdin, then becomes it under a job's own command line."""
 import marshal, os, sys  # noqa: E401
+if sys.hexversion < 0x03080000:
+    sys.exit("python3 is too old: the supervisor needs 3.8")
 for path, source in marshal.load(sys.stdin.buffer):
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "wb") as file:

@@ -5,7 +5,7 @@ import os
 import stat
 
 JOB = b"/tmp/job"
-HOME = b"/home/sandq"
+HOME = b"/sandq/home"
 
 
 def empty(root: bytes) -> None:
