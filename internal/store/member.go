@@ -102,7 +102,7 @@ func (m *Member) Join(ctx context.Context, worker *Worker) error {
 	offers := map[string]any{}
 	for _, offer := range m.membership.Offers {
 		offers[offer.Policy.Sandbox] = map[string]any{
-			"format": Format, "slots": slots, "max_scopes": offer.MaxScopes, "policy": string(encode(offer.Policy)),
+			"format": Format, "since": worker.Started.UnixMilli(), "slots": slots, "max_scopes": offer.MaxScopes, "policy": string(encode(offer.Policy)),
 			"scope": offer.Policy.Scope, "timeout": milliseconds(offer.Policy.TimeoutSeconds.Duration()), "revision": offer.Policy.Revision,
 		}
 	}

@@ -82,6 +82,13 @@ func statusCounts(fields map[string]string) map[jobs.Status]int {
 	return counts
 }
 
+// Unclaimed counts, since Redis was empty, the results that no worker wrote: jobs
+// that expired or were cancelled in the queue, and those that were lost.
+func (s *Store) Unclaimed(ctx context.Context) (map[jobs.Status]int, error) {
+	state, err := s.client.HGetAll(ctx, s.key("state")).Result()
+	return statusCounts(state), err
+}
+
 // RecentJob is a line about a finished job.
 type RecentJob struct {
 	// Ref is for [Store.Job], which no longer finds a detached batch's job.

@@ -2,13 +2,11 @@
 -- A worker also calls this when its state changes.
 local worker, key, names = ARGV[2], P .. 'worker:' .. ARGV[2], {}
 call('ZADD', P .. 'workers', now + ARGV[3], worker)
-call('HSETNX', key, 'since', math.floor(now))
 call('HSETNX', STATE, 'deployment', ARGV[7])
 for name, value in pairs(cjson.decode(ARGV[6])) do call('HSET', STATE, name, value) end
 
 for sandbox, offer in pairs(cjson.decode(ARGV[5])) do
   names[#names + 1] = sandbox
-  offer.since = tonumber(call('HGET', key, 'since'))
   call('HSET', P .. 'offers:' .. sandbox, worker, cjson.encode(offer))
   call('SREM', P .. 'idle:' .. sandbox, worker)
   call('SADD', P .. 'sandboxes', sandbox)

@@ -74,6 +74,7 @@ end
 
 local function finish_unrun(job, status, why)
   finish(job, status, unrun_result(job, call('HGET', job.key, 'meta'), status, why), 0)
+  call('HINCRBY', STATE, 'n:' .. status, 1)
 end
 
 -- Only its worker can end a running job, so this never races a real verdict.
