@@ -4,16 +4,16 @@ package backend
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
+	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/jobs"
 )
 
 // ErrFull is in the chain of an error from Submit that may pass once the queue
 // has drained.
-var ErrFull = errors.New("try again later")
+var ErrFull = store.ErrQueueFull
 
 // cancelGrace bounds the wait for a cancelled job's result.
 const cancelGrace = 5 * time.Second
@@ -26,9 +26,9 @@ type Backend interface {
 	// the job was not accepted. The context bounds the submission alone.
 	// onOutput, if not nil, receives live output before Wait returns, and must not block.
 	Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.Chunk)) (Pending, error)
-	// Policy is what the named sandbox grants; its Revision is empty if no
-	// worker has said yet. The error for a sandbox that cannot exist is a
-	// [*jobs.FieldError].
+	// Policy is what the named sandbox grants; with no slots, that is only what
+	// it last granted, or the default. The error for a sandbox that cannot exist
+	// is a [*jobs.FieldError].
 	Policy(ctx context.Context, sandbox string) (jobs.Policy, error)
 	// Slots is how many jobs of the sandbox can run at once; zero means that
 	// no worker serves it.
@@ -36,8 +36,9 @@ type Backend interface {
 	// CloseScope removes the container of a session or invocation, by its
 	// [jobs.Job.ScopeKey].
 	CloseScope(ctx context.Context, scopeKey string) error
-	// ReportBatch tells the fleet how much of a batch is yet to come.
-	ReportBatch(ctx context.Context, progress Progress) error
+	// ReportBatch tells the fleet how much of a batch is yet to come, and learns
+	// whether somebody has cancelled it.
+	ReportBatch(ctx context.Context, progress Progress) (cancelled bool, err error)
 	// Close releases everything; an embedded pool removes its containers.
 	Close() error
 }

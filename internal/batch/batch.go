@@ -78,7 +78,7 @@ func (b *Batch[T]) Run(ctx context.Context) (Summary, error) {
 
 	var background sync.WaitGroup
 	watching, stopWatching := context.WithCancel(ctx)
-	background.Go(func() { fleet.watch(watching) })
+	background.Go(func() { fleet.watch(watching, abort) })
 	if b.Count != nil {
 		background.Go(func() { progress.total.Store(int64(b.Count(watching))) })
 	}

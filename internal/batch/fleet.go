@@ -32,6 +32,7 @@ type fleet struct {
 	backend  backend.Backend
 	batch    string
 	progress *progress
+	detached bool
 	// refreshed has a value when lanes may have changed.
 	refreshed chan struct{}
 
@@ -57,8 +58,11 @@ func (f *fleet) lane(ctx context.Context, name string) (*lane, error) {
 		return nil, err
 	}
 	f.mutex.Lock()
-	defer f.mutex.Unlock()
 	f.lanes = append(f.lanes, added)
+	f.mutex.Unlock()
+	if len(lanes) == 0 && !f.detached { // the fleet must know of a batch before its first job
+		f.report(ctx, backend.Progress{})
+	}
 	return added, nil
 }
 
@@ -86,7 +90,7 @@ func (f *fleet) refresh(ctx context.Context, l *lane) error {
 }
 
 // watch ignores errors: through an outage, the last known state will do.
-func (f *fleet) watch(ctx context.Context) {
+func (f *fleet) watch(ctx context.Context, abort context.CancelCauseFunc) {
 	ticker := time.NewTicker(refreshInterval)
 	defer ticker.Stop()
 	for {
@@ -98,7 +102,9 @@ func (f *fleet) watch(ctx context.Context) {
 		for _, l := range f.known() {
 			_ = f.refresh(ctx, l)
 		}
-		f.report(ctx, backend.Progress{Unadmitted: f.progress.unadmitted()})
+		if f.report(ctx, backend.Progress{Unadmitted: f.progress.unadmitted()}) {
+			abort(fmt.Errorf("batch %s was cancelled", f.batch))
+		}
 		select {
 		case f.refreshed <- struct{}{}:
 		default:
@@ -116,9 +122,10 @@ func (f *fleet) end(ctx context.Context) {
 
 // report counts the whole backlog against the first sandbox, since the rest of
 // the input has not been parsed.
-func (f *fleet) report(ctx context.Context, progress backend.Progress) {
+func (f *fleet) report(ctx context.Context, progress backend.Progress) (cancelled bool) {
 	if lanes := f.known(); len(lanes) > 0 {
 		progress.Batch, progress.Sandbox = f.batch, lanes[0].name
-		_ = f.backend.ReportBatch(ctx, progress)
+		cancelled, _ = f.backend.ReportBatch(ctx, progress)
 	}
+	return cancelled
 }

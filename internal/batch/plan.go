@@ -25,6 +25,8 @@ type plan struct {
 
 	lane   *lane
 	policy *jobs.Policy
+	// served is false if no worker stood behind the policy.
+	served bool
 	// session is the scope key of a session's or invocation's job, and opens
 	// is true for the first of them.
 	session    string
@@ -46,8 +48,6 @@ type planner struct {
 	fleet *fleet
 	// tracing asks for lineages, which only a results file needs.
 	tracing bool
-	// assumeDefaults applies the built-in policy to a sandbox that no worker has described.
-	assumeDefaults bool
 	// bodies has the body of each id, and lineages the last lineage of each family.
 	bodies, lineages table[digest]
 }
@@ -88,19 +88,21 @@ func (p *planner) plan(ctx context.Context, job jobs.Job, basis []byte, invalid 
 
 // prepare gives the job a batch's defaults and checks it against its sandbox.
 func (p *planner) prepare(planned *plan) {
+	planned.served = planned.lane.slots.Load() > 0
 	job, policy := &planned.job, planned.lane.policy.Load()
-	known := policy.Revision != ""
 	job.Priority = cmp.Or(job.Priority, jobs.PriorityLow)
 	if job.Batch == "" {
 		job.Batch = p.key.String()
 	} else { // the file's own keys still keep its jobs apart
 		job.Batch = uuid.NewSHA1(p.key, []byte(job.Batch)).String()
 	}
-	if (known || p.assumeDefaults) && job.Scope == "" && policy.Scope == jobs.ScopeExecution && policy.Allows(jobs.ScopeBatch) {
+	// The few jobs that wait for a first worker can do without a guess at its policy.
+	trusted := planned.served || p.fleet.detached
+	if trusted && job.Scope == "" && policy.Scope == jobs.ScopeExecution && policy.Allows(jobs.ScopeBatch) {
 		job.Scope = jobs.ScopeBatch
 	}
 	resolved, err := policy.Resolve(*job)
-	if err != nil && !known {
+	if err != nil && !planned.served {
 		err = job.Validate() // the worker that comes may grant more
 	}
 	planned.rejection, planned.policy = err, policy
@@ -153,13 +155,6 @@ func bodyOf(job *jobs.Job, basis []byte) (digest, error) {
 		return digest{}, err
 	}
 	return digest(hash.Sum(nil)), nil
-}
-
-// rejected is the result of an item that cannot run.
-func rejected(job *jobs.Job, line int, why error) jobs.Result {
-	result := jobs.Unrun(job, jobs.Rejected, why.Error())
-	label(&result, job.ID, line)
-	return result
 }
 
 // label gives a result the caller's id, and a rejection its line.

@@ -60,7 +60,7 @@ func (w *window[T]) encode(e *entry[T]) (line []byte, err error) {
 	}
 	mark := stampOf(e.result)
 	if w.results.resumable() && e.result.Status.IsVerdict() {
-		if e.policy.Revision == "" { // it was submitted before the first worker came
+		if !e.served {
 			e.policy = e.lane.policy.Load()
 		}
 		mark.Fingerprint = new(e.fingerprint())

@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"context"
 	"log/slog"
 	"regexp"
+	"slices"
+	"strings"
 )
 
 // Passwords that nobody escaped may hold any character, so everything up to a
@@ -43,4 +46,33 @@ func redactAttr(_ []string, attr slog.Attr) slog.Attr {
 	default:
 		return attr
 	}
+}
+
+// warnings is the logger of a short command: it shows warnings as notices.
+func (a *App) warnings() *slog.Logger { return slog.New(noticeHandler{app: a}) }
+
+type noticeHandler struct {
+	app    *App
+	fields []slog.Attr
+}
+
+func (h noticeHandler) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= slog.LevelWarn
+}
+
+func (h noticeHandler) WithGroup(string) slog.Handler { return h }
+
+func (h noticeHandler) WithAttrs(fields []slog.Attr) slog.Handler {
+	return noticeHandler{h.app, slices.Concat(h.fields, fields)}
+}
+
+func (h noticeHandler) Handle(_ context.Context, record slog.Record) error {
+	record = record.Clone()
+	record.AddAttrs(h.fields...)
+	parts := []string{record.Message}
+	for field := range record.Attrs {
+		parts = append(parts, field.String())
+	}
+	h.app.Noticef("%s", strings.Join(parts, "; "))
+	return nil
 }

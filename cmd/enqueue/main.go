@@ -1,0 +1,27 @@
+// Command enqueue runs untrusted programs in sandboxes: through Redis and
+// workers or, with no Redis configured, in its own process.
+package main
+
+import (
+	"github.com/sandq/sandq/internal/batchcmd"
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/fleetcmd"
+	"github.com/sandq/sandq/internal/runcmd"
+)
+
+type commands struct {
+	Run   runcmd.Command `cmd:"" help:"Run one program, passing on its output and exit code."`
+	Batch batchcmd.Batch `cmd:"" help:"Run a file of jobs, and write their results in order."`
+
+	Status  batchcmd.Status  `cmd:"" help:"Show the progress of a batch or job."`
+	Results batchcmd.Results `cmd:"" help:"Write the results of a detached batch or job."`
+	Cancel  batchcmd.Cancel  `cmd:"" help:"Cancel a batch or job."`
+
+	Workers  fleetcmd.Workers  `cmd:"" help:"List the workers."`
+	Queues   fleetcmd.Queues   `cmd:"" help:"Show each sandbox's backlog."`
+	Sessions fleetcmd.Sessions `cmd:"" help:"List or close sessions."`
+}
+
+func main() {
+	cli.Main("enqueue", "Run untrusted programs in sandboxes.", &commands{})
+}

@@ -1,0 +1,87 @@
+package backend
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/sandq/sandq/internal/config"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/pool"
+)
+
+// Embedded runs jobs in this process. It opens a sandbox when it is first used.
+type Embedded struct {
+	Pool *pool.Pool
+
+	defined *config.Config
+	slots   int
+}
+
+// OpenEmbedded makes a pool of the defined sandboxes. It does not contact Docker.
+func OpenEmbedded(ctx context.Context, defined *config.Config, settings pool.Config) (*Embedded, error) {
+	settings.Sandboxes, settings.Lazy = defined.Sandboxes, true
+	p, err := pool.New(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	return &Embedded{Pool: p, defined: defined, slots: p.Stats().Slots}, nil
+}
+
+// Submit implements [Backend].
+func (e *Embedded) Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.Chunk)) (Pending, error) {
+	// Opening may pull an image, which the caller must be able to interrupt.
+	// Any other failure comes back as the job's result.
+	if _, err := e.Pool.Open(ctx, cmp.Or(job.Sandbox, jobs.DefaultSandbox)); err != nil && ctx.Err() != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	return &local{e.Pool.Submit(ctx, job, pool.Options{OnOutput: onOutput}), cancel}, nil
+}
+
+// Policy implements [Backend].
+func (e *Embedded) Policy(ctx context.Context, sandbox string) (jobs.Policy, error) {
+	sandbox = cmp.Or(sandbox, jobs.DefaultSandbox)
+	if _, err := e.defined.Select(sandbox); err != nil {
+		return jobs.Policy{}, &jobs.FieldError{Field: "sandbox", Reason: err.Error()}
+	}
+	opened, err := e.Pool.Open(ctx, sandbox)
+	if err != nil {
+		return jobs.Policy{}, err
+	}
+	return opened.Policy(), nil
+}
+
+// Slots implements [Backend].
+func (e *Embedded) Slots(context.Context, string) (int, error) { return e.slots, nil }
+
+// CloseScope implements [Backend].
+func (e *Embedded) CloseScope(ctx context.Context, scopeKey string) error {
+	return e.Pool.CloseScope(ctx, scopeKey)
+}
+
+// ReportBatch implements [Backend]; there is no fleet to tell.
+func (e *Embedded) ReportBatch(context.Context, Progress) (bool, error) { return false, nil }
+
+// Close implements [Backend].
+func (e *Embedded) Close() error { return e.Pool.Close() }
+
+type local struct {
+	ticket *pool.Ticket
+	cancel context.CancelFunc
+}
+
+func (l *local) Wait(ctx context.Context) (jobs.Result, error) {
+	select {
+	case <-l.ticket.Done():
+		return l.ticket.Result(), nil
+	case <-ctx.Done():
+		return jobs.Result{}, ctx.Err()
+	}
+}
+
+func (l *local) Cancel(context.Context) error {
+	l.cancel()
+	return nil
+}
+
+func (l *local) Saved() {}

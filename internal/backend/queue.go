@@ -1,0 +1,70 @@
+package backend
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sandq/sandq/internal/producer"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+// Queue sends jobs through Redis to workers.
+type Queue struct {
+	*producer.Producer
+	Store *store.Store
+}
+
+// OpenQueue fails at once if Redis does not answer. Later outages are waited out.
+func OpenQueue(ctx context.Context, options store.Options) (*Queue, error) {
+	st, err := store.Open(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	p, err := producer.New(ctx, st)
+	if err != nil {
+		return nil, errors.Join(err, st.Close())
+	}
+	return &Queue{Producer: p, Store: st}, nil
+}
+
+// Submit implements [Backend].
+func (q *Queue) Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.Chunk)) (Pending, error) {
+	ticket, err := q.Producer.Submit(ctx, job, producer.Options{OnOutput: onOutput})
+	if err != nil {
+		return nil, err
+	}
+	return ticket, nil
+}
+
+// Policy implements [Backend].
+func (q *Queue) Policy(ctx context.Context, sandbox string) (policy jobs.Policy, err error) {
+	err = q.Store.Persist(ctx, func() error {
+		policy, err = q.Producer.Policy(ctx, sandbox)
+		return err
+	})
+	return policy, err
+}
+
+// Slots implements [Backend].
+func (q *Queue) Slots(ctx context.Context, sandbox string) (slots int, err error) {
+	err = q.Store.Persist(ctx, func() error {
+		slots, err = q.Producer.Slots(ctx, sandbox)
+		return err
+	})
+	return slots, err
+}
+
+// ReportBatch implements [Backend].
+func (q *Queue) ReportBatch(ctx context.Context, progress Progress) (cancelled bool, err error) {
+	if progress.Cancelled {
+		err = q.Store.CancelBatch(ctx, "", progress.Batch)
+	}
+	cancelled, reportErr := q.Store.ReportBatch(ctx, store.Progress{
+		ID: progress.Batch, Sandbox: progress.Sandbox, Unadmitted: progress.Unadmitted, Ended: progress.Ended,
+	})
+	return cancelled, errors.Join(err, reportErr)
+}
+
+// Close implements [Backend]. The jobs go on.
+func (q *Queue) Close() error { return errors.Join(q.Producer.Close(), q.Store.Close()) }

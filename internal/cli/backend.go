@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/sandbox"
+)
+
+// PoolFlags size the pool of a worker, or of a command that runs without Redis.
+type PoolFlags struct {
+	Concurrency     int          `env:"SANDQ_CONCURRENCY" placeholder:"N" help:"How many jobs this process runs at once; by default, one for each CPU."`
+	MemoryAllowance limits.Bytes `env:"SANDQ_MEMORY_ALLOWANCE" placeholder:"SIZE" help:"The most memory that its containers' budgets may add up to; by default, the engine's."`
+}
+
+// Validate is called by kong.
+func (f *PoolFlags) Validate() error {
+	if f.Concurrency < 0 {
+		return errors.New("--concurrency must not be negative")
+	}
+	return nil
+}
+
+// PoolConfig has all but the sandboxes and, for a worker, the rest of the Host.
+func (a *App) PoolConfig(flags PoolFlags, logger *slog.Logger) pool.Config {
+	return pool.Config{
+		Concurrency: flags.Concurrency, MemoryAllowance: flags.MemoryAllowance, Logger: logger,
+		Host: sandbox.Host{Instance: a.Instance, Progress: a.Stderr, Logger: logger},
+	}
+}
+
+// Backend is a [*backend.Queue] if Redis is configured, and otherwise a
+// [*backend.Embedded], which it says in one line. The caller closes it.
+func (a *App) Backend(ctx context.Context, flags PoolFlags) (backend.Backend, error) {
+	if a.Redis != "" {
+		queue, err := a.Queue(ctx, "")
+		if err != nil {
+			return nil, err
+		}
+		return queue, nil
+	}
+	defined, err := a.LoadConfig()
+	if err != nil {
+		return nil, err
+	}
+	embedded, err := backend.OpenEmbedded(ctx, defined, a.PoolConfig(flags, a.warnings()))
+	if err != nil {
+		return nil, err
+	}
+	a.Noticef("no Redis is configured, so jobs run in this process (embedded, %s)", english.Plural(embedded.Pool.Stats().Slots, "slot", ""))
+	return embedded, nil
+}
+
+// Queue is for a feature that cannot do without Redis. The caller closes it.
+func (a *App) Queue(ctx context.Context, feature string) (*backend.Queue, error) {
+	if a.Redis == "" {
+		return nil, NeedsRedis(feature)
+	}
+	return backend.OpenQueue(ctx, a.StoreOptions(a.warnings()))
+}
+
+// StoreOptions select the deployment that the flags name.
+func (a *App) StoreOptions(logger *slog.Logger) store.Options {
+	return store.Options{URL: a.Redis, Instance: a.Instance, Logger: logger}
+}
+
+// NeedsRedis is the error for a feature that was used with no Redis configured.
+func NeedsRedis(feature string) error {
+	return Usagef("%s needs Redis: set --redis or SANDQ_REDIS, such as redis://localhost:6379", feature)
+}
+
+// PrintID prints the id of something that was left to the workers.
+func (a *App) PrintID(id string, asJSON bool) error {
+	if asJSON {
+		return a.PrintJSON(map[string]string{"id": id})
+	}
+	_, err := fmt.Fprintln(a.Stdout, id)
+	return err
+}

@@ -1,0 +1,79 @@
+// Package fleetcmd has the commands that show a deployment: "enqueue workers",
+// "enqueue queues" and "enqueue sessions".
+package fleetcmd
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+// listing is what the commands that print a table share.
+type listing struct {
+	JSON bool `help:"Print a JSON array."`
+}
+
+func show[T any](ctx context.Context, app *cli.App, flags listing, name string,
+	read func(*store.Store, context.Context) ([]T, error), header string, cells func(T) []any,
+) error {
+	queue, err := app.Queue(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = queue.Close() }()
+	rows, err := read(queue.Store, ctx)
+	switch {
+	case err != nil:
+		return err
+	case flags.JSON:
+		return app.PrintJSON(append([]T{}, rows...))
+	case len(rows) == 0:
+		app.Noticef("instance %q has no %s", app.Instance, name)
+	}
+	return cli.PrintTable(app, rows, header, cells)
+}
+
+// Workers is the grammar of "enqueue workers".
+type Workers struct {
+	Flags listing `embed:""`
+}
+
+// Run implements the command.
+func (c *Workers) Run(ctx context.Context, app *cli.App) error {
+	const header = "WORKER\tSTATE\tBUSY\tSESSIONS\tMEMORY\tFINISHED\tSANDBOXES\tSTARTED\tVERSION"
+	return show(ctx, app, c.Flags, "workers", (*store.Store).Workers, header, func(w store.Worker) []any {
+		state := string(w.State)
+		if w.Problem != "" {
+			state += fmt.Sprintf(" (%.80s)", w.Problem)
+		}
+		memory := humanize.IBytes(uint64(w.MemoryPromised)) + "/" + humanize.IBytes(uint64(w.MemoryAllowance))
+		return []any{
+			w.ID, state, fmt.Sprintf("%d/%d", w.Busy, w.Slots), w.Scopes, memory, w.Finished,
+			strings.Join(w.Sandboxes, ","), humanize.Time(w.Started), w.Version,
+		}
+	})
+}
+
+// Queues is the grammar of "enqueue queues".
+type Queues struct {
+	Flags listing `embed:""`
+}
+
+// Run implements the command.
+func (c *Queues) Run(ctx context.Context, app *cli.App) error {
+	const header = "SANDBOX\tWORKERS\tSLOTS\tWAITING\tHIGH\tNORMAL\tLOW\tOLDEST\tUNADMITTED"
+	return show(ctx, app, c.Flags, "queues", (*store.Store).Queues, header, func(q store.Queue) []any {
+		oldest := time.Duration(q.OldestSeconds * float64(time.Second)).Round(100 * time.Millisecond)
+		return []any{
+			q.Sandbox, q.Workers, q.Slots, q.Waiting,
+			q.Queued[jobs.PriorityHigh], q.Queued[jobs.PriorityNormal], q.Queued[jobs.PriorityLow], oldest, q.Unadmitted,
+		}
+	})
+}

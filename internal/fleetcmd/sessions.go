@@ -1,0 +1,84 @@
+package fleetcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/store"
+)
+
+// shortKey is how much of a key a table shows, and the least that names one.
+const shortKey = 12
+
+// Sessions is the grammar of "enqueue sessions".
+type Sessions struct {
+	List  listSessions  `cmd:"" default:"withargs" help:"List the sessions and invocations that workers hold."`
+	Close closeSessions `cmd:"" help:"Remove a session's container, once its running job has ended."`
+}
+
+type listSessions struct {
+	Flags listing `embed:""`
+}
+
+func (c *listSessions) Run(ctx context.Context, app *cli.App) error {
+	const header = "KEY\tSESSION\tINVOCATION\tAGENT\tUSER\tTENANT\tSANDBOX\tWORKER\tJOBS\tLAST USED"
+	return show(ctx, app, c.Flags, "sessions", (*store.Store).Sessions, header, func(s store.Session) []any {
+		return []any{
+			short(s), s.Identity.Session, s.Identity.Invocation, s.Identity.Agent, s.Identity.User,
+			s.Tenant, s.Sandbox, s.Worker, s.Jobs, humanize.Time(s.LastUsed),
+		}
+	})
+}
+
+type closeSessions struct {
+	Names []string `arg:"" name:"session" help:"A key from the list, or a session's name if only one has it."`
+}
+
+func (c *closeSessions) Run(ctx context.Context, app *cli.App) error {
+	queue, err := app.Queue(ctx, "sessions")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = queue.Close() }()
+	sessions, err := queue.Store.Sessions(ctx)
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, name := range c.Names {
+		session, err := find(sessions, name)
+		if err == nil {
+			err = queue.CloseScope(ctx, session.Key)
+		}
+		if failures = append(failures, err); err == nil {
+			app.Noticef("closed %s", short(session))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// find prefers keys, since callers choose the names.
+func find(sessions []store.Session, name string) (store.Session, error) {
+	matches := slices.DeleteFunc(slices.Clone(sessions), func(s store.Session) bool {
+		return len(name) < shortKey || !strings.HasPrefix(s.Key, name)
+	})
+	if len(matches) == 0 {
+		matches = slices.DeleteFunc(slices.Clone(sessions), func(s store.Session) bool { return s.Identity.Session != name })
+	}
+	switch len(matches) {
+	case 0:
+		return store.Session{}, fmt.Errorf("no worker holds a session %q; `enqueue sessions` lists them", name)
+	case 1:
+		return matches[0], nil
+	default:
+		return store.Session{}, fmt.Errorf("%q could be any of %d sessions; give a key from `enqueue sessions`", name, len(matches))
+	}
+}
+
+func short(session store.Session) string { return fmt.Sprintf("%.*s", shortKey, session.Key) }

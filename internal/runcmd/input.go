@@ -1,0 +1,146 @@
+package runcmd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// stdinPatience is how long stdin may stay open before the wait is explained.
+const stdinPatience = 3 * time.Second
+
+var languages = map[string]string{
+	".py": "python", ".sh": "bash", ".bash": "bash", ".js": "javascript", ".cjs": "javascript", ".c": "c",
+	".cpp": "cpp", ".cc": "cpp", ".cxx": "cpp", ".go": "go", ".java": "java", ".rs": "rust",
+}
+
+// setProgram takes exactly one of a file, -c, and a command after "--".
+func (c *Command) setProgram(ctx context.Context, app *cli.App, job *jobs.Job, files, argv []string) error {
+	given := len(files) + min(1, len(argv))
+	if c.Code != nil {
+		given++
+	}
+	if given != 1 {
+		return cli.Usagef("give one program: a file, -c CODE, or -- COMMAND [ARG…]. " +
+			"To pass arguments to a script: --file main.py -- python3 main.py ARG")
+	}
+	job.Language, job.Command = strings.ToLower(c.Language), argv
+	if c.Code != nil {
+		job.Code = cmp.Or(*c.Code, "\n")
+	}
+	if len(files) == 0 {
+		return nil
+	}
+	var source []byte
+	var err error
+	if files[0] == "-" {
+		source, err = readStdin(ctx, app, limits.MaxCode)
+	} else {
+		source, err = readFile(files[0], limits.MaxCode)
+	}
+	if err != nil {
+		return err
+	}
+	source, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), source)
+	job.Code = cmp.Or(string(source), "\n")
+	// An extension that is not built in may name a language that the sandbox adds.
+	extension := strings.ToLower(filepath.Ext(files[0]))
+	job.Language = cmp.Or(job.Language, languages[extension], strings.TrimPrefix(extension, "."))
+	return err
+}
+
+func (c *Command) setStdin(ctx context.Context, app *cli.App, job *jobs.Job) error {
+	if file, ok := app.Stdin.(*os.File); c.NoStdin || (ok && term.IsTerminal(int(file.Fd()))) {
+		return nil
+	}
+	data, err := readStdin(ctx, app, limits.MaxInput)
+	if utf8.Valid(data) {
+		job.Stdin = string(data)
+	} else {
+		job.StdinBase64 = data
+	}
+	return err
+}
+
+// addFiles takes "PATH" or "NAME=PATH". A folder brings its regular files.
+func addFiles(job *jobs.Job, argument string) error {
+	name, source, named := strings.Cut(argument, "=")
+	if _, err := os.Stat(argument); !named || err == nil {
+		if name, source = argument, argument; !filepath.IsLocal(name) {
+			name = filepath.Base(name)
+		}
+	}
+	add := func(name, source string) error {
+		if len(job.Files)+len(job.FilesBase64) == limits.MaxFiles {
+			return fmt.Errorf("%s: a job may have at most %d files", source, limits.MaxFiles)
+		}
+		data, err := readFile(source, limits.MaxInput)
+		if put(&job.Files, &job.FilesBase64, path.Clean(name), data); job.InputBytes() > limits.MaxInput {
+			return fmt.Errorf("%s: a job's files may have at most %v together", source, limits.MaxInput)
+		}
+		return err
+	}
+	if info, err := os.Stat(source); err != nil || !info.IsDir() {
+		return add(name, source)
+	}
+	return fs.WalkDir(os.DirFS(source), ".", func(inner string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		return add(path.Join(name, inner), filepath.Join(source, inner))
+	})
+}
+
+func readFile(name string, limit limits.Bytes) ([]byte, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return readAll(name, file, limit)
+}
+
+// readStdin abandons the read if the context ends: it cannot be interrupted.
+func readStdin(ctx context.Context, app *cli.App, limit limits.Bytes) ([]byte, error) {
+	var data []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = readAll("standard input", app.Stdin, limit)
+		done <- err
+	}()
+	for slow := time.After(stdinPatience); ; {
+		select {
+		case err := <-done:
+			return data, err
+		case <-slow:
+			app.Noticef("waiting for standard input to end; if the program needs none, use --no-stdin")
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func readAll(name string, stream io.Reader, limit limits.Bytes) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(stream, int64(limit)+1))
+	if limits.Bytes(len(data)) > limit {
+		return nil, fmt.Errorf("%s is larger than the limit of %v", name, limit)
+	}
+	return data, err
+}

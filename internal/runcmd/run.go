@@ -1,0 +1,166 @@
+// Package runcmd is "enqueue run": one job, made to feel like a local program.
+package runcmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/alecthomas/kong"
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+const defaultCollectDir = "collected"
+
+// Command is the command's grammar.
+type Command struct {
+	Args       []string `arg:"" optional:"" name:"file" help:"The source file (\"-\" is stdin), or a command and its arguments after --."`
+	Code       *string  `short:"c" placeholder:"CODE" help:"The source itself."`
+	Language   string   `short:"l" placeholder:"NAME" help:"By default from the file's extension, or else python."`
+	File       []string `short:"f" sep:"none" placeholder:"[NAME=]PATH" help:"Copy a file or a folder into the job's folder."`
+	NoStdin    bool     `short:"n" help:"Do not read standard input."`
+	CollectDir string   `placeholder:"FOLDER" help:"Where collected files are saved; by default ./collected, or nowhere with --json."`
+	JSON       bool     `help:"Print the whole result as JSON instead of the program's output."`
+	Detach     bool     `help:"Print the job's id and leave it to the workers."`
+
+	Job  jobFlags      `embed:""`
+	Pool cli.PoolFlags `embed:""`
+}
+
+// Run gives every failure of ours the exit code of status "error", so that
+// none is mistaken for the program's 1.
+func (c *Command) Run(ctx context.Context, app *cli.App, parsed *kong.Context) error {
+	job, err := c.build(ctx, app, parsed.Args)
+	if err != nil {
+		return &cli.ExitError{Code: cli.ExitUsage, Err: err}
+	}
+	err = c.run(ctx, app, job)
+	if _, chosen := errors.AsType[*cli.ExitError](err); err != nil && !chosen {
+		return &cli.ExitError{Code: exitCodes[jobs.Error], Err: err}
+	}
+	return err
+}
+
+func (c *Command) build(ctx context.Context, app *cli.App, rawArgs []string) (jobs.Job, error) {
+	job := c.Job.job()
+	job.ID = cmp.Or(job.ID, uuid.NewString())
+	files, argv := c.Args, []string(nil)
+	if dashes := slices.Index(rawArgs, "--"); dashes >= 0 {
+		argv = rawArgs[dashes+1:]
+		files = c.Args[:max(0, len(c.Args)-len(argv))]
+	}
+	if c.Detach && app.Redis == "" {
+		return job, cli.NeedsRedis("--detach")
+	}
+	if err := c.setProgram(ctx, app, &job, files, argv); err != nil {
+		return job, err
+	}
+	for _, argument := range c.File {
+		if err := addFiles(&job, argument); err != nil {
+			return job, err
+		}
+	}
+	return job, c.setStdin(ctx, app, &job)
+}
+
+func (c *Command) run(ctx context.Context, app *cli.App, job jobs.Job) error {
+	runner, err := app.Backend(ctx, c.Pool)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = runner.Close() }()
+	name := cmp.Or(job.Sandbox, jobs.DefaultSandbox)
+	policy, err := runner.Policy(ctx, name)
+	slots := 0
+	if err == nil {
+		slots, err = runner.Slots(ctx, name)
+	}
+	if err == nil && slots > 0 {
+		_, err = policy.Resolve(job)
+	} else if err == nil {
+		err = job.Validate() // the worker that comes may grant more
+	}
+	if _, invalid := errors.AsType[*jobs.FieldError](err); invalid {
+		return c.conclude(app, new(jobs.Unrun(&job, jobs.Rejected, err.Error())))
+	} else if err != nil {
+		return err
+	}
+	if slots == 0 {
+		app.Noticef("%s", backend.NoWorker(name))
+	}
+	if app.Redis == "" && job.Scope.Retained() {
+		app.Noticef("without Redis and a worker, the %s ends with this command", job.Scope)
+	}
+	if c.Detach {
+		if _, err := runner.Submit(ctx, job, nil); err != nil {
+			return err
+		}
+		return app.PrintID(job.ID, c.JSON)
+	}
+	result, err := c.follow(ctx, app, runner, job, cmp.Or(job.MaxOutputBytes, policy.MaxOutputBytes))
+	if err != nil {
+		return err
+	}
+	return c.conclude(app, &result)
+}
+
+// follow submits the job and passes its output on until it has a result.
+func (c *Command) follow(ctx context.Context, app *cli.App, runner backend.Backend, job jobs.Job, outputCap limits.Bytes) (jobs.Result, error) {
+	if c.JSON {
+		return backend.Run(ctx, runner, job, nil)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	live := limits.MaxOutput
+	if job.OnOutputLimit == jobs.OutputTruncate {
+		live = outputCap / 4 // the least of a stream's start that the result keeps
+	}
+	output := newRelay(app.Stdout, app.Stderr, live, cancel)
+	result, err := backend.Run(ctx, runner, job, output.add)
+	return result, cmp.Or(output.finish(&result.Outcome), err)
+}
+
+// conclude reports what the output did not show, and picks the exit code.
+func (c *Command) conclude(app *cli.App, result *jobs.Result) error {
+	folder := c.CollectDir
+	if c.JSON {
+		if err := app.PrintJSON(result); err != nil {
+			return err
+		}
+	} else {
+		folder = cmp.Or(folder, defaultCollectDir)
+		describe(app, result)
+	}
+	if count := len(result.Files) + len(result.FilesBase64); count > 0 && folder != "" {
+		if err := saveFiles(folder, result); err != nil {
+			return fmt.Errorf("cannot save the collected files: %w", err)
+		}
+		app.Noticef("collected %d in %s", count, folder)
+	}
+	return exitFor(result)
+}
+
+func describe(app *cli.App, result *jobs.Result) {
+	if result.Value != nil {
+		_, _ = fmt.Fprintln(app.Stdout, *result.Value)
+	}
+	for _, denial := range result.Denials {
+		app.Noticef("the connection to %q was refused: %s", denial.Host, denial.Reason)
+	}
+	if result.Truncated && result.Status != jobs.OutputLimitExceeded {
+		app.Noticef("the middle of the output was left out")
+	}
+	if result.StateLost {
+		app.Noticef("the session's earlier state was lost")
+	}
+	if result.Attempt > 1 {
+		app.Noticef("the job's worker died and it ran again, so output may be repeated")
+	}
+}
