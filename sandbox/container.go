@@ -2,14 +2,15 @@ package sandbox
 
 import (
 	"context"
-	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 
+	"github.com/sandq/sandq/internal/egress"
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/jobs"
 )
@@ -26,11 +27,15 @@ type Container struct {
 	image    *image
 	stream   *stream
 	runner   runner
+	proxy    *egress.Proxy
+	// reusable is false if a scrub could not reach all that a job can change.
+	reusable bool
 
 	// life ends when the container is known to be unusable.
-	life    context.Context
-	die     context.CancelFunc
-	watched chan struct{} // closed when watch has returned
+	life context.Context
+	die  context.CancelFunc
+	// background holds the goroutines that end with life.
+	background sync.WaitGroup
 }
 
 // ID is Docker's id of the container.
@@ -43,35 +48,44 @@ func (c *Container) Image() string { return c.image.id }
 func (c *Container) Alive() bool { return c.life.Err() == nil }
 
 // Denials lists what the egress proxy has refused since the last call.
-func (c *Container) Denials() []jobs.Denial { return nil }
+func (c *Container) Denials() []jobs.Denial {
+	if c.proxy == nil {
+		return nil
+	}
+	denials, err := c.proxy.Denials()
+	if err != nil && c.Alive() {
+		c.topology.host.Logger.Warn("the egress proxy has gone, so its container goes too", "container", c.id, "error", err)
+		c.discard()
+	}
+	return denials
+}
 
 // Run runs one step; the end of ctx stops it. After an error the container is unusable.
 func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error) {
 	began := time.Now()
+	step.Scrub = step.Scrub && c.reusable
 	exit, err := c.runner.Run(ctx, step)
 	if err == nil {
 		return exit, nil
 	}
 	wall := time.Since(began)
-	c.stream.abort()
-	c.die()
+	c.discard()
 	if c.killedForMemory(ctx, began) {
 		return supervisor.Exit{Signal: 9, OutOfMemory: true, Wall: wall}, nil
 	}
-	return exit, c.explain(err)
+	return exit, c.stream.explain(err)
 }
 
 // Remove removes the container, with its services, proxy and networks. It has
 // its own deadline, and is safe to repeat.
 func (c *Container) Remove() error {
 	c.die()
-	<-c.watched
+	c.background.Wait()
 	return c.topology.remove()
 }
 
 // watch ends the container's life when it stops, or the engine goes away.
 func (c *Container) watch() {
-	defer close(c.watched)
 	defer c.die()
 	stopped, failed := c.topology.engine.ContainerWait(c.life, c.id, container.WaitConditionNotRunning)
 	select {
@@ -80,12 +94,10 @@ func (c *Container) watch() {
 	}
 }
 
-// explain adds what PID 1 said as it died.
-func (c *Container) explain(err error) error {
-	if complaint := c.stream.complaint(); complaint != "" {
-		return fmt.Errorf("%w; the container said: %s", err, complaint)
-	}
-	return err
+// discard makes the container end, by hanging up on its PID 1.
+func (c *Container) discard() {
+	c.stream.abort()
+	c.die()
 }
 
 // killedForMemory reports whether the kernel ended the container for want of

@@ -16,7 +16,7 @@ import (
 type command struct {
 	container string
 	user      string // empty: the container's
-	argv, env []string
+	argv      []string
 	stdin     io.Reader
 }
 
@@ -38,7 +38,7 @@ func (e *exitError) Error() string { return fmt.Sprintf("exit code %d: %s", e.co
 
 func (e *engine) spawn(ctx context.Context, c command) (*process, error) {
 	created, err := e.ContainerExecCreate(ctx, c.container, container.ExecOptions{
-		User: c.user, Cmd: c.argv, Env: c.env, AttachStdin: c.stdin != nil, AttachStdout: true, AttachStderr: true,
+		User: c.user, Cmd: c.argv, AttachStdin: c.stdin != nil, AttachStdout: true, AttachStderr: true,
 	})
 	if err != nil {
 		return nil, e.failed("starting a process", err)

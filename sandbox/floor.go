@@ -22,6 +22,10 @@ type account struct{ uid, gid uint64 }
 
 func (a account) String() string { return fmt.Sprintf("%d:%d", a.uid, a.gid) }
 
+func (a account) withoutRoot() account {
+	return account{cmp.Or(a.uid, nobody.uid), cmp.Or(a.gid, nobody.gid)}
+}
+
 func parseAccount(text string) (account, bool) {
 	user, group, grouped := strings.Cut(text, ":")
 	if !grouped {
@@ -40,7 +44,7 @@ func (d *Definition) validateFloor() error {
 		d.aboveFloor(d.Network.Name == "", "network.name", "a host or custom network"),
 		d.aboveFloor(len(d.CapAdd) == 0, "cap_add", "an added capability"),
 		d.aboveFloor(len(d.DockerOptions) == 0, "docker_options", "an extra Docker option"),
-		atKey("docker_options", d.applyDockerOptions(&container.HostConfig{})),
+		atKey("docker_options", within("must be fields of the Engine API's HostConfig", overlay(&container.HostConfig{}, d.DockerOptions))),
 	)
 }
 
@@ -59,15 +63,36 @@ func (d *Definition) aboveFloor(safe bool, key, what string) error {
 	return demand(safe || d.Floor == floorOff, key, "%s is below the security floor; to accept the risk, set floor: off on this sandbox", what)
 }
 
-func (d *Definition) applyDockerOptions(config *container.HostConfig) error {
-	options, err := json.Marshal(d.DockerOptions)
+// relax applies what the operator has set on top of the lockdown.
+func (d *Definition) relax(b *blueprint) error {
+	if user, set := parseAccount(d.User); set {
+		b.config.User = user.String()
+	}
+	b.host.ReadonlyRootfs, b.host.CapAdd = !d.WritableRoot, d.CapAdd
+	if d.Network.Name != "" {
+		b.host.NetworkMode = container.NetworkMode(d.Network.Name)
+	}
+	err := overlay(&b.host, d.DockerOptions)
+	if mode := b.host.NetworkMode; mode.IsHost() || mode.IsContainer() { // that network is not ours to set up
+		delete(b.host.Sysctls, "net.ipv4.tcp_max_tw_buckets")
+		b.config.Hostname, b.host.ExtraHosts = "", nil
+	}
+	return err
+}
+
+// scrubbable reports whether a scrub reaches everything that a job can change.
+func (d *Definition) scrubbable() bool {
+	user, set := parseAccount(d.User)
+	return len(d.Services) == 0 && !d.WritableRoot && len(d.CapAdd) == 0 && len(d.DockerOptions) == 0 && (!set || user.uid != 0)
+}
+
+// overlay sets fields of one of the Engine API's structs by their names in JSON.
+func overlay(target any, fields map[string]any) error {
+	text, err := json.Marshal(fields)
 	if err != nil {
 		return err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(options))
+	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(config); err != nil {
-		return fmt.Errorf("must be fields of the Engine API's HostConfig: %w", err)
-	}
-	return nil
+	return decoder.Decode(target)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -22,11 +23,35 @@ import (
 // dockerHubKey is the name under which `docker login` files Docker Hub.
 const dockerHubKey = "https://index.docker.io/v1/"
 
+// source says where an image comes from: a name, or a folder to build.
+type source struct {
+	image, folder string
+	args          map[string]string
+}
+
+func (d *Definition) source() source { return source{d.Image, d.DockerPath, d.BuildArgs} }
+
+// sources lists every image that the definition needs, the sandbox's own first.
+func (d *Definition) sources() []source {
+	sources := []source{d.source()}
+	for i := range d.Services {
+		sources = append(sources, d.Services[i].source())
+	}
+	if d.Proxy.Image != "" {
+		sources = append(sources, d.proxySource())
+	}
+	return sources
+}
+
+func (s source) String() string { return s.image + s.folder }
+
 // image is an image that the engine has. Containers are made from its id, so
 // a tag that moves does not change a running sandbox.
 type image struct {
 	id      string
+	name    string
 	user    string
+	path    string // its PATH
 	volumes []string
 	// plain is set once the image has turned out to have no usable python3.
 	plain atomic.Bool
@@ -36,6 +61,9 @@ type image struct {
 type imageStore struct {
 	engine   *engine
 	progress io.Writer
+	// rebuild ignores earlier builds and the build cache; rebuilt holds the tags done so far.
+	rebuild bool
+	rebuilt sync.Map
 
 	// Fetches outlive an impatient caller, since the next job needs the same
 	// image; they end with the store.
@@ -68,21 +96,24 @@ func (s *imageStore) close() {
 	s.fetching.Wait()
 }
 
-// get returns the named image, pulling it if the engine lacks it.
-func (s *imageStore) get(ctx context.Context, name string) (*image, error) {
+// get returns an image, pulling or building it if the engine lacks it.
+func (s *imageStore) get(ctx context.Context, from source) (*image, error) {
+	key := fmt.Sprintf("%q %q %q", from.image, from.folder, from.args)
 	s.mu.Lock()
 	if s.ctx.Err() != nil {
 		s.mu.Unlock()
 		return nil, errClosed
 	}
-	f := s.fetches[name]
+	f := s.fetches[key]
 	if f == nil {
 		f = &fetch{done: make(chan struct{})}
-		s.fetches[name] = f
+		s.fetches[key] = f
 		s.fetching.Go(func() {
 			defer close(f.done)
-			if f.image, f.err = s.inspectOrPull(s.ctx, name); f.err != nil {
-				s.forget(name)
+			if f.image, f.err = s.obtain(s.ctx, from); f.err != nil {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.fetches, key)
 			}
 		})
 	}
@@ -91,20 +122,59 @@ func (s *imageStore) get(ctx context.Context, name string) (*image, error) {
 	case <-f.done:
 		return f.image, f.err
 	case <-ctx.Done():
-		return nil, fmt.Errorf("waiting for image %s: %w", name, context.Cause(ctx))
+		return nil, fmt.Errorf("waiting for image %s: %w", from, context.Cause(ctx))
 	}
 }
 
-// forget makes the next get ask the engine again.
-func (s *imageStore) forget(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.fetches, name)
+func (s *imageStore) getAll(ctx context.Context, sources []source) (images []*image, err error) {
+	for _, from := range sources {
+		image, err := s.get(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		images = append(images, image)
+	}
+	return images, nil
 }
 
-func (s *imageStore) inspectOrPull(ctx context.Context, name string) (*image, error) {
-	found, err := s.engine.ImageInspect(ctx, name)
+// has reports whether get would neither pull nor build.
+func (s *imageStore) has(ctx context.Context, from source) (bool, error) {
+	name := from.image
+	if from.folder != "" {
+		r, err := readRecipe(from.folder, from.args, 0)
+		if err != nil {
+			return false, err
+		}
+		name = r.tag
+	}
+	_, err := s.engine.ImageInspect(ctx, name)
 	if errdefs.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, s.engine.failed("inspecting image "+name, err)
+}
+
+// forgetAll makes each get ask the engine again.
+func (s *imageStore) forgetAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.fetches)
+}
+
+func (s *imageStore) obtain(ctx context.Context, from source) (*image, error) {
+	name := from.image
+	if from.folder != "" {
+		r, err := readRecipe(from.folder, from.args, 0)
+		if err == nil {
+			err = s.build(ctx, r)
+		}
+		if err != nil {
+			return nil, err
+		}
+		name = r.tag
+	}
+	found, err := s.engine.ImageInspect(ctx, name)
+	if errdefs.IsNotFound(err) && from.folder == "" {
 		if err := s.pull(ctx, name); err != nil {
 			return nil, fmt.Errorf("image %s is not on the engine and could not be pulled (check its name, `docker login` and the network): %w", name, err)
 		}
@@ -113,9 +183,14 @@ func (s *imageStore) inspectOrPull(ctx context.Context, name string) (*image, er
 	if err != nil {
 		return nil, s.engine.failed("inspecting image "+name, err)
 	}
-	result := &image{id: found.ID}
+	result := &image{id: found.ID, name: name}
 	if found.Config != nil {
 		result.user = found.Config.User
+		for _, variable := range found.Config.Env {
+			if value, isPath := strings.CutPrefix(variable, "PATH="); isPath {
+				result.path = value
+			}
+		}
 		for _, volume := range slices.Sorted(maps.Keys(found.Config.Volumes)) {
 			result.volumes = append(result.volumes, path.Join("/", volume))
 		}

@@ -54,6 +54,9 @@ func lockdown(image *image, user account, budget limits.Budget, info *system.Inf
 			},
 		},
 	}
+	if !info.CPUCfsQuota { // only the proxy gets here with a cap
+		b.host.NanoCPUs = 0
+	}
 	if !info.SwapLimit {
 		b.host.MemorySwap = -1
 		if info.CgroupVersion != "2" {

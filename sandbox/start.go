@@ -4,82 +4,225 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
+	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/system"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sandq/sandq/internal/supervisor"
 )
 
-// Start returns a container that is ready to run steps. If it fails, or ctx
-// ends first, nothing is left.
+var errNoPython = errors.New("the image has no python3 that the supervisor can use")
+
+// Start returns a container that is ready to run steps, its services ready
+// too. If it fails, or ctx ends first, nothing is left.
 func (s *Sandbox) Start(ctx context.Context, r Request) (*Container, error) {
+	if s.policy.Sandbox == "" {
+		return nil, errors.New("a sandbox from Dial starts no containers: use Open")
+	}
 	if err := completeBudget("budget", r.Budget); err != nil {
 		return nil, err
 	}
-	image, err := s.images.get(ctx, cmp.Or(r.Image, s.imageName))
+	c, err := s.startOnce(ctx, r)
+	if errors.Is(err, errImageGone) {
+		s.images.forgetAll()
+		c, err = s.startOnce(ctx, r)
+	}
+	if errors.Is(err, errNoPython) {
+		c, err = s.startOnce(ctx, r)
+	}
+	return c, err
+}
+
+func (s *Sandbox) startOnce(ctx context.Context, r Request) (*Container, error) {
+	from := s.def.source()
+	if r.Image != "" {
+		from = source{image: r.Image}
+	}
+	image, err := s.images.get(ctx, from)
 	if err != nil {
 		return nil, err
 	}
 	c := &Container{topology: s.newTopology(), image: image}
-	if err := c.start(ctx, r); err != nil {
-		return nil, errors.Join(err, c.topology.remove())
+	c.life, c.die = context.WithCancel(context.Background())
+	if r.Compiler {
+		err = c.startJob(ctx, r, nil, nil)
+	} else {
+		err = c.startAll(ctx, r)
 	}
-	c.life, c.die = context.WithCancel(context.WithoutCancel(ctx))
-	c.watched = make(chan struct{})
-	go c.watch()
+	if err != nil {
+		return nil, errors.Join(err, c.Remove())
+	}
+	c.background.Go(c.watch)
 	return c, nil
 }
 
-func (c *Container) start(ctx context.Context, r Request) (err error) {
-	t, role := c.topology, roleSandbox
-	if r.Compiler {
-		role = roleCompiler
+func (c *Container) startAll(ctx context.Context, r Request) error {
+	t := c.topology
+	private, outer, err := t.createBridges(ctx)
+	if err != nil {
+		return err
 	}
-	b := t.def.jobBlueprint(r, c.image, nobody, &t.engine.info)
-	b.tether(supervisor.Command())
+	// A service that runs out of time explains more than the others' bare deadline.
+	failures := make([]error, len(t.def.Services))
+	group, starting := errgroup.WithContext(ctx)
+	group.Go(func() error { return c.startJob(starting, r, private, outer) })
+	for i := range t.def.Services {
+		service := &t.def.Services[i]
+		group.Go(func() error {
+			failures[i] = within("service "+service.Name, t.startService(starting, service, private))
+			return failures[i]
+		})
+	}
+	if t.egress != nil {
+		group.Go(func() (err error) {
+			c.proxy, err = t.startProxy(starting, private)
+			return within("egress proxy", err)
+		})
+	}
+	if err = group.Wait(); err != nil && ctx.Err() != nil {
+		return cmp.Or(cmp.Or(failures...), err)
+	}
+	return err
+}
+
+// startJob starts the container in which steps run.
+func (c *Container) startJob(ctx context.Context, r Request, private, outer *bridge) (err error) {
+	t, role, plain := c.topology, roleCompiler, c.image.plain.Load()
+	b := t.def.jobBlueprint(r, c.image, &t.engine.info)
+	folder := ""
+	if !r.Compiler {
+		role = roleSandbox
+		if folder, err = t.furnish(b, r, private, outer); err != nil {
+			return err
+		}
+	}
+	user := b.config.User
+	if b.tether(supervisor.Command()); plain {
+		b.idle()
+	}
 	if c.id, err = t.create(ctx, role, role, b); err != nil {
 		return err
 	}
+	if private != nil && outer != nil {
+		if err := t.connect(ctx, c.id, private, private.fixedAt(jobHost)); err != nil {
+			return err
+		}
+	}
 	if c.stream, err = t.startAttached(ctx, c.id); err != nil {
-		return err
+		return c.diagnose(err, plain)
 	}
-	c.openMounts(ctx)
+	mounts := writableMounts(b)
+	c.openVolumes(ctx, mounts)
+	if folder != "" && folder != "." {
+		if err := t.confirmWorkspace(ctx, c.id, folder); err != nil {
+			return within("workspace", err)
+		}
+	}
+	if t.egress != nil && !r.Compiler {
+		if err := t.installTrust(ctx, c.id); err != nil {
+			return err
+		}
+	}
+	if plain {
+		c.runner = &execRunner{engine: t.engine, container: c.id, user: user, workspace: folder != "", discard: c.discard, draining: &c.background, life: c.life}
+		return nil
+	}
+	c.reusable = r.Compiler || t.def.scrubbable()
 	c.runner, err = supervisor.Start(ctx, c.stream, c.stream, c.stream.abort, supervisor.Config{
-		Mounts: append(slices.Sorted(maps.Keys(b.host.Tmpfs)), "/dev/shm", "/dev/mqueue"), CPUs: r.Budget.CPU, Preload: t.def.Preload,
+		Mounts: mounts, Workspace: folder != "", CPUs: min(r.Budget.CPU, float64(t.engine.info.NCPU)), Preload: t.def.Preload,
 	})
-	if err != nil {
-		return c.explain(err)
-	}
-	return nil
+	return c.diagnose(c.stream.explain(err), plain)
 }
 
-// jobBlueprint is the container in which jobs run, before it is given a
-// network or a workspace.
-func (d *Definition) jobBlueprint(r Request, image *image, user account, info *system.Info) *blueprint {
-	b := lockdown(image, user, r.Budget, info)
+// jobBlueprint is a bare container for steps, which is all that a compiler gets.
+func (d *Definition) jobBlueprint(r Request, image *image, info *system.Info) *blueprint {
+	b := lockdown(image, nobody, r.Budget, info)
 	b.scratch(cmp.Or(d.HomeBytes, r.Budget.Scratch), account{}, path.Dir(supervisor.HomeFolder))
 	b.host.ShmSize = int64(cmp.Or(d.ShmBytes, r.Budget.Scratch))
-	b.host.Runtime = d.Runtime
 	b.config.Hostname = sandboxHostname
 	b.host.ExtraHosts = []string{sandboxHostname + ":127.0.0.1"}
 	// A port in TIME_WAIT would fail the next job's bind.
 	b.host.Sysctls = map[string]string{"net.ipv4.tcp_max_tw_buckets": "0"}
-	b.config.Env = supervisor.Env(min(r.Budget.CPU, float64(info.NCPU)))
+	b.config.Env = slices.Concat(supervisor.Env(min(r.Budget.CPU, float64(info.NCPU))), installerVariables(image), assignments(d.Environment))
 	return b
 }
 
-// openMounts makes the tmpfs over an image's own folders writable. Older
-// versions of runc give it the mode of the folder beneath, whatever was asked.
-// An image without chmod goes without.
-func (c *Container) openMounts(ctx context.Context) {
-	folders := slices.Clone(c.image.volumes)
-	if home := path.Dir(supervisor.HomeFolder); home == "/home" {
-		folders = append(folders, home)
+// furnish adds all that a compiler goes without. It returns the workspace's
+// subfolder, or nothing if there is no workspace.
+func (t *topology) furnish(b *blueprint, r Request, private, outer *bridge) (folder string, err error) {
+	b.config.Env = append(b.config.Env, t.hostVariables...)
+	switch {
+	case outer != nil:
+		b.join(outer, outer.fixedAt(jobHost))
+	case private != nil:
+		b.join(private, private.fixedAt(jobHost))
 	}
-	if len(folders) > 0 {
-		_, _ = c.topology.engine.execute(ctx, command{container: c.id, user: "0", argv: append([]string{"chmod", "1777"}, folders...)}, 0)
+	if t.egress != nil {
+		t.useProxy(b, private)
 	}
+	if t.workspace != nil {
+		folder = t.workspace.subfolder(r, t.id)
+		if t.workspace.PerScope && r.ScopeKey == "" {
+			t.ownFolder = folder
+		}
+		b.config.User = t.workspace.user.String()
+		if err := t.mountWorkspace(b, folder); err != nil {
+			return "", within("workspace", err)
+		}
+	}
+	return folder, t.def.relax(b)
+}
+
+// writableMounts are what a scrub must empty.
+func writableMounts(b *blueprint) []string {
+	mounts := slices.DeleteFunc(slices.Sorted(maps.Keys(b.host.Tmpfs)), func(mount string) bool {
+		return !strings.Contains(b.host.Tmpfs[mount], "mode=1777")
+	})
+	if b.host.IpcMode == container.IPCModePrivate { // the host's are not ours to empty
+		mounts = append(mounts, "/dev/shm", "/dev/mqueue")
+	}
+	return mounts
+}
+
+// openVolumes makes the tmpfs over an image's volumes writable: older versions
+// of runc give it the mode of the folder beneath, whatever was asked. If this
+// fails where it was needed, the supervisor says so.
+func (c *Container) openVolumes(ctx context.Context, mounts []string) {
+	volumes := slices.DeleteFunc(slices.Clone(mounts), func(mount string) bool { return mount != "/home" && !slices.Contains(c.image.volumes, mount) })
+	if len(volumes) > 0 {
+		_, _ = c.topology.engine.execute(ctx, command{container: c.id, user: "0", argv: append([]string{"chmod", "1777"}, volumes...)}, 0)
+	}
+}
+
+// diagnose turns a failure to start the supervisor into errNoPython if that is why.
+func (c *Container) diagnose(err error, plain bool) error {
+	if plain || !lacksPython(err) {
+		return err
+	}
+	if !c.image.plain.Swap(true) {
+		c.topology.host.Logger.Info("the image has no python3 of version 3.8 or later, so its jobs go through Docker exec", "image", c.image.id)
+	}
+	return errNoPython
+}
+
+// lacksPython knows the words of runc, crun, gVisor and an old interpreter.
+func lacksPython(err error) bool {
+	return err != nil && slices.ContainsFunc([]string{
+		`"python3": executable file not found`, "executable file `python3` not found", `error finding executable "python3"`,
+		"python3 is too old", "future feature annotations is not defined",
+	}, func(words string) bool { return strings.Contains(err.Error(), words) })
+}
+
+// within says which part of a sandbox an error is about.
+func within(part string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", part, err)
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"strings"
@@ -103,6 +104,14 @@ func (s *stream) complaint() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return strings.TrimSpace(strings.ToValidUTF8(string(s.stderr), "?"))
+}
+
+// explain adds to an error what the process said as it died.
+func (s *stream) explain(err error) error {
+	if complaint := s.complaint(); err != nil && complaint != "" {
+		return fmt.Errorf("%w; the container said: %s", err, complaint)
+	}
+	return err
 }
 
 // abort unblocks reads and writes, for good.

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,15 +14,20 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/network"
 	"github.com/google/uuid"
 	"golang.org/x/sync/errgroup"
 )
+
+var errImageGone = errors.New("the image has been removed from the engine")
 
 // topology is everything that Docker holds for one scope. A name is recorded
 // before its object is created, so that a call which fails halfway leaks nothing.
 type topology struct {
 	*Sandbox
 	id string
+	// ownFolder is a subfolder of the workspace that no later scope will use.
+	ownFolder string
 
 	mu         sync.Mutex // guards the lists
 	containers []string
@@ -32,6 +38,8 @@ type topology struct {
 func (s *Sandbox) newTopology() *topology {
 	return &topology{Sandbox: s, id: digest(s.host.Instance, s.host.Worker, uuid.NewString())[:20]}
 }
+
+func (t *topology) name(part string) string { return "sandq-" + t.id + "-" + part }
 
 func record[T any](t *topology, list *[]T, item T) {
 	t.mu.Lock()
@@ -52,10 +60,14 @@ func (t *topology) create(ctx context.Context, role, part string, b *blueprint) 
 	}
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	name := "sandq-" + t.id + "-" + part
-	b.config.Labels = t.labels(role)
+	name := t.name(part)
+	b.config.Labels, b.config.Env = t.labels(role), lastWins(b.config.Env)
+	b.host.Runtime = cmp.Or(b.host.Runtime, t.def.Runtime)
 	record(t, &t.containers, name)
 	created, err := t.engine.ContainerCreate(ctx, &b.config, &b.host, &b.networks, nil, name)
+	if errdefs.IsNotFound(err) {
+		return "", fmt.Errorf("%w: %w", errImageGone, err)
+	}
 	if err != nil {
 		return "", t.engine.failed("creating a container", err)
 	}
@@ -65,6 +77,13 @@ func (t *topology) create(ctx context.Context, role, part string, b *blueprint) 
 		}
 	}
 	return created.ID, nil
+}
+
+// connect adds a second network, which engines before 25 do not take at creation.
+func (t *topology) connect(ctx context.Context, id string, to *bridge, endpoint *network.EndpointSettings) error {
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	return t.engine.failed("connecting a container", t.engine.NetworkConnect(ctx, to.name, id, endpoint))
 }
 
 func (t *topology) start(ctx context.Context, id string) error {
@@ -99,6 +118,9 @@ func (t *topology) remove() error {
 	}
 	if err := t.engine.removeAll(ctx, containers, networks); err != nil {
 		return err
+	}
+	if t.ownFolder != "" {
+		_ = t.workspace.root.Remove(t.ownFolder) // stays if the job left files
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
