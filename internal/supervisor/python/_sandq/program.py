@@ -105,8 +105,8 @@ def run(blank_globals: dict[str, Any], step: request.Request) -> NoReturn:
     del body
     if uncaught is not None:
         status = _print_uncaught(uncaught)
-    if isinstance(status, int) and _finish_quickly():
-        os._exit(status & 0xFF)
+    if isinstance(status, int) and 0 <= status <= 255 and _finish_quickly():
+        os._exit(status)
     raise SystemExit(status)
 
 
