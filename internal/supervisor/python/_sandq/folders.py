@@ -11,6 +11,7 @@ HOME = b"/sandq/home"
 def empty(root: bytes) -> None:
     """Removes all that is below root, at any depth and with any modes. Nothing else may be running in it."""
     os.chdir(root)
+    device = os.stat(b".").st_dev
     entered: list[tuple[bytes, list[bytes]]] = []
     names = os.listdir(b".")
     while names or entered:
@@ -18,8 +19,8 @@ def empty(root: bytes) -> None:
             name, names = entered.pop()
             os.chdir(b"..")
             os.rmdir(name)
-        elif stat.S_ISDIR(os.lstat(name := names.pop()).st_mode):
-            if os.path.ismount(name):
+        elif stat.S_ISDIR((status := os.lstat(name := names.pop())).st_mode):
+            if status.st_dev != device:
                 continue  # an image's volume, which is emptied in its own turn
             os.chmod(name, 0o700)
             os.chdir(name)
