@@ -100,7 +100,7 @@ func (w *Worker) receive(notice store.Notice) {
 }
 
 func (w *Worker) answer(notice store.Notice) {
-	methods := w.pool.Methods()
+	methods := w.pool.Methods(w.config.ID)
 	methods[store.MethodCloseScope] = func(ctx context.Context, params func(any) error) (any, error) {
 		var key string
 		if err := params(&key); err != nil {

@@ -147,7 +147,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	heart.Go(func() { w.keepBeating(beating) })
 	w.tasks.Go(func() { w.store.Listen(life, w.config.ID, w.receive) })
 	w.tasks.Go(func() { w.watchEngine(life) })
-	w.tasks.Go(func() { w.pool.Tend(life, w.store) })
+	w.tasks.Go(func() { w.keepReaping(life) })
 
 	intake, err := w.startIntake()
 	if err == nil {

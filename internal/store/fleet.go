@@ -56,6 +56,21 @@ func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
 	return workers, err
 }
 
+// IsGone reports whether a worker has left or was declared dead. One that has
+// yet to join, but has started its containers, is not gone.
+func (s *Store) IsGone(ctx context.Context, worker string) bool {
+	return s.client.ZScore(ctx, s.key("gone"), worker).Err() == nil
+}
+
+// LastGone is when a worker last left or died, or the zero time.
+func (s *Store) LastGone(ctx context.Context) (time.Time, error) {
+	last, err := s.client.ZRevRangeWithScores(ctx, s.key("gone"), 0, 0).Result()
+	if len(last) == 0 {
+		return time.Time{}, err
+	}
+	return time.UnixMilli(int64(last[0].Score)), nil
+}
+
 // hashes reads many hashes of one kind in one round trip.
 func (s *Store) hashes(ctx context.Context, kind string, names []string) ([]map[string]string, error) {
 	replies, err := s.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {

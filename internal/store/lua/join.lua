@@ -2,6 +2,7 @@
 -- A worker also calls this when its state changes.
 local worker, key, names = ARGV[2], P .. 'worker:' .. ARGV[2], {}
 call('ZADD', P .. 'workers', now + ARGV[3], worker)
+call('ZREM', P .. 'gone', worker)
 call('HSETNX', STATE, 'deployment', ARGV[7])
 for name, value in pairs(cjson.decode(ARGV[6])) do call('HSET', STATE, name, value) end
 

@@ -38,6 +38,9 @@ local function remove_worker(worker, why, blamed)
     call('SREM', 'asynq:queues', queue)
   end
   call('DEL', key, P .. 'held:' .. worker)
+  call('ZADD', P .. 'gone', math.floor(now), worker)
+  call('ZREMRANGEBYRANK', P .. 'gone', 0, -1001)
+  call('PEXPIRE', P .. 'gone', BATCH_TTL)
 end
 
 -- Workers and waiting producers call this every interval. A gap in their calls
