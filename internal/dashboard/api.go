@@ -1,0 +1,136 @@
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/store"
+)
+
+const (
+	requestTimeout = 20 * time.Second
+	logLines       = 500
+)
+
+var (
+	errNoRedis = errors.New("the dashboard shows a fleet, and this server has no Redis: start it with --redis or SANDQ_REDIS")
+	errSpan    = errors.New("span must be a duration above zero, such as 15m")
+
+	refForm = regexp.MustCompile(`^[\w-]{1,64}$`)
+)
+
+// route's answer is sent as JSON.
+type route func(ctx context.Context, r *http.Request) (any, error)
+
+// API serves every tenant's data under [APIPath], so the caller must let only
+// operators through. With no store, each route says that it needs Redis.
+//
+// Names travel in the query, where any text is safe: a path cannot hold "..".
+func API(st *store.Store) http.Handler {
+	routes := map[string]route{
+		"GET workers":  listing(st.Workers),
+		"GET queues":   listing(st.Queues),
+		"GET batches":  listing(st.Batches),
+		"GET sessions": listing(st.Sessions),
+		"GET jobs":     listing(st.RecentJobs),
+		"GET samples": func(ctx context.Context, r *http.Request) (any, error) {
+			span, err := time.ParseDuration(query(r, "span"))
+			if err != nil || span <= 0 {
+				return nil, errSpan
+			}
+			return st.Samples(ctx, span)
+		},
+		"GET job": func(ctx context.Context, r *http.Request) (any, error) {
+			ref, err := jobRef(r)
+			if err != nil {
+				return nil, err
+			}
+			return st.Job(ctx, ref)
+		},
+		"GET containers": func(ctx context.Context, _ *http.Request) (any, error) { return allContainers(ctx, st) },
+		"GET logs": func(ctx context.Context, r *http.Request) (any, error) {
+			return fleet.Logs(ctx, st, query(r, "worker"), query(r, "container"), logLines)
+		},
+		"DELETE container": func(ctx context.Context, r *http.Request) (any, error) {
+			return nil, fleet.RemoveContainer(ctx, st, query(r, "worker"), query(r, "container"))
+		},
+		"DELETE session": func(ctx context.Context, r *http.Request) (any, error) {
+			return nil, st.CloseScope(ctx, query(r, "key"))
+		},
+		"POST cancel-batch": func(ctx context.Context, r *http.Request) (any, error) {
+			return nil, st.CancelBatch(ctx, query(r, "tenant"), query(r, "id"))
+		},
+		"POST cancel-job": func(ctx context.Context, r *http.Request) (any, error) {
+			ref, err := jobRef(r)
+			if err != nil {
+				return nil, err
+			}
+			return nil, st.Cancel(ctx, ref)
+		},
+	}
+	mux := http.NewServeMux()
+	for pattern, answer := range routes {
+		if st == nil {
+			answer = func(context.Context, *http.Request) (any, error) { return nil, errNoRedis }
+		}
+		method, name, _ := strings.Cut(pattern, " ")
+		mux.Handle(method+" "+APIPath+name, answer)
+	}
+	return guarded(http.NewCrossOriginProtection().Handler(mux))
+}
+
+func listing[T any](list func(context.Context) ([]T, error)) route {
+	return func(ctx context.Context, _ *http.Request) (any, error) { return list(ctx) }
+}
+
+func query(r *http.Request, name string) string { return r.URL.Query().Get(name) }
+
+// jobRef takes the ref from a listing, or a tenant and an id that a person typed.
+func jobRef(r *http.Request) (store.Ref, error) {
+	switch ref := query(r, "ref"); {
+	case ref == "":
+		return store.JobRef(query(r, "tenant"), query(r, "id")), nil
+	case refForm.MatchString(ref):
+		return store.Ref(ref), nil
+	}
+	return "", store.ErrNotFound
+}
+
+func (answer route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+	defer cancel()
+	value, err := answer(ctx, r)
+	w.Header().Set("Content-Type", "application/json")
+	if err != nil {
+		status := statusOf(err)
+		value = map[string]any{"status": status, "title": http.StatusText(status), "detail": cli.Redact(err.Error())}
+		w.Header().Set("Content-Type", "application/problem+json")
+		w.WriteHeader(status)
+	}
+	_ = json.MarshalWrite(w, value, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForHTML(true))
+}
+
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, errSpan):
+		return http.StatusBadRequest
+	case errors.Is(err, store.ErrNotFound), errors.Is(err, store.ErrNoWorker):
+		return http.StatusNotFound
+	case errors.Is(err, errNoRedis):
+		return http.StatusNotImplemented
+	case errors.Is(err, context.DeadlineExceeded):
+		return http.StatusGatewayTimeout
+	case store.IsAway(err):
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusBadGateway // Redis or a worker refused
+}

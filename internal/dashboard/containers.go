@@ -1,0 +1,44 @@
+package dashboard
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/sandbox"
+)
+
+const workerTimeout = 15 * time.Second
+
+type workerContainers struct {
+	Worker     string                  `json:"worker"`
+	Containers []sandbox.ContainerInfo `json:"containers"`
+	// Error is why the worker gave no list. The other workers' lists still stand.
+	Error string `json:"error,omitempty"`
+}
+
+func allContainers(ctx context.Context, st *store.Store) ([]workerContainers, error) {
+	workers, err := st.Workers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, workerTimeout)
+	defer cancel()
+	lists := make([]workerContainers, len(workers))
+	var group errgroup.Group
+	group.SetLimit(16) // each question holds one of the server's connections to Redis
+	for i, worker := range workers {
+		group.Go(func() error {
+			containers, err := fleet.Containers(ctx, st, worker.ID)
+			lists[i] = workerContainers{Worker: worker.ID, Containers: containers}
+			if err != nil {
+				lists[i].Error = err.Error()
+			}
+			return nil
+		})
+	}
+	return lists, group.Wait()
+}

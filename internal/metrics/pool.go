@@ -1,0 +1,63 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sandq/sandq/pool"
+)
+
+var (
+	buildInfo       = describe("sandq_build_info", "Always 1.", "version")
+	ready           = describe("sandq_worker_ready", "1 while the worker takes new jobs.")
+	slots           = describe("sandq_slots", "Jobs that this worker can run at once.")
+	slotsBusy       = describe("sandq_slots_busy", "Slots that are in use.")
+	memoryAllowance = describe("sandq_memory_allowance_bytes", "The most memory that this worker may promise to containers.")
+	memoryPromised  = describe("sandq_memory_promised_bytes", "The sum of its containers' memory budgets.")
+	containers      = describe("sandq_warm_containers", "Containers kept for later jobs: spare, batch (idle) or scope (a session's or invocation's).", "sandbox", "kind")
+	maxScopes       = describe("sandq_max_scopes", "The most sessions and invocations that this worker keeps.", "sandbox")
+	warmHits        = describe("sandq_warm_hits_total", "Times that a job found its container started.", "sandbox")
+	coldStarts      = describe("sandq_cold_starts_total", "Times that a job waited for Docker to start its container.", "sandbox")
+	evictions       = describe("sandq_evictions_total", "Idle containers removed to make room.", "sandbox")
+)
+
+func poolCollector(snapshot func() pool.Stats) prometheus.CollectorFunc {
+	return func(out chan<- prometheus.Metric) {
+		stats := snapshot()
+		gauge(out, slots, stats.Slots)
+		gauge(out, slotsBusy, stats.Busy)
+		gauge(out, memoryAllowance, stats.MemoryAllowance)
+		gauge(out, memoryPromised, stats.MemoryPromised)
+		for name, counts := range stats.Sandboxes {
+			gauge(out, containers, counts.Spares, name, "spare")
+			gauge(out, containers, counts.IdleBatch, name, "batch")
+			gauge(out, containers, counts.Scopes, name, "scope")
+			gauge(out, maxScopes, counts.MaxScopes, name)
+			counter(out, warmHits, counts.WarmHits, name)
+			counter(out, coldStarts, counts.ColdStarts, name)
+			counter(out, evictions, counts.Evictions, name)
+		}
+	}
+}
+
+type number interface {
+	~int | ~int64 | ~uint64 | ~float64
+}
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+func gauge[N number](out chan<- prometheus.Metric, desc *prometheus.Desc, value N, labels ...string) {
+	out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+}
+
+func counter[N number](out chan<- prometheus.Metric, desc *prometheus.Desc, value N, labels ...string) {
+	out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(value), labels...)
+}
+
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}
