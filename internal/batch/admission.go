@@ -16,6 +16,7 @@ import (
 const (
 	// patientTimeout is the least timeout of a job that may queue for a slot.
 	patientTimeout limits.Seconds = 30
+	quickMS                       = 1000
 	// unservedDepth is how many jobs wait in the queue for a first worker.
 	unservedDepth = 16
 	// mostRequeues bounds how often waiting may cost one job its turn.
@@ -26,7 +27,7 @@ const (
 
 // room says whether the job may be submitted now, and whether it would then
 // have to queue. A second job for each slot hides the round trips between
-// jobs, but its clock runs while it waits. So only a job that has time to
+// quick jobs, but its clock runs while it waits. So only a job that has time to
 // spare, and can be run again should it lose too much, is sent ahead.
 func (w *window[T]) room(e *entry[T]) (room, ahead bool) {
 	slots := int(e.lane.slots.Load())
@@ -43,7 +44,7 @@ func (w *window[T]) room(e *entry[T]) (room, ahead bool) {
 		return true, false
 	}
 	patient := e.repeatable && e.timeout >= patientTimeout && e.requeues == 0
-	return patient && e.lane.inFlight < 2*slots+2, true
+	return patient && e.lane.quick && e.lane.inFlight < 2*slots+2, true
 }
 
 // crowdedOut reports whether waiting, rather than the program, used up the

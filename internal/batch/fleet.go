@@ -23,8 +23,10 @@ type lane struct {
 	name   string
 	policy atomic.Pointer[jobs.Policy]
 	slots  atomic.Int64
-	// inFlight belongs to the window's goroutine.
+	// These belong to the window's goroutine. quick is true while the last job
+	// to finish was short enough for round trips to matter.
 	inFlight int
+	quick    bool
 }
 
 // fleet follows the sandboxes that a batch uses, so that no job has to ask.

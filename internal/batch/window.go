@@ -58,7 +58,7 @@ type window[T any] struct {
 	unfinished *table[digest]
 
 	finished              chan *entry[T]
-	admitted, inFlight    int
+	admitted              int
 	jobBytes, resultBytes limits.Bytes
 	writeFailed           bool
 }
@@ -162,7 +162,6 @@ func (w *window[T]) launch(ctx context.Context) {
 		}
 		e.ahead = ahead
 		e.lane.inFlight++
-		w.inFlight++
 		go func() {
 			e.result = new(w.execute(ctx, e))
 			w.finished <- e
@@ -172,7 +171,7 @@ func (w *window[T]) launch(ctx context.Context) {
 
 func (w *window[T]) land(ctx context.Context, e *entry[T]) {
 	e.lane.inFlight--
-	w.inFlight--
+	e.lane.quick = e.result.Status.IsVerdict() && e.result.Timing.RunMS < quickMS
 	switch {
 	case ctx.Err() == nil && e.crowdedOut():
 		e.requeues++
