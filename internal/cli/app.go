@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync/atomic"
 
 	"github.com/alecthomas/kong"
@@ -42,6 +43,11 @@ type App struct {
 
 // Main runs the command that the process's arguments name, and exits.
 func Main(name, description string, commands any) {
+	for _, setting := range os.Environ() { // Compose passes an empty value for one that is not set
+		if name, value, _ := strings.Cut(setting, "="); value == "" && strings.HasPrefix(name, "SANDQ_") {
+			_ = os.Unsetenv(name)
+		}
+	}
 	app := &App{Name: name, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	os.Exit(app.Run(app.watchSignals(), commands, os.Args[1:], kong.Description(description)))
 }
@@ -67,9 +73,7 @@ func (a *App) Run(ctx context.Context, commands any, args []string, options ...k
 	if err != nil {
 		return a.report(ctx, Usagef("%w (see %s --help)", err, a.Name))
 	}
-	if a.Flags = common.Flags; a.Instance == "" {
-		a.Instance = "default"
-	}
+	a.Flags = common.Flags
 	return a.report(ctx, selected.Run())
 }
 
