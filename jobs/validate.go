@@ -1,12 +1,14 @@
 package jobs
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sandq/sandq/internal/suggest"
 	"github.com/sandq/sandq/limits"
@@ -31,7 +33,7 @@ func invalid(field, format string, args ...any) error {
 
 // Validate returns a [*FieldError] for a job that no sandbox could run.
 func (j *Job) Validate() error {
-	return cmp.Or(j.validateProgram(), j.validateChoices(), j.validateNames(),
+	return cmp.Or(j.validateProgram(), j.validateMetadata(), j.validateChoices(), j.validateNames(),
 		j.validateScope(), j.validateLimits(), j.validateInput(), j.validateTests())
 }
 
@@ -47,10 +49,23 @@ func (j *Job) validateProgram() error {
 		return invalid("language", "goes with code, not with command")
 	case j.Stateful && (j.Code == "" || cmp.Or(j.Language, DefaultLanguage) != DefaultLanguage):
 		return invalid("stateful", "needs Python code")
-	case len(j.Metadata) > 0 && !json.Valid(j.Metadata):
+	}
+	return fits("code", len(j.Code), limits.MaxCode)
+}
+
+func (j *Job) validateMetadata() error {
+	if err := fits("metadata", len(j.Metadata), limits.MaxMetadata); err != nil || len(j.Metadata) == 0 {
+		return err
+	}
+	if !jsontext.Value(j.Metadata).IsValid() {
 		return invalid("metadata", "is not JSON")
 	}
-	return cmp.Or(fits("code", len(j.Code), limits.MaxCode), fits("metadata", len(j.Metadata), limits.MaxMetadata))
+	for tokens := jsontext.NewDecoder(bytes.NewBuffer(j.Metadata)); tokens.StackDepth() <= limits.MaxNesting; {
+		if _, err := tokens.ReadToken(); err != nil {
+			return nil // the end of valid JSON
+		}
+	}
+	return invalid("metadata", "is nested deeper than %d", limits.MaxNesting)
 }
 
 func (j *Job) validateChoices() error {

@@ -21,6 +21,8 @@ const (
 
 	// MaxName bounds an id, a batch key and each part of an identity, in bytes.
 	MaxName = 256
+	// MaxNesting bounds the depth of metadata, which every reader of a result must parse.
+	MaxNesting = 100
 	// MaxFiles bounds the number of files in, and of files out.
 	MaxFiles = 1000
 	// MaxGlobs bounds the number of collect patterns.

@@ -1,6 +1,6 @@
 """PID 1 of a sandbox. Only a forked child that is to run Python gets past serve()."""
 blank_globals = dict(globals(), __doc__=None)
-__import__("sys").dont_write_bytecode = True
+vars(__import__("sys")).update(dont_write_bytecode=True)
 
 from _sandq import program, startup  # noqa: E402
 

@@ -1,0 +1,36 @@
+version: "2"
+
+run:
+  build-tags: [long, chaos]
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - misspell
+    - nolintlint
+    - unconvert
+    - usestdlibvars
+  settings:
+    depguard:
+      rules:
+        docker-stays-in-sandbox:
+          files: ["!**/sandbox/**"]
+          deny:
+            - pkg: github.com/docker/docker
+              desc: only the sandbox package talks to Docker
+        the-pool-knows-no-queue:
+          files: ["**/limits/**", "**/jobs/**", "**/sandbox/**", "**/warmpool/**", "**/pool/**"]
+          deny:
+            - pkg: github.com/redis/go-redis
+              desc: these packages work without Redis
+    nolintlint:
+      require-explanation: true
+  exclusions:
+    presets: [std-error-handling] # unchecked Close and Print
+
+formatters:
+  enable: [gofmt]
