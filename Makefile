@@ -1,0 +1,38 @@
+# The public evaluation data is not in the repository; see docs/development.md.
+DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
+# Tests wait on containers more than they compute, so packages may overlap a little.
+GO_TEST = go test -p 2 -timeout 30m $(TEST_FLAGS)
+
+.PHONY: help build demo test test-long chaos helm-test fuzz lint bench services
+
+help: ## List the targets
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
+
+build: ## Build bin/enqueue and bin/worker
+	go build -o bin/ ./cmd/...
+
+demo: build ## Run example jobs through Redis and a worker
+	scripts/demo.sh
+
+services:
+	@scripts/need.sh redis-server python3
+	@scripts/image.sh python >/dev/null
+
+test: services ## Run the tests, on real Redis and Docker
+	$(GO_TEST) ./...
+
+test-long: services ## Run the tests with the slow ones: whole benchmarks, 200,000 jobs
+	$(GO_TEST) -timeout 3h -tags long ./...
+
+chaos: services ## Run 10,000 jobs while workers, Redis and containers fail
+	$(GO_TEST) -tags chaos -count 1 -v ./test/chaos
+
+fuzz: ## Run each fuzz target for a few seconds
+	scripts/fuzz.sh
+
+lint: ## Run the linters and type checkers
+	scripts/lint.sh
+
+bench: build services ## Measure speed and capacity against their baselines
+	go run ./bench/speed --image "$$(scripts/image.sh python)" $(addprefix --humaneval=,$(wildcard $(DATA)/HumanEval.jsonl.gz)) $(BENCH_FLAGS)
+	go run ./bench/capacity

@@ -1,0 +1,157 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/queue"
+)
+
+// bench holds the services of one run.
+type bench struct {
+	options
+	ctx context.Context
+
+	programs     []string
+	programsName string
+
+	folder, instance, redisURL, serverURL string
+	redis, worker, server                 *exec.Cmd
+	client                                *queue.Client
+	// idleContainer takes docker exec.
+	idleContainer string
+	cleanUps      []func() error
+}
+
+func (b *bench) setUp() (err error) {
+	if b.folder, err = os.MkdirTemp("", "sandq-bench-"); err != nil {
+		return err
+	}
+	b.atClose(func() error { return os.RemoveAll(b.folder) })
+	b.instance = "bench-" + uuid.NewString()[:8]
+	for _, step := range []func() error{b.loadPrograms, b.writeConfig, b.unpackImage, b.startIdleContainer, b.startServices} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *bench) writeConfig() error {
+	config := fmt.Sprintf("sandboxes:\n  default:\n    image: %q\n", b.Image)
+	return os.WriteFile(b.path("sandq.yaml"), []byte(config), 0o600)
+}
+
+func (b *bench) startServices() error {
+	redisAddr, redisErr := freeAddr()
+	serverAddr, serverErr := freeAddr()
+	err := errors.Join(redisErr, serverErr)
+	if err != nil {
+		return err
+	}
+	b.redisURL, b.serverURL = "redis://"+redisAddr, "http://"+serverAddr
+	host, port, _ := net.SplitHostPort(redisAddr)
+	if b.redis, err = b.start(exec.Command("redis-server", "--bind", host, "--port", port, "--save", "", "--dir", b.folder)); err != nil {
+		return err
+	}
+	if b.client, err = soon(b, func() (*queue.Client, error) {
+		return queue.Dial(b.ctx, queue.Config{URL: b.redisURL, Instance: b.instance})
+	}); err != nil {
+		return err
+	}
+	b.atClose(b.client.Close)
+	if b.worker, err = b.start(b.sandq("worker", "--redis", b.redisURL, "--concurrency", fmt.Sprint(b.Concurrency), "--drain-time", "1s")); err != nil {
+		return err
+	}
+	if b.server, err = b.start(b.sandq("enqueue", "serve", "--redis", b.redisURL, "--listen", serverAddr)); err != nil {
+		return err
+	}
+	_, err = soon(b, func() (any, error) { return nil, b.runCode("pass") })
+	return err
+}
+
+func (b *bench) sandq(program string, args ...string) *exec.Cmd {
+	command := exec.Command(filepath.Join(b.Binaries, program), args...)
+	command.Env = append(os.Environ(), "SANDQ_REDIS=", "SANDQ_TOKEN=", "SANDQ_IMAGE=", "SANDQ_INSTANCE="+b.instance, "SANDQ_CONFIG="+b.path("sandq.yaml"))
+	return command
+}
+
+// start runs a service until the bench closes.
+func (b *bench) start(service *exec.Cmd) (*exec.Cmd, error) {
+	var log bytes.Buffer
+	service.Stderr, service.SysProcAttr = &log, &syscall.SysProcAttr{Setpgid: true}
+	if err := service.Start(); err != nil {
+		return nil, err
+	}
+	b.atClose(func() error {
+		_ = service.Process.Signal(syscall.SIGTERM)
+		if err := service.Wait(); err != nil {
+			return fmt.Errorf("%s: %w: %s", service.Path, err, log.String())
+		}
+		return nil
+	})
+	return service, nil
+}
+
+func (b *bench) atClose(cleanUp func() error) { b.cleanUps = append(b.cleanUps, cleanUp) }
+
+func (b *bench) close() (err error) {
+	for _, cleanUp := range slices.Backward(b.cleanUps) {
+		err = errors.Join(err, cleanUp())
+	}
+	return err
+}
+
+func (b *bench) path(name string) string { return filepath.Join(b.folder, name) }
+
+// output runs a command that must succeed.
+func (b *bench) output(name string, args ...string) (string, error) {
+	return finish(exec.CommandContext(b.ctx, name, args...))
+}
+
+func finish(command *exec.Cmd) (string, error) {
+	var stderr strings.Builder
+	command.Stderr = &stderr
+	stdout, err := command.Output()
+	if err != nil {
+		return "", fmt.Errorf("%.200s: %w: %s", command, err, stderr.String())
+	}
+	return strings.TrimSpace(string(stdout)), nil
+}
+
+// settle lets the worker replace its spares, so that no measurement pays for another's.
+func (b *bench) settle() error {
+	select {
+	case <-time.After(4 * time.Second):
+		return nil
+	case <-b.ctx.Done():
+		return b.ctx.Err()
+	}
+}
+
+func soon[T any](b *bench, try backoff.Operation[T]) (T, error) {
+	return backoff.Retry(b.ctx, try, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(time.Minute))
+}
+
+func freeAddr() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), listener.Close()
+}

@@ -1,0 +1,67 @@
+//go:build linux
+
+package main
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// thinkingTime parts one call from the next, as an agent's are.
+const thinkingTime = 10 * time.Millisecond
+
+func (b *bench) latency() error {
+	inSession := jobs.Job{Code: printOne, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "bench", User: "bench", Session: "latency"}}
+	run := func(job jobs.Job) func() error { return func() error { return passed(b.client.Run(b.ctx, job)) } }
+	if err := run(inSession)(); err != nil {
+		return err
+	}
+	median := func(count int, pause time.Duration, do func() error) func() (float64, error) {
+		return func() (float64, error) {
+			times, err := timings(count, pause, do)
+			return percentile(times, 50), err
+		}
+	}
+
+	python := &row{name: "Plain `python3`, median", measure: median(200, thinkingTime, func() error { return b.plain("one", "") })}
+	dockerRun := &row{name: "`docker run --rm`, median", measure: median(5, thinkingTime, func() error { return b.dockerRun(printOne) })}
+	var paused []float64
+	rows := []*row{
+		{name: "Warm session, median", against: python, atMost: 0.5, measure: func() (_ float64, err error) {
+			paused, err = timings(500, thinkingTime, run(inSession))
+			return percentile(paused, 50), err
+		}},
+		{name: "Warm session, p99", against: python, atMost: 1, derived: true, measure: func() (float64, error) { return percentile(paused, 99), nil }},
+		{name: "Warm session, calls back to back, median", against: python, measure: median(500, 0, run(inSession))},
+		python,
+		{name: "`execution` scope with a spare ready, median", against: dockerRun, atMost: 0.1, measure: median(5, 1500*time.Millisecond, run(jobs.Job{Code: printOne}))},
+		dockerRun,
+	}
+	if err := b.interleave(rows); err != nil {
+		return err
+	}
+	printRows("`print(1)`, from `queue.Client` to its result", "Milliseconds", rows)
+	return nil
+}
+
+// timings does one thing at a time, and returns the milliseconds of each.
+func timings(count int, pause time.Duration, do func() error) (times []float64, _ error) {
+	for range count {
+		time.Sleep(pause)
+		began := time.Now()
+		if err := do(); err != nil {
+			return nil, err
+		}
+		times = append(times, time.Since(began).Seconds()*1000)
+	}
+	return times, nil
+}
+
+func percentile(values []float64, percent int) float64 {
+	if len(values) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(values))[min(len(values)-1, len(values)*percent/100)]
+}
