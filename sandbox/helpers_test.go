@@ -2,6 +2,8 @@ package sandbox
 
 import (
 	"context"
+	"log/slog"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -83,4 +85,25 @@ func succeed(t testing.TB, c *Container, step supervisor.Step) string {
 	got := run(t, c, step)
 	require.True(t, got.Cause == supervisor.Exited && got.Code == 0 && got.Signal == 0, "%+v", got)
 	return strings.TrimSpace(got.stdout)
+}
+
+// openBuilt removes the image that it builds when the test ends.
+func openBuilt(t *testing.T, def Definition) *Sandbox {
+	t.Helper()
+	forget(t, def.DockerPath, def.BuildArgs)
+	return open(t, def)
+}
+
+// forget removes the image of a folder's present content when the test ends.
+func forget(t *testing.T, folder string, args map[string]string) (tag string) {
+	t.Helper()
+	r, err := readRecipe(folder, args, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = exec.Command("docker", "image", "rm", r.tag).Run() })
+	return r.tag
+}
+
+func recordingLogger() (*slog.Logger, *strings.Builder) {
+	var log strings.Builder
+	return slog.New(slog.NewTextHandler(&log, nil)), &log
 }
