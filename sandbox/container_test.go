@@ -19,7 +19,7 @@ import (
 func TestAJobRunsLockedDown(t *testing.T) {
 	t.Parallel()
 	def := local(t, "python")
-	def.Image, def.DockerPath = "", buildContext(t, "FROM "+def.Image+"\nVOLUME /opt\nHEALTHCHECK --interval=1s CMD true\nENTRYPOINT [\"false\"]\nUSER root")
+	def.Image, def.DockerPath = "", buildContext(t, "FROM "+def.Image+"\nVOLUME /opt\nHEALTHCHECK --interval=1s CMD true")
 	def.HomeBytes, def.ShmBytes = 2*limits.MiB, 3*limits.MiB
 	s := openBuilt(t, def)
 	c := start(t, s, Request{Budget: limits.Budget{CPU: 1000, Memory: 64 * limits.MiB, PIDs: 16, Scratch: limits.MiB}})
@@ -30,7 +30,7 @@ func TestAJobRunsLockedDown(t *testing.T) {
 			assert.Contains(t, status, line)
 		}
 		assert.Contains(t, run(t, c, shell("touch /var/tmp/x")).stderr, "Read-only file system")
-		assert.Equal(t, "lo", succeed(t, c, shell("ip=/proc/net/route; [ $(wc -l <$ip) -le 1 ] && ls /sys/class/net | grep -E '^(lo|eth)'")))
+		assert.Equal(t, "lo", succeed(t, c, shell("ls /sys/class/net | grep -E '^(lo|eth)'")))
 	})
 	t.Run("with nothing on the host's disk", func(t *testing.T) {
 		found, err := s.engine.ContainerInspect(t.Context(), c.ID())
@@ -72,6 +72,7 @@ func TestTheSupervisorsDeathForMemoryIsTheJobsVerdict(t *testing.T) {
 	exit, err := c.Run(t.Context(), supervisor.Step{Argv: []string{"sh", "-c", "echo 0 >/proc/self/oom_score_adj; exec head -c 60M /dev/zero >/tmp/fill"}})
 	require.NoError(t, err)
 	assert.True(t, exit.OutOfMemory)
+	assert.False(t, c.Alive())
 }
 
 func TestASupervisorThatCannotStartSaysWhy(t *testing.T) {

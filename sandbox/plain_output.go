@@ -114,7 +114,7 @@ func (w *stepWatcher) note(stream limits.Stream, report string) {
 }
 
 // readFigures reads the exit code, the number of kills for memory, and the
-// output of the shell's "times", whose second line is about its children.
+// user and system time.
 func readFigures(figures string, exit *supervisor.Exit) {
 	var kills int
 	if _, err := fmt.Sscan(figures, &exit.Code, &kills); err != nil {
@@ -123,9 +123,9 @@ func readFigures(figures string, exit *supervisor.Exit) {
 	if exit.OutOfMemory = kills > 0; exit.OutOfMemory && exit.Code == 128+9 {
 		exit.Code, exit.Signal = 0, 9
 	}
-	if fields := strings.Fields(figures); len(fields) == 6 {
-		user, _ := time.ParseDuration(fields[4])
-		system, _ := time.ParseDuration(fields[5])
+	if fields := strings.Fields(figures); len(fields) == 4 {
+		user, _ := time.ParseDuration(fields[2])
+		system, _ := time.ParseDuration(fields[3])
 		exit.CPU = user + system
 	}
 }

@@ -3,9 +3,10 @@
 # Its own variables start with sandq_, since the step would inherit a change to any that the image exports.
 sandq_mark=$1
 sandq_say() { printf '\000%s%s;' "$sandq_mark" "$*"; }
-sandq_kills() {
-	for file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
-		[ -r $file ] && while read -r key value; do [ "$key" = oom_kill ] && echo "$value"; done <$file
+sandq_count_kills() {
+	sandq_kills=0
+	for sandq_file in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+		while read -r sandq_key sandq_value; do [ "$sandq_key" = oom_kill ] && sandq_kills=$sandq_value; done <$sandq_file
 	done
 }
 sandq_run() {
@@ -29,14 +30,14 @@ sandq_run() {
 {
 	{
 		exec 4>&2 2>/dev/null # the shell's own "Killed" is not the program's output
-		sandq_before=$(sandq_kills)
+		sandq_count_kills
+		sandq_before=$sandq_kills
 		(sandq_run "$@")
 		sandq_code=$?
 		sandq_say end >&4
-		sandq_after=$(sandq_kills)
-		# One write, so that a background process cannot get in between; "times" forgets in a subshell.
-		sandq_times=/dev/shm/.sandq-$sandq_mark
-		times >"$sandq_times"
-		sandq_say end $sandq_code $((${sandq_after:-0} - ${sandq_before:-0})) "$(cat "$sandq_times"; rm -f "$sandq_times")"
+		# From here on nothing forks, since the step may have used up the pids.
+		sandq_count_kills
+		command times >/dev/shm/.sandq-times && { read -r _ && read -r sandq_times; } </dev/shm/.sandq-times
+		sandq_say end $sandq_code $((sandq_kills - sandq_before)) "$sandq_times"
 	} 2>&1 >&3 | cat >&2
 } 3>&1 | cat

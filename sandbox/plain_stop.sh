@@ -3,6 +3,7 @@
 spared=" $* $$ "
 is_spared() {
 	ancestor=$1
+	[ "$ancestor" = 1 ] && return 0
 	while [ "$ancestor" -gt 1 ]; do
 		case $spared in *" $ancestor "*) return 0 ;; esac
 		read -r line <"/proc/$ancestor/stat" || return 1

@@ -53,8 +53,10 @@ func TestAnImageWithoutPythonRunsSteps(t *testing.T) {
 		assert.Contains(t, got.LeftOut, "out/big")
 	})
 	t.Run("and tells a kill for memory from exit 137", func(t *testing.T) {
-		assert.True(t, run(t, c, supervisor.Step{Argv: []string{"sh", "-c", "head -c 200000000 /dev/zero | tail -n 1"}, Retain: true}).OutOfMemory)
-		got := run(t, c, shell("exit 137"))
+		got := run(t, c, supervisor.Step{Argv: []string{"sh", "-c", "head -c 200000000 /dev/zero | tail -n 1"}, Retain: true})
+		assert.True(t, got.OutOfMemory)
+		assert.Positive(t, got.CPU)
+		got = run(t, c, shell("exit 137"))
 		assert.False(t, got.OutOfMemory)
 		assert.Equal(t, 137, got.Code)
 	})

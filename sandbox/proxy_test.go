@@ -10,6 +10,8 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -62,7 +64,7 @@ func (o *outside) serve(t *testing.T, handler http.HandlerFunc) (hostPort string
 	connections = new(atomic.Int32)
 	count := func(net.Conn, http.ConnState) { connections.Add(1) }
 	server := &httptest.Server{
-		Listener: listener, Config: &http.Server{Handler: handler, ConnState: count}, TLS: &tls.Config{Certificates: []tls.Certificate{o.certificate}},
+		Listener: listener, Config: &http.Server{Handler: handler, ConnState: count, ErrorLog: log.New(io.Discard, "", 0)}, TLS: &tls.Config{Certificates: []tls.Certificate{o.certificate}},
 	}
 	server.StartTLS()
 	t.Cleanup(server.Close)
@@ -130,7 +132,7 @@ print(r.urlopen(r.Request("https://`+listed+`/key", headers={"Authorization": "B
 		succeed(t, c, shell("pip install -q --no-index --disable-pip-version-check https://"+listed+"/greeter-1-py3-none-any.whl"))
 		assert.Equal(t, "hello", succeed(t, c, python("import greeter; print(greeter.GREETING)")))
 		succeed(t, c, shell("greet >index.html; python3 -m http.server 8123 &"))
-		succeed(t, c, shell("cd project; curl -s --retry 60 --retry-delay 1 --retry-connrefused localhost:8123 && python3 -m unittest -q"))
+		succeed(t, c, shell("cd project; curl -s --retry 60 --retry-delay 1 --retry-connrefused 127.0.0.1:8123 && python3 -m unittest -q"))
 		assert.Empty(t, c.Denials())
 	})
 	t.Run("without its proxy the container is not used again", func(t *testing.T) {

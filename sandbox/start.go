@@ -194,7 +194,7 @@ func writableMounts(b *blueprint) []string {
 // of runc give it the mode of the folder beneath, whatever was asked. If this
 // fails where it was needed, the supervisor says so.
 func (c *Container) openVolumes(ctx context.Context, mounts []string) {
-	volumes := slices.DeleteFunc(slices.Clone(mounts), func(mount string) bool { return mount != "/home" && !slices.Contains(c.image.volumes, mount) })
+	volumes := slices.DeleteFunc(slices.Clone(mounts), func(mount string) bool { return !slices.Contains(c.image.volumes, mount) })
 	if len(volumes) > 0 {
 		_, _ = c.topology.engine.execute(ctx, command{container: c.id, user: "0", argv: append([]string{"chmod", "1777"}, volumes...)}, 0)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 
@@ -46,14 +45,11 @@ func (l *listContainers) Run(ctx context.Context, app *cli.App) error {
 }
 
 func printTable(app *cli.App, containers []sandbox.ContainerInfo) error {
-	table := tabwriter.NewWriter(app.Stdout, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "ID\tROLE\tSANDBOX\tWORKER\tSTATE\tCPU\tMEMORY\tCREATED\tNAME")
-	for _, c := range containers {
-		_, _ = fmt.Fprintf(table, "%.12s\t%s\t%s\t%s\t%s\t%.0f%%\t%s / %s\t%s\t%s\n",
-			c.ID, cmp.Or(c.Role, "-"), cmp.Or(c.Sandbox, "-"), cmp.Or(c.Worker, "-"), c.State, 100*c.CPU,
-			humanize.IBytes(uint64(c.Memory)), humanize.IBytes(uint64(c.MemoryLimit)), humanize.Time(c.Created), c.Name)
-	}
-	return table.Flush()
+	const header = "ID\tROLE\tSANDBOX\tWORKER\tSTATE\tCPU\tMEMORY\tCREATED\tNAME"
+	return cli.PrintTable(app, containers, header, func(c sandbox.ContainerInfo) []any {
+		memory := humanize.IBytes(uint64(c.Memory)) + " / " + humanize.IBytes(uint64(c.MemoryLimit))
+		return []any{c.ID[:12], c.Role, c.Sandbox, c.Worker, c.State, fmt.Sprintf("%.0f%%", 100*c.CPU), memory, humanize.Time(c.Created), c.Name}
+	})
 }
 
 type containerLogs struct {

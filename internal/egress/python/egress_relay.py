@@ -80,7 +80,8 @@ def relay(client: socket.socket, server: socket.socket, first: bytes, secrets: S
     while not down.done:
         if up.done and up in flows:
             flows.remove(up)
-            if isinstance(client, ssl.SSLSocket):  # an HTTPS client that hangs up wants no reply
+            # An HTTPS client that hangs up wants no reply. Bytes still pending mean that the server stopped reading.
+            if isinstance(client, ssl.SSLSocket) and not up.pending:
                 return
             _half_close(server)
         waits = [flow.advance() for flow in flows]

@@ -1,0 +1,75 @@
+package sandbox
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func openWithWorkspace(t *testing.T, settings Workspace) *Sandbox {
+	def := local(t, "python")
+	def.Workspace = &settings
+	return open(t, def)
+}
+
+func TestTheHostSharesAWorkspaceAndTenantsDoNot(t *testing.T) {
+	t.Parallel()
+	folder := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(folder, "in"), []byte("from the host"), 0o644))
+	s := openWithWorkspace(t, Workspace{Path: folder})
+	assert.False(t, s.Anonymous())
+
+	tenant := start(t, s, Request{Tenant: "../Acme"})
+	subfolder := succeed(t, tenant, shell("ls -A; echo private >note; echo $SANDQ_WORKSPACE_FOLDER"))
+	assert.Regexp(t, `^\.tenants/acme-\w+$`, subfolder)
+	assert.FileExists(t, filepath.Join(folder, subfolder, "note"))
+
+	assert.Equal(t, "/workspace\nfrom the host", succeed(t, start(t, s, Request{}), shell("pwd; ls -A .tenants; cat in; echo >out")))
+	created, err := os.Stat(filepath.Join(folder, "out"))
+	require.NoError(t, err)
+	root, err := os.Stat(folder)
+	require.NoError(t, err)
+	assert.Equal(t, ownerOf(root).uid, ownerOf(created).uid)
+	assert.NotZero(t, ownerOf(created).uid)
+
+	t.Run("a mount of another folder is noticed", func(t *testing.T) {
+		assert.ErrorContains(t, tenant.topology.confirmWorkspace(t.Context(), tenant.ID(), "."), "did not mount")
+	})
+	t.Run("a link in a subfolder's place is not followed", func(t *testing.T) {
+		request := Request{Budget: s.def.Budget, Tenant: "other"}
+		link := filepath.Join(folder, s.workspace.subfolder(request, ""))
+		for _, target := range []string{t.TempDir(), filepath.Base(subfolder)} {
+			require.NoError(t, os.Symlink(target, link))
+			_, err := s.Start(t.Context(), request)
+			assert.ErrorContains(t, err, "workspace: ")
+			require.NoError(t, os.Remove(link))
+		}
+	})
+}
+
+func TestEachScopeMayHaveASubfolder(t *testing.T) {
+	t.Parallel()
+	folder := filepath.Join(t.TempDir(), "new")
+	s := openWithWorkspace(t, Workspace{Path: folder, PerScope: true})
+	succeed(t, start(t, s, Request{ScopeKey: "abc"}), shell("echo >mine"))
+	once := start(t, s, Request{})
+	assert.Empty(t, succeed(t, once, shell("ls -A")))
+	require.NoError(t, once.Remove())
+	left, err := filepath.Glob(folder + "/*")
+	require.NoError(t, err)
+	assert.Equal(t, []string{folder + "/abc"}, left, "an execution's empty folder goes with it")
+	assert.FileExists(t, folder+"/abc/mine")
+}
+
+func TestAReadOnlyWorkspaceCannotBeWritten(t *testing.T) {
+	t.Parallel()
+	folder := t.TempDir()
+	require.NoError(t, os.Chmod(folder, 0o777))
+	require.NoError(t, os.WriteFile(filepath.Join(folder, "in"), []byte("text"), 0o644))
+	got := run(t, start(t, openWithWorkspace(t, Workspace{Path: folder, ReadOnly: true}), Request{}), shell("cat in; touch out"))
+	assert.Equal(t, "text", got.stdout)
+	assert.Contains(t, got.stderr, "Read-only file system")
+}
