@@ -26,6 +26,9 @@ func TestJobsComeBackAndLeaveNoLastingKey(t *testing.T) {
 	w := r.worker(&fleettest.Pool{Slots: 4}, fleet.Config{OnResult: func(jobs.Result) { seen.Add(1) }})
 	metadata := `{"n":` + strings.Repeat("7", 9000) + `,"n":1.10}`
 	list := append(numbered(600, jobs.Job{Code: "job", Tenant: "t", Batch: "b", Metadata: []byte(metadata)}), inSession("s", "last"))
+	for i, empty := range []string{`null`, `{}`, `[]`, `""`, `0`, `false`} {
+		list[i].Metadata = []byte(empty)
+	}
 	for i, ticket := range must(r.producer.SubmitAll(r.ctx, list, producer.Options{}))(t) {
 		result := r.wait(ticket)
 		require.Equal(t, jobs.Succeeded, result.Status, result.Error)
@@ -155,7 +158,9 @@ func TestJobsSubmittedBeforeAnyWorkerTakeItsDefinition(t *testing.T) {
 	r, s := newRig(t), newStage()
 	list := numbered(20, jobs.Job{Code: "step", Identity: inSession("s", "").Identity, MaxOutputBytes: 8 * limits.MiB, TimeoutSeconds: 900})
 	tickets := must(r.producer.SubmitAll(r.ctx, list, producer.Options{}))(t)
-	sessions := policy(func(p *jobs.Policy) { p.Scope, p.TimeoutSeconds, p.MaxOutputBytes = jobs.ScopeSession, 1000, 8*limits.MiB })
+	sessions := policy(func(p *jobs.Policy) {
+		p.Scope, p.TimeoutSeconds, p.MaxOutputBytes = jobs.ScopeSession, 1000, 8*limits.MiB
+	})
 	for range 2 {
 		r.worker(&fleettest.Pool{Slots: 4, Policies: sessions, During: s.play}, fleet.Config{})
 	}
@@ -165,15 +170,16 @@ func TestJobsSubmittedBeforeAnyWorkerTakeItsDefinition(t *testing.T) {
 		assert.Equal(t, i > 0, result.Sandbox.Reused)
 		assert.Equal(t, list[i].Code, s.order()[i])
 	}
+	r.producer = r.newProducer(r.store)
 	tooMuch := r.run(jobs.Job{Code: "x", Scope: jobs.ScopeExecution, TimeoutSeconds: 1001})
 	assert.Equal(t, []any{jobs.Rejected, ""}, []any{tooMuch.Status, tooMuch.Sandbox.Worker}, "the producer can tell by itself")
 }
 
 func TestAParkedJobTakesItsWorkersShorterTimeout(t *testing.T) {
-	r, s := newRig(t), newStage()
-	r.submit(jobs.Job{Code: "hold", TimeoutSeconds: 60})
-	ticket := r.submit(jobs.Job{Code: "behind"})
-	r.worker(&fleettest.Pool{Policies: policy(func(p *jobs.Policy) { p.TimeoutSeconds = 1e-3 }), During: s.play}, fleet.Config{})
+	r := newRig(t)
+	ticket := r.submit(jobs.Job{Code: "x"})
+	time.Sleep(5 * time.Millisecond)
+	r.worker(&fleettest.Pool{Policies: policy(func(p *jobs.Policy) { p.TimeoutSeconds = 1e-3 })}, fleet.Config{})
 	assert.Equal(t, jobs.Expired, r.wait(ticket).Status)
 }
 

@@ -39,6 +39,9 @@ func (p *Producer) Submit(ctx context.Context, job jobs.Job, options Options) (*
 // SubmitAll submits jobs in order, hundreds to a round trip. With an error come
 // the tickets of the jobs before the one that failed.
 func (p *Producer) SubmitAll(ctx context.Context, list []jobs.Job, options Options) ([]*Ticket, error) {
+	if p.life.Err() != nil {
+		return nil, ErrClosed
+	}
 	tickets := make([]*Ticket, 0, len(list))
 	var unsent []*Ticket
 	var entries []*store.Entry

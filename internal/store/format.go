@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -22,8 +23,10 @@ const Format = 1
 const taskType = "sandq:job"
 
 // lenient lets metadata through as its owner wrote it, and keeps an error
-// message that is not UTF-8 from costing a result.
-var lenient = json.JoinOptions(json.Deterministic(true), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+// message that is not UTF-8 from costing a result. Zero fields are left out, so
+// that a job's digest survives the addition of a field.
+var lenient = json.JoinOptions(json.Deterministic(true), jsonv1.OmitEmptyWithLegacySemantics(true),
+	jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 // Ref names a job or a batch in keys. It is a hash, so that a tenant's ids are
 // its own and no user's text becomes part of a key.

@@ -51,6 +51,7 @@ var (
 	beatScript        = script("beat")
 	leaveScript       = script("leave")
 	scopeClosedScript = script("scope_closed")
+	deploymentScript  = script("deployment")
 	backlogScript     = script("backlog")
 	reportScript      = script("batch_report")
 	createScript      = script("batch_create")

@@ -90,10 +90,7 @@ func (s *Store) Ping(ctx context.Context) error {
 
 // Deployment identifies this instance in this Redis, whatever URL leads to it.
 func (s *Store) Deployment(ctx context.Context) (string, error) {
-	if err := s.client.HSetNX(ctx, s.key("state"), "deployment", uuid.NewString()).Err(); err != nil {
-		return "", err
-	}
-	return s.client.HGet(ctx, s.key("state"), "deployment").Result()
+	return s.run(ctx, deploymentScript, uuid.NewString()).Text()
 }
 
 // Check returns an error for a Redis that cannot serve, and warnings about

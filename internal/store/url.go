@@ -25,6 +25,9 @@ type endpoint struct {
 
 func parseURL(text string) (endpoint, error) {
 	text = strings.TrimSpace(text)
+	if text == "" {
+		return endpoint{}, errors.New("no Redis is configured: give its URL with --redis or SANDQ_REDIS")
+	}
 	if !strings.Contains(text, "://") {
 		text = "redis://" + text
 	}

@@ -20,7 +20,8 @@ type Proxy struct {
 	tasks    sync.WaitGroup
 	refusing atomic.Bool
 	lose     atomic.Pointer[[]byte]
-	requests atomic.Int64
+
+	requests, connections atomic.Int64
 
 	mu sync.Mutex
 	// current lasts until the next Cut.
@@ -42,6 +43,7 @@ func NewProxy(target string, delay time.Duration) (*Proxy, error) {
 			if err != nil {
 				return
 			}
+			p.connections.Add(1)
 			p.tasks.Go(func() { p.serve(client) })
 		}
 	})
@@ -71,6 +73,9 @@ func (p *Proxy) LoseReply(text string) { p.lose.Store(new([]byte(text))) }
 
 // Requests counts clients' writes, which is about their round trips.
 func (p *Proxy) Requests() int { return int(p.requests.Load()) }
+
+// Connections counts those that clients have opened.
+func (p *Proxy) Connections() int { return int(p.connections.Load()) }
 
 // Close returns once all connections are closed.
 func (p *Proxy) Close() {

@@ -1,6 +1,7 @@
 -- ARGV: batch. Returns -1 for an unknown batch, and 1 if there is more to do.
 local batch, key = ARGV[2], P .. 'batch:' .. ARGV[2]
 if call('EXISTS', key, key .. ':live') == 0 then return -1 end
+insist()
 local f = call('HMGET', key, 'v', 'ended')
 if f[1] and not f[2] then call('HSET', key, 'cancelled', 1) end
 local steps = 0

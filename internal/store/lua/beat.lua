@@ -5,8 +5,7 @@
 local worker, key, has = ARGV[2], P .. 'worker:' .. ARGV[2], cjson.decode(ARGV[5])
 local f = call('HMGET', key, 'liveness', 'sandboxes')
 if not f[1] then return nil end
--- Deleting first lets the rest through when Redis is out of memory.
-call('ZREM', P .. 'workers', worker)
+insist()
 call('ZADD', P .. 'workers', now + f[1], worker)
 call('HSET', key, 'record', ARGV[4])
 

@@ -3,6 +3,7 @@
 -- Returns whether jobs may be left, then the claims.
 local worker, want, token, shared = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
 if call('EXISTS', P .. 'worker:' .. worker) == 0 then return {0} end
+insist()
 local served, sources, reply, steps = cjson.decode(ARGV[6]), {'@' .. worker}, {1}, 0
 if shared then
   for sandbox in pairs(served) do sources[#sources + 1] = sandbox end

@@ -1,6 +1,7 @@
 -- ARGV: worker, liveness in ms, its record, its offers by sandbox, the limits, the deployment's identity.
 -- A worker also calls this when its state changes.
 local worker, key, names = ARGV[2], P .. 'worker:' .. ARGV[2], {}
+insist()
 call('ZADD', P .. 'workers', now + ARGV[3], worker)
 call('ZREM', P .. 'gone', worker)
 call('HSETNX', STATE, 'deployment', ARGV[7])

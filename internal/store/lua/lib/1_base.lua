@@ -15,6 +15,10 @@ local function setting(name)
   return tonumber(call('HGET', STATE, name)) or DEFAULTS[name]
 end
 
+-- A Redis that is out of memory lets a script go on once it has deleted anything.
+-- The steps that finish accepted work must get through, since they free memory.
+local function insist() call('DEL', P .. 'nothing') end
+
 -- Adds to a counter that is absent at zero.
 local function count(key, field, by)
   if call('HINCRBY', key, field, by) <= 0 then call('HDEL', key, field) end

@@ -1,7 +1,7 @@
 -- The ways in which a job ends or is handed on.
 
--- Takes a job out of wherever it is, but not out of its lane. It only deletes:
--- a Redis that is out of memory lets a script go on once it has written.
+-- Takes a job out of wherever it is, but not out of its lane. It starts by
+-- deleting, so it needs no insist().
 local function withdraw(job)
   if job.state == 'running' then
     call('HDEL', P .. 'held:' .. job.holder, job.ref)
