@@ -63,7 +63,7 @@ func (a *App) Run(ctx context.Context, commands any, args []string, options ...k
 	parser := kong.Must(commands, append([]kong.Option{
 		kong.Name(a.Name), kong.Embed(&common), kong.Vars{"version": a.Name + " " + Version()},
 		kong.Writers(a.Stdout, a.Stderr), kong.Exit(func(int) { answered = true }),
-		kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true}),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true}), kong.Help(printHelp),
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(a),
 	}, options...)...)
 	selected, err := parser.Parse(args)
@@ -75,6 +75,14 @@ func (a *App) Run(ctx context.Context, commands any, args []string, options ...k
 	}
 	a.Flags = common.Flags
 	return a.report(ctx, selected.Run())
+}
+
+// printHelp shows a default command's flags as the program's own.
+func printHelp(options kong.HelpOptions, parsed *kong.Context) error {
+	if root := parsed.Model.Node; parsed.Selected() == nil && root.DefaultCmd != nil {
+		root.Flags = append(root.Flags, root.DefaultCmd.Flags...)
+	}
+	return kong.DefaultHelpPrinter(options, parsed)
 }
 
 // LoadConfig reads the configuration that the flags select.

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/alecthomas/kong"
+	"github.com/dustin/go-humanize/english"
 	"github.com/google/uuid"
 
 	"github.com/sandq/sandq/internal/backend"
@@ -142,7 +143,7 @@ func (c *Command) conclude(app *cli.App, result *jobs.Result) error {
 		if err := saveFiles(folder, result); err != nil {
 			return fmt.Errorf("cannot save the collected files: %w", err)
 		}
-		app.Noticef("collected %d in %s", count, folder)
+		app.Noticef("saved %s in %s", english.Plural(count, "file", ""), folder)
 	}
 	return exitFor(result)
 }
