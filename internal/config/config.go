@@ -134,6 +134,9 @@ func syntaxError(path string, text []byte, err error) error {
 		hint = "YAML is indented with spaces, not tabs"
 	}
 	reason := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.Contains(reason, "UTF-") || strings.Contains(reason, "control characters") {
+		hint = "save the file as UTF-8"
+	}
 	if placed, found := strings.CutPrefix(reason, "line "); found {
 		return fmt.Errorf("%s:%s; %s", path, placed, hint)
 	}

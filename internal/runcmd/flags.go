@@ -20,7 +20,7 @@ type jobFlags struct {
 	ID       string   `placeholder:"ID" help:"The job's id. With Redis, submitting it again does not run it again."`
 	Priority string   `placeholder:"LEVEL" help:"high, normal or low."`
 	Retries  int      `placeholder:"N" help:"How often a job with side effects may run again if its worker dies."`
-	Metadata string   `placeholder:"JSON" help:"Comes back untouched in the result."`
+	Metadata string   `placeholder:"JSON" help:"Any JSON value, or else text; it comes back in the result."`
 
 	Timeout        limits.Seconds `group:"Limits" placeholder:"SECONDS" aliases:"timeout-seconds" help:"For queue wait, start-up and the run together."`
 	RunTimeout     limits.Seconds `group:"Limits" placeholder:"SECONDS" aliases:"run-timeout-seconds" help:"For the program alone."`
@@ -56,6 +56,9 @@ func (f *jobFlags) job() jobs.Job {
 		Scope: cmp.Or(jobs.Scope(strings.ToLower(f.Scope)), f.impliedScope()), Batch: f.Batch,
 		Identity: jobs.Identity{Agent: f.Agent, User: f.User, Session: f.Session, Invocation: f.Invocation},
 		Stateful: f.Stateful, RequireState: f.RequireState,
+	}
+	if !json.Valid(job.Metadata) && f.Metadata != "" { // a plain word is a JSON string
+		job.Metadata, _ = json.Marshal(f.Metadata)
 	}
 	if f.Session != "" {
 		job.Identity.Agent, job.Identity.User = cmp.Or(f.Agent, "default"), cmp.Or(f.User, "default")

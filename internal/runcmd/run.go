@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -43,6 +44,9 @@ func (c *Command) Run(ctx context.Context, app *cli.App, parsed *kong.Context) e
 		return &cli.ExitError{Code: cli.ExitUsage, Err: err}
 	}
 	err = c.run(ctx, app, job)
+	if _, invalid := errors.AsType[*jobs.FieldError](err); invalid || errors.Is(err, store.ErrConflict) {
+		err = c.conclude(app, new(jobs.Unrun(&job, jobs.Rejected, err.Error())))
+	}
 	if _, chosen := errors.AsType[*cli.ExitError](err); err != nil && !chosen {
 		return &cli.ExitError{Code: exitCodes[jobs.Error], Err: err}
 	}
@@ -88,9 +92,7 @@ func (c *Command) run(ctx context.Context, app *cli.App, job jobs.Job) error {
 	} else if err == nil {
 		err = job.Validate() // the worker that comes may grant more
 	}
-	if _, invalid := errors.AsType[*jobs.FieldError](err); invalid {
-		return c.conclude(app, new(jobs.Unrun(&job, jobs.Rejected, err.Error())))
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	if slots == 0 {

@@ -144,4 +144,6 @@ func TestADetachedBatchOutlivesItsCommand(t *testing.T) {
 	id = strings.TrimSpace(s.enqueue("run", "--detach", "-c", "print(2)").stdout)
 	assert.Equal(t, "2\n", results(t, s.enqueue("results", id).stdout)[0].Stdout)
 	assert.Regexp(t, `done +succeeded`, s.enqueue("status", id).stdout)
+	assert.Equal(t, outcome{0, "2\n", ""}, s.enqueue("run", "--id", id, "-c", "print(2)"))
+	s.enqueue("run", "--id", id, "-c", "print(3)").says(t, 121, "another body")
 }

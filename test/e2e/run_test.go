@@ -77,6 +77,15 @@ func TestOutputIsLiveAndCtrlCCancels(t *testing.T) {
 	})
 }
 
+func TestAReaderThatLeavesEndsTheRunQuietly(t *testing.T) {
+	t.Parallel()
+	s := embedded(t)
+	const ticking = "import time\nwhile True: print('tick'); time.sleep(0.01)"
+	ran := s.start("bash", nil, "-c", `set -o pipefail; "$0" run -c "$1" | head -n 1`, testenv.Binary(t, "enqueue"), ticking).wait()
+	assert.Equal(t, []any{141, "tick\n", 1}, []any{ran.code, ran.stdout, strings.Count(ran.stderr, "\n")})
+	assert.Empty(t, testenv.Containers(t, s.instance))
+}
+
 func TestRunDoesNotWaitForAnIdleTerminal(t *testing.T) {
 	t.Parallel()
 	terminal, err := os.OpenFile("/dev/ptmx", os.O_RDWR|syscall.O_NOCTTY, 0)

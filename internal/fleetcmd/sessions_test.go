@@ -1,0 +1,27 @@
+package fleetcmd
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+func TestASessionIsClosedOnlyByAnUnambiguousName(t *testing.T) {
+	named := func(key, name string) store.Session {
+		return store.Session{Key: key, Identity: jobs.Identity{Session: name}}
+	}
+	sessions := []store.Session{named("aaaaaaaaaaaa01", "chat"), named("bbbbbbbbbbbb01", "chat"), named("cccccccccccc01", "aaaaaaaaaaaa"), named("dddddddddddd01", "a")}
+	for name, want := range map[string]int{"aaaaaaaaaaaa": 0, "bbbbbbbbbbbb01": 1, "a": 3} {
+		found, err := find(sessions, name)
+		require.NoError(t, err)
+		assert.Equal(t, sessions[want], found)
+	}
+	_, err := find(sessions, "chat")
+	require.ErrorContains(t, err, "any of 2 sessions")
+	_, err = find(sessions, "b")
+	require.ErrorContains(t, err, "no worker holds")
+}
