@@ -26,9 +26,12 @@ func (p *probe) Run(_ context.Context, app *App) error {
 func run(ctx context.Context, command *probe, args ...string) (code int, output string) {
 	var text strings.Builder
 	app := &App{Name: "test", Stdout: &text, Stderr: &text}
-	return app.Run(ctx, &struct {
-		Probe *probe `cmd:"" default:"withargs"`
-	}{command}, args), text.String()
+	commands := struct {
+		Probe probe `cmd:"" default:"withargs"`
+	}{*command}
+	code = app.Run(ctx, &commands, args)
+	*command = commands.Probe
+	return code, text.String()
 }
 
 func TestAFlagOverridesItsVariable(t *testing.T) {
