@@ -13,10 +13,12 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/docker/cli/cli/config"
 	"github.com/docker/docker/api/types/build"
 	"github.com/docker/docker/api/types/registry"
+	"github.com/gofrs/flock"
 	"github.com/moby/go-archive"
 	"github.com/moby/patternmatcher/ignorefile"
 )
@@ -110,6 +112,11 @@ func (r *recipe) hashContent() (string, error) {
 
 // build makes the recipe's image, and its bases, unless the engine has it.
 func (s *imageStore) build(ctx context.Context, r *recipe) error {
+	// Sandboxes and workers that start together wait for one build. Without the lock, each builds its own.
+	lock := flock.New(filepath.Join(os.TempDir(), strings.ReplaceAll(r.tag, ":", "-")+".lock"))
+	if locked, _ := lock.TryLockContext(ctx, 100*time.Millisecond); locked {
+		defer func() { _, _ = os.Remove(lock.Path()), lock.Close() }()
+	}
 	if _, err := s.engine.ImageInspect(ctx, r.tag); err == nil && (!s.rebuild || s.wasRebuilt(r.tag)) {
 		return nil
 	}

@@ -90,7 +90,10 @@ func (c *Container) watch() {
 	stopped, failed := c.topology.engine.ContainerWait(c.life, c.id, container.WaitConditionNotRunning)
 	select {
 	case <-stopped:
-	case <-failed:
+	case err := <-failed:
+		if c.Alive() {
+			c.topology.host.Logger.Warn("lost sight of a container", "container", c.id, "error", err)
+		}
 	}
 }
 
@@ -128,7 +131,8 @@ func (c *Container) killedForMemory(ctx context.Context, since time.Time) bool {
 				return starved && killed
 			default:
 			}
-		case <-failed:
+		case err := <-failed:
+			c.topology.host.Logger.Debug("did not see a container's end", "container", c.id, "error", err)
 			return starved && killed
 		}
 	}

@@ -123,13 +123,21 @@ func TestAContextIsBuiltOnceAfterItsBaseAndAgainIfRemoved(t *testing.T) {
 	forget(t, base, nil)
 	tag := forget(t, def.DockerPath, nil)
 
-	var progress strings.Builder
-	host := Host{Instance: testenv.Instance(t), Progress: &progress}
-	openAs(t, def, host)
-	assert.Contains(t, progress.String(), "COPY . /context")
+	var progress, rivalProgress strings.Builder
+	instance := testenv.Instance(t)
+	var rival errgroup.Group
+	rival.Go(func() error {
+		s, err := Open(t.Context(), def, Host{Instance: instance, Progress: &rivalProgress})
+		if err == nil {
+			err = s.Close()
+		}
+		return err
+	})
+	s := openAs(t, def, Host{Instance: instance, Progress: &progress})
+	require.NoError(t, rival.Wait())
+	assert.Equal(t, 1, strings.Count(progress.String()+rivalProgress.String(), "COPY . /context"))
+	assert.Equal(t, 1, strings.Count(progress.String()+rivalProgress.String(), "tagged "+tag))
 	progress.Reset()
-	s := openAs(t, def, host)
-	assert.Empty(t, progress.String())
 
 	testenv.Output(t, "docker", "image", "rm", "--force", s.Policy().Image)
 	assert.Equal(t, "kept", succeed(t, start(t, s, Request{}), shell("ls -A /context")))

@@ -92,7 +92,7 @@ func (s *Sandbox) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	if s.def.Floor == floorOff {
-		s.host.Logger.Warn("the security floor is off: this sandbox may not contain untrusted code")
+		s.host.Logger.Warn("the security floor is off: untrusted code may be able to leave this sandbox")
 	}
 	s.hostVariables = s.def.hostVariables(s.host.Logger)
 	if s.def.Workspace != nil {
