@@ -2,14 +2,12 @@ package dashboard
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"regexp"
 	"strings"
 	"time"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/fleet"
@@ -25,7 +23,7 @@ var (
 	errNoRedis = errors.New("the dashboard shows a fleet, and this server has no Redis: start it with --redis or SANDQ_REDIS")
 	errSpan    = errors.New("span must be a duration above zero, such as 15m")
 
-	refForm = regexp.MustCompile(`^[\w-]{1,64}$`)
+	refForm = regexp.MustCompile(`^[0-9a-f]{1,64}$`)
 )
 
 // route's answer is sent as JSON.
@@ -89,7 +87,10 @@ func API(st *store.Store) http.Handler {
 }
 
 func listing[T any](list func(context.Context) ([]T, error)) route {
-	return func(ctx context.Context, _ *http.Request) (any, error) { return list(ctx) }
+	return func(ctx context.Context, _ *http.Request) (any, error) {
+		items, err := list(ctx)
+		return append([]T{}, items...), err // [] rather than null
+	}
 }
 
 func query(r *http.Request, name string) string { return r.URL.Query().Get(name) }
@@ -116,7 +117,7 @@ func (answer route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/problem+json")
 		w.WriteHeader(status)
 	}
-	_ = json.MarshalWrite(w, value, jsontext.AllowInvalidUTF8(true), jsontext.EscapeForHTML(true))
+	_ = json.NewEncoder(w).Encode(value)
 }
 
 func statusOf(err error) int {

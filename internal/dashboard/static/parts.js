@@ -1,0 +1,73 @@
+// The pieces that the views share.
+
+import { call } from "./api.js";
+import { html } from "./dom.js";
+import { number, visible } from "./format.js";
+
+const MOST_ROWS = 500;
+const MOST_TEXT = 200_000;
+
+const TONES = {
+  good: ["succeeded", "ready", "done", "passed"],
+  warn: ["failed", "compile_failed", "timed_out", "out_of_memory", "output_limit_exceeded", "wrong answer", "draining"],
+  bad: ["expired", "lost", "error", "unready"],
+  busy: ["running"],
+};
+
+export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "plain";
+
+export const badge = (state, count) => html("span", { class: `badge ${tone(state)}` }, count && `${number(count)} `, state);
+
+export const href = (view, params = {}) => `#${view}?${new URLSearchParams(params)}`;
+
+export const muted = (text) => html("span", { class: "muted" }, text);
+
+// name shows an id, which a caller may have chosen.
+export const name = (text) => (text ? html("bdi", { class: "name", title: text }, visible(text)) : muted("–"));
+
+export const card = (title, ...content) => html("section", { class: "card" }, html("h2", {}, title), content);
+
+export const empty = (text) => html("p", { class: "empty" }, text);
+
+export function meter(value, max, label) {
+  return html("span", { class: "meter" }, html("progress", { value, max: max || 1, "aria-label": label }), label);
+}
+
+export const count = (title, valueOf) => [title, (row) => number(valueOf(row)), "figure"];
+
+// A column is [title, cell of a row, class].
+export function table(rows, columns, whenEmpty) {
+  if (rows.length === 0) return empty(whenEmpty);
+  const head = html("tr", {}, columns.map(([title, , kind]) => html("th", { class: kind, scope: "col" }, title)));
+  const line = (row) => html("tr", {}, columns.map(([, cell, kind]) => html("td", { class: kind }, cell(row))));
+  return html("div", { class: "scroll" },
+    html("table", {}, html("thead", {}, head), html("tbody", {}, rows.slice(0, MOST_ROWS).map(line))),
+    rows.length > MOST_ROWS && empty(`The first ${MOST_ROWS} of ${number(rows.length)} are shown.`));
+}
+
+// output shows a long text's start and end.
+export function output(text) {
+  const half = MOST_TEXT / 2;
+  if (text.length <= MOST_TEXT) return html("pre", {}, visible(text));
+  const gap = muted(`\n… ${number(text.length - MOST_TEXT)} characters are not shown …\n`);
+  return html("pre", {}, visible(text.slice(0, half)), gap, visible(text.slice(-half)));
+}
+
+function confirmed(question, label) {
+  const dialog = document.querySelector("#confirm");
+  dialog.querySelector("#question").textContent = visible(question);
+  dialog.querySelector("#proceed").textContent = label;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
+}
+
+// action is a button that asks before it calls a route. The page hears how that went.
+export function action(label, question, method, route, params) {
+  const click = async () => {
+    if (!(await confirmed(question, label))) return;
+    const error = await call(method, route, params).then(() => null, (error) => error);
+    dispatchEvent(new CustomEvent("acted", { detail: error }));
+  };
+  return html("button", { class: "danger", "data-target": href(route, params), click }, label);
+}
