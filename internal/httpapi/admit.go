@@ -1,0 +1,141 @@
+package httpapi
+
+import (
+	"context"
+	"log/slog"
+	"mime"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/sandq/sandq/internal/dashboard"
+	"github.com/sandq/sandq/internal/httpapi/tokens"
+)
+
+const tokenPrefix = "/t/"
+
+// publicPaths need no token. Every other path does, but for the dashboard's page files.
+var publicPaths = []string{"/", "/healthz", "/readyz", "/v1/ping", "/openapi.json"}
+
+// jsonTypes are none that a web page can send to another site without asking first.
+var jsonTypes = []string{"application/json", "application/x-ndjson", "application/jsonl"}
+
+// everything is the grant of any caller of a tokenless server.
+var everything = &tokens.Grant{Operator: true}
+
+// call is what handlers know of their request.
+type call struct {
+	// grant may be nil on a public path.
+	grant   *tokens.Grant
+	arrived time.Time
+	body    *pacedBody
+	// length is the body's, or -1 if it was not announced.
+	length int64
+	lease  lease
+}
+
+type callKey struct{}
+
+func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
+
+// admit is the one way in: it paces the client and checks it before any route does.
+func (s *Server) admit(plain http.ResponseWriter, r *http.Request) {
+	w := newPacedWriter(plain, s.config.Patience, s.memory)
+	c := &call{arrived: time.Now(), body: newPacedBody(plain, r, s.config.Patience), length: r.ContentLength, lease: lease{budget: s.memory}}
+	defer c.lease.shrink(0)
+	header := w.Header()
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("X-Frame-Options", "DENY")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Cache-Control", "no-store")
+
+	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
+	r.Body = c.body
+	var err error
+	if c.grant, err = s.check(r); err != nil {
+		writeProblem(w, err)
+	} else {
+		s.mux.ServeHTTP(w, r)
+	}
+	if s.logger.Enabled(r.Context(), slog.LevelDebug) { // the pattern, since a URL may hold a token
+		s.logger.Debug("request", "route", r.Pattern, "status", w.status, "duration", time.Since(c.arrived))
+	}
+}
+
+func (s *Server) check(r *http.Request) (*tokens.Grant, error) {
+	cleaned := path.Clean(r.URL.Path)
+	forOperators := strings.HasPrefix(r.URL.Path, dashboard.APIPath) || strings.HasPrefix(cleaned+"/", dashboard.APIPath)
+	pageFile := !forOperators && strings.HasPrefix(r.URL.Path+"/", dashboard.PagePath)
+	public := pageFile || slices.Contains(publicPaths, r.URL.Path)
+
+	grant := everything
+	switch {
+	case s.config.Tokens.Empty():
+		if err := s.refuseWebPages(r, pageFile || r.URL.Path == "/"); err != nil {
+			return nil, err
+		}
+	case public:
+		return nil, nil
+	default:
+		grant = s.config.Tokens.Find(tokenOf(r))
+	}
+	switch {
+	case grant == nil:
+		return nil, withHeader(huma.Error401Unauthorized(
+			`this route needs a token that the server knows: send the header "Authorization: Bearer TOKEN"`), "WWW-Authenticate", "Bearer")
+	case forOperators && !grant.Operator:
+		return nil, huma.Error403Forbidden("the dashboard needs an operator's token")
+	case r.Method == http.MethodPost && r.ContentLength != 0:
+		if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); !slices.Contains(jsonTypes, kind) {
+			return nil, fieldProblem(http.StatusUnsupportedMediaType, "header.Content-Type", "must be application/json")
+		}
+	}
+	return grant, nil
+}
+
+func tokenOf(r *http.Request) string {
+	if rest, found := strings.CutPrefix(r.URL.EscapedPath(), tokenPrefix); found {
+		escaped, _, _ := strings.Cut(rest, "/")
+		token, _ := url.PathUnescape(escaped)
+		return token
+	}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
+}
+
+// refuseWebPages keeps other sites' pages from a server that trusts whoever can
+// reach it. With tokens there is no need: a browser never adds one by itself.
+func (s *Server) refuseWebPages(r *http.Request, linkable bool) error {
+	if r.URL.Path == "/healthz" || r.URL.Path == "/readyz" { // a probe may use any name
+		return nil
+	}
+	if !s.answersTo(r.Host) { // or a site could point its own name at this machine
+		return fieldProblem(http.StatusForbidden, "header.Host",
+			"a server with no tokens answers only to localhost and IP addresses; add this name with --allow-host, or use a token")
+	}
+	const foreign = "a server with no tokens cannot be used from another site's page"
+	origin := r.Header.Get("Origin")
+	if _, host, _ := strings.Cut(origin, "://"); origin != "" && (host == "" || !strings.EqualFold(host, r.Host)) {
+		return fieldProblem(http.StatusForbidden, "header.Origin", foreign)
+	}
+	// A link or an image sends no Origin.
+	if site := r.Header.Get("Sec-Fetch-Site"); !linkable && site != "" && site != "same-origin" && site != "none" {
+		return fieldProblem(http.StatusForbidden, "header.Sec-Fetch-Site", foreign)
+	}
+	return nil
+}
+
+func (s *Server) answersTo(hostPort string) bool {
+	host := strings.TrimSuffix((&url.URL{Host: hostPort}).Hostname(), ".")
+	same := func(name string) bool { return strings.EqualFold(name, host) }
+	_, err := netip.ParseAddr(host)
+	return err == nil || same("localhost") || slices.ContainsFunc(s.config.AllowedHosts, same)
+}

@@ -1,0 +1,190 @@
+package httpapi
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/httpapi/tokens"
+	"github.com/sandq/sandq/internal/records"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+const largestBatch = limits.GiB
+
+type createBatchInput struct {
+	ID string `query:"id" pattern:"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$" patternDescription:"up to 128 letters, digits and _.:-" doc:"By default a UUID. One that is in use is refused."`
+}
+
+type createBatchOutput struct {
+	Location string `header:"Location"`
+	Body     store.Batch
+}
+
+// BatchPath names a batch.
+type BatchPath struct {
+	ID string `path:"id"`
+}
+
+type resultsInput struct {
+	BatchPath
+	From  int `query:"from" minimum:"0" maximum:"1000000000" doc:"The index of the first result."`
+	Limit int `query:"limit" minimum:"1" maximum:"1000" default:"1000" doc:"The most results; a page of large ones has fewer."`
+}
+
+type batchList struct {
+	Batches []store.Batch `json:"batches" nullable:"false"`
+}
+
+type resultsPage struct {
+	Results []jobs.Result `json:"results" nullable:"false" doc:"In input order, up to the first job that is not done."`
+	Next    int           `json:"next" doc:"The next page's from."`
+	Done    bool          `json:"done" doc:"True when no result is left after this page."`
+}
+
+func (r router) addBatchRoutes() {
+	const feature = "a batch"
+	takes := bytesOf("application/x-ndjson")
+	takes["application/json"] = &huma.MediaType{Schema: &huma.Schema{Type: huma.TypeArray, Items: jsonOf[jobs.Job](r)["application/json"].Schema}}
+	add(r, route{
+		pattern: "POST /v1/batches", id: "create-batch", summary: "Store a batch for the workers to run",
+		status: http.StatusAccepted, takes: takes, needsRedis: feature,
+	}, r.createBatch)
+	add(r, route{pattern: "GET /v1/batches", id: "list-batches", summary: "List open and recent batches", needsRedis: feature}, r.listBatches)
+	add(r, route{pattern: "GET /v1/batches/{id}", id: "get-batch", summary: "Get a batch's progress", needsRedis: feature}, r.getBatch)
+	add(r, route{
+		pattern: "GET /v1/batches/{id}/results", id: "get-batch-results", summary: "Get a page of a batch's results", needsRedis: feature,
+	}, r.batchResults)
+	add(r, route{pattern: "POST /v1/batches/{id}/cancel", id: "cancel-batch", summary: "Cancel a batch", needsRedis: feature}, r.cancelBatch)
+	add(r, route{
+		pattern: "DELETE /v1/batches/{id}", id: "delete-batch", summary: "Cancel a batch and delete its results", needsRedis: feature,
+	}, r.deleteBatch)
+}
+
+func (s *Server) createBatch(ctx context.Context, input *createBatchInput) (*createBatchOutput, error) {
+	grant, key := callOf(ctx).grant, uuid.New()
+	body, err := s.batchBody(ctx)
+	if err != nil {
+		return nil, err
+	}
+	id := cmp.Or(input.ID, key.String())
+	upload, err := s.queue.Store.CreateBatch(ctx, store.NewBatch{Tenant: grant.Tenant, ID: id, MaxInFlight: grant.MaxInFlight})
+	if err != nil {
+		return nil, err
+	}
+	run := batch.Batch[struct{}]{Backend: s.queue, Items: permittedJobs(grant, body)}
+	total, _, err := run.Detach(ctx, key, upload)
+	if err == nil && total == 0 {
+		err = invalid("body", "holds no job; send JSON Lines or an array")
+	}
+	if err == nil {
+		err = upload.Seal(ctx)
+	}
+	if err != nil {
+		abandoning, stop := s.briefly(context.WithoutCancel(ctx))
+		defer stop()
+		_ = upload.Abandon(abandoning) // it expires anyway
+		// The body may still be in the hands of the batch's reader.
+		return nil, withHeader(s.problem(ctx, err), "Connection", "close")
+	}
+	created, err := s.queue.Store.Batch(ctx, grant.Tenant, id)
+	return &createBatchOutput{Location: "/v1/batches/" + id, Body: created}, err
+}
+
+// batchBody reserves memory for the longest line that the body could hold.
+func (s *Server) batchBody(ctx context.Context) (io.Reader, error) {
+	c := callOf(ctx)
+	bounded, err := c.bounded(largestBatch)
+	if err != nil {
+		return nil, err
+	}
+	body := bufio.NewReader(bounded)
+	longest := min(limits.Bytes(c.length), limits.MaxLine)
+	if start, _ := body.Peek(2); longest < 0 || bytes.Equal(start, []byte("\x1f\x8b")) {
+		longest = limits.MaxLine
+	}
+	return body, c.lease.reserve(ctx, longest, s.config.Patience)
+}
+
+// permittedJobs gives a job of a forbidden sandbox a rejected result, like any other bad line.
+func permittedJobs(grant *tokens.Grant, body io.Reader) iter.Seq2[batch.Item[struct{}], error] {
+	return func(yield func(batch.Item[struct{}], error) bool) {
+		for item, err := range batch.Jobs(records.Stdin, body) {
+			if sandbox := cmp.Or(item.Job.Sandbox, jobs.DefaultSandbox); item.Err == nil && !grant.Permits(sandbox) {
+				item.Err = &jobs.FieldError{Field: "sandbox", Reason: forbidden(grant, sandbox)}
+			}
+			if err != nil {
+				err = readProblem(unnamed{err})
+			}
+			if !yield(item, err) {
+				return
+			}
+		}
+	}
+}
+
+// unnamed drops the file's name from an error of the records package.
+type unnamed struct{ error }
+
+func (u unnamed) Error() string {
+	_, rest, _ := strings.Cut(u.error.Error(), ": ")
+	return rest
+}
+
+func (u unnamed) Unwrap() error { return u.error }
+
+func (s *Server) listBatches(ctx context.Context, _ *struct{}) (*reply[batchList], error) {
+	all, err := s.queue.Store.Batches(ctx)
+	others := func(b store.Batch) bool { return b.Tenant != callOf(ctx).grant.Tenant }
+	return &reply[batchList]{batchList{slices.DeleteFunc(all, others)}}, err
+}
+
+func (s *Server) getBatch(ctx context.Context, input *BatchPath) (*reply[store.Batch], error) {
+	found, err := s.queue.Store.Batch(ctx, callOf(ctx).grant.Tenant, input.ID)
+	return &reply[store.Batch]{found}, err
+}
+
+func (s *Server) batchResults(ctx context.Context, input *resultsInput) (*reply[resultsPage], error) {
+	tenant := callOf(ctx).grant.Tenant
+	found, err := s.queue.Store.Batch(ctx, tenant, input.ID)
+	if err = cmp.Or(err, s.awaitMemory(ctx)); err != nil {
+		return nil, err
+	}
+	results, err := s.queue.Store.BatchResults(ctx, tenant, input.ID, input.From, input.Limit)
+	if errors.Is(err, store.ErrNotFound) && !found.Detached {
+		err = huma.Error404NotFound("this batch's results go to the command that runs it")
+	}
+	next := input.From + len(results)
+	return &reply[resultsPage]{resultsPage{results, next, !found.Ended.IsZero() && next >= found.Total}}, err
+}
+
+func (s *Server) cancelBatch(ctx context.Context, input *BatchPath) (*reply[store.Batch], error) {
+	// The store would also cancel loose jobs that merely name this key.
+	if _, err := s.getBatch(ctx, input); err != nil {
+		return nil, err
+	}
+	if err := s.queue.Store.CancelBatch(ctx, callOf(ctx).grant.Tenant, input.ID); err != nil {
+		return nil, err
+	}
+	return s.getBatch(ctx, input)
+}
+
+func (s *Server) deleteBatch(ctx context.Context, input *BatchPath) (*struct{}, error) {
+	if _, err := s.getBatch(ctx, input); err != nil {
+		return nil, err
+	}
+	return nil, s.queue.Store.DeleteBatch(ctx, callOf(ctx).grant.Tenant, input.ID)
+}

@@ -1,0 +1,164 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/sandq/sandq/internal/producer"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+const (
+	// lastEvent is the id of the result.
+	lastEvent = "end"
+	// heartbeat keeps proxies from closing a quiet stream.
+	heartbeat = 15 * time.Second
+)
+
+type eventsInput struct {
+	JobPath
+	After string `header:"Last-Event-ID" pattern:"^([0-9]{1,9}|end)$" patternDescription:"an event's id" doc:"Resume after this event."`
+}
+
+// outputEvent is as a result's streams: the exact bytes come only if the text loses some.
+type outputEvent struct {
+	Text   string `json:"text"`
+	Base64 []byte `json:"base64,omitempty"`
+}
+
+func (s *Server) attach(ctx context.Context, id string) (*producer.Ticket, error) {
+	if err := s.awaitMemory(ctx); err != nil {
+		return nil, err
+	}
+	ctx, stop := s.briefly(ctx)
+	defer stop()
+	return s.queue.Attach(ctx, callOf(ctx).grant.Tenant, id)
+}
+
+func (s *Server) followJob(ctx context.Context, input *eventsInput) (*huma.StreamResponse, error) {
+	ticket, err := s.attach(ctx, input.ID)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-ticket.Done():
+		if _, err := ticket.Wait(ctx); err != nil {
+			return nil, err
+		}
+	default:
+	}
+	return &huma.StreamResponse{Body: func(response huma.Context) {
+		defer ticket.Drop()
+		if input.After == lastEvent { // this status stops an EventSource from reconnecting
+			response.SetStatus(http.StatusNoContent)
+			return
+		}
+		response.SetHeader("Content-Type", "text/event-stream")
+		response.SetHeader("X-Accel-Buffering", "no")
+		stream := &eventStream{w: response.BodyWriter().(http.ResponseWriter), unfinished: map[string][]byte{}}
+		stream.seen, _ = strconv.Atoi(input.After)
+
+		following, stop := context.WithCancel(ctx)
+		defer context.AfterFunc(s.draining, stop)()
+		var beats sync.WaitGroup
+		defer beats.Wait()
+		defer stop()
+		_ = stream.write([]byte("retry: 1000\n\n")) // a failed write ends the context
+		beats.Go(func() {
+			for store.Sleep(following, heartbeat) && stream.write([]byte(":\n\n")) == nil {
+			}
+		})
+		if result, err := ticket.Follow(following, "", stream.output); err == nil {
+			_ = stream.end(&result)
+		}
+	}}, nil
+}
+
+// eventStream numbers events from 1. To resume, it goes through the stored output
+// again and leaves out what the client has seen: only so does a character that
+// was split between two chunks come out the same on every connection.
+type eventStream struct {
+	mu sync.Mutex // guards w
+	w  http.ResponseWriter
+
+	seen, count int
+	attempt     string
+	// unfinished has, by stream, the first bytes of a character.
+	unfinished map[string][]byte
+}
+
+func (e *eventStream) output(event store.Event) error {
+	attempt, _, _ := strings.Cut(event.ID, "-")
+	if e.attempt != "" && attempt != e.attempt {
+		clear(e.unfinished)
+		if err := e.next("restart", struct{}{}); err != nil {
+			return err
+		}
+	}
+	e.attempt = attempt
+	data := append(e.unfinished[event.Stream], event.Data...)
+	whole := wholeCharacters(data)
+	e.unfinished[event.Stream] = append([]byte(nil), data[whole:]...)
+	return e.text(event.Stream, data[:whole])
+}
+
+// wholeCharacters is the length of data without a last character that is cut short.
+func wholeCharacters(data []byte) int {
+	for start := len(data) - 1; start >= max(0, len(data)-utf8.UTFMax); start-- {
+		if utf8.RuneStart(data[start]) && !utf8.FullRune(data[start:]) {
+			return start
+		}
+	}
+	return len(data)
+}
+
+func (e *eventStream) end(result *jobs.Result) error {
+	stdout, stderr := e.unfinished["stdout"], e.unfinished["stderr"]
+	if e.attempt == "" { // nothing was stored as it came
+		stdout, stderr = result.Output()
+	}
+	return errors.Join(e.text("stdout", stdout), e.text("stderr", stderr), e.send(lastEvent, "result", result))
+}
+
+func (e *eventStream) text(stream string, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	var outcome jobs.Outcome
+	outcome.SetOutput(data, nil)
+	return e.next(stream, outputEvent{outcome.Stdout, outcome.StdoutBase64})
+}
+
+func (e *eventStream) next(name string, data any) error {
+	if e.count++; e.count <= e.seen {
+		return nil
+	}
+	return e.send(strconv.Itoa(e.count), name, data)
+}
+
+func (e *eventStream) send(id, name string, data any) error {
+	var line strings.Builder
+	if err := huma.DefaultJSONFormat.Marshal(&line, data); err != nil {
+		return err
+	}
+	return e.write(fmt.Appendf(nil, "id: %s\nevent: %s\ndata: %s\n", id, name, line.String()))
+}
+
+func (e *eventStream) write(data []byte) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if _, err := e.w.Write(data); err != nil {
+		return err
+	}
+	return http.NewResponseController(e.w).Flush()
+}

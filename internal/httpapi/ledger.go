@@ -1,0 +1,147 @@
+package httpapi
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// The ledger forgets its oldest results, and then its oldest ids, past these.
+const (
+	ledgerBytes = 64 * limits.MiB
+	ledgerIDs   = 50_000
+)
+
+// ledger makes ids idempotent in the embedded mode, so that a client can repeat
+// a request there as safely as through Redis.
+type ledger struct {
+	mu      sync.Mutex
+	records map[store.Ref]*record
+	// finished is in order of ending; the first shrunk of them have no result.
+	finished []*record
+	shrunk   int
+	size     limits.Bytes
+}
+
+type record struct {
+	ref    store.Ref
+	digest [sha256.Size]byte
+	done   chan struct{}
+	cancel context.CancelFunc
+	// result is JSON, whose size is known. The ledger's mutex guards both.
+	result []byte
+	err    error
+}
+
+func newLedger() *ledger { return &ledger{records: map[store.Ref]*record{}} }
+
+// enter returns the job's record, and whether it is the first with its id.
+func (l *ledger) enter(job *jobs.Job, cancel context.CancelFunc) (_ *record, first bool, _ error) {
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(job); err != nil {
+		return nil, false, err
+	}
+	entered := &record{
+		ref: store.JobRef(job.Tenant, job.ID), digest: [sha256.Size]byte(hash.Sum(nil)), done: make(chan struct{}), cancel: cancel,
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch earlier := l.records[entered.ref]; {
+	case earlier == nil:
+		l.records[entered.ref] = entered
+		return entered, true, nil
+	case earlier.digest == entered.digest:
+		return earlier, false, nil
+	default:
+		return nil, false, fmt.Errorf("job %q: %w by a job with another body", job.ID, store.ErrConflict)
+	}
+}
+
+// settle ends a record. After an error, its id is free again.
+func (l *ledger) settle(r *record, result *jobs.Result, err error) {
+	var text []byte
+	if err == nil {
+		text, err = json.Marshal(result)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer close(r.done)
+	if r.result, r.err = text, err; err != nil {
+		delete(l.records, r.ref)
+		return
+	}
+	for ; l.shrunk < len(l.finished) && (l.size+limits.Bytes(len(text)) > ledgerBytes || len(l.finished)-l.shrunk >= ledgerIDs); l.shrunk++ {
+		old := l.finished[l.shrunk]
+		l.size -= limits.Bytes(len(old.result))
+		old.result, old.err = nil, store.ErrDiscarded
+	}
+	if len(l.finished) >= ledgerIDs {
+		delete(l.records, l.finished[0].ref)
+		l.finished, l.shrunk = l.finished[1:], l.shrunk-1
+	}
+	l.finished, l.size = append(l.finished, r), l.size+limits.Bytes(len(text))
+}
+
+func (l *ledger) wait(ctx context.Context, r *record) (result jobs.Result, err error) {
+	select {
+	case <-r.done:
+	case <-ctx.Done():
+		return result, ctx.Err()
+	}
+	l.mu.Lock()
+	text, err := r.result, r.err
+	l.mu.Unlock()
+	if err == nil {
+		err = json.Unmarshal(text, &result)
+	}
+	return result, err
+}
+
+// cancel returns the job's result, whether or not it was in time.
+func (l *ledger) cancel(ctx context.Context, ref store.Ref) (jobs.Result, error) {
+	l.mu.Lock()
+	r := l.records[ref]
+	l.mu.Unlock()
+	if r == nil {
+		return jobs.Result{}, fmt.Errorf("job: %w", store.ErrNotFound)
+	}
+	r.cancel()
+	return l.wait(ctx, r)
+}
+
+// runOnce runs a job that has an id in the embedded pool. The job outlasts its
+// caller, who may ask again, and keeps the caller's share of memory meanwhile.
+func (s *Server) runOnce(ctx context.Context, job jobs.Job) (jobs.Result, error) {
+	wanted, cancel := context.WithCancel(s.life)
+	entered, first, err := s.ledger.enter(&job, cancel)
+	if !first {
+		cancel()
+		if err != nil {
+			return jobs.Result{}, err
+		}
+		return s.ledger.wait(ctx, entered)
+	}
+	pending, err := s.start(ctx, job)
+	if err != nil {
+		cancel()
+		s.ledger.settle(entered, nil, err)
+		return jobs.Result{}, err
+	}
+	c := callOf(ctx)
+	share := c.lease
+	c.lease.held = 0
+	s.chores.Go(func() {
+		defer share.shrink(0)
+		defer cancel()
+		result, err := backend.Await(wanted, pending)
+		s.ledger.settle(entered, &result, err)
+	})
+	return pending.Wait(ctx)
+}

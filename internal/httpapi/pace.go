@@ -1,0 +1,95 @@
+package httpapi
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/sandq/sandq/limits"
+)
+
+// slowestRate, in bytes a second, is what a client must keep up while it sends or receives.
+const slowestRate = 64 * limits.KiB
+
+// pace is a client's credit of time. Waiting for the client spends it, and bytes
+// earn it back, so that neither a stall nor a trickle can hold a request for long.
+type pace struct {
+	credit, most time.Duration
+	setDeadline  func(time.Time) error
+}
+
+func (p *pace) move(transfer func([]byte) (int, error), data []byte) (int, error) {
+	began := p.arm()
+	n, err := transfer(data)
+	earned := time.Duration(n) * time.Second / time.Duration(slowestRate)
+	p.credit = min(p.credit-time.Since(began)+earned, p.most)
+	return n, err
+}
+
+func (p *pace) arm() time.Time {
+	now := time.Now()
+	_ = p.setDeadline(now.Add(p.credit)) // a closed connection fails the transfer too
+	return now
+}
+
+type pacedBody struct {
+	io.ReadCloser
+	pace pace
+	// err is kept because, from the body's end on, net/http reads the connection
+	// to notice a hang-up, and a deadline would look like one.
+	err error
+}
+
+func newPacedBody(w http.ResponseWriter, r *http.Request, patience time.Duration) *pacedBody {
+	body := &pacedBody{ReadCloser: r.Body, pace: pace{patience, patience, http.NewResponseController(w).SetReadDeadline}}
+	if r.ContentLength == 0 {
+		body.err = io.EOF
+	} else {
+		body.pace.arm() // net/http drains a body that nobody reads
+	}
+	return body
+}
+
+func (b *pacedBody) Read(data []byte) (n int, _ error) {
+	if b.err == nil {
+		n, b.err = b.pace.move(b.ReadCloser.Read, data)
+	}
+	return n, b.err
+}
+
+type pacedWriter struct {
+	http.ResponseWriter
+	pace   pace
+	memory *budget
+	status int
+}
+
+func newPacedWriter(w http.ResponseWriter, patience time.Duration, memory *budget) *pacedWriter {
+	// A receiver's progress shows only as socket buffers empty, in large steps.
+	credit := 3 * patience
+	return &pacedWriter{w, pace{credit, credit, http.NewResponseController(w).SetWriteDeadline}, memory, http.StatusOK}
+}
+
+func (w *pacedWriter) WriteHeader(status int) {
+	w.status = status
+	w.pace.arm()
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *pacedWriter) Write(data []byte) (written int, _ error) {
+	if size := limits.Bytes(len(data)); size > smallBody {
+		w.memory.add(-size)
+		defer w.memory.add(size)
+	}
+	for piece := range slices.Chunk(data, int(smallBody)) {
+		n, err := w.pace.move(w.ResponseWriter.Write, piece)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+// Unwrap serves [http.ResponseController].
+func (w *pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -1,0 +1,110 @@
+package httpapi
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/sandq/sandq/internal/producer"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+// fieldProblem blames one part of the request, such as "body.budget.pids" or "query.path".
+func fieldProblem(status int, location, reason string) huma.StatusError {
+	name := location[strings.IndexByte(location, '.')+1:]
+	return huma.NewError(status, name+": "+reason, &huma.ErrorDetail{Location: location, Message: reason})
+}
+
+func invalid(location, reason string) error {
+	return fieldProblem(http.StatusUnprocessableEntity, location, reason)
+}
+
+func needsRedis(feature string) error {
+	return huma.Error501NotImplemented(feature + " needs Redis: start the server with --redis or SANDQ_REDIS")
+}
+
+func withHeader(err error, name, value string) error {
+	return huma.ErrorWithHeaders(err, http.Header{http.CanonicalHeaderKey(name): {value}})
+}
+
+func tryLater(status int, why string) error {
+	return withHeader(huma.NewError(status, why), "Retry-After", "1")
+}
+
+var blamedField = regexp.MustCompile(`(?s)^([a-z_0-9.]+): (.*)`)
+
+// rejection recovers the field from a rejected result, which has only text.
+func rejection(result *jobs.Result) *jobs.FieldError {
+	if parts := blamedField.FindStringSubmatch(result.Error); parts != nil {
+		return &jobs.FieldError{Field: parts[1], Reason: parts[2]}
+	}
+	return &jobs.FieldError{Reason: result.Error}
+}
+
+// problem gives any error its status.
+func (s *Server) problem(ctx context.Context, err error) error {
+	if _, chosen := errors.AsType[huma.StatusError](err); chosen {
+		return err
+	}
+	if field, ok := errors.AsType[*jobs.FieldError](err); ok {
+		return invalid(strings.TrimSuffix("body."+field.Field, "."), field.Reason)
+	}
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return huma.Error404NotFound(err.Error())
+	case errors.Is(err, store.ErrConflict):
+		return huma.Error409Conflict(err.Error())
+	case errors.Is(err, store.ErrDiscarded):
+		return huma.Error410Gone("the job has run, but its result is no longer kept")
+	case errors.Is(err, store.ErrTenantLimit):
+		return tryLater(http.StatusTooManyRequests, err.Error())
+	case errors.Is(err, store.ErrQueueFull), errors.Is(err, errNoMemory):
+		return tryLater(http.StatusServiceUnavailable, err.Error())
+	case errors.Is(context.Cause(ctx), errShutdown), errors.Is(err, producer.ErrClosed):
+		return tryLater(http.StatusServiceUnavailable, errShutdown.Error())
+	case store.IsAway(err), errors.Is(err, context.Canceled): // Redis's address is not the caller's business
+		return tryLater(http.StatusServiceUnavailable, "the queue did not answer in time; try again")
+	}
+	s.logFault("a request failed", err.Error())
+	return huma.Error500InternalServerError("the server failed; its log has the cause")
+}
+
+// writeProblem is for refusals that come before a route, and must have a status.
+func writeProblem(w http.ResponseWriter, err error) {
+	if extra, ok := errors.AsType[huma.HeadersError](err); ok {
+		for name, values := range extra.GetHeaders() {
+			w.Header()[name] = values
+		}
+	}
+	problem, _ := errors.AsType[huma.StatusError](err)
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(problem.GetStatus())
+	_ = json.NewEncoder(w).Encode(problem) // nobody is left to tell
+}
+
+// faultLog keeps a fault that hits every request from flooding the log.
+type faultLog struct {
+	mu      sync.Mutex
+	last    time.Time
+	skipped int
+}
+
+func (s *Server) logFault(what, cause string) {
+	log := &s.faults
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	if time.Since(log.last) < time.Second {
+		log.skipped++
+		return
+	}
+	s.logger.Warn(what, "error", cause, "unlogged", log.skipped)
+	log.last, log.skipped = time.Now(), 0
+}

@@ -1,0 +1,148 @@
+// Package servecmd is the command enqueue serve.
+package servecmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/dashboard"
+	"github.com/sandq/sandq/internal/httpapi"
+	"github.com/sandq/sandq/internal/httpapi/tokens"
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/limits"
+)
+
+// Command serves HTTP until it is interrupted.
+type Command struct {
+	Listen               string   `env:"SANDQ_LISTEN" placeholder:"ADDR" default:"127.0.0.1:8080" help:"The address to listen on; by default ${default}. Any but loopback needs a token."`
+	Token                string   `env:"SANDQ_TOKEN" placeholder:"TOKEN" help:"One bearer token that may do everything. Prefer the variable: other users can see a flag."`
+	TokensFile           string   `env:"SANDQ_TOKENS_FILE" placeholder:"FILE" help:"A YAML file of tokens, each with its tenant, sandboxes and limit."`
+	AllowUnauthenticated bool     `env:"SANDQ_ALLOW_UNAUTHENTICATED" help:"Listen beyond loopback with no token. Whoever can connect can then run code."`
+	AllowHost            []string `env:"SANDQ_ALLOW_HOSTS" placeholder:"NAME" help:"A name, besides localhost, that a server with no token answers to."`
+
+	RequestMemory limits.Bytes   `env:"SANDQ_REQUEST_MEMORY" placeholder:"SIZE" default:"256MiB" help:"The most that large request bodies may add up to at once; by default ${default}."`
+	DrainSeconds  limits.Seconds `env:"SANDQ_DRAIN_SECONDS" placeholder:"N" default:"30" help:"How long waiting requests may go on after a signal; by default ${default}."`
+	WaitSeconds   limits.Seconds `env:"SANDQ_WAIT_SECONDS" placeholder:"N" help:"How long to keep trying Redis at start; by default it fails at once."`
+
+	Pool cli.PoolFlags `embed:""`
+	Log  cli.LogFlags  `embed:""`
+}
+
+// Validate is called by kong.
+func (c *Command) Validate() error {
+	switch {
+	case c.RequestMemory < limits.MiB:
+		return errors.New("--request-memory must be at least 1MiB")
+	case c.DrainSeconds.Validate() != nil:
+		return fmt.Errorf("--drain-seconds: %w", c.DrainSeconds.Validate())
+	case c.WaitSeconds.Validate() != nil:
+		return fmt.Errorf("--wait-seconds: %w", c.WaitSeconds.Validate())
+	}
+	return c.Pool.Validate()
+}
+
+// Run returns once the server has drained.
+func (c *Command) Run(ctx context.Context, app *cli.App) (err error) {
+	logger := app.Logger(c.Log)
+	config := httpapi.Config{
+		AllowedHosts: c.AllowHost, RequestMemory: c.RequestMemory, DrainTime: c.DrainSeconds.Duration(),
+		Version: cli.Version(), Logger: logger,
+	}
+	if config.Tokens, err = c.tokens(); err != nil {
+		return &cli.ExitError{Code: cli.ExitUsage, Err: err}
+	}
+	address, err := c.address(&config.Tokens, logger)
+	if err != nil {
+		return err
+	}
+	if config.Backend, err = c.open(ctx, app, logger); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, config.Backend.Close()) }()
+	listener, err := net.ListenTCP("tcp", address)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+
+	server := httpapi.New(config)
+	app.OnSecondSignal(server.Abort)
+	defer context.AfterFunc(ctx, func() { logger.Info("draining", "seconds", c.DrainSeconds) })()
+	url := "http://" + listener.Addr().String()
+	logger.Info("listening", "url", url, "dashboard", url+dashboard.PagePath, "tokens", len(config.Tokens.Grants()))
+	return server.Serve(ctx, listener)
+}
+
+func (c *Command) tokens() (set tokens.Set, _ error) {
+	if c.TokensFile != "" {
+		if err := set.Load(c.TokensFile); err != nil {
+			return set, err
+		}
+	}
+	if c.Token != "" {
+		if err := set.Add(strings.TrimSpace(c.Token), tokens.Grant{Operator: true}); err != nil {
+			return set, fmt.Errorf("--token or SANDQ_TOKEN: %w", err)
+		}
+	}
+	return set, nil
+}
+
+// address resolves the name once, so that what is checked is what is bound.
+func (c *Command) address(set *tokens.Set, logger *slog.Logger) (*net.TCPAddr, error) {
+	address, err := net.ResolveTCPAddr("tcp", c.Listen)
+	switch {
+	case err != nil || c.Listen == "":
+		return nil, cli.Usagef("--listen: cannot use %q; write a host and a port, such as 127.0.0.1:8080", c.Listen)
+	case address.IP.IsLoopback():
+	case set.Empty() && !c.AllowUnauthenticated:
+		return nil, cli.Usagef("anybody who can reach %s could run code: set SANDQ_TOKEN or --tokens-file, "+
+			"or pass --allow-unauthenticated if the network is trusted", c.Listen)
+	case set.Empty():
+		logger.Warn("there are no tokens: whoever can connect can run code")
+	case set.Guessable():
+		logger.Warn("a token is short enough to guess", "safe_length", tokens.SafeLength)
+	}
+	return address, nil
+}
+
+func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (backend.Backend, error) {
+	if app.Redis == "" {
+		return c.openEmbedded(ctx, app)
+	}
+	return backoff.Retry(ctx, func() (backend.Backend, error) {
+		queue, err := backend.OpenQueue(ctx, app.StoreOptions(logger))
+		switch {
+		case err == nil:
+			return queue, nil
+		case c.WaitSeconds > 0 && store.IsAway(err):
+			return nil, err
+		default:
+			return nil, backoff.Permanent(err)
+		}
+	}, backoff.WithBackOff(store.NewBackoff()), backoff.WithMaxElapsedTime(c.WaitSeconds.Duration()))
+}
+
+// openEmbedded has every image before the first request, which could not wait for a pull.
+func (c *Command) openEmbedded(ctx context.Context, app *cli.App) (backend.Backend, error) {
+	defined, err := app.LoadConfig()
+	if err != nil {
+		return nil, err
+	}
+	embedded, err := app.Backend(ctx, c.Pool)
+	if err != nil {
+		return nil, err
+	}
+	for _, sandbox := range defined.Sandboxes {
+		if _, err := embedded.Policy(ctx, sandbox.Name); err != nil {
+			return nil, errors.Join(err, embedded.Close())
+		}
+	}
+	return embedded, nil
+}
