@@ -1,0 +1,21 @@
+# One image with both commands. It runs `worker` unless it is given another.
+ARG GO_IMAGE=golang:1.26
+ARG BASE_IMAGE=debian:stable-slim
+
+FROM ${GO_IMAGE} AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+ARG VERSION=dev
+RUN CGO_ENABLED=0 go build -trimpath -o /out/ \
+    -ldflags "-s -w -X github.com/sandq/sandq/internal/cli.version=${VERSION}" ./cmd/worker ./cmd/enqueue
+
+FROM ${BASE_IMAGE}
+# For a Redis behind TLS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /out/ /usr/local/bin/
+# A sandq.yaml in this folder is read without being named.
+WORKDIR /etc/sandq
+USER 65532:65532
+CMD ["worker"]
