@@ -15,8 +15,9 @@ import (
 
 const (
 	// patientTimeout is the least timeout of a job that may queue for a slot.
-	patientTimeout limits.Seconds = 30
-	quickMS                       = 1000
+	patientTimeout = limits.Seconds(30)
+	// quickMS is the longest run beside which a round trip still counts.
+	quickMS = 1000
 	// unservedDepth is how many jobs wait in the queue for a first worker.
 	unservedDepth = 16
 	// mostRequeues bounds how often waiting may cost one job its turn.

@@ -87,15 +87,15 @@ func TestMistakesInUseExitWithTwo(t *testing.T) {
 	s.startWorker("--sandbox", "gpu").wait().says(t, 2, `no sandbox "gpu"`)
 }
 
-func TestInstalledCommandsNeedNothingFromTheCheckout(t *testing.T) {
+func TestCommandsInstalledFromOutsideTheCheckoutWork(t *testing.T) {
 	t.Parallel()
 	s := queued(t)
 	s.write("sandq.yaml", "sandboxes: {default: {spares: 0}}")
-	source := filepath.Join(s.folder, "source")
-	// The copy holds what a module download would, and is gone before anything runs.
-	script := `mkdir "$2" && cd "$1" && tar -cf - --exclude ./bin --exclude ./.git . | tar -xf - -C "$2" &&
-		go install -C "$2" -buildvcs=false ./cmd/enqueue ./cmd/worker && rm -rf "$2"`
-	s.with("GOBIN="+s.folder).start("sh", nil, "-c", script, "sh", testenv.Root(), source).wait().says(t, 0, "")
+	const module = "github.com/sandq/sandq"
+	outside := s.with("GOBIN="+s.folder, "GOFLAGS=")
+	outside.start("go", nil, "work", "init", testenv.Root()).wait().says(t, 0, "")
+	outside.start("go", nil, "install", module+"/cmd/enqueue", module+"/cmd/worker").wait().says(t, 0, "")
+	assert.NotRegexp(t, `(?m)^(replace|exclude)`, testenv.Output(t, "go", "mod", "edit", "-print"), "go install …@latest refuses these")
 
 	worker := s.start(filepath.Join(s.folder, "worker"), nil)
 	worker.await(&worker.stderr, "taking jobs")
