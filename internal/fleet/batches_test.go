@@ -67,7 +67,7 @@ func TestADetachedBatchWaitsForWorkersAndKeepsItsOrder(t *testing.T) {
 	require.NoError(t, r.store.DeleteBatch(r.ctx, "t", "b"))
 	w.drain()
 	receive(t, w.stopped)
-	assert.Subset(t, []string{"state", "sandboxes"}, r.lastingKeys())
+	assert.Equal(t, []string{"state"}, r.lastingKeys())
 }
 
 func TestBatchesShareTheFleetAndYieldToOtherJobs(t *testing.T) {

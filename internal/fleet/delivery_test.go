@@ -39,7 +39,7 @@ func TestJobsComeBackAndLeaveNoLastingKey(t *testing.T) {
 	w.drain()
 	receive(t, w.stopped)
 	assert.EqualValues(t, len(list), seen.Load())
-	assert.Subset(t, []string{"state", "sandboxes"}, r.lastingKeys())
+	assert.Equal(t, []string{"state"}, r.lastingKeys())
 }
 
 func TestAnIdleWorkerIsWokenAndDoesNotPoll(t *testing.T) {

@@ -142,7 +142,7 @@ func (r *rig) lastingKeys() (keys []string) {
 	client := r.store.NewClient()
 	defer func() { _ = client.Close() }()
 	for _, key := range client.Keys(r.ctx, "*").Val() {
-		if client.TTL(r.ctx, key).Val() == -1 && !strings.HasPrefix(key, "asynq:servers") && key != "asynq:queues" {
+		if client.TTL(r.ctx, key).Val() == -1 {
 			keys = append(keys, strings.TrimPrefix(key, "sandq:"+r.instance+":"))
 		}
 	}

@@ -13,11 +13,18 @@ local function refresh(sandbox)
   call('PERSIST', key)
 end
 
+local function unlist_if_unused(sandbox)
+  if call('EXISTS', P .. 'waiting:' .. sandbox, P .. 'offers:' .. sandbox) > 0 then return end
+  call('SREM', P .. 'sandboxes', sandbox)
+  for _, priority in ipairs(PRIORITIES) do call('SREM', 'asynq:queues', queue_name(sandbox, priority)) end
+end
+
 -- Hands on all that a worker holds, and deletes its keys.
 local function remove_worker(worker, why, blamed)
   local key = P .. 'worker:' .. worker
   call('ZREM', P .. 'workers', worker)
-  for _, sandbox in ipairs(cjson.decode(call('HGET', key, 'sandboxes') or '[]')) do
+  local served = cjson.decode(call('HGET', key, 'sandboxes') or '[]')
+  for _, sandbox in ipairs(served) do
     call('HDEL', P .. 'offers:' .. sandbox, worker)
     call('SREM', P .. 'idle:' .. sandbox, worker)
     for _, lane in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do disown(lane) end
@@ -37,6 +44,7 @@ local function remove_worker(worker, why, blamed)
     call('DEL', asynq(queue, 'pending'), asynq(queue, 'active'))
     call('SREM', 'asynq:queues', queue)
   end
+  for _, sandbox in ipairs(served) do unlist_if_unused(sandbox) end
   call('DEL', key, P .. 'held:' .. worker)
   call('ZADD', P .. 'gone', math.floor(now), worker)
   call('ZREMRANGEBYRANK', P .. 'gone', 0, -1001)
@@ -67,7 +75,7 @@ local function sweep(interval)
       local job = load(ref)
       if not (job and expire_if_due(job)) then call('ZREM', waiting, ref) end
     end
-    if call('EXISTS', waiting, P .. 'offers:' .. sandbox) == 0 then call('SREM', P .. 'sandboxes', sandbox) end
+    unlist_if_unused(sandbox)
   end
   for _, batch in ipairs(call('ZRANGEBYSCORE', P .. 'batches', '-inf', now, 'LIMIT', 0, CHUNK)) do drop_batch(batch) end
   for _, batch in ipairs(call('SMEMBERS', P .. 'batches:open')) do top_up(batch) end

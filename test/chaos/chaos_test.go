@@ -1,0 +1,206 @@
+package chaos
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+var seed = flag.Uint64("seed", 1, "chooses the jobs and the order of the faults")
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// newJob prints its number, which is also its id.
+func newJob(n int, random *rand.Rand) jobs.Job {
+	job := jobs.Job{ID: strconv.Itoa(n), Scope: jobs.ScopeBatch, Batch: "chaos", Priority: jobs.Priorities()[random.IntN(3)]}
+	kind := random.IntN(100)
+	switch {
+	case n%200 == 0:
+		job.Sandbox, job.Scope, job.Identity = "wired", jobs.ScopeSession, jobs.Identity{Agent: "a", User: "u", Session: "wired"}
+	case n%100 == 50:
+		job.Scope = jobs.ScopeExecution
+	case kind < 25:
+		job.Sandbox, job.Scope = "effects", jobs.ScopeSession
+		job.Identity = jobs.Identity{Agent: "a", User: "u", Session: strconv.Itoa(random.IntN(4))}
+	case kind < 45:
+		job.Sandbox = "effects"
+	}
+	if job.Sandbox == "effects" {
+		job.Code = fmt.Sprintf("with open('/workspace/marks', 'a') as marks: marks.write('%d\\n')\n", n)
+	}
+	// The pause lets faults catch jobs that have left their mark.
+	job.Code += fmt.Sprintf("import time; time.sleep(%g); print(%d)", []float64{0, 0, 0.02, 0.1}[random.IntN(4)], n)
+	return job
+}
+
+func TestEveryJobGetsOneResultWhateverFails(t *testing.T) {
+	t.Parallel()
+	d, random := deploy(t, 3), rand.New(rand.NewPCG(*seed, 0))
+	list, results := make([]jobs.Job, totalJobs), make([]jobs.Result, totalJobs)
+	for n := range list {
+		list[n] = newJob(n, random)
+	}
+	var schedule []fault
+	for range cycles {
+		for _, i := range random.Perm(len(faults)) {
+			schedule = append(schedule, faults[i])
+		}
+	}
+
+	// Each fault has its share of the jobs, and strikes when a quarter of them are done.
+	for round, fault := range schedule {
+		first, end := round*totalJobs/len(schedule), (round+1)*totalJobs/len(schedule)
+		ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+		finished, fed := make(chan struct{}, end-first), make(chan error, 1)
+		go func() { fed <- d.feed(ctx, list[first:end], results[first:end], finished) }()
+		for range (end - first) / 4 {
+			select {
+			case <-finished:
+			case <-ctx.Done():
+			}
+		}
+		t.Logf("%s, seed %d, job %d: %s", time.Now().Format(time.TimeOnly), *seed, first+(end-first)/4, fault.name)
+		fault.strike(d, random.IntN(len(d.workers)), random)
+		require.NoError(t, <-fed)
+		cancel()
+	}
+
+	d.checkResults(results, len(schedule))
+	d.checkMarks(list, results)
+	d.checkNothingIsLeft()
+}
+
+// feed submits in order, through a window.
+func (d *deployment) feed(ctx context.Context, list []jobs.Job, results []jobs.Result, finished chan<- struct{}) error {
+	var waiters errgroup.Group
+	waiters.SetLimit(48)
+	for i, job := range list {
+		ticket, err := d.client.Submit(ctx, job)
+		if err != nil {
+			return err
+		}
+		waiters.Go(func() (err error) {
+			results[i], err = ticket.Wait(ctx)
+			finished <- struct{}{}
+			return err
+		})
+	}
+	return waiters.Wait()
+}
+
+func (d *deployment) checkResults(results []jobs.Result, faults int) {
+	t, counts, repeated := d.t, map[jobs.Status]int{}, 0
+	for n, result := range results {
+		counts[result.Status]++
+		repeated += min(result.Attempt-1, 1)
+		if result.Status != jobs.Lost && result.Status != jobs.Error {
+			assert.Equal(t, []any{jobs.Succeeded, fmt.Sprintln(n)}, []any{result.Status, result.Stdout}, "job %d: %s %s", n, result.Error, result.Stderr)
+		} else {
+			t.Logf("job %d: %s: %s", n, result.Status, result.Error)
+		}
+		stored, err := d.store.Job(t.Context(), store.JobRef("", strconv.Itoa(n)))
+		require.NoError(t, err)
+		assert.Equal(t, &result, stored.Result, "job %d has had a second result", n)
+	}
+	t.Logf("%v; %d ran again", counts, repeated)
+	assert.LessOrEqual(t, counts[jobs.Lost]+counts[jobs.Error], 4*faults, "a fault costs at most the jobs that it catches running")
+
+	samples, err := d.store.Samples(t.Context(), store.StatsHistory)
+	require.NoError(t, err)
+	written := 0
+	for _, sample := range samples {
+		written += sample.Jobs
+	}
+	assert.Equal(t, len(results), written, "results written")
+}
+
+func (d *deployment) checkMarks(list []jobs.Job, results []jobs.Result) {
+	t := d.t
+	marks, err := os.ReadFile(filepath.Join(d.workspace, "marks"))
+	require.NoError(t, err)
+	runs, sessions := map[int]int{}, map[string][]int{}
+	for mark := range strings.FieldsSeq(string(marks)) {
+		n, err := strconv.Atoi(mark)
+		require.NoError(t, err)
+		runs[n]++
+		// A paused worker may get to a job that it has started only after that is declared lost.
+		if session := list[n].Identity.Session; session != "" && results[n].Status != jobs.Lost {
+			sessions[session] = append(sessions[session], n)
+		}
+	}
+	for n, job := range list {
+		switch result := results[n]; {
+		case job.Sandbox != "effects":
+		case result.Status == jobs.Succeeded:
+			assert.Equal(t, 1, runs[n], "runs of job %d", n)
+		case !result.Started:
+			assert.Zero(t, runs[n], "job %d ran, and says that it did not", n)
+		default:
+			assert.LessOrEqual(t, runs[n], 1, "runs of job %d", n)
+		}
+	}
+	assert.NotEmpty(t, sessions)
+	for session, order := range sessions {
+		assert.True(t, slices.IsSorted(order), "session %s ran as %v", session, order)
+	}
+}
+
+func (d *deployment) checkNothingIsLeft() {
+	t, living := d.t, d.settle()
+	d.eventually("dead workers' containers and networks are removed", func(context.Context) bool {
+		return !slices.ContainsFunc(d.owners(), func(owner string) bool { return !slices.Contains(living, owner) })
+	})
+	d.stopAll()
+	assert.Empty(t, d.owners())
+
+	client, ctx := d.store.NewClient(), t.Context()
+	defer func() { _ = client.Close() }()
+	state := "sandq:" + d.instance + ":state"
+	// asynq's own lists of servers are trimmed a minute after a kill.
+	for _, key := range client.Keys(ctx, "*").Val() {
+		if client.TTL(ctx, key).Val() == -1 {
+			assert.Contains(t, []string{state, "asynq:servers", "asynq:workers"}, key, "a key that never expires")
+		}
+	}
+	assert.Equal(t, []any{nil, nil}, client.HMGet(ctx, state, "jobs", "bytes").Val(), "still counted as unfinished")
+}
+
+func TestAKilledWorkersJobIsTakenOverWithinTenSeconds(t *testing.T) {
+	t.Parallel()
+	d := deploy(t, 1)
+	_, err := d.client.Submit(t.Context(), jobs.Job{ID: "long", Language: "sh", Code: "sleep 600"})
+	require.NoError(t, err)
+	holder := func(ctx context.Context) string {
+		job, _ := d.store.Job(ctx, store.JobRef("", "long"))
+		return job.Worker
+	}
+	d.eventually("it has a container", func(context.Context) bool { return len(d.owners()) > 0 })
+	first := holder(t.Context())
+	d.workers = append(d.workers, nil)
+	d.start(1)
+	d.settle()
+
+	killed := time.Now()
+	d.kill(0)
+	d.eventually("it is taken over", func(ctx context.Context) bool { return !slices.Contains([]string{first, ""}, holder(ctx)) })
+	t.Log("taken over after", time.Since(killed))
+	assert.Less(t, time.Since(killed), 10*time.Second)
+	d.eventually("the first container is gone", func(context.Context) bool { return !slices.Contains(d.owners(), first) })
+	require.NoError(t, d.store.Cancel(t.Context(), store.JobRef("", "long")))
+}
