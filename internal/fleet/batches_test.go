@@ -124,6 +124,47 @@ func TestAnAttachedBatchIsCountedAndCanBeCancelledFromElsewhere(t *testing.T) {
 	assert.False(t, must(r.store.ReportBatch(r.ctx, progress))(t), "running it again starts afresh")
 }
 
+func TestADetachedBatchSaysWhichLimitHoldsItBack(t *testing.T) {
+	r, s := newRig(t), newStage()
+	r.worker(&fleettest.Pool{Slots: 4, During: s.play}, fleet.Config{})
+	r.detach(store.NewBatch{Tenant: "t", ID: "b", MaxInFlight: 2}, numbered(10, jobs.Job{Code: "hold"}))
+	batch := must(r.store.Batch(r.ctx, "t", "b"))(t)
+	assert.Equal(t, 2, batch.InFlight)
+	assert.Contains(t, batch.HeldBack, "the limit is 2")
+	s.release()
+	assert.Len(t, r.batchResults("t", "b"), 10)
+	assert.Empty(t, must(r.store.Batch(r.ctx, "t", "b"))(t).HeldBack)
+}
+
+func TestCancelReachesEveryJobOfALargeWindow(t *testing.T) {
+	r := newRig(t)
+	tickets := must(r.producer.SubmitAll(r.ctx, numbered(1000, jobs.Job{Code: "x", Batch: "b"}), producer.Options{}))(t)
+	require.NoError(t, r.store.CancelBatch(r.ctx, "", "b"))
+	for _, ticket := range tickets {
+		require.Equal(t, jobs.Cancelled, r.wait(ticket).Status)
+	}
+}
+
+func TestASavedResultLeavesOnlyASmallMarker(t *testing.T) {
+	r := newRig(t)
+	r.worker(&fleettest.Pool{Slots: 4}, fleet.Config{})
+	client := r.store.NewClient()
+	defer func() { _ = client.Close() }()
+	const count = 500
+	list := numbered(count, jobs.Job{Code: strings.Repeat("#", 4000), Batch: "b"})
+	for _, ticket := range must(r.producer.SubmitAll(r.ctx, list, producer.Options{}))(t) {
+		r.wait(ticket)
+		ticket.Saved()
+	}
+	require.NoError(t, r.producer.Close())
+	var size int64
+	for _, key := range client.Keys(r.ctx, "*:job:*").Val() {
+		size += client.MemoryUsage(r.ctx, key).Val()
+	}
+	t.Log(size/count, "bytes a job")
+	assert.InDelta(t, 200, size/count, 100)
+}
+
 func TestDetachedBatchesStayWithinTheirQuota(t *testing.T) {
 	r := newRig(t)
 	r.worker(&fleettest.Pool{}, fleet.Config{Limits: store.Limits{MaxStoredBytes: limits.MiB}})

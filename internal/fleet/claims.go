@@ -18,6 +18,7 @@ var (
 func (w *Worker) claim(want int) (attempts []*attempt, more bool, err error) {
 	w.mu.Lock()
 	first, state := w.settled+1, w.stateLocked()
+	w.claiming = state != store.Unready
 	clear(w.cancelled)
 	w.mu.Unlock()
 	if state == store.Unready {
@@ -32,7 +33,7 @@ func (w *Worker) claim(want int) (attempts []*attempt, more bool, err error) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.settled += int64(want)
+	w.settled, w.claiming = w.settled+int64(want), false
 	for _, claim := range claims {
 		a := &attempt{worker: w, claim: claim, submitted: time.Now().Add(-claim.Waited)}
 		a.ctx, a.stop = context.WithCancelCause(w.life)
@@ -94,7 +95,9 @@ func (w *Worker) receive(notice store.Notice) {
 			}
 		}
 	case store.NoticeRequest:
-		w.tasks.Go(func() { w.answer(notice) })
+		if _, repeated := w.requests.LoadOrStore(notice.Ref, true); !repeated {
+			w.tasks.Go(func() { w.answer(notice) })
+		}
 	default:
 	}
 }
@@ -111,4 +114,5 @@ func (w *Worker) answer(notice store.Notice) {
 	if err := w.store.Answer(w.life, notice, methods); err != nil && w.life.Err() == nil {
 		w.logger.Warn("could not answer a request", "error", err)
 	}
+	time.AfterFunc(time.Minute, func() { w.requests.Delete(notice.Ref) })
 }

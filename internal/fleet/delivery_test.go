@@ -24,7 +24,7 @@ func TestJobsComeBackAndLeaveNoLastingKey(t *testing.T) {
 	r := newRig(t)
 	var seen atomic.Int64
 	w := r.worker(&fleettest.Pool{Slots: 4}, fleet.Config{OnResult: func(jobs.Result) { seen.Add(1) }})
-	metadata := `{"n":` + strings.Repeat("7", 9000) + `,"n":1.10}`
+	metadata := `{"n":` + strings.Repeat("7", 9000) + `,"m":1.10}`
 	list := append(numbered(600, jobs.Job{Code: "job", Tenant: "t", Batch: "b", Metadata: []byte(metadata)}), inSession("s", "last"))
 	for i, empty := range []string{`null`, `{}`, `[]`, `""`, `0`, `false`} {
 		list[i].Metadata = []byte(empty)

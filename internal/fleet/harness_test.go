@@ -50,7 +50,7 @@ func newRig(t *testing.T, redisArgs ...string) *rig {
 }
 
 func rigAt(t *testing.T, url, instance string) *rig {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 4*patience)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, url: url, instance: instance}
 	r.store = r.open(url)

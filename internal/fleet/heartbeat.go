@@ -140,7 +140,7 @@ func (w *Worker) idleInDrain() bool {
 	scopes := len(w.pool.ScopeKeys())
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.draining && len(w.attempts) == 0 && (scopes == 0 || time.Since(w.lastScopeJob) >= w.config.DrainIdle)
+	return w.draining && !w.claiming && len(w.attempts) == 0 && (scopes == 0 || time.Since(w.lastScopeJob) >= w.config.DrainIdle)
 }
 
 // setFault reports whether there was a change between fault and none.

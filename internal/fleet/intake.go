@@ -76,7 +76,8 @@ func (in *intake) close() {
 	_ = in.client.Close()
 }
 
-// handle ignores asynq's context, which ends if Redis is away for 30 seconds.
+// handle ignores asynq's context, which ends with asynq's 30-second lease. That
+// starts before the wait for a job, and does not survive an outage.
 func (in *intake) handle(_ context.Context, task *asynq.Task) error {
 	token, _ := strconv.ParseInt(string(task.Payload()), 10, 64)
 	in.worker.mu.Lock()

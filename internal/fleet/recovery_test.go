@@ -92,7 +92,9 @@ func TestALostReplyLosesNoJob(t *testing.T) {
 	assert.Equal(t, []string{"the claim", "accepted", "the result"}, s.order())
 }
 
-func TestNobodyDiesOfAnOutageAndNobodySpins(t *testing.T) {
+func TestNobodyDiesOfAnOutageAndNobodySpins(t *testing.T) { survivesOutage(t, 6*time.Second) }
+
+func survivesOutage(t *testing.T, outage time.Duration) {
 	r, s := newRig(t, "--appendonly", "yes", "--appendfsync", "always"), newStage()
 	sessions := r.worker(&fleettest.Pool{During: s.play}, fleet.Config{})
 	running := r.submit(inSession("s", "hold"))
@@ -110,8 +112,8 @@ func TestNobodyDiesOfAnOutageAndNobodySpins(t *testing.T) {
 	}()
 	r.eventually("it is unready", func() bool { return other.Ready() != nil })
 	before := sessions.network.Connections()
-	time.Sleep(6 * time.Second)
-	assert.Less(t, sessions.network.Connections()-before, 400)
+	time.Sleep(outage)
+	assert.Less(t, float64(sessions.network.Connections()-before)/outage.Seconds(), 60.0, "connections a second")
 	// The other worker is back first, and must not take the silence for a death.
 	sessions.network.Partition()
 	r.redis.Start()

@@ -13,6 +13,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/fleet/fleettest"
 	"github.com/sandq/sandq/internal/producer"
+	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 )
@@ -110,12 +111,24 @@ func TestSessionsAreListedUntilClosedOrEvicted(t *testing.T) {
 	assert.True(t, r.run(job).StateLost)
 }
 
+func TestASessionClosesThoughTheRequestOrItsReplyIsLost(t *testing.T) {
+	r, p := newRig(t), &fleettest.Pool{}
+	w, network := r.worker(p, fleet.Config{}), r.proxy()
+	closer := r.newProducer(r.open("redis://" + network.Addr))
+	r.run(inSession("s", "x"))
+	w.network.LoseReply(store.MethodCloseScope)
+	network.LoseReply(`"value"`)
+	require.NoError(t, closer.CloseScope(r.ctx, p.ScopeKeys()[0]))
+	assert.Empty(t, p.ScopeKeys())
+}
+
 func TestClosingADeadWorkersSessionReturns(t *testing.T) {
 	r, p := newRig(t), &fleettest.Pool{}
 	w := r.worker(p, fleet.Config{Interval: quick})
 	r.run(inSession("s", "x"))
 	key := must(r.store.Sessions(r.ctx))(t)[0].Key
-	w.network.Partition()
+	w.network.LoseReply(store.MethodCloseScope)
+	time.AfterFunc(10*time.Millisecond, w.network.Partition)
 	require.NoError(t, r.producer.CloseScope(r.ctx, key))
 	assert.Empty(t, must(r.store.Sessions(r.ctx))(t))
 }

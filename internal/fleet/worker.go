@@ -65,11 +65,14 @@ type Worker struct {
 	tasks      sync.WaitGroup
 	unfinished sync.WaitGroup
 	finished   atomic.Uint64
+	// requests has the refs of those that are being answered, or just were.
+	requests sync.Map
 
 	mu       sync.Mutex
 	attempts map[int64]*attempt
 	// settled is the last token of the last claim that has returned.
-	settled int64
+	settled  int64
+	claiming bool
 	// cancelled holds notices that may have overtaken the claim that is under way.
 	cancelled    map[store.Ref]bool
 	draining     bool

@@ -35,6 +35,8 @@ type Batch struct {
 	Done       int `json:"done"`
 	// Statuses leaves out jobs that repeat an earlier one of the batch.
 	Statuses map[jobs.Status]int `json:"statuses"`
+	// HeldBack is the limit, if any, that keeps a detached batch's next job out.
+	HeldBack string `json:"held_back,omitempty"`
 	// StoredBytes is a detached batch's share of [Limits.MaxStoredBytes].
 	StoredBytes limits.Bytes `json:"stored_bytes"`
 }
@@ -98,7 +100,7 @@ func (s *Store) batches(ctx context.Context, refs []string) ([]Batch, error) {
 	replies, err := s.client.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
 		for _, ref := range refs {
 			pipe.HGetAll(ctx, s.key("batch", ref))
-			pipe.SCard(ctx, s.key("batch", ref, "live"))
+			pipe.ZCard(ctx, s.key("batch", ref, "live"))
 		}
 		return nil
 	})
@@ -117,6 +119,9 @@ func (s *Store) batches(ctx context.Context, refs []string) ([]Batch, error) {
 			Unadmitted: number(f["unadmitted"]), InFlight: int(reply[1].(*redis.IntCmd).Val()), Done: number(f["done"]),
 		}
 		batch.Total = batch.Unadmitted + batch.InFlight + batch.Done
+		if f["held_by"] != "" {
+			batch.HeldBack = refusal(f["held_by"], int64(number(f["held_limit"]))).Error()
+		}
 		batches = append(batches, batch)
 	}
 	return batches, nil

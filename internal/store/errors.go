@@ -40,6 +40,8 @@ func refusal(word string, limit int64) error {
 		return fmt.Errorf("%w: this job would take it past its limit of %v; try later or add workers", ErrQueueFull, limits.Bytes(limit))
 	case "stored":
 		return fmt.Errorf("%w: detached batches may hold %v of jobs; delete finished ones, or run this one attached", ErrQueueFull, limits.Bytes(limit))
+	case "results":
+		return fmt.Errorf("%w: detached batches and their results have passed %v; delete finished ones", ErrQueueFull, limits.Bytes(limit))
 	case "memory":
 		return fmt.Errorf("%w: the rest of Redis's maxmemory is kept for results; try later or raise it", ErrQueueFull)
 	default:
@@ -79,7 +81,8 @@ func (s *Store) Persist(ctx context.Context, call func() error) error {
 	var last error
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		err := call()
-		if ctx.Err() == nil {
+		// A socket's deadline can pass a moment before its context's.
+		if deadline, set := ctx.Deadline(); ctx.Err() == nil && (!set || time.Now().Before(deadline)) {
 			s.Observe(err)
 			last = err
 		}

@@ -34,13 +34,17 @@ func (s *Store) Sandbox(ctx context.Context, name string) (Sandbox, error) {
 	return sandbox, err
 }
 
-// Workers lists, by id, those whose heartbeat is current.
-func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
+func (s *Store) living(ctx context.Context) ([]string, error) {
 	now, err := s.client.Time(ctx).Result()
 	if err != nil {
 		return nil, err
 	}
-	ids, err := s.client.ZRangeArgs(ctx, redis.ZRangeArgs{Key: s.key("workers"), Start: now.UnixMilli(), Stop: "+inf", ByScore: true}).Result()
+	return s.client.ZRangeArgs(ctx, redis.ZRangeArgs{Key: s.key("workers"), Start: now.UnixMilli(), Stop: "+inf", ByScore: true}).Result()
+}
+
+// Workers lists, by id, those whose heartbeat is current.
+func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
+	ids, err := s.living(ctx)
 	if err != nil {
 		return nil, err
 	}

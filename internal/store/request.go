@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -32,17 +33,28 @@ type Method func(ctx context.Context, params func(into any) error) (any, error)
 func (s *Store) Ask(ctx context.Context, worker, method string, params, value any) error {
 	ref := hashRef("request", "", uuid.NewString())
 	message := string(NoticeRequest) + string(ref) + string(encode(request{Format, method, encode(params)}))
-	listeners, err := s.client.Publish(ctx, s.key("to", worker), message).Result()
-	for err == nil && listeners > 0 {
-		var popped []string
-		if popped, err = s.client.BLPop(ctx, time.Second, s.key("reply", string(ref))).Result(); err == nil {
-			return readResponse(popped[1], value)
-		} else if errors.Is(err, redis.Nil) {
-			listeners, err = s.client.Exists(ctx, s.key("worker", worker)).Result()
+	key := s.key("reply", string(ref))
+	// The request is repeated, and the reply read without taking it, since either can be lost.
+	for first := true; ; first = false {
+		listeners, err := s.client.Publish(ctx, s.key("to", worker), message).Result()
+		if err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
+		if first && listeners == 0 {
+			break
+		}
+		if text, err := s.client.BLMove(ctx, key, key, "LEFT", "LEFT", time.Second).Result(); err == nil {
+			return readResponse(text, value)
+		} else if !errors.Is(err, redis.Nil) {
+			return err
+		}
+		living, err := s.living(ctx)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(living, worker) {
+			break
+		}
 	}
 	return fmt.Errorf("%.80q: %w", worker, ErrNoWorker)
 }
@@ -62,7 +74,7 @@ func readResponse(text string, value any) error {
 	return decode(string(answer.Value), value)
 }
 
-// Answer serves a [NoticeRequest].
+// Answer serves a [NoticeRequest]. Ignore the repeats, which have the same Ref.
 func (s *Store) Answer(ctx context.Context, notice Notice, methods map[string]Method) error {
 	var asked request
 	if err := decode(notice.Text, &asked); err != nil {

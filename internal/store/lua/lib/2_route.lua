@@ -72,7 +72,7 @@ local function accept(job, head, meta, body)
   call('HINCRBY', STATE, 'jobs', 1)
   call('HINCRBY', STATE, 'bytes', job.size)
   if job.tenant ~= '' then call('HINCRBY', P .. 'inflight', job.tenant, 1) end
-  if job.batch then call('SADD', P .. 'batch:' .. job.batch .. ':live', job.ref) end
+  if job.batch then call('ZADD', P .. 'batch:' .. job.batch .. ':live', job.at, job.ref) end
   route(job)
 end
 

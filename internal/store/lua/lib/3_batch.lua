@@ -50,7 +50,7 @@ end
 -- results. Returns true if it stopped only to keep the script short.
 local function top_up(batch)
   local key = P .. 'batch:' .. batch
-  local f = call('HMGET', key, 'sealed', 'ended', 'cancelled', 'limit')
+  local f = call('HMGET', key, 'sealed', 'ended', 'cancelled', 'limit', 'held_by')
   if not f[1] or f[2] then return false end
   local todo = key .. ':todo'
   for _ = 1, CHUNK do
@@ -60,10 +60,16 @@ local function top_up(batch)
       return false
     end
     local job = cjson.decode(head)
-    if not f[3] and (call('SCARD', key .. ':live') >= window(job) or refusal(job, tonumber(f[4])) or
-      setting('stored') > setting('max_stored')) then
-      return false
+    if not f[3] then
+      if call('ZCARD', key .. ':live') >= window(job) then return false end
+      local why, limit = refusal(job, tonumber(f[4]))
+      if setting('stored') > setting('max_stored') then why, limit = 'results', setting('max_stored') end
+      if why then
+        call('HSET', key, 'held_by', why, 'held_limit', limit)
+        return false
+      end
     end
+    if f[5] then call('HDEL', key, 'held_by', 'held_limit') end
     local entry = call('LPOP', todo, 3)
     charge(key, -job.size)
     call('HINCRBY', key, 'unadmitted', -1)

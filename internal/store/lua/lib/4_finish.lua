@@ -62,7 +62,7 @@ local function finish(job, status, result, run_ms)
   if job.lane then leave_lane(job) end
   if not job.batch then return end
   local key = P .. 'batch:' .. job.batch
-  call('SREM', key .. ':live', job.ref)
+  call('ZREM', key .. ':live', job.ref)
   local f = call('HMGET', key, 'v', 'detached')
   if f[2] and job.index then
     keep_result(key, job.index, status, result)
