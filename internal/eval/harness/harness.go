@@ -1,0 +1,68 @@
+// Package harness wraps a program that ends in its own tests, so that a pass
+// can be told from a sample that left early.
+//
+// A harness takes a random token from stdin before any of the sample runs, and
+// reports on stdout once the tests have ended: the token's line, a line with
+// the outcome, then a message. The token is in no file and no variable of the
+// environment. It stays in the process's memory, so it is no defence against
+// a sample written to search there.
+package harness
+
+import (
+	"crypto/rand"
+	_ "embed"
+	"strings"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// The languages that have a harness.
+const (
+	Python     = "python"
+	JavaScript = "javascript"
+	CPP        = "cpp"
+)
+
+var (
+	//go:embed harness.py
+	python string
+	//go:embed harness.js
+	javaScript string
+	//go:embed harness.cpp.txt
+	cppEnding string
+)
+
+// Supports reports whether the language has a harness.
+func Supports(language string) bool {
+	return language == Python || language == JavaScript || language == CPP
+}
+
+// Wrap makes the job run the program. Until [Arm], equal programs give equal jobs.
+func Wrap(job *jobs.Job, program string) {
+	job.OnOutputLimit = jobs.OutputTruncate // the report comes last, and the end is kept
+	switch job.Language {
+	case Python:
+		job.Code, job.Stdin = python, program
+	case JavaScript:
+		job.Code, job.Stdin = javaScript, program
+	case CPP:
+		job.Code = program + "\n" + cppEnding
+	}
+}
+
+// Token marks the report of one job.
+type Token string
+
+// Arm gives a wrapped job its token.
+func Arm(job *jobs.Job) Token {
+	token := rand.Text() + "\n"
+	job.Stdin = token + job.Stdin
+	return Token(token)
+}
+
+// Report finds what the harness said; the outcome is empty if it never got to speak.
+func (t Token) Report(stdout string) (outcome, message string) {
+	_, report, _ := strings.Cut(stdout, string(t))
+	outcome, message, _ = strings.Cut(report, "\n")
+	return outcome, message
+}

@@ -1,0 +1,50 @@
+(() => {
+  const { readFileSync, writeSync } = require("fs");
+  const input = readFileSync(0, "utf8");
+  const token = input.slice(0, input.indexOf("\n") + 1);
+  const source = input.slice(token.length);
+  const host = process;
+  const leave = host.reallyExit.bind(host);
+
+  const send = (stream, text) => {
+    for (;;) {
+      try {
+        return writeSync(stream, text);
+      } catch (error) {
+        if (error.code !== "EAGAIN") return;
+      }
+    }
+  };
+  const end = (outcome, message, details) => {
+    send(1, token + outcome + "\n" + message.slice(0, 1000));
+    send(2, details.slice(0, 4000));
+    leave(outcome === "passed" ? 0 : 1);
+  };
+  const fail = (outcome, error) => {
+    const ours = /^\s+at .*(node:|main\.js)/;
+    const stack = String((error && error.stack) || error).split("\n");
+    end(error && error.code === "ERR_ASSERTION" ? "wrong_answer" : outcome,
+      String(error).split("\n")[0], stack.filter((line) => !ours.test(line)).join("\n"));
+  };
+
+  // Node's own console.assert only prints. This one cannot be replaced, nor its failure caught.
+  const assert = (holds) => {
+    if (holds) return;
+    const [, line] = /program\.js:(\d+)/.exec(new Error().stack) || [];
+    end("wrong_answer", "Assertion failed", `program.js:${line}\n${source.split("\n")[line - 1]}\nAssertion failed`);
+  };
+  Object.defineProperty(console, "assert", { get: () => assert, set() {}, configurable: false });
+  host.stdout.write = host.stderr.write = () => true;
+  Object.assign(globalThis, { require, module, exports, __filename, __dirname });
+
+  // As a script, unlike a module, the program cannot skip its tests with "return".
+  let script;
+  try {
+    script = new (require("vm").Script)(source, { filename: "program.js" });
+    script.runInThisContext();
+  } catch (error) {
+    fail(script ? "runtime_error" : "compile_failed", error);
+  }
+  host.on("uncaughtException", (error) => fail("runtime_error", error));
+  host.once("beforeExit", () => end("passed", "", "")); // process.exit does not lead here
+})();

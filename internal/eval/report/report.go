@@ -1,0 +1,121 @@
+// Package report writes an evaluation as one self-contained HTML page, whose
+// size does not grow with the number of samples.
+package report
+
+import (
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
+	"fmt"
+	"html/template"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/sandq/sandq/internal/eval"
+)
+
+const (
+	// mostOfOneOutcome keeps a common failure from crowding out a rare one.
+	mostOfOneOutcome = 200
+	longestProgram   = 8000
+	longestID        = 100
+)
+
+// timeSteps are the upper ends of the time chart's bars, in milliseconds.
+var timeSteps = [...]float64{1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000}
+
+var (
+	//go:embed page.html
+	layout string
+	//go:embed filter.js
+	script string
+
+	page = template.Must(template.New("").Parse(layout))
+)
+
+// Report gathers what the page shows of single samples.
+type Report struct {
+	failures []eval.Scored
+	listed   map[eval.Outcome]int
+	times    [len(timeSteps) + 1]int
+}
+
+// New returns an empty report.
+func New() *Report { return &Report{listed: map[eval.Outcome]int{}} }
+
+// Add takes note of a sample.
+func (r *Report) Add(sample eval.Scored) {
+	if sample.RunMS > 0 {
+		step, _ := slices.BinarySearch(timeSteps[:], sample.RunMS)
+		r.times[step]++
+	}
+	if sample.Outcome == eval.Passed || r.listed[sample.Outcome] == mostOfOneOutcome {
+		return
+	}
+	r.listed[sample.Outcome]++
+	sample.TaskID, sample.Program = eval.Clip(sample.TaskID, longestID), numbered(sample.Program)
+	r.failures = append(r.failures, sample)
+}
+
+// numbered gives each line the number that a traceback knows it by.
+func numbered(program string) string {
+	var text strings.Builder
+	number := 0
+	for line := range strings.Lines(program) {
+		if text.Len() > longestProgram {
+			text.WriteString("[…]")
+			break
+		}
+		number++
+		fmt.Fprintf(&text, "%3d  %s", number, eval.Clip(line, longestProgram/4))
+	}
+	return text.String()
+}
+
+type score struct{ Name, Value, Doubt string }
+
+type bar struct {
+	Label string
+	Count int
+	Share string
+	// Length is in percent of the room for it.
+	Length float64
+}
+
+// Write renders the page.
+func (r *Report) Write(out io.Writer, title string, tally *eval.Tally, ks []int, warnings []string) error {
+	var scores []score
+	for _, s := range tally.Scores(ks) {
+		value, doubt := tally.Describe(s)
+		scores = append(scores, score{s.Name(), value, doubt})
+	}
+	var outcomes []bar
+	for _, outcome := range eval.Outcomes() {
+		if count := tally.ByOutcome[outcome]; count > 0 {
+			share := float64(count) / float64(tally.Samples)
+			outcomes = append(outcomes, bar{string(outcome), count, eval.Percent(share), 100 * share})
+		}
+	}
+	hash := sha256.Sum256([]byte(script))
+	return page.Execute(out, map[string]any{
+		"Title": title, "Tally": tally, "Scores": scores, "Warnings": warnings, "Outcomes": outcomes, "Times": r.timeBars(),
+		"Failures": r.failures, "NotPassed": tally.Samples - tally.ByOutcome[eval.Passed], "MostOfOneOutcome": mostOfOneOutcome,
+		"Script":     template.JS(script), //nolint:gosec // our own file
+		"ScriptHash": base64.StdEncoding.EncodeToString(hash[:]),
+	})
+}
+
+func (r *Report) timeBars() (bars []bar) {
+	tallest := max(1, slices.Max(r.times[:]))
+	for i, count := range r.times {
+		label := "more"
+		if i < len(timeSteps) && timeSteps[i] < 1000 {
+			label = fmt.Sprintf("%v ms", timeSteps[i])
+		} else if i < len(timeSteps) {
+			label = fmt.Sprintf("%v s", timeSteps[i]/1000)
+		}
+		bars = append(bars, bar{Label: label, Count: count, Length: 100 * float64(count) / float64(tallest)})
+	}
+	return bars
+}
