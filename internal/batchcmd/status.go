@@ -44,9 +44,7 @@ func (c *Status) Run(ctx context.Context, app *cli.App) error {
 		return c.list(ctx, app)
 	}
 	return (&target{c.ID, c.Tenant}).with(ctx, app, "status", func(queue *backend.Queue, found store.Batch) error {
-		if slots, err := queue.Slots(ctx, found.Sandbox); err == nil && slots == 0 && found.Ended.IsZero() {
-			app.Noticef("%s", backend.NoWorker(cmp.Or(found.Sandbox, jobs.DefaultSandbox)))
-		}
+		noticeIfStalled(ctx, app, queue, found)
 		if c.JSON {
 			return app.PrintJSON(statusOf(found))
 		}
@@ -60,6 +58,12 @@ func (c *Status) Run(ctx context.Context, app *cli.App) error {
 			return []any{job.ID, job.Sandbox, job.State, job.Status, job.Worker, humanize.Time(job.Submitted)}
 		})
 	})
+}
+
+func noticeIfStalled(ctx context.Context, app *cli.App, queue *backend.Queue, found store.Batch) {
+	if slots, err := queue.Slots(ctx, found.Sandbox); err == nil && slots == 0 && found.Ended.IsZero() {
+		app.Noticef("%s", backend.NoWorker(cmp.Or(found.Sandbox, jobs.DefaultSandbox)))
+	}
 }
 
 func (c *Status) list(ctx context.Context, app *cli.App) error {
