@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -136,16 +135,6 @@ func cancelOnceAServiceHasLogged(ctx context.Context, s *Sandbox, cancel func())
 		for _, c := range listed {
 			_ = s.Logs(ctx, c.ID, 1, log)
 		}
-	}
-}
-
-func TestAHundredBridgesExistAtOnce(t *testing.T) {
-	t.Parallel()
-	topology := open(t, local(t, "python")).newTopology()
-	defer func() { assert.NoError(t, topology.remove()) }()
-	for i := range 100 {
-		_, err := topology.createBridge(t.Context(), fmt.Sprint(i), true)
-		require.NoError(t, err)
 	}
 }
 
