@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Linters on all code, and type checkers on the source.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/need.sh flake8 mypy shellcheck python3-httpx python3-tqdm
+golangci_lint=$(scripts/tool.sh golangci-lint)
+
+set -x
+go mod tidy -diff
+go vet -tags long,chaos ./...
+GOOS=darwin go build ./cmd/...
+"$golangci_lint" run
+(cd deploy/helm && go vet ./... && "$golangci_lint" run)
+shellcheck scripts/*.sh .ci/run
+flake8
