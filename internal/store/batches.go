@@ -79,7 +79,7 @@ func (s *Store) Batches(ctx context.Context) ([]Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	refs, err := s.client.ZRevRange(ctx, s.key("batches"), 0, int64(len(open))+199).Result()
+	refs, err := s.client.ZRangeArgs(ctx, redis.ZRangeArgs{Key: s.key("batches"), Start: 0, Stop: len(open) + 199, Rev: true}).Result()
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,11 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-var seed = flag.Uint64("seed", 1, "chooses the jobs and the order of the faults")
+var (
+	seed     = flag.Uint64("seed", 1, "chooses the jobs and the order of the faults")
+	jobCount = flag.Int("jobs", defaultJobs, "how many jobs to run")
+	cycles   = flag.Int("cycles", defaultCycles, "how often each fault strikes")
+)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -52,12 +56,13 @@ func newJob(n int, random *rand.Rand) jobs.Job {
 func TestEveryJobGetsOneResultWhateverFails(t *testing.T) {
 	t.Parallel()
 	d, random := deploy(t, 3), rand.New(rand.NewPCG(*seed, 0))
+	totalJobs := *jobCount
 	list, results := make([]jobs.Job, totalJobs), make([]jobs.Result, totalJobs)
 	for n := range list {
 		list[n] = newJob(n, random)
 	}
 	var schedule []fault
-	for range cycles {
+	for range *cycles {
 		for _, i := range random.Perm(len(faults)) {
 			schedule = append(schedule, faults[i])
 		}

@@ -2,5 +2,4 @@
 
 package chaos
 
-// Each fault strikes once in a cycle.
-const totalJobs, cycles = 10_000, 5
+const defaultJobs, defaultCycles = 10_000, 5

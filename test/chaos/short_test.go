@@ -2,5 +2,4 @@
 
 package chaos
 
-// Each fault strikes once in a cycle.
-const totalJobs, cycles = 240, 1
+const defaultJobs, defaultCycles = 240, 1
