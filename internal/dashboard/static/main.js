@@ -15,6 +15,7 @@ import { workers } from "./views/workers.js";
 const REFRESH_MS = 2000;
 const VIEWS = new Map(Object.entries({ overview, jobs, job, batches, sessions, workers, containers, logs }));
 const PARENTS = { job: "jobs", logs: "containers" };
+const REFUSALS = { 401: "The server does not know that token.", 403: "That token is not an operator's." };
 
 const find = (selector) => document.querySelector(selector);
 
@@ -52,7 +53,7 @@ async function refresh() {
     if (find("main [data-final]")) return;
   } catch (error) {
     if (signal.aborted) return;
-    if (error.status === 401 || error.status === 403) return askForToken(error.message);
+    if (REFUSALS[error.status]) return askForToken(REFUSALS[error.status]);
     find("main > .empty")?.remove();
     showText(find("#problem"), `Not up to date: ${error.message}`);
   }
