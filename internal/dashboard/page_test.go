@@ -27,6 +27,7 @@ const (
 const sandboxes = `
 sandboxes:
   default: {image: %[1]q, spares: 0}
+  plots: {image: %[2]q, scope: session, spares: 0}
   app:
     image: %[1]q
     scope: session
@@ -50,7 +51,7 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	s.operator, s.tenant = rig.Client{URL: "http://" + address, Token: operatorToken}, rig.Client{URL: "http://" + address, Token: tenantToken}
 	settings := []string{"SANDQ_REDIS=" + s.redis.URL, "SANDQ_INSTANCE=" + s.instance, "SANDQ_TOKEN=" + operatorToken, "SANDQ_DRAIN_SECONDS=0"}
 	rig.Start(t, settings, testenv.Binary(t, "worker"), "--concurrency", "2",
-		"--config", rig.File(t, "sandq.yaml", fmt.Sprintf(sandboxes, testenv.Image(t, "python"))))
+		"--config", rig.File(t, "sandq.yaml", fmt.Sprintf(sandboxes, testenv.Image(t, "python"), testenv.Image(t, "tools"))))
 	rig.Start(t, settings, testenv.Binary(t, "enqueue"), "serve", "--listen", address,
 		"--tokens-file", rig.File(t, "tokens.yaml", fmt.Sprintf("tokens: [{token: %s, tenant: %q}]", tenantToken, tenantName)))
 	var err error
@@ -70,6 +71,7 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		t.Run("the charts draw what ran", s.chartsDraw) &&
 		t.Run("a service's log is shown and a container stopped", s.containersAreManaged) &&
 		t.Run("a session is closed", s.sessionIsClosed) &&
+		t.Run("a figure is drawn", s.figureIsDrawn) &&
 		t.Run("an outage is reported until it ends", s.outageIsReported) &&
 		t.Run("signing out leaves no data", s.signOut)
 }
@@ -99,7 +101,7 @@ func (s *scene) jobStringsStayText(t *testing.T) {
 	result := s.tenant.Run(t, jobs.Job{
 		ID: markup, Stdin: "</pre><script>alert(3)</script>", Env: map[string]string{"API_KEY": "not-for-the-page"},
 		Files: map[string]string{"<marquee>.txt": "<marquee>in a file"}, Collect: []string{"*.txt"},
-		Code: `import sys; print(input()[::1] + "!"); sys.stderr.buffer.write(b"\x1b[31m\xe2\x80\xaeabc\xff"); sys.exit(3)`,
+		Code: `import sys; print(input() + "!"); sys.stderr.buffer.write(b"\x1b[31m\xe2\x80\xaeabc\xff"); sys.exit(3)`,
 	})
 	require.Equal(t, jobs.Failed, result.Status, result.Error)
 	s.visit(t, "jobs")
@@ -202,7 +204,22 @@ func (s *scene) sessionIsClosed(t *testing.T) {
 	s.awaitRemoval(t, container)
 }
 
+func (s *scene) figureIsDrawn(t *testing.T) {
+	result := s.operator.Run(t, jobs.Job{
+		ID: "plot", Sandbox: "plots", Stateful: true, Identity: jobs.Identity{Agent: "agent", User: "user", Session: "session"},
+		Code: "import matplotlib.pyplot as plt; plt.plot([1, 2]); 6 * 7",
+	})
+	require.Len(t, result.Figures, 1, result.Stderr)
+	s.visit(t, "job?id=plot")
+	s.shows(t, "Value\n42", "Figures")
+	rig.Eventually(t, func(collect *assert.CollectT) {
+		assert.Positive(collect, evaluate[int](collect, s.browser, `document.querySelector("main img").naturalWidth`))
+	})
+}
+
 func (s *scene) outageIsReported(t *testing.T) {
+	s.visit(t, "workers")
+	s.shows(t, "Busy slots")
 	s.redis.Kill()
 	s.shows(t, "Not up to date")
 	s.redis.Start()
@@ -210,7 +227,8 @@ func (s *scene) outageIsReported(t *testing.T) {
 }
 
 func (s *scene) signOut(t *testing.T) {
+	s.shows(t, "Busy slots")
 	s.click(t, "#sign-out")
-	assert.NotContains(t, s.shows(t, "An operator's token"), "No worker holds")
+	assert.NotContains(t, s.shows(t, "An operator's token"), "Busy slots")
 	assert.Zero(t, evaluate[int](t, s.browser, "sessionStorage.length"))
 }

@@ -50,7 +50,9 @@ COPY root /opt/go
 ENV PATH=/opt/go/bin:$PATH GOPROXY=file:///opt/go/proxy GOSUMDB=off
 RUN mkdir -p /etc/ssl/certs && touch /etc/ssl/certs/ca-certificates.crt
 `, base), 0o600))
-	return build(t, testenv.Root(), "--build-arg", "GO_IMAGE="+build(t, folder), "--build-arg", "BASE_IMAGE="+base)
+	images := []string{"--build-arg", "GO_IMAGE=" + build(t, folder), "--build-arg", "BASE_IMAGE=" + base}
+	build(t, testenv.Root(), append(images, "--target", "build")...) // with a name, this stage is removed too
+	return build(t, testenv.Root(), images...)
 }
 
 func TestComposeNamesTheSecretThatIsMissing(t *testing.T) {
@@ -94,6 +96,7 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 	compose("up", "--detach", "--no-build")
 	awaitWorkers(1)
 	assert.Equal(t, "42\n", server.Run(t, jobs.Job{Code: "print(6 * 7)"}).Stdout)
+	assert.Contains(t, compose("exec", "-T", "serve", "enqueue", "run", "-c", "print(7 * 8)"), "56\n")
 	rig.Client{URL: server.URL}.Await(t, "/v1/jobs/any", http.StatusUnauthorized)
 	_, err := store.Open(t.Context(), store.Options{URL: "redis://" + redisAddr})
 	require.ErrorContains(t, err, "password")

@@ -14,6 +14,6 @@ func fillGoImage(t *testing.T, root string) {
 		cp -RL "$(go env GOROOT)" "$0" && chmod -R u+w "$0" && mkdir "$0/proxy"
 		archives=$(go mod download -C "$1" -json | sed -n 's|.*"Zip": ".*/cache/download/\(.*\)",|\1|p')
 		cd "$(go env GOMODCACHE)/cache/download"
-		{ echo "$archives"; find . -name '*.mod' -o -name '*.info'; } | xargs cp --parents -t "$0/proxy"`,
+		{ echo "$archives"; find . -path '*/@v/*.mod' -o -path '*/@v/*.info'; } | xargs cp --parents -t "$0/proxy"`,
 		root, testenv.Root())
 }

@@ -10,7 +10,7 @@ function facts(info, result) {
   const known = Object.entries({
     Tenant: info.tenant && name(info.tenant),
     Sandbox: info.sandbox && name(info.sandbox),
-    Submitted: info.submitted && new Date(info.submitted).toLocaleString(),
+    Submitted: info.submitted && new Date(info.submitted).toLocaleString([], { dateStyle: "short", timeStyle: "medium", hourCycle: "h23" }),
     Worker: info.worker && name(info.worker),
     ...(result && {
       Worker: name(result.sandbox.worker),
