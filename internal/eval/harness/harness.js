@@ -1,6 +1,8 @@
 (() => {
-  const { readFileSync, writeSync } = require("fs");
+  const { closeSync, openSync, readFileSync, writeSync } = require("fs");
   const input = readFileSync(0, "utf8");
+  closeSync(0);
+  openSync("/dev/null", "r"); // becomes stdin, which can then no longer be opened for the token
   const token = input.slice(0, input.indexOf("\n") + 1);
   const source = input.slice(token.length);
   const host = process;

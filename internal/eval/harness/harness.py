@@ -27,7 +27,7 @@ def main() -> None:
     sys.stdin = sys.stdout = sys.stderr = Mute()
     code = None
     try:
-        code = compile(source.decode(), PROGRAM, "exec", dont_inherit=True)
+        code = compile(source.decode(), PROGRAM, "exec", dont_inherit=True, optimize=0)
         exec(code, {})
         write(report, token + b"passed\n")
         leave(0)

@@ -110,7 +110,7 @@ func (r *Report) timeBars() (bars []bar) {
 	tallest := max(1, slices.Max(r.times[:]))
 	for i, count := range r.times {
 		label := "more"
-		if i < len(timeSteps) && timeSteps[i] < 1000 {
+		if i < len(timeSteps) && timeSteps[i] < 100 {
 			label = fmt.Sprintf("%v ms", timeSteps[i])
 		} else if i < len(timeSteps) {
 			label = fmt.Sprintf("%v s", timeSteps[i]/1000)

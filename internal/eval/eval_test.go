@@ -1,0 +1,141 @@
+package eval
+
+import (
+	"context"
+	"errors"
+	"math/big"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/records"
+	"github.com/sandq/sandq/jobs"
+)
+
+const mbppProblem = `{"task_id": 12, "code": "x = 1", "test_list": ["assert x"]}`
+
+func problemsOf(t testing.TB, text string) *Problems {
+	t.Helper()
+	problems, err := ReadProblems(records.Stdin, strings.NewReader(text))
+	require.NoError(t, err)
+	return problems
+}
+
+func firstSample(t *testing.T, text string) *Sample {
+	t.Helper()
+	for sample, err := range problemsOf(t, mbppProblem).Samples(records.Stdin, strings.NewReader(text)) {
+		require.NoError(t, err)
+		return sample
+	}
+	return nil
+}
+
+func TestPassAtKEqualsItsDefinition(t *testing.T) {
+	choose := func(n, k int) *big.Int { return new(big.Int).Binomial(int64(n), int64(k)) }
+	for _, n := range []int{1, 7, 200} {
+		for c := 0; c <= n; c += 1 + n/20 {
+			for k := 1; k <= n; k += 1 + n/20 {
+				allFail, _ := new(big.Rat).SetFrac(choose(n-c, k), choose(n, k)).Float64()
+				require.InDelta(t, 1-allFail, passAtK(n, c, k), 1e-12, "n=%d c=%d k=%d", n, c, k)
+			}
+		}
+	}
+}
+
+func TestTheIntervalIsWilsonsForOneSampleAProblem(t *testing.T) {
+	near := func(low, high float64, got [2]float64) { assert.InDeltaSlice(t, []float64{low, high}, got[:], 1e-4) }
+	near(0.4902, 0.9433, interval([]float64{1, 1, 1, 1, 1, 1, 1, 1, 0, 0}, 10))
+	near(0, 0.2775, interval(make([]float64, 10), 10))
+	// Problems that barely differ are worth no more than their samples.
+	near(0.4038, 0.5962, interval([]float64{0.49, 0.51}, 100))
+}
+
+func TestALineOfResultsKeepsItsFormatAndTheSamplesOwnValues(t *testing.T) {
+	sample := firstSample(t, `{
+		"task_id": 12.0, "passed": true, "completion": "\u00e9 \ud83d <", "n": [1.10, 1E400, 123456789012345678901],
+		"logp": -Infinity, "NaN": NaN, "sandq": 1, "result": "old", "Result": 1
+	}`)
+	require.NoError(t, sample.err)
+	verdict := Verdict{Outcome: WrongAnswer, Result: "failed: ", RunMS: 1.5, Details: "trace"}
+	line, err := resultLine(sample.row, verdict)
+	require.NoError(t, err)
+	const golden = `{"task_id":12.0,"completion":"\u00e9 \ud83d <","n":[1.10,1E400,123456789012345678901],"logp":-1e999,"NaN":null,"Result":1,` +
+		`"result":"failed: ","passed":false,"sandq_eval":{"format":1,"outcome":"wrong_answer","run_ms":1.5,"details":"trace"}}`
+	assert.Zero(t, strings.Compare(golden, string(line)), "%s", line)
+	again, err := readVerdict(line)
+	require.NoError(t, err)
+	assert.Equal(t, verdict, again)
+}
+
+func TestAProblemThatWouldGiveAWrongScoreIsUnusable(t *testing.T) {
+	for says, problem := range map[string]string{
+		"never calls check":  `{"task_id": "a", "test": "def check(f): assert f()"}`,
+		"has no tests":       `{"task_id": "a", "test_list": []}`,
+		`written in "go"`:    `{"task_id": "Go/0", "test": "func TestA() {}"}`,
+		"case 1 needs":       `{"task_id": "a", "tests": [{"stdin": ""}]}`,
+		"different outputs":  `{"task_id": "a", "tests": [{"stdin": "", "accepted_stdout": ["1", "2"]}]}`,
+		"wrong type":         `{"task_id": "a", "tests": "assert 1"}`,
+		"task_id must be":    `{"test_list": ["assert 1"]}`,
+		"lines 1 and 3 give": `{"task_id": "12", "test_list": ["assert 2"]}`,
+	} {
+		problems := problemsOf(t, mbppProblem+"\n"+mbppProblem+"\n"+problem)
+		require.Len(t, problems.unusable, 1, says)
+		assert.Contains(t, problems.unusable[0], says)
+	}
+}
+
+// broken is a fleet whose every job hits an error.
+type broken struct {
+	backend.Backend
+	ids chan string
+}
+
+type failed struct{ backend.Pending }
+
+func (broken) Policy(_ context.Context, name string) (jobs.Policy, error) {
+	return jobs.DefaultPolicy(name), nil
+}
+func (broken) Slots(context.Context, string) (int, error) { return 1, nil }
+func (broken) ReportBatch(context.Context, backend.Progress) (bool, error) {
+	return false, errors.ErrUnsupported
+}
+
+func (b broken) Submit(_ context.Context, job jobs.Job, _ func(jobs.Chunk)) (backend.Pending, error) {
+	b.ids <- job.ID
+	return failed{}, nil
+}
+
+func (failed) Saved() {}
+func (failed) Wait(context.Context) (jobs.Result, error) {
+	return jobs.Unrun(&jobs.Job{}, jobs.Error, "the image is missing"), nil
+}
+
+func TestOurFaultIsRetriedUnderNewIDsAndThenLeavesNoScore(t *testing.T) {
+	fleet, problems := broken{ids: make(chan string, 9)}, problemsOf(t, mbppProblem)
+	tally, err := (&Evaluation{Backend: fleet, Problems: problems, Samples: problems.References()}).Run(t.Context())
+	require.NoError(t, err)
+	require.Len(t, fleet.ids, 3)
+	assert.Len(t, map[string]bool{<-fleet.ids: true, <-fleet.ids: true, <-fleet.ids: true}, 3)
+	assert.Contains(t, tally.Text([]int{1}), "pass@1    incomplete")
+	assert.Equal(t, []string{"not scored: error: the image is missing"}, tally.Warnings(nil, false))
+}
+
+func FuzzAnyRecordGivesOneValidLine(f *testing.F) {
+	for _, seed := range []string{mbppProblem, `{"task_id":12,"completion":"","a":NaN}`, `{}`, `[1]`, `{"a":`, `{"tests":1,`, "{\"\xff\":1}"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		problems, record := problemsOf(t, mbppProblem), records.Record{Line: 2, Data: data}
+		problems.add(record)
+		var sample Sample
+		sample.err = sample.read(record, problems)
+		line, err := resultLine(sample.row, Verdict{Outcome: Passed})
+		require.NoError(t, err)
+		require.True(t, jsontext.Value(line).IsValid(lenient))
+		require.NotContains(t, string(line), "\n")
+	})
+}

@@ -1,0 +1,86 @@
+package evalcmd_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/testenv"
+)
+
+func TestTheSameCommandResumesAndRunsOnlyWhatChanged(t *testing.T) {
+	example := filepath.Join(testenv.Root(), "examples", "eval")
+	text, err := os.ReadFile(filepath.Join(example, "samples.jsonl"))
+	require.NoError(t, err)
+	samples, page := file(t, string(text)), filepath.Join(t.TempDir(), "report.html")
+	args := []string{
+		samples, "--problems", filepath.Join(example, "problems.jsonl"), "-k", "1,2,3", "--report", page,
+		"--instance", testenv.Instance(t), "--image", testenv.Image(t, "python"),
+	}
+	first := enqueue(t.Context(), args...)
+	require.Zero(t, first.code, first.stderr)
+	assert.Regexp(t, `^pass@1 +50.0% .*\npass@2 +66.7% .*\n6 samples of 3 problems\n`, first.stdout)
+	assert.Contains(t, first.stderr, "pass@3 is left out")
+
+	require.NoError(t, os.WriteFile(samples, []byte(strings.Replace(string(text), "min(value, high)", "max(low, min(value, high))", 1)), 0o600))
+	second := enqueue(t.Context(), args...)
+	assert.Contains(t, second.stderr, "kept 5 verdicts")
+	assert.Regexp(t, `^pass@1 +66.7%`, second.stdout)
+	assert.Len(t, readRows(t, samples+"_results.jsonl"), 6)
+	html, err := os.ReadFile(page)
+	require.NoError(t, err)
+	assert.Contains(t, string(html), "IndexError", "a kept failure keeps its traceback")
+
+	assert.NotContains(t, enqueue(t.Context(), append(args, "--timeout", "4")...).stderr, "kept")
+}
+
+func TestWhatCannotBeScoredIsNamedAndNeverCountsAsAFailure(t *testing.T) {
+	problems := file(t, one, object{"task_id": "idle", "test_list": []string{"assert 1"}}, object{"task_id": "CPP/0", "test": "int main(){}"})
+	huge := strings.Repeat("9", 9000)
+	samples := file(t,
+		`{"task_id": "one", "completion": "    return 1", "seed": `+huge+`}`,
+		`{"task_id": "one", "completion": "cut`,
+		object{"task_id": "typo", "completion": ""},
+		object{"task_id": "CPP/0", "completion": ""},
+	)
+	got := evaluate(t, "python", samples, "--problems", problems)
+	assert.Equal(t, 1, got.code)
+	for _, words := range []string{`1 sample: "typo"`, `no samples: "idle"`, "line 2: bad JSON", "cannot run cpp", "incomplete"} {
+		assert.Contains(t, got.stderr, words)
+	}
+	summary := got.summary(t)
+	assert.Equal(t, false, summary["complete"])
+	assert.Nil(t, summary["pass@1"])
+	assert.Equal(t, object{"pass@1": []any{0.5, 1.0}}, summary["bounds"])
+	rows := readRows(t, got.results)
+	require.Len(t, rows, 4)
+	for _, row := range rows[1:] {
+		assert.Nil(t, row.Passed, row.Result)
+	}
+	written, err := os.ReadFile(got.results)
+	require.NoError(t, err)
+	assert.Contains(t, string(written), `"seed":`+huge+`,`)
+}
+
+func TestMistakesAreRefusedBeforeAnythingRuns(t *testing.T) {
+	problems, samples := file(t, one), file(t, object{"task_id": "one", "completion": ""})
+	for says, args := range map[string][]string{
+		"either a file of samples or --reference": {"--problems", problems},
+		"at least 1":            {samples, "--problems", problems, "-k", "0"},
+		`did you mean "tokens"`: {samples, "--problems", problems, "--compare", "token"},
+		"no such file":          {samples + "x", "--problems", problems},
+		"no usable problem":     {problems, "--problems", samples},
+		"has no solutions":      {"--reference", "--problems", problems},
+		"is the input":          {samples, "--problems", problems, "-o", problems},
+		"would overwrite":       {samples, "--problems", problems, "--report", samples},
+	} {
+		got := enqueue(t.Context(), args...)
+		assert.Equal(t, 2, got.code, says)
+		assert.Contains(t, got.stderr, says)
+		assert.Empty(t, got.stdout)
+	}
+}

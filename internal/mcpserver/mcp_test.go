@@ -1,0 +1,171 @@
+package mcpserver_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"image/png"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/testenv"
+)
+
+type arguments = map[string]any
+
+type client struct{ *mcp.ClientSession }
+
+// connect starts the real binary. The SDK's client fails on any stdout that is not protocol.
+func connect(t *testing.T, instance string, flags ...string) client {
+	t.Helper()
+	command := exec.Command(testenv.Binary(t, "enqueue"), append([]string{"mcp", "--instance", instance}, flags...)...)
+	command.Dir, command.Stderr = t.TempDir(), t.Output()
+	transport := &mcp.CommandTransport{Command: command, TerminateDuration: time.Minute}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, nil)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, session.Close()) })
+	return client{session}
+}
+
+type answer struct {
+	texts  []string
+	images [][]byte
+	failed bool
+}
+
+func (a answer) String() string { return strings.Join(a.texts, "\n") }
+
+func (c client) call(t *testing.T, tool string, in arguments) (got answer) {
+	t.Helper()
+	result, err := c.CallTool(t.Context(), &mcp.CallToolParams{Name: tool, Arguments: in})
+	require.NoError(t, err)
+	got.failed = result.IsError
+	for _, content := range result.Content {
+		switch content := content.(type) {
+		case *mcp.TextContent:
+			got.texts = append(got.texts, content.Text)
+		case *mcp.ImageContent:
+			got.images = append(got.images, content.Data)
+		}
+	}
+	return got
+}
+
+func (c client) ok(t *testing.T, tool string, in arguments) answer {
+	t.Helper()
+	got := c.call(t, tool, in)
+	require.False(t, got.failed, got.String())
+	return got
+}
+
+func (c client) fails(t *testing.T, tool string, in arguments, words ...string) {
+	t.Helper()
+	got := c.call(t, tool, in)
+	assert.True(t, got.failed, got.String())
+	for _, word := range words {
+		assert.Contains(t, got.String(), word)
+	}
+}
+
+func TestAConnectionIsOneSession(t *testing.T) {
+	instance := testenv.Instance(t)
+	c := connect(t, instance, "--image", testenv.Image(t, "tools"), "--max-output", "4KiB")
+
+	t.Run("variables persist, and the value comes back", func(t *testing.T) {
+		assert.Equal(t, "[no output]", c.ok(t, "run_python", arguments{"code": "x = 6"}).String())
+		assert.Equal(t, "hi\n[value]\n42", c.ok(t, "run_python", arguments{"code": "print('hi'); x * 7"}).String())
+	})
+	t.Run("failures say what happened, and keep the state", func(t *testing.T) {
+		c.fails(t, "run_python", arguments{"code": "1 / 0"}, "ZeroDivisionError")
+		c.fails(t, "run_shell", arguments{"command": "echo oops >&2; exit 3"}, "oops", "Exit code 3")
+		c.fails(t, "run_python", arguments{"code": "import time; time.sleep(99)", "timeout_seconds": 0.3}, "Timed out", "timeout_seconds")
+		c.fails(t, "run_shell", arguments{"command": "true", "timeout_seconds": 1e6}, "Not run", "300")
+		c.fails(t, "run_shell", arguments{}, "command")
+		assert.Equal(t, "[value]\n6", c.ok(t, "run_python", arguments{"code": "x"}).String())
+	})
+	t.Run("a flood keeps its two ends", func(t *testing.T) {
+		got := c.ok(t, "run_shell", arguments{"command": "echo first; seq 100000; echo last"}).String()
+		assert.Less(t, len(got), 4500)
+		assert.Regexp(t, `(?s)^first.*last\n\[Output was too long`, got)
+	})
+	t.Run("a figure is an image, and so is a picture's file", func(t *testing.T) {
+		drawn := c.ok(t, "run_python", arguments{"code": "import matplotlib.pyplot as p; p.plot([1, 3]); p.savefig('p.png')"})
+		for _, got := range []answer{drawn, c.ok(t, "read_file", arguments{"path": "p.png"})} {
+			require.Len(t, got.images, 1)
+			_, err := png.Decode(bytes.NewReader(got.images[0]))
+			require.NoError(t, err)
+		}
+	})
+	t.Run("paths and contents stay data", func(t *testing.T) {
+		content := "$(touch ran) `touch ran` '\"\\ é\r\nno newline"
+		for _, path := range []string{"-rf", "a b/$(touch ran)/'\";*\n.txt", "/tmp/x/y", "~/z"} {
+			c.ok(t, "write_file", arguments{"path": path, "content": content})
+			assert.Equal(t, content, c.ok(t, "read_file", arguments{"path": path}).String())
+		}
+		assert.Equal(t, content, c.ok(t, "run_shell", arguments{"command": "test ! -e ran && cat ~/z"}).String())
+	})
+	t.Run("bytes survive", func(t *testing.T) {
+		encoded := base64.StdEncoding.EncodeToString([]byte("\x00\xff\n\x80"))
+		c.ok(t, "write_file", arguments{"path": "b", "content": encoded, "encoding": "base64"})
+		assert.Equal(t, "[value]\n'00ff0a80'", c.ok(t, "run_python", arguments{"code": "open('b', 'rb').read().hex()"}).String())
+		assert.Equal(t, []string{encoded, "[The content is in base64.]"}, c.ok(t, "read_file", arguments{"path": "b"}).texts)
+	})
+	t.Run("a long file comes in parts of whole characters", func(t *testing.T) {
+		content := strings.Repeat("€", 2000)
+		c.ok(t, "write_file", arguments{"path": "long", "content": content})
+		first := c.ok(t, "read_file", arguments{"path": "long"})
+		assert.Equal(t, "[The file has 6000 bytes; continue with offset 4095.]", first.texts[1])
+		assert.Equal(t, content, first.texts[0]+c.ok(t, "read_file", arguments{"path": "long", "offset": 4095}).String())
+	})
+	t.Run("what is no file is refused at once", func(t *testing.T) {
+		c.ok(t, "run_shell", arguments{"command": "mkfifo pipe"})
+		for path, why := range map[string]string{"pipe": "not a regular file", "/tmp": "folder", "absent": "no such file", "": "path"} {
+			c.fails(t, "read_file", arguments{"path": path}, why)
+		}
+		c.fails(t, "write_file", arguments{"path": "/usr/x", "content": ""}, "Read-only")
+		c.fails(t, "write_file", arguments{"path": "x", "content": "!", "encoding": "base64"}, "not base64")
+	})
+	t.Run("lost state is announced", func(t *testing.T) {
+		c.fails(t, "run_python", arguments{"code": "import os; os._exit(4)"}, "state was lost")
+		c.fails(t, "run_python", arguments{"code": "x"}, "NameError")
+		testenv.Output(t, "docker", append([]string{"rm", "--force"}, testenv.Containers(t, instance)...)...)
+		assert.Regexp(t, "was replaced|state was lost", c.call(t, "run_shell", arguments{"command": "true"}).String())
+	})
+}
+
+func TestThroughRedisConnectionsAreApartAndEachClosesItsSession(t *testing.T) {
+	instance, redis := testenv.Instance(t), testenv.StartRedis(t)
+	first := connect(t, instance, "--redis", redis.URL)
+	first.fails(t, "run_shell", arguments{"command": "true"}, "no worker serves")
+
+	worker := exec.Command(testenv.Binary(t, "worker"), "--redis", redis.URL, "--instance", instance, "--image", testenv.Image(t, "python"))
+	require.NoError(t, worker.Start())
+	t.Cleanup(func() { _, _ = worker.Process.Kill(), worker.Wait() })
+	var container string
+	for deadline := time.Now().Add(time.Minute); container == "" && time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		if got := first.call(t, "run_shell", arguments{"command": "touch mine; grep -om1 '[0-9a-f]\\{64\\}/hostname' /proc/self/mountinfo"}); !got.failed {
+			container, _, _ = strings.Cut(got.String(), "/")
+		}
+	}
+	require.Contains(t, testenv.Containers(t, instance), container)
+
+	other := connect(t, instance, "--redis", redis.URL)
+	other.fails(t, "read_file", arguments{"path": "mine"}, "no such file")
+	require.NoError(t, other.Close())
+
+	// A call that its caller gave up on does not hold the session open.
+	impatient, stop := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer stop()
+	_, err := first.CallTool(impatient, &mcp.CallToolParams{Name: "run_shell", Arguments: arguments{"command": "sleep 200", "timeout_seconds": 250}})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.NoError(t, first.Close())
+	assert.EventuallyWithT(t, func(c *assert.CollectT) {
+		assert.NotContains(c, testenv.Containers(t, instance), container)
+	}, 30*time.Second, 100*time.Millisecond)
+}
