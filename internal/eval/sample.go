@@ -109,8 +109,12 @@ func (ps *Problems) References() iter.Seq2[*Sample, error] {
 
 // CountReferences is how many samples [Problems.References] yields.
 func (ps *Problems) CountReferences() (count int) {
-	for range ps.References() {
-		count++
+	for _, p := range ps.inOrder {
+		if p.err != nil {
+			count++
+		} else {
+			count += len(p.references)
+		}
 	}
 	return count
 }
