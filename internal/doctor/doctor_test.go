@@ -46,7 +46,7 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 		want       string
 	}{
 		"a misspelt key":         {"imag: x", "", 1, `fail +config .*sandq.yaml:1.*image`},
-		"an unknown sandbox":     {absent, "--sandbox defualt", 1, `fail +config .*default`},
+		"an unknown sandbox":     {absent, "--sandbox defaults", 1, `fail +config .*no sandbox "defaults"`},
 		"no Redis":               {absent, "", 0, `warn +redis .*SANDQ_REDIS`},
 		"Redis is down":          {absent, "--redis " + testenv.FreeAddr(t), 1, `(?s)fail +redis .*ok +default: docker`},
 		"Redis can lose jobs":    {absent, "--redis " + redis.URL, 0, `warn +redis .*noeviction\nwarn +redis .*appendonly yes`},
