@@ -22,6 +22,9 @@ const (
 // ledger makes ids idempotent in the embedded mode, so that a client can repeat
 // a request there as safely as through Redis.
 type ledger struct {
+	mostBytes limits.Bytes
+	mostIDs   int
+
 	mu      sync.Mutex
 	records map[store.Ref]*record
 	// finished is in order of ending; the first shrunk of them have no result.
@@ -40,7 +43,9 @@ type record struct {
 	err    error
 }
 
-func newLedger() *ledger { return &ledger{records: map[store.Ref]*record{}} }
+func newLedger(mostBytes limits.Bytes, mostIDs int) *ledger {
+	return &ledger{mostBytes: mostBytes, mostIDs: mostIDs, records: map[store.Ref]*record{}}
+}
 
 // enter returns the job's record, and whether it is the first with its id.
 func (l *ledger) enter(job *jobs.Job, cancel context.CancelFunc) (_ *record, first bool, _ error) {
@@ -77,12 +82,12 @@ func (l *ledger) settle(r *record, result *jobs.Result, err error) {
 		delete(l.records, r.ref)
 		return
 	}
-	for ; l.shrunk < len(l.finished) && (l.size+limits.Bytes(len(text)) > ledgerBytes || len(l.finished)-l.shrunk >= ledgerIDs); l.shrunk++ {
+	for ; l.shrunk < len(l.finished) && (l.size+limits.Bytes(len(text)) > l.mostBytes || len(l.finished)-l.shrunk >= l.mostIDs); l.shrunk++ {
 		old := l.finished[l.shrunk]
 		l.size -= limits.Bytes(len(old.result))
 		old.result, old.err = nil, store.ErrDiscarded
 	}
-	if len(l.finished) >= ledgerIDs {
+	if len(l.finished) >= l.mostIDs {
 		delete(l.records, l.finished[0].ref)
 		l.finished, l.shrunk = l.finished[1:], l.shrunk-1
 	}

@@ -82,7 +82,7 @@ func New(config Config) *Server {
 	config.Patience = cmp.Or(config.Patience, 10*time.Second)
 	s := &Server{
 		config: config, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), mux: http.NewServeMux(),
-		ledger: newLedger(), gates: map[string]*semaphore.Weighted{}, lines: map[string]*semaphore.Weighted{},
+		ledger: newLedger(ledgerBytes, ledgerIDs), gates: map[string]*semaphore.Weighted{}, lines: map[string]*semaphore.Weighted{},
 		memory: newBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)),
 	}
 	s.queue, _ = config.Backend.(*backend.Queue)

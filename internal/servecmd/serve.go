@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"strings"
+	"sync"
 
 	"github.com/cenkalti/backoff/v5"
 
@@ -116,12 +117,14 @@ func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (
 	if app.Redis == "" {
 		return c.openEmbedded(ctx, app)
 	}
+	var announce sync.Once
 	return backoff.Retry(ctx, func() (backend.Backend, error) {
 		queue, err := backend.OpenQueue(ctx, app.StoreOptions(logger))
 		switch {
 		case err == nil:
 			return queue, nil
 		case c.WaitSeconds > 0 && store.IsAway(err):
+			announce.Do(func() { logger.Info("waiting for Redis", "error", err) })
 			return nil, err
 		default:
 			return nil, backoff.Permanent(err)

@@ -1,0 +1,146 @@
+"""The conversation with the server, with no I/O.
+
+An operation is a generator that yields requests and is sent their responses, or thrown what interrupted them. The
+sync and the async client differ only in how they drive it.
+"""
+from __future__ import annotations
+
+import json
+import os
+import random
+import time
+import uuid
+from base64 import b64encode
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Generator, Mapping, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from ._errors import UnavailableError, is_problem, refusal
+from ._results import Result, read_result
+
+DEFAULT_URL = "http://127.0.0.1:8080"
+# A job may rightly take long to answer. Past the read timeout, the client asks again.
+TIMEOUT = httpx.Timeout(60, connect=10, read=900, pool=None)
+CANCEL_TIMEOUT = httpx.Timeout(5)
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
+# An attempt that lasted longer was waiting for its job, until a proxy cut it, say.
+LONGEST_CHARGE = 5.0
+BINARY = (bytes, bytearray)
+
+# Seeding the random module, as trainers do, must not be disturbed by retries.
+_jitter = random.SystemRandom()
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    params: Mapping[str, str] = field(default_factory=dict)
+    content: bytes | None = None
+    content_type: str = "application/json"
+    timeout: httpx.Timeout = field(default_factory=lambda: TIMEOUT)
+    pause: float = 0  # before it is sent
+
+    def build(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+        return http.build_request(self.method, self.path, params=self.params, content=self.content,
+                                  headers={"Content-Type": self.content_type}, timeout=self.timeout)
+
+
+T = TypeVar("T")
+Operation = Generator[Request, httpx.Response, T]
+
+
+class API:
+    def __init__(self, url: str | None, token: str | None, retry_seconds: float) -> None:
+        self.url = httpx.URL(url or os.environ.get("SANDQ_URL") or DEFAULT_URL)
+        if self.url.scheme not in ("http", "https"):
+            raise ValueError(f"the server's URL must start with http:// or https://, as {DEFAULT_URL} does")
+        self._token = (os.environ.get("SANDQ_TOKEN", "") if token is None else token).strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise ValueError("the token has characters that a header cannot carry")
+        self._retry_seconds = retry_seconds
+        self._answered = False
+
+    def http_options(self) -> dict[str, Any]:
+        return {
+            "base_url": self.url, "headers": {"Authorization": f"Bearer {self._token}"} if self._token else {},
+            "limits": httpx.Limits(max_connections=None, max_keepalive_connections=None),
+        }
+
+    def call(self, request: Request) -> Operation[httpx.Response]:
+        """Sends a request that is safe to repeat, until it is answered or refused."""
+        spent, pause = 0.0, FIRST_PAUSE
+        while True:
+            began = time.monotonic()
+            try:
+                response = yield request
+            except httpx.TransportError as error:
+                trouble = f"{type(error).__name__}: {error}"
+                if isinstance(error, httpx.ConnectError) and not self._answered:  # a wrong URL, most likely
+                    raise self._unavailable(f"{trouble}; start `enqueue serve`, or correct the URL") from error
+            else:
+                self._answered, status = True, response.status_code
+                if response.is_success:
+                    return response
+                if status not in (429, 503) and (status not in (502, 504) or is_problem(response)):
+                    raise refusal(response)
+                trouble = str(refusal(response))
+                if status == 429 and is_problem(response):  # the tenant's own jobs are in the way, and they will end
+                    spent, began = 0, time.monotonic()
+            spent += min(time.monotonic() - began, LONGEST_CHARGE)
+            if spent >= self._retry_seconds:
+                raise self._unavailable(trouble)
+            request = replace(request, pause=pause * _jitter.uniform(0.5, 1))
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    def _unavailable(self, trouble: str) -> UnavailableError:
+        return UnavailableError(f"sandq at {self.url.scheme}://{self.url.netloc.decode()} is unavailable: {trouble}")
+
+    def run(self, job: Mapping[str, Any], keep: bool = True) -> Operation[Result]:
+        """Runs a job at most once, however often the request is repeated: that is what its id is for."""
+        job = given(job)
+        if job.get("id", "") == "":
+            job["id"], keep = str(uuid.uuid4()), False
+        request = Request("POST", "/v1/jobs", {"wait": "true", "keep": str(keep).lower()}, encode(job))
+        try:
+            response = yield from self.call(request)
+        except (Exception, GeneratorExit):
+            raise
+        except BaseException:  # Ctrl-C, or a cancelled task
+            yield from self.cancel(str(job["id"]))
+            raise
+        try:
+            return read_result(response.json())
+        except (ValueError, AttributeError):
+            raise refusal(response) from None
+
+    def cancel(self, job_id: str) -> Operation[None]:
+        """Tries once; a job that is missed ends at its timeout."""
+        with suppress(httpx.TransportError):
+            yield Request("POST", f"/v1/jobs/{segment(job_id)}/cancel", timeout=CANCEL_TIMEOUT)
+
+
+def given(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def segment(name: str) -> str:
+    """Escapes a name for a URL's path, where ".." would be resolved."""
+    return quote(name, safe="").replace(".", "%2E")
+
+
+def encode(job: Mapping[str, Any]) -> bytes:
+    """Moves bytes to the fields that carry them as base64."""
+    wire = dict(job)
+    if isinstance(wire.get("stdin"), BINARY):
+        wire["stdin_base64"] = b64encode(wire.pop("stdin")).decode()
+    for name in ("files", "env"):
+        if isinstance(values := wire.get(name), Mapping):
+            binary = {key: b64encode(data).decode() for key, data in values.items() if isinstance(data, BINARY)}
+            wire[name] = {key: text for key, text in values.items() if key not in binary}
+            if binary:
+                wire[f"{name}_base64"] = {**wire.get(f"{name}_base64", {}), **binary}
+    return json.dumps(wire, allow_nan=False).encode()

@@ -1,0 +1,51 @@
+"""What is raised when there is no result. A program's own failure is a result."""
+from __future__ import annotations
+
+import httpx
+
+
+class SandqError(Exception):
+    """The base of this package's errors."""
+
+
+class UnavailableError(SandqError):
+    """The server could not be reached, or could not take work, for as long as the client tried."""
+
+
+class APIError(SandqError):
+    """The server refused the request. `field` names the part at fault, such as "budget.pids", if there is one."""
+
+    def __init__(self, message: str, status: int, field: str | None = None) -> None:
+        super().__init__(message, status, field)  # so that it can be pickled
+        self.message, self.status, self.field = message, status, field
+
+    def __str__(self) -> str:
+        return f"{self.message} (HTTP {self.status})"
+
+
+class AuthError(APIError):
+    """The token is missing or unknown, or does not permit this."""
+
+
+class NotFoundError(APIError):
+    """There is no such session or file."""
+
+
+def is_problem(response: httpx.Response) -> bool:
+    """Tells the server's own refusals from a proxy's."""
+    return str(response.headers.get("content-type", "")).startswith("application/problem+json")
+
+
+def refusal(response: httpx.Response) -> APIError:
+    status, field = response.status_code, None
+    if not is_problem(response):
+        return APIError(f"the answer is not from sandq; check the URL: {response.text[:200]!r}", status)
+    problem = response.json()
+    message = problem.get("detail", response.reason_phrase)
+    for detail in problem.get("errors", [])[:1]:
+        field = detail.get("location", "").partition(".")[2] or None
+        if detail["message"] not in message:
+            message = f"{field}: {detail['message']}"
+    if status == 401:
+        message = "the server needs a token that it knows: pass token= or set SANDQ_TOKEN"
+    return {401: AuthError, 403: AuthError, 404: NotFoundError}.get(status, APIError)(message, status, field)

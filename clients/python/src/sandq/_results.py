@@ -1,0 +1,121 @@
+"""Results. Fields that a newer server adds are ignored, but for `Result.raw`."""
+from __future__ import annotations
+
+from base64 import b64decode
+from dataclasses import dataclass, field
+from typing import Any, Mapping, TypeVar
+
+T = TypeVar("T")
+
+_VERDICTS = {"succeeded", "failed", "compile_failed", "timed_out", "out_of_memory", "output_limit_exceeded"}
+
+
+@dataclass(frozen=True)
+class Timing:
+    queue_ms: float = 0
+    startup_ms: float = 0
+    run_ms: float = 0
+
+
+@dataclass(frozen=True)
+class Usage:
+    cpu_ms: float = 0
+    max_rss_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a job ran. In a session, `reused` is false when earlier state is gone."""
+
+    name: str = ""
+    worker: str = ""
+    container: str = ""
+    image: str = ""
+    reused: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one process ended. The `_bytes` fields are exact even where the output is not UTF-8."""
+
+    status: str = ""
+    exit_code: int | None = None
+    signal: str | None = None
+    stdout: str = ""
+    stderr: str = ""
+    stdout_bytes: bytes = field(default=b"", repr=False)
+    stderr_bytes: bytes = field(default=b"", repr=False)
+    truncated: bool = False
+
+
+@dataclass(frozen=True)
+class Compilation(Outcome):
+    run_ms: float = 0
+
+
+@dataclass(frozen=True)
+class CaseResult(Outcome):
+    """One test case's verdict. Only a case that did not pass keeps its output."""
+
+    passed: bool = False
+    run_ms: float = 0
+    cpu_ms: float = 0
+    max_rss_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Result(Outcome):
+    """The one final answer to a job."""
+
+    id: str = ""
+    started: bool = False
+    error: str | None = None
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
+    compile: Compilation | None = None
+    tests: list[CaseResult] = field(default_factory=list, repr=False)
+    passed: bool | None = None
+    value: str | None = None
+    figures: list[bytes] = field(default_factory=list, repr=False)
+    state_lost: bool = False
+    denials: list[dict[str, str]] = field(default_factory=list)
+    timing: Timing = Timing()
+    usage: Usage = Usage()
+    sandbox: Placement = Placement()
+    attempt: int = 1
+    metadata: Any = None
+    raw: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def ok(self) -> bool:
+        """The program exited with 0 and, if it had tests, passed them all."""
+        return self.status == "succeeded" and self.passed is not False
+
+    @property
+    def is_verdict(self) -> bool:
+        """The status is the program's own. If not, the result says nothing about the program."""
+        return self.status in _VERDICTS
+
+
+def read_result(raw: Mapping[str, Any]) -> Result:
+    files = {path: text.encode() for path, text in raw.get("files", {}).items()}
+    files.update((path, b64decode(data)) for path, data in raw.get("files_base64", {}).items())
+    return _outcome(
+        Result, raw, raw=raw, files=files,
+        compile=_outcome(Compilation, raw["compile"]) if raw.get("compile") else None,
+        tests=[_outcome(CaseResult, case) for case in raw.get("tests", [])],
+        figures=[b64decode(figure) for figure in raw.get("figures", [])],
+        timing=_known(Timing, raw.get("timing", {})),
+        usage=_known(Usage, raw.get("usage", {})),
+        sandbox=_known(Placement, raw.get("sandbox", {})),
+    )
+
+
+def _outcome(kind: type[T], source: Mapping[str, Any], /, **parts: Any) -> T:
+    for stream in ("stdout", "stderr"):
+        exact = source.get(f"{stream}_base64")
+        parts[f"{stream}_bytes"] = b64decode(exact) if exact else source.get(stream, "").encode()
+    return _known(kind, {**source, **parts})
+
+
+def _known(kind: type[T], values: Mapping[str, Any]) -> T:
+    return kind(**{name: values[name] for name in getattr(kind, "__dataclass_fields__") if name in values})

@@ -1,0 +1,58 @@
+package httpapi
+
+import (
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+func TestTheLedgerForgetsResultsBeforeIDs(t *testing.T) {
+	t.Parallel()
+	l := newLedger(1000, 4)
+	enter := func(n int) (*record, bool) {
+		r, first, err := l.enter(&jobs.Job{ID: strconv.Itoa(n)}, func() {})
+		require.NoError(t, err)
+		return r, first
+	}
+	for n := range 6 {
+		r, _ := enter(n)
+		l.settle(r, &jobs.Result{Error: strings.Repeat("x", 200)}, nil)
+	}
+	for n, want := range map[int]error{2: store.ErrDiscarded, 3: store.ErrDiscarded, 4: nil, 5: nil} {
+		r, first := enter(n)
+		require.False(t, first)
+		_, err := l.wait(t.Context(), r)
+		assert.Equal(t, want, err, n)
+	}
+	_, first := enter(1)
+	assert.True(t, first)
+}
+
+func TestASecondAttemptsOutputFollowsARestartEvent(t *testing.T) {
+	t.Parallel()
+	recorder := httptest.NewRecorder()
+	stream := &eventStream{w: recorder, unfinished: map[string][]byte{}, seen: 1}
+	for _, id := range []string{"1-1", "2-1"} {
+		require.NoError(t, stream.output(store.Event{ID: id, Chunk: jobs.Chunk{Stream: "stdout", Data: []byte("a\xe2")}}))
+	}
+	assert.Equal(t, "id: 2\nevent: restart\ndata: {}\n\nid: 3\nevent: stdout\ndata: {\"text\":\"a\"}\n\n", recorder.Body.String())
+}
+
+func FuzzAnAcceptedRunCodeRequestIsAJobThatItsSandboxGrants(f *testing.F) {
+	f.Add(`{"code":"x","language":"python","memory_limit_MB":1024,"files":{"a":"YQ==","b":null},"fetch_files":["*"]}`)
+	f.Add(`{"code":"","language":"pytest","run_timeout":1e-9,"compile_timeout":1e8,"memory_limit_MB":0.5}`)
+	f.Fuzz(func(t *testing.T, body string) {
+		job, policy := jobs.Job{}, jobs.DefaultPolicy(jobs.DefaultSandbox)
+		if request, err := parseFusion([]byte(body)); err == nil && request.fill(&job, &policy) == nil {
+			_, err = policy.Resolve(job)
+			assert.NoError(t, err)
+		}
+	})
+}

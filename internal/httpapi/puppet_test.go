@@ -1,0 +1,61 @@
+package httpapi_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/fleet/fleettest"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/pool"
+)
+
+// puppet is a worker's pool that echoes code, but holds a job whose code is "hold".
+type puppet struct {
+	fleettest.Pool
+	// held receives each job that is held, cancelled its id if it is stopped; release lets one go.
+	held      chan pool.Options
+	cancelled chan string
+	release   chan struct{}
+}
+
+func newPuppet() *puppet {
+	p := &puppet{held: make(chan pool.Options, 64), cancelled: make(chan string, 64), release: make(chan struct{})}
+	p.Slots = 8
+	p.BeforeStart = func(_ context.Context, job jobs.Job, _ pool.Options) error {
+		if job.RequireState && !slices.Contains(p.ScopeKeys(), job.ScopeKey()) {
+			return &jobs.FieldError{Field: "require_state", Reason: "no container"}
+		}
+		return nil
+	}
+	p.During = func(ctx context.Context, job jobs.Job, options pool.Options) error {
+		if job.Code != "hold" {
+			return nil
+		}
+		p.held <- options
+		select {
+		case <-p.release:
+		case <-ctx.Done():
+			p.cancelled <- job.ID
+		}
+		return nil
+	}
+	return p
+}
+
+// Submit rejects what the real pool would: a job that needs a container that is not there.
+func (p *puppet) Submit(ctx context.Context, job jobs.Job, options pool.Options) fleet.Ticket {
+	ticket := p.Pool.Submit(ctx, job, options)
+	if result := ticket.Result(); strings.HasPrefix(result.Error, "require_state") {
+		return rejected{ticket, jobs.Unrun(&job, jobs.Rejected, result.Error)}
+	}
+	return ticket
+}
+
+type rejected struct {
+	fleet.Ticket
+	result jobs.Result
+}
+
+func (r rejected) Result() jobs.Result { return r.result }
