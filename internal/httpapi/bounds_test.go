@@ -52,7 +52,8 @@ func TestAnExcessIsRefusedBeforeItIsSent(t *testing.T) {
 	} {
 		assert.Equal(t, http.StatusRequestEntityTooLarge, statusOf(t, dial(t, s, head(line, int(limit)+1))), line)
 	}
-	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, s.do("", "GET /healthz", nil, "Padding", strings.Repeat("x", 32<<10)).status)
+	padded := s.do("", "GET /healthz", nil, "Padding", strings.Repeat("x", 32<<10))
+	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, padded.status, padded.body)
 
 	unannounced := s.request(t.Context(), alice, "PUT /v1/sessions/a/u/s/files?path=f", strings.Repeat("x", 50<<20+1))
 	unannounced.ContentLength = -1

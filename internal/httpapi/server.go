@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sandq/sandq/internal/backend"
@@ -68,6 +67,8 @@ type Server struct {
 	memory       *budget
 	policies     policyCache
 	faults       faultLog
+	// connections has an element for each that is open.
+	connections chan struct{}
 
 	// draining ends when a shutdown begins, and life when it runs out of time.
 	draining, life context.Context
@@ -83,7 +84,7 @@ func New(config Config) *Server {
 	s := &Server{
 		config: config, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), mux: http.NewServeMux(),
 		ledger: newLedger(ledgerBytes, ledgerIDs), gates: map[string]*semaphore.Weighted{}, lines: map[string]*semaphore.Weighted{},
-		memory: newBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)),
+		connections: make(chan struct{}, mostConnections), memory: newBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)),
 	}
 	s.queue, _ = config.Backend.(*backend.Queue)
 	s.life, s.abort = context.WithCancelCause(context.Background())
@@ -109,7 +110,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		ConnState:   s.countConnection,
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(netutil.LimitListener(listener, mostConnections)) }()
+	go func() { failed <- server.Serve(listener) }()
 	var err error
 	select {
 	case err = <-failed:
@@ -135,11 +136,21 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 // Abort ends a drain at once. Waiting callers are told to try again.
 func (s *Server) Abort() { s.abort(errShutdown) }
 
+// countConnection holds up the accept loop while there are too many. A limiting
+// listener would hide CloseWrite, without which an early refusal is lost in a reset.
 func (s *Server) countConnection(_ net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
 		s.chores.Add(1)
+		select {
+		case s.connections <- struct{}{}:
+		case <-s.draining.Done():
+		}
 	case http.StateClosed, http.StateHijacked:
+		select {
+		case <-s.connections:
+		default: // one that came during a drain was not counted
+		}
 		s.chores.Done()
 	default:
 	}

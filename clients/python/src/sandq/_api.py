@@ -25,6 +25,8 @@ DEFAULT_URL = "http://127.0.0.1:8080"
 # A job may rightly take long to answer. Past the read timeout, the client asks again.
 TIMEOUT = httpx.Timeout(60, connect=10, read=900, pool=None)
 CANCEL_TIMEOUT = httpx.Timeout(5)
+# A cancellation can overtake its job on the way to the server, so it is repeated.
+CANCEL_PAUSES = (0, 0.1, 0.3, 1)
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
 # An attempt that lasted longer was waiting for its job, until a proxy cut it, say.
 LONGEST_CHARGE = 5.0
@@ -110,17 +112,20 @@ class API:
         except (Exception, GeneratorExit):
             raise
         except BaseException:  # Ctrl-C, or a cancelled task
-            yield from self.cancel(str(job["id"]))
+            yield from self.cancel(str(job["id"]), CANCEL_PAUSES)
             raise
         try:
             return read_result(response.json())
         except (ValueError, AttributeError):
             raise refusal(response) from None
 
-    def cancel(self, job_id: str) -> Operation[None]:
-        """Tries once; a job that is missed ends at its timeout."""
+    def cancel(self, job_id: str, pauses: tuple[float, ...] = (0,)) -> Operation[None]:
+        """Tries after each pause until the job is found. One that is missed ends at its timeout."""
+        path = f"/v1/jobs/{segment(job_id)}/cancel"
         with suppress(httpx.TransportError):
-            yield Request("POST", f"/v1/jobs/{segment(job_id)}/cancel", timeout=CANCEL_TIMEOUT)
+            for pause in pauses:
+                if (yield Request("POST", path, timeout=CANCEL_TIMEOUT, pause=pause)).status_code != 404:
+                    return
 
 
 def given(fields: Mapping[str, Any]) -> dict[str, Any]:

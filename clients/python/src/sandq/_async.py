@@ -69,12 +69,15 @@ class AsyncClient:
                 await asyncio.gather(*window, return_exceptions=True)
 
     async def _drive(self, operation: Operation[T]) -> T:
+        sent: list[asyncio.Task[httpx.Response]] = []
         try:
             request = next(operation)
             while True:
                 try:
                     await asyncio.sleep(request.pause)
-                    response = await self._http.send(request.build(self._http))
+                    # Shielded, since httpx can swallow a cancellation that comes while it connects.
+                    sent.append(asyncio.create_task(self._http.send(request.build(self._http))))
+                    response = await asyncio.shield(sent[-1])
                 except GeneratorExit:
                     raise
                 except BaseException as error:
@@ -84,6 +87,8 @@ class AsyncClient:
         except StopIteration as end:
             value: T = end.value
             return value
+        finally:
+            await _abandon(sent)
 
 
 class AsyncSession:
@@ -114,6 +119,14 @@ class AsyncSession:
         except SandqError:
             if failure is None:
                 raise
+
+
+async def _abandon(tasks: list[asyncio.Task[httpx.Response]]) -> None:
+    while unfinished := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(unfinished, timeout=0.1)
+    for task in tasks:
+        if not task.cancelled():
+            task.exception()  # or asyncio would log it as overlooked
 
 
 async def _each(jobs: Iterable[JobLike] | AsyncIterable[JobLike]) -> AsyncIterator[JobLike]:

@@ -8,16 +8,13 @@ from typing import Any, Generator, Iterable, TypeVar
 
 import httpx
 
-from ._api import API, Operation
+from ._api import API, CANCEL_PAUSES, Operation
 from ._batch import CONCURRENCY, Batch, JobLike
 from ._errors import SandqError
 from ._results import Result
 from ._session import Content, SessionAPI
 
 T = TypeVar("T")
-
-# A cancellation can overtake its job on the way to the server, so it is repeated.
-CANCEL_ROUNDS = 3
 
 
 class Client:
@@ -83,7 +80,7 @@ class Client:
                 self._cancel(batch, [future for future in window if not future.done()])
 
     def _cancel(self, batch: Batch, unfinished: list[Future[Result]]) -> None:
-        for _ in range(CANCEL_ROUNDS):
+        for _ in CANCEL_PAUSES:
             for job_id in batch.running.copy():
                 if not self._http.is_closed:
                     self._drive(self._api.cancel(job_id))
