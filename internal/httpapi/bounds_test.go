@@ -38,7 +38,7 @@ func head(line string, length int) string {
 
 func statusOf(t *testing.T, connection net.Conn) int {
 	t.Helper()
-	reply, err := http.ReadResponse(bufio.NewReader(connection), nil)
+	reply, err := http.ReadResponse(bufio.NewReader(connection), nil) //nolint:bodyclose // closing would read it; the connection is closed
 	require.NoError(t, err)
 	return reply.StatusCode
 }
