@@ -49,7 +49,7 @@ func alerts(t *testing.T) map[string]string {
 }
 
 func TestEveryAlertIsTestedAndExplained(t *testing.T) {
-	need(t, "prometheus", "promtool")
+	need(t, "prometheus")
 	testenv.Output(t, "promtool", "check", "config", inRepository("deploy/prometheus/prometheus.yml"))
 	testenv.Output(t, "promtool", "test", "rules", inRepository("deploy/prometheus/alerts_test.yml"))
 	for name := range alerts(t) {
@@ -98,7 +98,7 @@ func instant(t require.TestingT, prometheus rig.Client, query string) (values []
 
 func TestEveryQueryFindsDataInAScrapeOfARealWorker(t *testing.T) {
 	t.Parallel()
-	need(t, "prometheus", "promtool")
+	need(t, "prometheus")
 	instance, redis, workerAddr, prometheusAddr := testenv.Instance(t), testenv.StartRedis(t), testenv.FreeAddr(t), testenv.FreeAddr(t)
 	rig.Start(t, nil, testenv.Binary(t, "worker"), "--redis", redis.URL, "--instance", instance,
 		"--image", testenv.Image(t, "python"), "--concurrency", "1", "--metrics-listen", workerAddr)
