@@ -92,7 +92,9 @@ func TestLargeRequestsShareOneBudgetAndSmallOnesPassThem(t *testing.T) {
 	first, _ := s.begin(alice, "POST /v1/jobs?wait=true", object{"code": "hold", "stdin": padding})
 	receive(t, workers.held)
 
-	job, code := dial(t, s, head("POST /v1/jobs", len(padding))), dial(t, s, head("POST /run_code", len(padding)))
+	// Each is sent whole before its answer is read, and is more than a socket's buffers hold.
+	large := strings.Repeat(" ", 16<<20)
+	job, code := dial(t, s, head("POST /v1/jobs", len(large))+large), dial(t, s, head("POST /run_code", len(large))+large)
 	assert.Equal(t, http.StatusServiceUnavailable, statusOf(t, job))
 	assert.Equal(t, http.StatusGatewayTimeout, statusOf(t, code))
 	assert.Equal(t, "small", s.run(t, alice, object{"code": "small"}).Stdout)

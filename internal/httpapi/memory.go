@@ -113,6 +113,7 @@ func (s *Server) readBody(ctx context.Context, limit limits.Bytes) ([]byte, erro
 		}
 	}
 	if err := c.lease.reserve(ctx, size, s.config.Patience); err != nil {
+		_, _ = io.Copy(io.Discard, body) // most clients read no answer until they have sent it all
 		return nil, err
 	}
 	data.Grow(int(max(c.length, 0)) + bytes.MinRead)
