@@ -27,6 +27,9 @@ test-long: services ## Run the tests with the slow ones: whole benchmarks, 200,0
 chaos: services ## Run 10,000 jobs while workers, Redis and containers fail
 	$(GO_TEST) -tags chaos -count 1 -v ./test/chaos
 
+helm-test: services ## Lint, render and validate the Helm chart; builds Helm first
+	go test -C deploy/helm -count 1 -timeout 30m ./...
+
 fuzz: ## Run each fuzz target for a few seconds
 	scripts/fuzz.sh
 
