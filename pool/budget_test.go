@@ -39,7 +39,7 @@ for count in range(40):
     except BlockingIOError:
         break
 print(count)`)))
-		assert.Equal(t, "14\n", forks, "the supervisor and the program are the other two")
+		assert.Equal(t, "13\n", forks, "the supervisor takes two, and the program one")
 	})
 	t.Run("scratch", func(t *testing.T) {
 		result := p.expect(t, jobs.Failed, inBatch(sh("head -c 3M /dev/zero > fits && echo ok && head -c 2M /dev/zero > /tmp/more")))

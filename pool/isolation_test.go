@@ -67,18 +67,19 @@ def refused(name, attempt):
         print(name, "was allowed")
     except OSError:
         pass
-for path in "mem", "environ", "fd/0", "fd/3", "fd/4":
-    refused(path, lambda: open("/proc/1/" + path, "rb"))
-refused("oom score", lambda: open("/proc/1/oom_score_adj", "w"))
-refused("rlimit", lambda: resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0)))
-refused("nice", lambda: os.setpriority(os.PRIO_PROCESS, 1, 19))
+for pid in 1, os.getppid():
+    for path in "mem", "environ", "fd/0", "fd/3", "fd/4":
+        refused(path, lambda: open(f"/proc/{pid}/{path}", "rb"))
+    refused("oom score", lambda: open(f"/proc/{pid}/oom_score_adj", "w"))
+    refused("rlimit", lambda: resource.prlimit(pid, resource.RLIMIT_NOFILE, (0, 0)))
+    refused("nice", lambda: os.setpriority(os.PRIO_PROCESS, pid, 19))
+    refused("affinity", lambda: os.sched_setaffinity(pid, {0}))
+    refused("scheduler", lambda: os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0)))
 refused("nice by group", lambda: os.setpriority(os.PRIO_PGRP, 1, 19))
 refused("nice by user", lambda: os.setpriority(os.PRIO_USER, 0, 19))
-refused("affinity", lambda: os.sched_setaffinity(1, {0}))
-refused("scheduler", lambda: os.sched_setscheduler(1, os.SCHED_IDLE, os.sched_param(0)))
 refused("kernel crypto", lambda: socket.socket(socket.AF_ALG, socket.SOCK_SEQPACKET))
 libc = ctypes.CDLL(None, use_errno=True)
-assert libc.ptrace(16, 1, 0, 0) == -1
+assert libc.ptrace(16, 1, 0, 0) == libc.ptrace(16, os.getppid(), 0, 0) == -1
 assert libc.syscall(425, 1, None) == -1 and ctypes.get_errno() == 1, "io_uring"
 for number in signal.valid_signals():
     os.kill(1, number)
@@ -98,8 +99,11 @@ func TestABatchsNextJobFindsNothing(t *testing.T) {
 	require.Equal(t, pristine.Sandbox.Container, search.Sandbox.Container)
 	assert.NotEqual(t, "0\n", p.stdout(t, inBatch(python("# planted-secret"+searchOwnMemory))), "the search can find things")
 	assert.Empty(t, p.stdout(t, inBatch(python(attackSupervisor))))
-	// Each of these alone would pass a check that looked only at the job's folder.
-	for _, leftover := range []string{"touch /dev/shm/x", "touch /dev/mqueue/x", "touch /tmp/x", "ipcmk -Q", "setsid sleep 300 &", "rm -r /tmp/job; ln -s /dev/shm /tmp/job"} {
+	// Each of these alone would pass a check that looked only inside the job's folder.
+	for _, leftover := range []string{
+		"kill -KILL $PPID; sleep 0.05", "kill -STOP $PPID", "kill -STOP -1",
+		"touch /dev/shm/x", "touch /dev/mqueue/x", "touch /tmp/x", "ipcmk -Q", "setsid sleep 300 &", "rm -r /tmp/job; ln -s /dev/shm /tmp/job",
+	} {
 		p.stdout(t, inBatch(sh(leftover)))
 		after := p.expect(t, jobs.Succeeded, inBatch(python(lookAround)))
 		assert.Equal(t, pristine.Stdout, after.Stdout, leftover)

@@ -24,6 +24,8 @@ type Conn struct {
 	workspace bool
 
 	hasInterpreter bool
+	// used is true from a step's start until a scrub has shown the container clean.
+	used bool
 }
 
 // Start sends the supervisor to a container that runs [Command], and waits
@@ -95,12 +97,14 @@ func (c *Conn) exchange(ctx context.Context, step *Step) (reply, error) {
 	})
 	if err == nil && step.Scrub {
 		answer.Clean = c.awaitScrub()
+		c.used = !answer.Clean
 	}
 	return answer, err
 }
 
 func (c *Conn) send(step *Step) error {
-	request, stdin := step.encode(c.workspace), step.Stdin
+	request, stdin := step.encode(c.workspace, !c.used), step.Stdin
+	c.used = true
 	if len(stdin) <= largestFrame { // one message costs less than a copy this small
 		request, stdin = append(request, stdin...), nil
 	}

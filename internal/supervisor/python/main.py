@@ -4,4 +4,5 @@ vars(__import__("sys")).update(dont_write_bytecode=True)
 
 from _sandq import program, startup  # noqa: E402
 
-program.run(blank_globals, startup.start().serve())
+supervisor = startup.start()  # named, so that no child spends page faults on freeing it
+program.run(blank_globals, *supervisor.serve())

@@ -4,7 +4,7 @@ from __future__ import annotations
 import os
 import time
 
-from . import processes
+from . import linux, processes
 from .cgroup import Counters
 
 TICK = 0.05
@@ -44,15 +44,11 @@ class RunClock:
         for pid in processes.others(self._mark):
             try:
                 for thread in os.listdir(f"/proc/{pid}/task"):
-                    runnable += _read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
-                    waited[thread] = int(_read(f"/proc/{pid}/task/{thread}/schedstat").split()[1])
+                    task = f"/proc/{pid}/task/{thread}/"
+                    runnable += linux.read_file(task + "stat").rpartition(b") ")[2].startswith(b"R")
+                    waited[thread] = int(linux.read_file(task + "schedstat").split()[1])
             except (OSError, IndexError):
                 continue  # it has just ended
         growth = sum(total - self._waited.get(thread, 0) for thread, total in waited.items())
         self._waited = waited
         return runnable, growth / 1e9
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read(1024)

@@ -65,3 +65,17 @@ def open_first(*paths: str) -> int | None:
         if os.path.exists(path):
             return keep(os.open(path, os.O_RDONLY))
     return None
+
+
+def read_file(path: str) -> bytes:
+    """Reads a short kernel file; it is empty if there is none."""
+    try:
+        fd = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        return os.read(fd, 2048)
+    except OSError:  # its process has just ended
+        return b""
+    finally:
+        os.close(fd)

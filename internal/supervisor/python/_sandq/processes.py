@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import resource
+from typing import Iterator
 
 from . import linux
 
@@ -49,13 +50,20 @@ def kill_marked(mark: int, spare: int = 0) -> None:
         killed |= found
 
 
-def kill_all() -> float:
+def kill_all(uncounted: int) -> float:
     """Kills and reaps everything but PID 1, and returns the CPU time of what it reaped."""
     send(-1, linux.SIGKILL)
-    seconds = 0.0
+    return sum(usage.ru_utime + usage.ru_stime for pid, _, usage in _wait(0) if pid != uncounted)
+
+
+def changes() -> Iterator[tuple[int, int, resource.struct_rusage]]:
+    """Reaps the children that have ended, and reports those that have stopped too."""
+    return _wait(os.WNOHANG | os.WUNTRACED)
+
+
+def _wait(options: int) -> Iterator[tuple[int, int, resource.struct_rusage]]:
     try:
-        while True:
-            usage = os.wait4(-1, ANY_CHILD)[2]
-            seconds += usage.ru_utime + usage.ru_stime
+        while (change := os.wait4(-1, options | ANY_CHILD))[0]:
+            yield change
     except ChildProcessError:
-        return seconds
+        return

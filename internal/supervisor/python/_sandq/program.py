@@ -81,19 +81,21 @@ def execute(step: request.Request) -> NoReturn:
     os.execvp(step.argv[0], step.argv)
 
 
-def run(blank_globals: dict[str, Any], step: request.Request) -> NoReturn:
+def run(blank_globals: dict[str, Any], source: bytes, step: request.Request | None) -> NoReturn:
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__dict__.update(blank_globals)
-    if step.argv[1] == step.source_path:
+    if step and step.argv[1] == step.source_path:
         main.__file__ = sys.argv[0]
         main.__loader__ = type(blank_globals["__loader__"])("__main__", sys.argv[0])
     try:
-        code = compile(step.source, main.__file__ or "", "exec", dont_inherit=True)
-    except Exception:
-        execute(step)  # a real interpreter words these errors in its own way
+        code = compile(source, main.__file__ or "", "exec", 0, True)
+    except Exception:  # a real interpreter words these errors in its own way
+        if step:
+            execute(step)
+        os.execvp("python3", ["python3", "main.py"])
     # Called as a function, the module's code adds exactly one frame on every version.
     body = FunctionType(code, main.__dict__)
-    del main, step
+    del main, source, step
     status: object = 0
     uncaught = None
     try:

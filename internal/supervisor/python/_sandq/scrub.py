@@ -14,7 +14,7 @@ class Scrubber:
     def __init__(self, mounts: list[bytes]) -> None:
         self._mounts = mounts
         self._roots = [linux.keep(os.open(mount, os.O_RDONLY)) for mount in mounts]
-        paths = ["/proc/self/limits"] + ["/proc/sysvipc/" + kind for kind in IPC_KINDS]
+        paths = ["/proc/sysvipc/" + kind for kind in IPC_KINDS]
         self._tables = [fd for fd in map(linux.open_first, paths) if fd is not None]
         self._sockets = linux.open_first("/proc/self/net/sockstat")
         self._in_child()
@@ -41,13 +41,16 @@ class Scrubber:
             time.sleep(0.005)
         return False
 
+    def is_like_us(self, pid: int) -> bool:
+        return _settings(pid) == self._pristine[-1]
+
     def _observe(self) -> tuple[object, ...]:
         """Reads all that a job could have changed. A tmpfs folder's size counts its entries without naming them."""
         return (
             [os.fstat(root).st_size for root in self._roots],
             [os.pread(table, 2048, 0) for table in self._tables],
             self._sockets and os.pread(self._sockets, 32, 0).partition(b"\n")[0],
-            os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0), os.sched_getaffinity(0),
+            _settings(1),
         )
 
     def _notices_a_file(self, mount: bytes) -> bool:
@@ -76,3 +79,11 @@ class Scrubber:
                 with open("/proc/sysvipc/" + kind) as table:
                     for row in table.readlines()[1:]:
                         getattr(linux.libc, kind + "ctl")(int(row.split()[1]), IPC_RMID, IPC_RMID, 0)
+
+
+def _settings(pid: int) -> tuple[object, ...]:
+    """What another process of the same user can change, where there is no seccomp filter to stop it."""
+    return (
+        linux.read_file(f"/proc/{pid}/limits"),
+        os.getpriority(os.PRIO_PROCESS, pid), os.sched_getscheduler(pid), os.sched_getaffinity(pid),
+    )

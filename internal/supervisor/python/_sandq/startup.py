@@ -7,9 +7,8 @@ import marshal
 import os
 import sys
 
-from . import linux, program, seccomp, wire
+from . import linux, program, wire
 from .loop import Supervisor
-from .scrub import Scrubber
 
 # What most small programs import. Each module makes every fork a little dearer.
 USUAL_MODULES = (
@@ -31,7 +30,6 @@ f([2, 1])
 def start() -> Supervisor:
     gc.disable()
     linux.set_dumpable(False)
-    seccomp.install()
     child_signals = linux.child_signals()
     stream = _take_stream()
     with open("_sandq/config", "rb") as file:
@@ -53,7 +51,7 @@ def start() -> Supervisor:
     for signal in _signal.valid_signals():
         if callable(_signal.getsignal(signal)):
             _signal.signal(signal, _signal.SIG_DFL)
-    supervisor = Supervisor(stream, child_signals, Scrubber(mounts), cpus or os.cpu_count() or 1)
+    supervisor = Supervisor(stream, child_signals, mounts, cpus or os.cpu_count() or 1)
     gc.collect()
     gc.freeze()
     stream.queue(wire.READY, b"")

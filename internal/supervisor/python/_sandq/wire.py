@@ -11,7 +11,7 @@ from . import linux
 
 REQUEST = struct.Struct("<BBIId32s")
 RUN, STOP = 1, 2
-LIVE, RETAIN, SWEEP, SCRUB, CELL = 1, 2, 4, 8, 16
+LIVE, RETAIN, SWEEP, SCRUB, CELL, PLAIN = 1, 2, 4, 8, 16, 32
 
 FRAME = struct.Struct("<BI")
 STDOUT, STDERR, REPORT, EXIT, CLEAN, READY = range(6)
