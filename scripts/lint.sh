@@ -13,4 +13,8 @@ GOOS=darwin go build ./cmd/...
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
 shellcheck scripts/*.sh .ci/run
-flake8
+# Debian's copies, which see the packages installed above.
+/usr/bin/flake8
+/usr/bin/mypy --strict --python-version 3.8 internal/supervisor/python/{main,bootstrap}.py
+/usr/bin/mypy --strict internal/egress/python internal/eval/harness bench/speed
+/usr/bin/mypy --config-file clients/python/pyproject.toml clients/python/src examples/python

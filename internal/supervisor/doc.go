@@ -3,12 +3,13 @@
 //
 // The supervisor is standard-library Python, because images have it and it
 // needs no mount or binary for each architecture. It keeps one child forked
-// ahead; for each step it hands that child a request, relays its output, ends
+// ahead, by a second process that does nothing else; for each step it hands that child a request, relays its output, ends
 // its processes and scrubs the container.
 //
 // The worker first sends the supervisor's source, as a marshalled list of
 // files, to a small bootstrap. After the READY frame, it sends requests: a
-// fixed header, then the marshalled request and the step's stdin. A STOP
+// fixed header, then the marshalled request (or, for a plain step, just its
+// source) and the step's stdin. A STOP
 // header ends the running step. The supervisor answers in frames of a kind, a
 // length and a payload: any number of STDOUT, STDERR and REPORT frames, one
 // EXIT, and one CLEAN if a scrub was asked for. Numbers are little-endian.

@@ -2,14 +2,15 @@
 from __future__ import annotations
 
 import _signal
-import _thread
-import atexit
-import gc
 import io
 import os
 import site
 import sys
-import time
+from _thread import _count as running_threads
+from atexit import _run_exitfuncs
+from gc import get_objects
+from os import _exit
+from time import process_time
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
@@ -28,6 +29,13 @@ LONG_RUN = 0.05
 
 # Modules that a real interpreter would look for in the job's folder first; startup fills it.
 preloaded: set[str] = set()
+# Built-in types known to have no finalizer; asking a type costs a child several pages.
+_harmless: set[type] = set()
+
+
+def note_harmless_types() -> None:
+    kinds = {*map(type, get_objects()), ModuleType, type(iter([]))}
+    _harmless.update(kind for kind in kinds if kind.__module__ == "builtins" and not hasattr(kind, "__del__"))
 
 
 def hide_own_frames() -> None:
@@ -108,7 +116,7 @@ def run(blank_globals: dict[str, Any], source: bytes, step: request.Request | No
     if uncaught is not None:
         status = _print_uncaught(uncaught)
     if isinstance(status, int) and 0 <= status <= 255 and _finish_quickly():
-        os._exit(status)
+        _exit(status)
     raise SystemExit(status)
 
 
@@ -116,7 +124,7 @@ def _print_uncaught(error: BaseException) -> int:
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
     sys.excepthook(type(error), error, error.__traceback__)
     if type(error) is KeyboardInterrupt:
-        atexit._run_exitfuncs()
+        _run_exitfuncs()
         _signal.signal(linux.SIGINT, _signal.SIG_DFL)
         os.kill(os.getpid(), linux.SIGINT)
     return 1
@@ -124,14 +132,14 @@ def _print_uncaught(error: BaseException) -> int:
 
 def _finish_quickly() -> bool:
     """Does the visible part of a shutdown, unless there are threads to join or finalizers to run."""
-    if _thread._count() or time.process_time() > LONG_RUN:
+    if running_threads() or process_time() > LONG_RUN:
         return False
-    atexit._run_exitfuncs()
+    _run_exitfuncs()
     try:
         sys.stdout.flush()
         sys.stderr.flush()
         # What existed before the fork is frozen, so these are the program's own objects.
-        for kind in set(map(type, gc.get_objects())):
+        for kind in set(map(type, get_objects())) - _harmless:
             if hasattr(kind, "__del__"):
                 return False
         return True

@@ -7,7 +7,7 @@ import marshal
 import os
 import sys
 
-from . import linux, program, wire
+from . import heap, linux, program, wire
 from .loop import Supervisor
 
 # What most small programs import. Each module makes every fork a little dearer.
@@ -15,16 +15,6 @@ USUAL_MODULES = (
     "bisect", "collections", "copy", "functools", "heapq", "itertools", "math", "operator", "random", "re", "string",
     "typing", "warnings",
 )
-
-# Touches what Python sets up only on first use, so that no child has to.
-WARM_UP = b"""
-from typing import *
-def f(a: List[int], b: Optional[str] = None, *, c: Dict[str, int] = {}) -> Tuple[int, int]:
-    "A docstring."
-    assert sorted(x for x in a) != [1.5, 2j], f"{a!r:>3} \\u00e9"
-    return List[str], List[float], List[Any], List[List[int]]
-f([2, 1])
-"""
 
 
 def start() -> Supervisor:
@@ -40,7 +30,7 @@ def start() -> Supervisor:
         del sys.modules[name]
     for name in [*USUAL_MODULES, *map(os.fsdecode, preload)]:
         __import__(name)
-    exec(compile(WARM_UP, "", "exec", dont_inherit=True), {})
+    heap.warm_up()
     program.preloaded.update(name.partition(".")[0] for name in sys.modules)
     program.hide_own_frames()
     program.reopen_stdin()
@@ -52,8 +42,8 @@ def start() -> Supervisor:
         if callable(_signal.getsignal(signal)):
             _signal.signal(signal, _signal.SIG_DFL)
     supervisor = Supervisor(stream, child_signals, mounts, cpus or os.cpu_count() or 1)
-    gc.collect()
-    gc.freeze()
+    program.note_harmless_types()
+    heap.settle()
     stream.queue(wire.READY, b"")
     stream.flush()
     return supervisor

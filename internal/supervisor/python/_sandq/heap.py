@@ -1,0 +1,56 @@
+"""Preparing the heap, so that a forked child writes to as few of its pages as can be."""
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+import re
+import sys
+
+from . import linux
+
+# Uses what Python sets up lazily, and fills its method and typing caches.
+WARM_UP = b"""
+from typing import *
+def f(a: List[int], b: Optional[str] = None, *, c: Dict[str, int] = {}) -> Tuple[int, int]:
+    "A docstring."
+    assert sorted(x for x in a) != [1.5, 2j], f"{a!r:>3} \\u00e9"
+    return List[str], List[float], List[Any], List[List[int]]
+f([2, 1])
+"""
+
+# The largest first, so that small requests do not split what a large one could take.
+MALLOC_SIZES = (16384, 4096, 1024, 520, 128, 24)
+MOST_HOLES = 5000
+
+
+def warm_up() -> None:
+    exec(compile(WARM_UP, "", "exec", dont_inherit=True), {})
+
+
+def settle() -> None:
+    """Uses up scattered free blocks, since a child would copy a whole page for each one that it took."""
+    gc.collect()
+    gc.freeze()  # a child's collector then leaves these objects' pages alone
+    for size, free in _free_small_blocks():
+        for _ in range(free):
+            ctypes.pythonapi.PyObject_Malloc(size)
+    malloc, sbrk = linux.libc.malloc, linux.libc.sbrk
+    malloc.restype = sbrk.restype = ctypes.c_ulong
+    top = sbrk(0) - (140 << 10)  # glibc keeps 128 KiB of room there
+    for size in MALLOC_SIZES:
+        for _ in range(MOST_HOLES):
+            if malloc(size) > top:
+                break
+
+
+def _free_small_blocks() -> list[tuple[int, int]]:
+    """Python tells these only in a table on stderr."""
+    table, stderr = os.memfd_create("table"), os.dup(2)
+    os.dup2(table, 2)
+    sys._debugmallocstats()
+    os.dup2(stderr, 2)
+    rows = re.findall(rb"(?m)^ +\d+ +(\d+) +\d+ +\d+ +(\d+)$", os.pread(table, 65536, 0))
+    os.close(table)
+    os.close(stderr)
+    return [(int(size), min(int(free), MOST_HOLES)) for size, free in rows]
