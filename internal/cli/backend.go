@@ -19,6 +19,9 @@ import (
 type PoolFlags struct {
 	Concurrency     int          `env:"SANDQ_CONCURRENCY" placeholder:"N" help:"How many jobs this process runs at once; by default, one for each CPU."`
 	MemoryAllowance limits.Bytes `env:"SANDQ_MEMORY_ALLOWANCE" placeholder:"SIZE" help:"The most memory that its containers' budgets may add up to; by default, the engine's."`
+
+	// BuiltinTimeout, if set, is timeout_seconds where no file defines the sandbox.
+	BuiltinTimeout limits.Seconds `kong:"-"`
 }
 
 // Validate is called by kong.
@@ -50,6 +53,9 @@ func (a *App) Backend(ctx context.Context, flags PoolFlags) (backend.Backend, er
 	defined, err := a.LoadConfig()
 	if err != nil {
 		return nil, err
+	}
+	if defined.Path == "" && flags.BuiltinTimeout != 0 {
+		defined.Sandboxes[0].TimeoutSeconds = flags.BuiltinTimeout
 	}
 	embedded, err := backend.OpenEmbedded(ctx, defined, a.PoolConfig(flags, a.warnings()))
 	if err != nil {

@@ -113,6 +113,7 @@ func (c *Command) prepare(app *cli.App) (*eval.Evaluation, error) {
 }
 
 func (c *Command) evaluate(ctx context.Context, app *cli.App, run *eval.Evaluation) (_ *eval.Tally, err error) {
+	c.Pool.BuiltinTimeout = 3600 // a sample's many cases share it, and each has a limit of its own
 	if run.Backend, err = app.Backend(ctx, c.Pool); err != nil {
 		return nil, err
 	}
