@@ -1,9 +1,9 @@
 # The public evaluation data is not in the repository; see docs/development.md.
 DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
-GO_TEST = go test -p 2 -timeout 30m $(TEST_FLAGS)
+GO_TEST = go test -p 2 -timeout 30m
 
-.PHONY: help build demo test test-long chaos helm-test fuzz lint bench services
+.PHONY: help build demo test test-all test-long chaos helm-test fuzz lint bench services
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -19,10 +19,13 @@ services:
 	@scripts/image.sh python >/dev/null
 
 test: services ## Run the tests, on real Redis and Docker
-	$(GO_TEST) ./...
+	$(GO_TEST) -short $(TEST_FLAGS) ./...
+
+test-all: services ## Run those, and the ones that need compilers, Chromium, Prometheus or Compose
+	$(GO_TEST) $(TEST_FLAGS) ./...
 
 test-long: services ## Run the tests with the slow ones: whole benchmarks, 200,000 jobs
-	$(GO_TEST) -timeout 3h -tags long ./...
+	$(GO_TEST) -timeout 3h -tags long $(TEST_FLAGS) ./...
 
 chaos: services ## Run 10,000 jobs while workers, Redis and containers fail
 	$(GO_TEST) -tags chaos -count 1 -v ./test/chaos

@@ -75,7 +75,7 @@ func (b *bench) startServices() error {
 		return err
 	}
 	b.atClose(b.client.Close)
-	if b.worker, err = b.start(b.sandq("worker", "--redis", b.redisURL, "--concurrency", fmt.Sprint(b.Concurrency), "--drain-time", "1s")); err != nil {
+	if b.worker, err = b.start(b.sandq("worker", "--redis", b.redisURL, "--concurrency", fmt.Sprint(b.Concurrency), "--drain-seconds", "1")); err != nil {
 		return err
 	}
 	if b.server, err = b.start(b.sandq("enqueue", "serve", "--redis", b.redisURL, "--listen", serverAddr)); err != nil {

@@ -14,9 +14,9 @@ import (
 
 // costs adds up whose CPU time the batches through Redis took.
 type costs struct {
-	jobs                                                     int
-	wall                                                     time.Duration
-	producer, redis, worker, docker, supervisors, theirForks time.Duration
+	jobs                                                              int
+	wall                                                              time.Duration
+	producer, redis, worker, docker, supervisors, zygotes, theirForks time.Duration
 }
 
 var dockerProcesses = []string{"dockerd", "containerd", "containerd-shim", "fuse-overlayfs"}
@@ -42,6 +42,8 @@ func (c *costs) record(b *bench, count int, job func(int) jobs.Job) (batchRun, e
 			c.docker += used
 		case slices.Contains(strings.Fields(supervisors), strconv.Itoa(pid)):
 			c.supervisors += used
+		case slices.Contains(strings.Fields(supervisors), process.parent):
+			c.zygotes += used
 			c.theirForks += max(0, process.children-before[pid].children)
 		}
 	}
@@ -60,7 +62,8 @@ func (c *costs) print(slots int) {
 	line("Redis", c.redis)
 	line("Worker", c.worker)
 	line("Docker: stream and storage driver", c.docker)
-	line("Supervisor: fork, relay, scrub", c.supervisors)
+	line("Supervisor: files, relay, scrub", c.supervisors)
+	line("Zygote: fork and wait", c.zygotes)
 	line("The forked child: set-up, compile, run, exit", c.theirForks)
 	line("Idle, or other processes", rest)
 	line("In all", total)

@@ -21,17 +21,17 @@ func (b *bench) growth() error {
 		name string
 		run  func(scale int) (batchRun, error)
 	}{
-		{"jobs: 2,000 to 20,000", func(scale int) (batchRun, error) {
-			return b.batch(true, 2000*scale, func(int) jobs.Job { return jobs.Job{Code: printOne} })
+		{"jobs: 500 to 5,000", func(scale int) (batchRun, error) {
+			return b.batch(true, 500*scale, func(int) jobs.Job { return jobs.Job{Code: printOne} })
 		}},
-		{"sessions: 6 to 60, of 5 jobs each", func(scale int) (batchRun, error) {
+		{"sessions: 4 to 40, of 5 jobs each", func(scale int) (batchRun, error) {
 			user := uuid.NewString()
-			return b.batch(true, 30*scale, func(i int) jobs.Job {
+			return b.batch(true, 20*scale, func(i int) jobs.Job {
 				return jobs.Job{Code: printOne, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "bench", User: user, Session: fmt.Sprint(i / 5)}}
 			})
 		}},
-		{"output kept: 100 kB to 1 MB, 200 jobs", func(scale int) (batchRun, error) {
-			return b.batch(true, 200, func(int) jobs.Job { return flood(100_000*scale, jobs.OutputStop) })
+		{"output kept: 100 kB to 1 MB, 100 jobs", func(scale int) (batchRun, error) {
+			return b.batch(true, 100, func(int) jobs.Job { return flood(100_000*scale, jobs.OutputStop) })
 		}},
 		{"output truncated: 100 MB to 1 GB, one job", func(scale int) (batchRun, error) {
 			return b.batch(true, 1, func(int) jobs.Job { return flood(100_000_000*scale, jobs.OutputTruncate) })

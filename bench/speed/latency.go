@@ -33,10 +33,10 @@ func (b *bench) latency() error {
 			paused, err = timings(500, thinkingTime, run(inSession))
 			return percentile(paused, 50), err
 		}},
-		{name: "Warm session, p99", against: python, atMost: 1, derived: true, measure: func() (float64, error) { return percentile(paused, 99), nil }},
+		{name: "Warm session, p99", against: python, atMost: 1, measure: func() (float64, error) { return percentile(paused, 99), nil }},
 		{name: "Warm session, calls back to back, median", against: python, measure: median(500, 0, run(inSession))},
 		python,
-		{name: "`execution` scope with a spare ready, median", against: dockerRun, atMost: 0.1, measure: median(5, 1500*time.Millisecond, run(jobs.Job{Code: printOne}))},
+		{name: "`execution` scope with a spare ready, median", against: dockerRun, atMost: 0.1, usesSpares: true, measure: median(5, 1500*time.Millisecond, run(jobs.Job{Code: printOne}))},
 		dockerRun,
 	}
 	if err := b.interleave(rows); err != nil {

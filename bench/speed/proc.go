@@ -16,6 +16,7 @@ const tick = 10 * time.Millisecond
 
 type process struct {
 	name          string
+	parent        string
 	own, children time.Duration
 }
 
@@ -25,10 +26,12 @@ func readProcess(pid int) process {
 	_, rest, _ := strings.Cut(string(stat), "(")
 	name, rest, _ := strings.Cut(rest, ") ")
 	var ticks [4]time.Duration // user and system time, then the same of reaped children
+	parent := ""
 	if fields := strings.Fields(rest); len(fields) > 14 {
+		parent = fields[1]
 		_, _ = fmt.Sscan(strings.Join(fields[11:15], " "), &ticks[0], &ticks[1], &ticks[2], &ticks[3])
 	}
-	return process{name, (ticks[0] + ticks[1]) * tick, (ticks[2] + ticks[3]) * tick}
+	return process{name, parent, (ticks[0] + ticks[1]) * tick, (ticks[2] + ticks[3]) * tick}
 }
 
 func allProcesses() map[int]process {

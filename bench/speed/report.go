@@ -14,9 +14,9 @@ import (
 type row struct {
 	name    string
 	measure func() (float64, error)
-	// derived rows only read what the row before them measured.
-	derived bool
-	values  []float64
+	// usesSpares says that the worker has containers to replace afterwards.
+	usesSpares bool
+	values     []float64
 	// against is the baseline; atLeast or atMost is the target for the ratio to it.
 	against         *row
 	atLeast, atMost float64
@@ -24,14 +24,15 @@ type row struct {
 
 // interleave measures every row in each round, so that a machine's drift hits all alike.
 func (b *bench) interleave(rows []*row) error {
+	if err := b.settle(); err != nil {
+		return err
+	}
 	for round := range b.Rounds {
 		for _, r := range rows {
-			if !r.derived {
-				if err := b.settle(); err != nil {
-					return err
-				}
-			}
 			value, err := r.measure()
+			if err == nil && r.usesSpares {
+				err = b.settle()
+			}
 			if err != nil {
 				return fmt.Errorf("%s: %w", r.name, err)
 			}

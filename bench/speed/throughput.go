@@ -29,10 +29,10 @@ func (b *bench) throughput() error {
 		{name: "sandq, embedded", against: plain, measure: func() (float64, error) {
 			return perSecond(b.batch(false, count, func(i int) jobs.Job { return jobs.Job{Code: program(i)} }))
 		}},
-		{name: "sandq, through Redis", against: plain, atLeast: 2.2, measure: func() (float64, error) {
+		{name: "sandq, through Redis", against: plain, atLeast: 2.2, usesSpares: true, measure: func() (float64, error) {
 			return perSecond(costs.record(b, count, func(i int) jobs.Job { return jobs.Job{Code: program(i)} }))
 		}},
-		{name: "sandq, `POST /run_code`", against: plain, atLeast: 1.8, measure: func() (float64, error) {
+		{name: "sandq, `POST /run_code`", against: plain, atLeast: 1.8, usesSpares: true, measure: func() (float64, error) {
 			return rate(count, httpCallers, func(i int) error { return b.runCode(program(i)) })
 		}},
 		plain,
@@ -55,13 +55,13 @@ func (b *bench) throughput() error {
 		return rate(40, b.Concurrency, func(int) error { return b.dockerExec("sh", "-c", "true") })
 	}}
 	others := []*row{
-		{name: "A program with 50 `tests`, through Redis", against: plainCases, atLeast: 3, measure: func() (float64, error) {
-			run, err := b.batch(true, 2*b.Repeat*b.Concurrency, func(int) jobs.Job { return withCases })
+		{name: "A program with 50 `tests`, through Redis", against: plainCases, atLeast: 3, usesSpares: true, measure: func() (float64, error) {
+			run, err := b.batch(true, b.Repeat*b.Concurrency, func(int) jobs.Job { return withCases })
 			return run.perSecond * casesPerProgram, err
 		}},
 		plainCases,
-		{name: "`sh -c true`, through Redis", against: execShell, atLeast: 15, measure: func() (float64, error) {
-			return perSecond(b.batch(true, count, func(int) jobs.Job { return jobs.Job{Command: []string{"sh", "-c", "true"}} }))
+		{name: "`sh -c true`, through Redis", against: execShell, atLeast: 15, usesSpares: true, measure: func() (float64, error) {
+			return perSecond(b.batch(true, shortCount, func(int) jobs.Job { return jobs.Job{Command: []string{"sh", "-c", "true"}} }))
 		}},
 		execShell,
 	}

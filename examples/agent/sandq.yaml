@@ -14,7 +14,7 @@ sandboxes:
     budget: &budget {cpu: 0, memory_bytes: 8GiB, pids: 4096, scratch_bytes: 2GiB}
     home_bytes: 4GiB
     network_policy: allowlist
-    allowed_hosts: &hosts
+    allowed_hosts: &hosts # for Go, add the hosts of go env GOPROXY and GOSUMDB
       - pypi.org:443
       - files.pythonhosted.org:443
       - registry.npmjs.org:443

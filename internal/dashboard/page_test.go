@@ -46,6 +46,7 @@ type scene struct {
 }
 
 func TestTheDashboardInABrowser(t *testing.T) {
+	testenv.Heavy(t, "Chromium")
 	s := &scene{instance: testenv.Instance(t), redis: testenv.StartRedis(t)}
 	address := testenv.FreeAddr(t)
 	s.operator, s.tenant = rig.Client{URL: "http://" + address, Token: operatorToken}, rig.Client{URL: "http://" + address, Token: tenantToken}

@@ -34,5 +34,14 @@ func Data(t testing.TB, name string) string {
 	return path
 }
 
+// Heavy leaves a test out of a run with -short, because what it needs takes
+// minutes to install. CI runs without -short.
+func Heavy(t testing.TB, needs string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skipf("needs %s; make test-all runs it", needs)
+	}
+}
+
 // UniqueName is a short name that no other test uses.
 func UniqueName() string { return "test-" + strings.ToLower(uuid.NewString()[:8]) }

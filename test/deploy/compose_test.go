@@ -64,6 +64,7 @@ func TestComposeNamesTheSecretThatIsMissing(t *testing.T) {
 }
 
 func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
+	testenv.Heavy(t, "Compose and an image of the commands")
 	t.Parallel()
 	instance, address, redisAddr := testenv.Instance(t), testenv.FreeAddr(t), testenv.FreeAddr(t)
 	server := rig.Client{URL: "http://" + address, Token: "a-token-for-the-compose-test"}

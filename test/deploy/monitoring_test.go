@@ -24,6 +24,7 @@ import (
 func inRepository(path string) string { return filepath.Join(testenv.Root(), path) }
 
 func need(t *testing.T, packages ...string) {
+	testenv.Heavy(t, strings.Join(packages, ", "))
 	testenv.Output(t, inRepository("scripts/need.sh"), packages...)
 }
 

@@ -89,7 +89,7 @@ serve:
   extraArgs: []
   service: {type: ClusterIP, port: 8080, annotations: {}}
   resources:
-    requests: {cpu: 250m, memory: 512Mi}
+    requests: {cpu: 250m, memory: 1Gi}  # about four times --request-memory, under a flood of large jobs
   maxUnavailable: 1
   podAnnotations: {}
   nodeSelector: {}

@@ -22,6 +22,7 @@ READ_AT_START = (
     b"OMP_", b"OPENBLAS_", b"MKL_", b"NUMEXPR_", b"NPY_", b"MPL", b"CUDA_",
 )
 USER_SITE = site.getusersitepackages()
+SEARCH_PATH = [os.fsencode(folder or ".") + b"/" for folder in os.get_exec_path()]
 # main.py's and run's, which a real interpreter would not have.
 OWN_FRAMES = 2
 # Beside a program this long, a real shutdown costs little.
@@ -81,12 +82,18 @@ def _shadows_a_preloaded_module() -> bool:
 
 
 def execute(step: request.Request) -> NoReturn:
-    os.environb.update(step.env)
+    if step.env:
+        os.environb.update(step.env)
     if step.mode == request.PYTHON and step.argv[1] == step.source_path:
         os.environb[b"PYTHONPATH"] = b":".join(filter(None, [step.folder, os.environb.get(b"PYTHONPATH")]))
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)  # Python ignores these two, and exec would keep that
     _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
-    os.execvp(step.argv[0], step.argv)
+    name = step.argv[0]
+    if b"/" not in name and b"PATH" not in step.env:  # execvp's own search costs a child far more
+        for folder in SEARCH_PATH:
+            if os.access(folder + name, os.X_OK) and not os.access(folder + name + b"/", os.F_OK):
+                os.execv(folder + name, step.argv)
+    os.execvp(name, step.argv)
 
 
 def run(blank_globals: dict[str, Any], source: bytes, step: request.Request | None) -> NoReturn:
