@@ -3,6 +3,7 @@ package pool_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,4 +94,26 @@ func TestACallerLearnsThatStateIsGone(t *testing.T) {
 	testenv.Output(t, "docker", "rm", "--force", p.expect(t, jobs.Succeeded, needsState("c")).Sandbox.Container)
 	require.Eventually(t, func() bool { return len(p.Scopes()) == 0 }, time.Minute, 10*time.Millisecond)
 	assert.False(t, p.expect(t, jobs.Succeeded, inSession("c", sh("true"))).Sandbox.Reused)
+}
+
+func TestASessionWhoseDaemonsHoldEveryPidRefusesTheNextJob(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "python", func(_ *pool.Config, d *sandbox.Definition) { d.Budget.PIDs = 8 })
+	// Once its job has ended, the daemon clears the container and then fills it.
+	container := p.expect(t, jobs.Succeeded, inSession("s", python(`
+import os, time
+if os.fork() == 0:
+    time.sleep(1)
+    os.kill(-1, 9)
+    for _ in range(500):
+        try:
+            if os.fork() == 0: break
+        except OSError: time.sleep(0.01)
+    time.sleep(300)`))).Sandbox.Container
+	require.Eventually(t, func() bool {
+		return strings.Count(testenv.Output(t, "docker", "top", container), "main.py") == 8
+	}, time.Minute, 100*time.Millisecond)
+	result := p.expect(t, jobs.Rejected, inSession("s", sh("true")))
+	assert.Contains(t, result.Error, "used up the budget")
+	assert.False(t, result.Started)
 }
