@@ -125,7 +125,7 @@ func TestAJobThatAsksForTooMuchIsRejectedUnrun(t *testing.T) {
 		"timeout_seconds: 301":         {Code: "1", TimeoutSeconds: 301},
 		"budget.memory_bytes: 1GiB":    {Code: "1", Budget: limits.Budget{Memory: limits.GiB}},
 		"network_policy":               {Code: "1", NetworkPolicy: jobs.NetworkUnrestricted},
-		`did you mean "default"`:       {Code: "1", Sandbox: "defualt"},
+		`did you mean "default"`:       {Code: "1", Sandbox: "defaul"},
 		`did you mean "python"`:        {Code: "1", Language: "python3"},
 		"is where the job's code":      {Code: "1", Files: map[string]string{"./main.py": ""}},
 		"cannot hold the job's code":   {Code: "1", Stdin: strings.Repeat("x", 20<<20), Budget: limits.Budget{Memory: 32 * limits.MiB}},
