@@ -22,7 +22,7 @@ class Channels:
         self.stderr, stderr = os.pipe()
         # PID 1 keeps both ends of each pipe, so that their closing does not wake it.
         self.theirs: tuple[int, ...] = (self.stdin, stdout, stderr, self.request)
-        self._inputs = self.theirs
+        self._inputs: tuple[int, ...] = self.theirs
         if flags & wire.CELL:
             bell, self.ring = os.pipe()
             self.theirs += (bell,)
