@@ -126,7 +126,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		_ = server.Close()
 	}
 	if err == nil {
-		<-failed // it is ErrServerClosed
+		<-failed //nolint:errcheck // it is ErrServerClosed
 	}
 	s.Abort()
 	s.chores.Wait()

@@ -89,7 +89,7 @@ class Zygote:
     def _settle_in(self) -> None:
         """Does once all that a child can inherit."""
         self._ours.detach()
-        for fd in 0, 1, 2, *linux.private:  # a child's own descriptors then arrive as 0, 1 and 2
+        for fd in (0, 1, 2, *linux.private):  # a child's own descriptors then arrive as 0, 1 and 2
             os.close(fd)
         seccomp.protect(os.getpid())
         linux.set_dumpable(True)
