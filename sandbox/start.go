@@ -215,7 +215,7 @@ func (c *Container) diagnose(err error, plain bool) error {
 func lacksPython(err error) bool {
 	return err != nil && slices.ContainsFunc([]string{
 		`"python3": executable file not found`, "executable file `python3` not found", `error finding executable "python3"`,
-		"python3 is too old", "future feature annotations is not defined",
+		"python3 is too old",
 	}, func(words string) bool { return strings.Contains(err.Error(), words) })
 }
 
