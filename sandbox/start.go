@@ -135,7 +135,8 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 	}
 	c.reusable = r.Compiler || t.def.scrubbable()
 	c.runner, err = supervisor.Start(ctx, c.stream, c.stream, c.stream.abort, supervisor.Config{
-		Mounts: mounts, Workspace: folder != "", CPUs: min(r.Budget.CPU, float64(t.engine.info.NCPU)), Preload: t.def.Preload,
+		Mounts: mounts, Workspace: folder != "", Preload: t.def.Preload,
+		CPUs: min(r.Budget.CPU, float64(t.engine.info.NCPU)), Memory: r.Budget.Memory,
 	})
 	return c.diagnose(c.stream.explain(err), plain)
 }

@@ -123,6 +123,8 @@ type Config struct {
 	Workspace bool
 	// CPUs is the container's cap; zero means none.
 	CPUs float64
+	// Memory is the container's limit.
+	Memory limits.Bytes
 	// Preload lists modules to import besides the usual ones.
 	Preload []string
 }

@@ -51,10 +51,14 @@ def child_signals() -> int:
     return keep(checked(libc.signalfd(-1, mask, os.O_NONBLOCK)))
 
 
+def anonymous_memory(size: int) -> int:
+    read_write, private_anonymous = 3, 0x22
+    return int(libc.mmap(None, ctypes.c_size_t(size), read_write, private_anonymous, -1, ctypes.c_long(0)))
+
+
 def uninherited_memory(size: int) -> memoryview:
     """Memory that a forked child does not get."""
-    read_write, private_anonymous, dont_fork = 3, 0x22, 10
-    address = libc.mmap(None, ctypes.c_size_t(size), read_write, private_anonymous, -1, ctypes.c_long(0))
+    address, dont_fork = anonymous_memory(size), 10
     checked(libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), dont_fork))
     return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 

@@ -7,7 +7,7 @@ import marshal
 import os
 import sys
 
-from . import heap, linux, program, wire
+from . import heap, huge_pages, linux, program, wire
 from .loop import Supervisor
 
 # What most small programs import. Each module makes every fork a little dearer.
@@ -23,8 +23,10 @@ def start() -> Supervisor:
     child_signals = linux.child_signals()
     stream = _take_stream()
     with open("_sandq/config", "rb") as file:
-        mounts, cpus, preload = marshal.load(file)
+        mounts, cpus, preload, roomy = marshal.load(file)
     os.chdir("/")
+    if roomy:
+        huge_pages.hold_the_interpreter()
 
     for name in [name for name in sys.modules if name.startswith("_sandq")]:
         del sys.modules[name]
