@@ -38,6 +38,7 @@ func (r *run) compile(ctx context.Context) (compiled bool, _ error) {
 	}
 	end, err := r.runStep(ctx, step, output)
 	if err == nil {
+		r.ran += end.Wall
 		err = r.classify(ctx, &end, false)
 	}
 	if err != nil {

@@ -44,6 +44,13 @@ type ending struct {
 	why     string
 }
 
+func newEnding(exit supervisor.Exit, output *limits.Output) ending {
+	end := ending{Exit: exit}
+	end.outcome.SetOutput(output.Bytes())
+	end.outcome.Truncated = output.Exceeded()
+	return end
+}
+
 // execute fills in the result. An error means that there is no verdict.
 func (r *run) execute(ctx context.Context) error {
 	if len(r.language.Compile) > 0 {
@@ -68,8 +75,7 @@ func (r *run) execute(ctx context.Context) error {
 	return nil
 }
 
-// runProgram runs the job's program, or one of its test cases, and adds it to
-// the job's time and usage.
+// runProgram runs the job's program, or one of its test cases.
 func (r *run) runProgram(ctx context.Context, step supervisor.Step, outputCap limits.Bytes) (ending, error) {
 	for attempt := 1; ; attempt++ {
 		if err := cmp.Or(r.leaseForProgram(ctx), ctx.Err()); err != nil {
@@ -86,20 +92,13 @@ func (r *run) runProgram(ctx context.Context, step supervisor.Step, outputCap li
 		}
 		r.result.Started = true
 
-		output := limits.NewOutput(outputCap, r.job.OnOutputLimit == jobs.OutputTruncate)
-		streamed := false
-		step.Output = func(stream limits.Stream, data []byte) bool {
-			if within := output.Write(stream, data); within > 0 && r.options.OnOutput != nil {
-				streamed = true
-				r.options.OnOutput(jobs.Chunk{Stream: stream.String(), Data: bytes.Clone(data[:within])})
-			}
-			return r.job.OnOutputLimit == jobs.OutputTruncate || !output.Exceeded()
-		}
-		end, err := r.runStep(ctx, step, output)
+		capture := r.newCapture(outputCap)
+		step.Output = capture.write
+		end, err := r.runStep(ctx, step, capture.output)
 		r.result.Denials = append(r.result.Denials, r.lease.Container.Denials()...)
 		if err != nil {
 			r.result.StateLost = step.Retain
-			if ctx.Err() == nil && attempt < mostContainers && !streamed && r.site.policy.Repeatable(&r.job) {
+			if ctx.Err() == nil && attempt < mostContainers && !capture.streamed && r.site.policy.Repeatable(&r.job) {
 				continue
 			}
 			return end, err
@@ -107,22 +106,25 @@ func (r *run) runProgram(ctx context.Context, step supervisor.Step, outputCap li
 		if end.Cause == supervisor.NotFound || end.Cause == supervisor.NotPrepared {
 			r.result.Started = startedBefore
 		}
-		r.result.Timing.RunMS += milliseconds(end.Wall)
-		r.result.Usage.CPUMS += milliseconds(end.CPU)
-		r.result.Usage.MaxRSSBytes = max(r.result.Usage.MaxRSSBytes, int64(end.MaxRSS))
-		return end, r.classify(ctx, &end, r.job.OnOutputLimit == jobs.OutputStop)
+		return end, r.account(ctx, &end)
 	}
+}
+
+// account adds a run of the program to the job's time and usage, and classifies it.
+func (r *run) account(ctx context.Context, end *ending) error {
+	r.ran += end.Wall
+	r.result.Timing.RunMS += milliseconds(end.Wall)
+	r.result.Usage.CPUMS += milliseconds(end.CPU)
+	r.result.Usage.MaxRSSBytes = max(r.result.Usage.MaxRSSBytes, int64(end.MaxRSS))
+	return r.classify(ctx, end, r.job.OnOutputLimit == jobs.OutputStop)
 }
 
 // runStep runs a step in the leased container. Output is kept even if that breaks.
 func (r *run) runStep(ctx context.Context, step supervisor.Step, output *limits.Output) (ending, error) {
 	exit, err := r.lease.Container.Run(ctx, step)
-	r.ran += exit.Wall
 	r.reusable = err == nil && (exit.Clean || step.Retain) && r.lease.Container.Alive()
-	end := ending{Exit: exit}
+	end := newEnding(exit, output)
 	end.StateLost = exit.StateLost || (step.Retain && !r.reusable)
-	end.outcome.SetOutput(output.Bytes())
-	end.outcome.Truncated = output.Exceeded()
 	if err != nil {
 		return end, fmt.Errorf("the container failed: %w", err)
 	}

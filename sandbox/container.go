@@ -76,6 +76,19 @@ func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.E
 	return exit, c.stream.explain(err)
 }
 
+// RunSeries is [supervisor.Conn.RunSeries]. It runs nothing in a container
+// that has no supervisor, or cannot be scrubbed.
+func (c *Container) RunSeries(ctx context.Context, steps []supervisor.Step, done func(supervisor.Exit) (more bool)) (clean bool, err error) {
+	conn, supervised := c.runner.(*supervisor.Conn)
+	if !supervised || !c.reusable {
+		return false, nil
+	}
+	if clean, err = conn.RunSeries(ctx, steps, done); err != nil {
+		c.discard()
+	}
+	return clean && c.Alive(), err
+}
+
 // Remove removes the container, with its services, proxy and networks. It has
 // its own deadline, and is safe to repeat.
 func (c *Container) Remove() error {

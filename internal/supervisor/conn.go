@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"sync"
 	"time"
 
 	"github.com/sandq/sandq/limits"
@@ -18,10 +17,10 @@ const grace = 10 * time.Second
 
 // Conn is the worker's end of one supervisor's stream. It runs one step at a time.
 type Conn struct {
-	stdin     io.Writer
-	stdout    *bufio.Reader
-	abort     func()
-	workspace bool
+	stdin  io.Writer
+	stdout *bufio.Reader
+	abort  func()
+	config Config
 
 	hasInterpreter bool
 	// used is true from a step's start until a scrub has shown the container clean.
@@ -32,15 +31,15 @@ type Conn struct {
 // until it is ready. abort must unblock both streams.
 func Start(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config) (*Conn, error) {
 	defer context.AfterFunc(ctx, abort)()
-	conn := &Conn{stdin: stdin, stdout: newFrameReader(stdout), abort: abort, workspace: config.Workspace}
-	if err := conn.greet(config); err != nil {
+	conn := &Conn{stdin: stdin, stdout: newFrameReader(stdout), abort: abort, config: config}
+	if err := conn.greet(); err != nil {
 		return nil, fmt.Errorf("the supervisor did not start: %w", cmp.Or(ctx.Err(), err))
 	}
 	return conn, nil
 }
 
-func (c *Conn) greet(config Config) error {
-	files, err := bundle(config)
+func (c *Conn) greet() error {
+	files, err := bundle(&c.config)
 	if err != nil {
 		return err
 	}
@@ -79,40 +78,28 @@ func (c *Conn) Run(ctx context.Context, step Step) (Exit, error) {
 
 func (c *Conn) exchange(ctx context.Context, step *Step) (reply, error) {
 	stopper := stopper{conn: c}
-	stopper.writing.Lock()
 	defer stopper.finish()
-	defer context.AfterFunc(ctx, stopper.stop)()
-	err := c.send(step)
-	stopper.writing.Unlock()
-	if err != nil {
+	if err := stopper.begin(ctx, step.encode(&c.config, !c.used), step.Stdin); err != nil {
 		return reply{}, err
 	}
+	return c.receive(step, &stopper)
+}
 
-	wanted := step.Output != nil
+// receive reads all that the supervisor has to say of one step.
+func (c *Conn) receive(step *Step, stopper *stopper) (reply, error) {
+	refused := false
 	answer, err := readReply(c.stdout, func(stream limits.Stream, data []byte) {
-		if wanted && !step.Output(stream, data) {
-			wanted = false
+		if step.Output != nil && !refused && !step.Output(stream, data) {
+			refused = true
 			stopper.stop()
 		}
 	})
+	answer.refused = refused
 	if err == nil && step.Scrub {
 		answer.Clean = c.awaitScrub()
 		c.used = !answer.Clean
 	}
 	return answer, err
-}
-
-func (c *Conn) send(step *Step) error {
-	request, stdin := step.encode(c.workspace, !c.used), step.Stdin
-	c.used = true
-	if len(stdin) <= largestFrame { // one message costs less than a copy this small
-		request, stdin = append(request, stdin...), nil
-	}
-	_, err := c.stdin.Write(request)
-	if err == nil && stdin != nil {
-		_, err = c.stdin.Write(stdin)
-	}
-	return err
 }
 
 func (c *Conn) awaitScrub() (clean bool) {
@@ -123,29 +110,4 @@ func (c *Conn) awaitScrub() (clean bool) {
 		return false
 	}
 	return string(payload) == "\x01"
-}
-
-// stopper ends one step early, at most once, and never the step after it.
-type stopper struct {
-	conn *Conn
-	once sync.Once
-	// writing is held while the step's request is sent.
-	writing  sync.Mutex
-	watchdog *time.Timer
-}
-
-func (s *stopper) stop() {
-	s.once.Do(func() {
-		s.watchdog = time.AfterFunc(grace, s.conn.abort)
-		s.writing.Lock()
-		defer s.writing.Unlock()
-		_, _ = s.conn.stdin.Write(stopRequest) // a broken stream fails the read too
-	})
-}
-
-func (s *stopper) finish() {
-	s.once.Do(func() {})
-	if s.watchdog != nil {
-		s.watchdog.Stop()
-	}
 }

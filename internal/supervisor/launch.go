@@ -7,8 +7,6 @@ import (
 	"path"
 	"strconv"
 	"strings"
-
-	"github.com/sandq/sandq/limits"
 )
 
 //go:embed python/bootstrap.py
@@ -41,13 +39,9 @@ func Env(cpus float64) []string {
 	return env
 }
 
-// roomyMemory is the least budget in which the supervisor spends up to 6 MiB on
-// huge pages, to make its forks cheaper.
-const roomyMemory = 256 * limits.MiB
-
 // bundle is what the bootstrap unpacks.
-func bundle(config Config) ([]byte, error) {
-	settings := marshal(nil, []any{config.Mounts, config.CPUs, config.Preload, config.Memory >= roomyMemory})
+func bundle(config *Config) ([]byte, error) {
+	settings := marshal(nil, []any{config.Mounts, config.CPUs, config.Preload, config.roomy()})
 	files := []any{[]any{JobFolder + "/_sandq/config", settings}}
 	err := fs.WalkDir(source, "python", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {

@@ -21,6 +21,7 @@ const (
 	frameExit
 	frameClean
 	frameReady
+	frameSeriesEnd
 
 	noteOutOfMemory      = 1
 	noteNewInterpreter   = 2
@@ -38,6 +39,8 @@ var errProtocol = errors.New("the supervisor broke its protocol")
 type reply struct {
 	Exit
 	newInterpreter, interpreterAlive bool
+	// refused is true if the step's Output would take no more.
+	refused bool
 }
 
 func newFrameReader(stream io.Reader) *bufio.Reader {

@@ -9,8 +9,9 @@ import (
 
 // These mirror python/_sandq/wire.py and request.py.
 const (
-	requestRun  = 1
-	requestStop = 2
+	requestRun    = 1
+	requestStop   = 2
+	requestSeries = 3
 
 	flagLive   = 1
 	flagRetain = 2
@@ -18,6 +19,7 @@ const (
 	flagScrub  = 8
 	flagCell   = 16
 	flagPlain  = 32
+	flagSpawn  = 64
 
 	modeCollect = Cell + 1
 
@@ -29,8 +31,8 @@ const (
 var stopRequest = append([]byte{requestStop}, make([]byte, headerSize-1)...)
 
 // encode returns the step's header and request; its stdin follows them.
-func (s *Step) encode(workspace, pristine bool) []byte {
-	layout := s.Layout(workspace)
+func (s *Step) encode(config *Config, pristine bool) []byte {
+	layout := s.Layout(config.Workspace)
 	// The commonest step needs no more than its source, which spares its child much work.
 	plain := pristine && s.Mode == Python && len(s.Env) == 0 && len(s.Source) <= largestPlain &&
 		len(layout.Files) == 1 && layout.Files[0].Path == JobFolder+"/main.py"
@@ -44,7 +46,7 @@ func (s *Step) encode(workspace, pristine bool) []byte {
 	out[0] = requestRun
 	for flag, set := range map[byte]bool{
 		flagLive: s.Live, flagRetain: s.Retain, flagSweep: s.OwnFolder, flagScrub: s.Scrub,
-		flagCell: s.Mode == Cell, flagPlain: plain,
+		flagCell: s.Mode == Cell, flagPlain: plain, flagSpawn: s.Mode == Exec && !s.Retain && config.roomy(),
 	} {
 		if set {
 			out[1] |= flag

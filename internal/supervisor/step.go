@@ -128,3 +128,7 @@ type Config struct {
 	// Preload lists modules to import besides the usual ones.
 	Preload []string
 }
+
+// roomy reports whether the supervisor may spend a few MiB of the container's
+// memory on speed: on huge pages, and on the modules that spawn commands.
+func (c *Config) roomy() bool { return c.Memory >= 256*limits.MiB }

@@ -69,12 +69,37 @@ func TestCountersAreReadOnBothCgroupVersions(t *testing.T) {
 			require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o700))
 			require.NoError(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o600))
 		}
-		read := exec.Command("python3", "-B", "-c", "import sys; from _sandq.cgroup import Counters; c = Counters(sys.argv[1]); print(c.oom_kills(), c.cpu_seconds())", root)
-		read.Dir = "python"
-		output, err := read.CombinedOutput()
-		require.NoError(t, err, "%s", output)
-		assert.Equal(t, "3 1.5\n", string(output), version)
+		assert.Equal(t, "3 1.5\n", python(t, "from _sandq.cgroup import Counters; c = Counters(sys.argv[1]); print(c.oom_kills(), c.cpu_seconds())", root), version)
 	}
+}
+
+func TestOnlyConstantMemoryMovesToHugePages(t *testing.T) {
+	const (
+		head = "00400000-0041f000 r--p 00000000 00:2a 77 /usr/bin/python3\n"
+		code = "0041f000-006cf000 r-xp 0001f000 00:2a 77 /usr/bin/python3\n"
+	)
+	for maps, want := range map[string]string{
+		head + code + "006cf000-00940000 r--p 002cf000 00:2a 77 /usr/bin/python3\n": "400000 600000",
+		head + code + "006cf000-00940000 rw-p 002cf000 00:2a 77 /usr/bin/python3\n": "400000",
+		head + code + "006cf000-00940000 ---p 002cf000 00:2a 77 /usr/bin/python3\n": "400000",
+		head + code + "006cf000-00940000 r--p 00000000 00:2a 78 /usr/lib/other\n":   "400000",
+		head + code + "006d0000-00940000 r--p 002cf000 00:2a 77 /usr/bin/python3\n": "",
+		code + "006cf000-00940000 r--p 002cf000 00:2a 77 /usr/bin/python3\n":        "600000",
+		"00400000-00800000 r-xp 00000000 00:00 0\n":                                 "",
+	} {
+		got := python(t, "from _sandq.huge_pages import constant_pages; print(*(f'{page:x}' for page in constant_pages(sys.argv[1], 0x500000)))", maps)
+		assert.Equal(t, want+"\n", got, maps)
+	}
+}
+
+// python runs code of our own beside the supervisor's package.
+func python(t *testing.T, code, argument string) string {
+	t.Helper()
+	command := exec.Command("python3", "-B", "-c", "import sys; "+code, argument)
+	command.Dir = "python"
+	output, err := command.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return string(output)
 }
 
 func FuzzReadReply(f *testing.F) {

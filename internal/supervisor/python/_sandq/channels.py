@@ -3,12 +3,12 @@ from __future__ import annotations
 
 import os
 
-from . import child, folders, linux, wire
+from . import folders, linux, request, wire
 
 
 class Channels:
-    def __init__(self, flags: int) -> None:
-        self.pid = 0
+    def __init__(self, pid: int, flags: int) -> None:
+        self.pid = pid  # zero until a spawned command has started
         self.plain = bool(flags & wire.PLAIN)
         if self.plain:
             os.mkdir(folders.HOME)
@@ -29,9 +29,13 @@ class Channels:
             self._inputs += (bell, self.ring)
         linux.private.update(self._inputs, (self.stdout, self.stderr))
 
+    def empty_inputs(self) -> None:
+        os.ftruncate(self.request, 0)
+        os.ftruncate(self.stdin, 0)
+
     def close_inputs(self) -> None:
         for fd in self._inputs:
             linux.release(fd)
 
     def has_reported(self) -> bool:
-        return not self.plain and os.pread(self.request, 1, 0) == child.REPORTED
+        return not self.plain and os.pread(self.request, 1, 0) == request.REPORTED

@@ -9,23 +9,9 @@ import sys
 
 from . import linux
 
-# Uses what Python sets up lazily, and fills its method and typing caches.
-WARM_UP = b"""
-from typing import *
-def f(a: List[int], b: Optional[str] = None, *, c: Dict[str, int] = {}) -> Tuple[int, int]:
-    "A docstring."
-    assert sorted(x for x in a) != [1.5, 2j], f"{a!r:>3} \\u00e9"
-    return List[str], List[float], List[Any], List[List[int]]
-f([2, 1])
-"""
-
 # The largest first, so that small requests do not split what a large one could take.
 MALLOC_SIZES = (16384, 4096, 1024, 520, 128, 24)
 MOST_HOLES = 5000
-
-
-def warm_up() -> None:
-    exec(compile(WARM_UP, "", "exec", dont_inherit=True), {})
 
 
 def settle() -> None:

@@ -8,6 +8,8 @@ import select
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_void_p
 libc.prctl.argtypes = [ctypes.c_int] + [ctypes.c_ulong] * 4
+# The same functions with no errno, argument types or release of the GIL, each of which touches pages.
+cheap_libc = ctypes.PyDLL(None)
 
 PR_SET_DUMPABLE = 4
 SIGCHLD = 17

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import os
 import resource
-from typing import Iterator
+from typing import Iterator, Tuple
 
 from . import linux
+
+# A wait status, CPU seconds and peak KiB.
+Ending = Tuple[int, float, int]
 
 RLIMIT_LOCKS = 10
 FIRST_MARK = 1 << 60
@@ -27,6 +30,15 @@ def others(mark: int | None) -> list[int]:
     return pids if mark is None else [pid for pid in pids if _bears(pid, mark)]
 
 
+def eldest() -> int:
+    """The first to have started of the processes but the supervisor, or zero."""
+    def start(pid: int) -> tuple[float, int]:
+        fields = linux.read_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+        return float(fields[19] if fields else "inf"), pid
+
+    return min(others(None), key=start, default=0)
+
+
 def _bears(pid: int, mark: int) -> bool:
     try:
         return 0 <= resource.prlimit(pid, RLIMIT_LOCKS)[1] <= mark
@@ -35,8 +47,10 @@ def _bears(pid: int, mark: int) -> bool:
 
 
 def send(pid: int, signal: int) -> None:
+    """Zero is nobody, rather than this process's group."""
     try:
-        os.kill(pid, signal)
+        if pid:
+            os.kill(pid, signal)
     except ProcessLookupError:
         pass
 

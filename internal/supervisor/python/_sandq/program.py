@@ -9,10 +9,9 @@ import sys
 from _thread import _count as running_threads
 from atexit import _run_exitfuncs
 from gc import get_objects
-from os import _exit
 from time import process_time
 from types import FunctionType, ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from . import linux, request
 
@@ -32,6 +31,8 @@ LONG_RUN = 0.05
 preloaded: set[str] = set()
 # Built-in types known to have no finalizer; asking a type costs a child several pages.
 _harmless: set[type] = set()
+# The one function that cannot be rehearsed, so the loader would bind it anew in each child.
+_exit = linux.cheap_libc._exit
 
 
 def note_harmless_types() -> None:
@@ -73,6 +74,8 @@ def adopt(step: request.Request) -> bool:
     if step.argv[1] == step.source_path:  # saved out of the folder's way
         path = os.fsdecode(step.source_path)
         sys.argv[0] = path
+        main = vars(sys.modules["__main__"])
+        main.update(__file__=path, __loader__=type(main["__loader__"])("__main__", path))
         sys.path[:1] = [os.path.dirname(path), os.fsdecode(step.folder)]
     return True
 
@@ -96,20 +99,16 @@ def execute(step: request.Request) -> NoReturn:
     os.execvp(name, step.argv)
 
 
-def run(blank_globals: dict[str, Any], source: bytes, step: request.Request | None) -> NoReturn:
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__dict__.update(blank_globals)
-    if step and step.argv[1] == step.source_path:
-        main.__file__ = sys.argv[0]
-        main.__loader__ = type(blank_globals["__loader__"])("__main__", sys.argv[0])
+def run(source: bytes, step: request.Request | None) -> NoReturn:
+    main = sys.modules["__main__"].__dict__
     try:
-        code = compile(source, main.__file__ or "", "exec", 0, True)
+        code = compile(source, main["__file__"], "exec", 0, True)
     except Exception:  # a real interpreter words these errors in its own way
         if step:
             execute(step)
         os.execvp("python3", ["python3", "main.py"])
     # Called as a function, the module's code adds exactly one frame on every version.
-    body = FunctionType(code, main.__dict__)
+    body = FunctionType(code, main)
     del main, source, step
     status: object = 0
     uncaught = None

@@ -1,12 +1,20 @@
-"""A step as its child sees it."""
+"""A step as the process that starts it sees it."""
 from __future__ import annotations
 
 import marshal
 import os
 
-from . import folders
+from . import folders, processes
 
 EXEC, PYTHON, CELL, COLLECT = range(4)
+# The request's descriptor, which follows stdin, stdout and stderr.
+FILE = 3
+
+# A child answers by replacing its request with this byte, a kind and a text.
+REPORTED = b"!"
+NOT_FOUND, NOT_PREPARED, CELL_DONE = b"N", b"P", b"C"
+# The exit code that goes with the first two.
+NOT_RUN = 127
 
 
 class Request:
@@ -19,9 +27,10 @@ class Request:
     cluttered: bool  # the folder or the home may hold Python modules
     source_path = source = b""
 
-    def __init__(self, file: int) -> None:
-        data = os.pread(file, os.fstat(file).st_size, 0)
-        os.ftruncate(file, 0)  # its pages count against the job's memory
+    def __init__(self) -> None:
+        os.set_inheritable(FILE, False)
+        data = os.pread(FILE, os.fstat(FILE).st_size, 0)
+        os.ftruncate(FILE, 0)  # its pages count against the job's memory
         (self.mode, self.folder, self.fresh, self.cluttered,
          self._files, self.argv, self.env, self.collect_limit) = marshal.loads(data)
 
@@ -36,6 +45,29 @@ class Request:
         if self._files:
             self.source_path, self.source, _ = self._files[0]
         del self._files
+
+
+def receive(mark: int = 0) -> Request | None:
+    """Reads the request and puts its files in place, or reports why not."""
+    try:
+        if mark:
+            processes.mark_self(mark)
+        step = Request()
+        step.prepare()
+        return step
+    except (OSError, ValueError) as error:
+        report(NOT_PREPARED, str(error))
+        return None
+
+
+def report(kind: bytes, text: str) -> None:
+    os.ftruncate(FILE, 0)
+    os.pwrite(FILE, kind + text.encode(errors="replace"), 1)
+    os.pwrite(FILE, REPORTED, 0)  # last, so that a report is never seen in part
+
+
+def report_not_found(step: Request, error: OSError) -> None:
+    report(NOT_FOUND, f"{os.fsdecode(step.argv[0])}: {error.strerror}")
 
 
 def _make_folder(path: bytes) -> None:

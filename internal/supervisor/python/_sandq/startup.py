@@ -7,8 +7,10 @@ import marshal
 import os
 import sys
 
-from . import heap, huge_pages, linux, program, wire
+from . import forking, heap, huge_pages, linux, program, rehearsal, wire
+from .children import Children
 from .loop import Supervisor
+from .zygote import Zygote
 
 # What most small programs import. Each module makes every fork a little dearer.
 USUAL_MODULES = (
@@ -30,9 +32,11 @@ def start() -> Supervisor:
 
     for name in [name for name in sys.modules if name.startswith("_sandq")]:
         del sys.modules[name]
+    untouched = not preload and "random" not in sys.modules  # an image's site hooks may import anything
     for name in [*USUAL_MODULES, *map(os.fsdecode, preload)]:
         __import__(name)
-    heap.warm_up()
+    forking.bare = untouched and "threading" not in sys.modules
+    rehearsal.rehearse()
     program.preloaded.update(name.partition(".")[0] for name in sys.modules)
     program.hide_own_frames()
     program.reopen_stdin()
@@ -43,7 +47,7 @@ def start() -> Supervisor:
     for signal in _signal.valid_signals():
         if callable(_signal.getsignal(signal)):
             _signal.signal(signal, _signal.SIG_DFL)
-    supervisor = Supervisor(stream, child_signals, mounts, cpus or os.cpu_count() or 1)
+    supervisor = Supervisor(stream, Children(stream, child_signals, Zygote()), mounts, cpus or os.cpu_count() or 1)
     program.note_harmless_types()
     heap.settle()
     stream.queue(wire.READY, b"")

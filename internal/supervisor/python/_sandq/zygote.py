@@ -1,4 +1,4 @@
-"""The process that forks each step's child.
+"""The process that starts each step's child.
 
 After a fork, the parent faults on every page that it writes, and on a virtual machine such faults are
 most of a small job's cost. So PID 1, which does much, leaves forking to a process that does nothing else.
@@ -8,16 +8,10 @@ from __future__ import annotations
 
 import _signal
 import _socket
-import gc
 import os
 import struct
-import sys
 
-from . import child, linux, processes, seccomp
-
-# A child's pid once it is forked; then its wait status, CPU seconds and peak KiB once it has ended.
-FORKED = struct.Struct("i")
-ENDED = struct.Struct("idq")
+from . import forking, linux, news, processes, seccomp
 
 
 class Zygote:
@@ -28,10 +22,13 @@ class Zygote:
         self.news = linux.keep(self._ours.fileno())
         self.pid = 0
         self.child_pid = 0
-        self.forking = False
+        # True until the pid of a child that was asked for is known.
+        self.starting = False
+        # True once it reads steps itself, after which it must never fork.
+        self.spawns = False
 
-    def ask_for_child(self) -> child.Program | None:
-        """Returns a program only in a child that is to run it."""
+    def ask_for_child(self) -> _socket.socket | None:
+        """Returns its end of the socket only in a new zygote."""
         self._drain(self._theirs)  # a step that the last child died without reading
         if self.pid == 0:
             self._drain(self._ours)
@@ -40,51 +37,44 @@ class Zygote:
             except OSError:  # a session's daemons hold every pid
                 return None
             if self.pid == 0:
-                return self._live()
-        self._ours.send(b"!")
-        self.forking = True
+                self._settle_in()
+                return self._theirs
+        self._ours.send(forking.FORK)
+        self.starting = True
         return None
+
+    def turn_to_spawning(self) -> None:
+        self._drain(self._theirs)
+        self._ours.send(forking.SPAWN_INSTEAD)
+        self.spawns = True
 
     def hand_over(self, message: bytes, fds: tuple[int, ...]) -> None:
         rights = struct.pack(f"{len(fds)}i", *fds)
         self._ours.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        self.starting = self.spawns
 
-    def hear(self) -> tuple[int, float, int] | None:
-        """Reads the zygote's news, and returns how its child ended, if it has."""
+    def hear(self) -> tuple[int, processes.Ending | None]:
+        """Reads the zygote's news, and returns its child's pid and how that ended, if it has."""
         while linux.has_input(self.news):
-            message = self._ours.recv(ENDED.size)
-            if len(message) == ENDED.size:
-                self.child_pid = 0
-                return ENDED.unpack(message)  # type: ignore[return-value]
-            (self.child_pid,), self.forking = FORKED.unpack(message), False
-        return None
+            message = self._ours.recv(news.ENDED.size)
+            self.starting = False
+            if len(message) == news.ENDED.size:
+                pid, self.child_pid = self.child_pid, 0
+                return pid, news.read_ending(message)
+            self.child_pid, = news.STARTED.unpack(message)
+        return self.child_pid, None
 
     def kill(self) -> None:
         """Its child, if it has one, becomes PID 1's."""
-        if self.pid:
-            processes.send(self.pid, linux.SIGKILL)
+        processes.send(self.pid, linux.SIGKILL)
 
     def forget(self) -> None:
-        self.pid, self.child_pid, self.forking = 0, 0, False
+        self.pid, self.child_pid, self.starting, self.spawns = 0, 0, False, False
 
     @staticmethod
     def _drain(end: _socket.socket) -> None:
         while linux.has_input(end.fileno()):
             end.recv(1)
-
-    def _live(self) -> child.Program:
-        # Bound beforehand, since even looking a name up can write to a page.
-        socket, channel, live = self._theirs, self._theirs.fileno(), child.live
-        read, write, fork, wait, forked, ended = os.read, os.write, os.fork, os.wait4, FORKED.pack, ENDED.pack
-        try:
-            self._settle_in()
-            while read(channel, 1) and (pid := fork()):
-                write(channel, forked(pid))
-                _, status, usage = wait(pid, 0)
-                write(channel, ended(status, usage[0] + usage[1], usage[2]))
-        except BaseException:
-            os._exit(1)
-        return live(socket)
 
     def _settle_in(self) -> None:
         """Does once all that a child can inherit."""
@@ -98,8 +88,3 @@ class Zygote:
         linux.set_dumpable(False)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
         _signal.signal(linux.SIGINT, _signal.default_int_handler)
-        for name in "numpy.random", "torch":
-            if name in sys.modules:
-                child.reseeders.append(sys.modules[name].seed)
-        gc.freeze()
-        gc.enable()

@@ -1,0 +1,30 @@
+package pool
+
+import (
+	"bytes"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// capture keeps a program's output, and passes it on if it is wanted live.
+type capture struct {
+	output    *limits.Output
+	truncates bool
+	onOutput  func(jobs.Chunk)
+	// streamed is true once somebody has seen output, which a second run would repeat.
+	streamed bool
+}
+
+func (r *run) newCapture(limit limits.Bytes) *capture {
+	truncates := r.job.OnOutputLimit == jobs.OutputTruncate
+	return &capture{output: limits.NewOutput(limit, truncates), truncates: truncates, onOutput: r.options.OnOutput}
+}
+
+func (c *capture) write(stream limits.Stream, data []byte) (more bool) {
+	if within := c.output.Write(stream, data); within > 0 && c.onOutput != nil {
+		c.streamed = true
+		c.onOutput(jobs.Chunk{Stream: stream.String(), Data: bytes.Clone(data[:within])})
+	}
+	return c.truncates || !c.output.Exceeded()
+}
