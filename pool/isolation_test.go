@@ -81,6 +81,7 @@ refused("kernel crypto", lambda: socket.socket(socket.AF_ALG, socket.SOCK_SEQPAC
 libc = ctypes.CDLL(None, use_errno=True)
 assert libc.ptrace(16, 1, 0, 0) == libc.ptrace(16, os.getppid(), 0, 0) == -1
 assert libc.syscall(425, 1, None) == -1 and ctypes.get_errno() == 1, "io_uring"
+assert " rw-s " not in open("/proc/self/maps").read(), "memory shared with the supervisor"
 for number in signal.valid_signals():
     os.kill(1, number)
 os.nice(1); resource.setrlimit(resource.RLIMIT_NOFILE, (9, 9))  # its own are its to change
@@ -101,7 +102,7 @@ func TestABatchsNextJobFindsNothing(t *testing.T) {
 	assert.Empty(t, p.stdout(t, inBatch(python(attackSupervisor))))
 	// Each of these alone would pass a check that looked only inside the job's folder.
 	for _, leftover := range []string{
-		"kill -KILL $PPID; sleep 0.05", "kill -STOP $PPID", "kill -STOP -1",
+		"kill -KILL $PPID", "kill -STOP $PPID", "kill -STOP -1",
 		"touch /dev/shm/x", "touch /dev/mqueue/x", "touch /tmp/x", "ipcmk -Q", "setsid sleep 300 &", "rm -r /tmp/job; ln -s /dev/shm /tmp/job",
 	} {
 		p.stdout(t, inBatch(sh(leftover)))

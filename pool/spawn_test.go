@@ -38,7 +38,7 @@ func TestASpawnedCommandBehavesAsAForkedOne(t *testing.T) {
 		"not executable":    {Command: []string{"./text"}, Files: map[string]string{"text": "text"}},
 		"too long":          {Command: []string{"sleep", "300"}, RunTimeoutSeconds: 0.1},
 		"too much output":   {Command: []string{"yes"}, MaxOutputBytes: 10},
-		"its parent killed": sh("kill -KILL $PPID; sleep 0.05; exit 3"),
+		"its parent killed": sh("kill -KILL $PPID; exit 3"),
 		"its parent paused": sh("kill -STOP $PPID; exit 3"),
 	} {
 		t.Run(name, func(t *testing.T) {

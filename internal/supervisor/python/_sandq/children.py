@@ -5,7 +5,7 @@ import os
 import select
 import time
 
-from . import linux, processes, wire
+from . import linux, news, processes, wire
 from .channels import Channels
 from .zygote import Zygote
 
@@ -105,13 +105,13 @@ class Children:
     def _bury_zygote(self) -> None:
         self._hear()
         orphan, running = self.zygote.child_pid, self.running
-        if running and self.zygote.starting:  # a command was quicker to kill it than it was to tell
+        if running and self.zygote.spawns and self.zygote.starting:  # the command killed it before it could tell
             orphan = running.pid = processes.eldest()
         self.zygote.forget()
         if not (running and orphan == running.pid):
             processes.send(orphan, linux.SIGKILL)
         elif not self.ended and not os.path.exists(f"/proc/{orphan}"):
-            self.ended = (linux.SIGKILL, 0, 0)  # the zygote died before it could tell
+            self.ended = news.last_ending() if orphan else (linux.SIGKILL, 0, 0)
 
     def _note_death(self, pid: int, ending: processes.Ending) -> None:
         if self.running and pid == self.running.pid:

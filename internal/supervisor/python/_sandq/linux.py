@@ -53,15 +53,19 @@ def child_signals() -> int:
     return keep(checked(libc.signalfd(-1, mask, os.O_NONBLOCK)))
 
 
-def anonymous_memory(size: int) -> int:
-    read_write, private_anonymous = 3, 0x22
-    return int(libc.mmap(None, ctypes.c_size_t(size), read_write, private_anonymous, -1, ctypes.c_long(0)))
+def anonymous_memory(size: int, shared: bool = False) -> int:
+    read_write, flags = 3, 0x21 if shared else 0x22
+    return int(libc.mmap(None, ctypes.c_size_t(size), read_write, flags, -1, ctypes.c_long(0)))
+
+
+def withhold_from_children(address: int, size: int) -> None:
+    dont_fork = 10
+    checked(libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), dont_fork))
 
 
 def uninherited_memory(size: int) -> memoryview:
-    """Memory that a forked child does not get."""
-    address, dont_fork = anonymous_memory(size), 10
-    checked(libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(size), dont_fork))
+    address = anonymous_memory(size)
+    withhold_from_children(address, size)
     return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 
 

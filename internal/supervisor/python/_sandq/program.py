@@ -69,19 +69,22 @@ def adopt(step: request.Request) -> bool:
         if any(name.startswith(READ_AT_START) for name in step.env):
             return False
         os.environb.update(step.env)
-    if step.cluttered and (os.path.isdir(USER_SITE) or _shadows_a_preloaded_module()):
+    if step.cluttered and (os.access(USER_SITE, os.F_OK) or _shadows_a_preloaded_module()):
         return False
     if step.argv[1] == step.source_path:  # saved out of the folder's way
         path = os.fsdecode(step.source_path)
         sys.argv[0] = path
         main = vars(sys.modules["__main__"])
         main.update(__file__=path, __loader__=type(main["__loader__"])("__main__", path))
-        sys.path[:1] = [os.path.dirname(path), os.fsdecode(step.folder)]
+        sys.path[:1] = [path.rpartition("/")[0], os.fsdecode(step.folder)]
     return True
 
 
 def _shadows_a_preloaded_module() -> bool:
-    return any(name.partition(".")[0] in preloaded for name in os.listdir())
+    for name in os.listdir():
+        if name.partition(".")[0] in preloaded:
+            return True
+    return False
 
 
 def execute(step: request.Request) -> NoReturn:

@@ -8,8 +8,11 @@ import _socket
 import contextlib
 import io
 import os
+import resource
 import sys
 import time
+
+from . import processes
 
 PROGRAM = b"""
 from typing import *
@@ -30,8 +33,11 @@ def rehearse() -> None:
     near.close()
     far.close()
 
+    resource.setrlimit(processes.RLIMIT_LOCKS, resource.getrlimit(processes.RLIMIT_LOCKS))
+    os.access("/", os.F_OK)
     streams = sys.stdin, sys.stdout
     with io.FileIO(os.memfd_create("rehearsal"), "r+") as file:
+        file.truncate()
         os.pwrite(file.fileno(), b"2 1\n", 0)
         sys.stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(file.fileno(), closefd=False)))
         sys.stdout = io.TextIOWrapper(file, write_through=True)

@@ -71,20 +71,23 @@ def report_not_found(step: Request, error: OSError) -> None:
 
 
 def _make_folder(path: bytes) -> None:
-    try:
-        os.mkdir(path)
-    except FileExistsError:
-        pass
-    except FileNotFoundError:
-        os.makedirs(path)
+    if not os.access(path, os.F_OK):  # an exception would touch dozens of pages
+        try:
+            os.mkdir(path)
+        except FileExistsError:
+            pass
+        except FileNotFoundError:
+            os.makedirs(path)
 
 
 def _write(path: bytes, data: bytes, permissions: int) -> None:
     # Always a new file: the old one may be a FIFO, a link, or a script that is still being read.
     create = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    if os.access(path, os.F_OK):
+        os.unlink(path)
     try:
         fd = os.open(path, create, permissions)
-    except FileExistsError:
+    except FileExistsError:  # a dangling link
         os.unlink(path)
         fd = os.open(path, create, permissions)
     except FileNotFoundError:

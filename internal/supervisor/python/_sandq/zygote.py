@@ -56,11 +56,11 @@ class Zygote:
     def hear(self) -> tuple[int, processes.Ending | None]:
         """Reads the zygote's news, and returns its child's pid and how that ended, if it has."""
         while linux.has_input(self.news):
-            message = self._ours.recv(news.ENDED.size)
+            message = self._ours.recv(news.STARTED.size)
             self.starting = False
-            if len(message) == news.ENDED.size:
+            if len(message) < news.STARTED.size:
                 pid, self.child_pid = self.child_pid, 0
-                return pid, news.read_ending(message)
+                return pid, news.last_ending()
             self.child_pid, = news.STARTED.unpack(message)
         return self.child_pid, None
 
