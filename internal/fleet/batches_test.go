@@ -72,7 +72,15 @@ func TestADetachedBatchWaitsForWorkersAndKeepsItsOrder(t *testing.T) {
 
 func TestBatchesShareTheFleetAndYieldToOtherJobs(t *testing.T) {
 	r, s := newRig(t), newStage()
-	r.worker(&fleettest.Pool{During: s.play}, fleet.Config{})
+	// Storing a result admits its batch's next job, so the turns are exact only if the slot waits for that.
+	stored := make(chan jobs.Result, 400)
+	scrub := func() {
+		select {
+		case <-stored:
+		case <-t.Context().Done():
+		}
+	}
+	r.worker(&fleettest.Pool{During: s.play, Scrub: scrub}, fleet.Config{OnResult: func(result jobs.Result) { stored <- result }})
 	r.detach(store.NewBatch{ID: "a"}, numbered(300, jobs.Job{Code: "hold"}))
 	receive(t, s.held)
 	r.detach(store.NewBatch{ID: "b"}, numbered(20, jobs.Job{Code: "b"}))
