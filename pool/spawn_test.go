@@ -11,12 +11,13 @@ import (
 )
 
 // spawning runs commands until the zygote spawns them. A fork's faults tell the two apart.
-func (f fixture) spawning(t *testing.T) {
+func (f fixture) spawning(t *testing.T, batch string) {
 	t.Helper()
-	const parentsFaults = "cut -d' ' -f10 /proc/$PPID/stat"
+	parentsFaults := inBatch(sh("cut -d' ' -f10 /proc/$PPID/stat"))
+	parentsFaults.Batch = batch
 	var last string
-	for range 12 {
-		faults := f.stdout(t, inBatch(sh(parentsFaults)))
+	for range 40 {
+		faults := f.stdout(t, parentsFaults)
 		if faults == last {
 			return
 		}
@@ -27,7 +28,7 @@ func (f fixture) spawning(t *testing.T) {
 
 func TestASpawnedCommandBehavesAsAForkedOne(t *testing.T) {
 	t.Parallel()
-	p := newPool(t, "python")
+	p := newPool(t, "python", slots(1))
 	for name, job := range map[string]jobs.Job{
 		"its process": sh(`ls /proc/$$/fd; pwd; umask; env; cat /proc/$$/oom_score_adj /proc/$$/limits
 			grep -E '^(Sig[BIC]|Cap|NoNew|Seccomp)' /proc/$$/status; cut -d' ' -f1,5,6 /proc/$$/stat | sed "s/$$/self/g"`),
@@ -42,11 +43,11 @@ func TestASpawnedCommandBehavesAsAForkedOne(t *testing.T) {
 		"its parent paused": sh("kill -STOP $PPID; exit 3"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			p.stdout(t, inBatch(python("pass")))
-			forked := p.run(inBatch(job))
+			job.Scope, job.Batch = jobs.ScopeBatch, name // a new container, whose first job is forked
+			forked := p.run(job)
 			require.True(t, forked.Status.IsVerdict(), forked.Error)
-			p.spawning(t)
-			spawned := p.run(inBatch(job))
+			p.spawning(t, name)
+			spawned := p.run(job)
 			assert.Equal(t, forked.Outcome, spawned.Outcome)
 			assert.Equal(t, forked.Sandbox.Container, spawned.Sandbox.Container)
 		})
@@ -58,7 +59,7 @@ func TestASpawnedCommandLeavesNothingToTheNextJob(t *testing.T) {
 	p := newPool(t, "python")
 	pristine := p.expect(t, jobs.Succeeded, inBatch(python(lookAround)))
 	for _, code := range []string{plantEverything, attackSupervisor} {
-		p.spawning(t)
+		p.spawning(t, inBatch(jobs.Job{}).Batch)
 		job := jobs.Job{Command: []string{"python3", "-c", code, "planted-secret"}, Stdin: "planted-input"}
 		assert.NotContains(t, p.stdout(t, inBatch(job)), "was allowed")
 		assert.Equal(t, "0\n", p.stdout(t, inBatch(python(searchOwnMemory))))

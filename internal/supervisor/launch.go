@@ -42,13 +42,13 @@ func Env(cpus float64) []string {
 // bundle is what the bootstrap unpacks.
 func bundle(config *Config) ([]byte, error) {
 	settings := marshal(nil, []any{config.Mounts, config.CPUs, config.Preload, config.roomy()})
-	files := []any{[]any{JobFolder + "/_sandq/config", settings}}
+	files := []any{[]any{jobFolder + "/_sandq/config", settings}}
 	err := fs.WalkDir(source, "python", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
 		text, err := source.ReadFile(name)
-		files = append(files, []any{path.Join(JobFolder, strings.TrimPrefix(name, "python/")), text})
+		files = append(files, []any{path.Join(jobFolder, strings.TrimPrefix(name, "python/")), text})
 		return err
 	})
 	return marshal(nil, files), err

@@ -18,8 +18,8 @@ type Layout struct {
 
 // Layout places the step in a container, with or without a workspace.
 func (s *Step) Layout(workspace bool) Layout {
-	layout := Layout{Folder: JobFolder}
-	programFolder, programName := JobFolder, "."
+	layout := Layout{Folder: jobFolder}
+	programFolder, programName := jobFolder, "."
 	switch {
 	case s.OwnFolder && s.Retain:
 		layout.Folder, layout.Fresh = hiddenFolder+"/case", true

@@ -35,7 +35,7 @@ func (s *Step) encode(config *Config, pristine bool) []byte {
 	layout := s.Layout(config.Workspace)
 	// The commonest step needs no more than its source, which spares its child much work.
 	plain := pristine && s.Mode == Python && len(s.Env) == 0 && len(s.Source) <= largestPlain &&
-		len(layout.Files) == 1 && layout.Files[0].Path == JobFolder+"/main.py"
+		len(layout.Files) == 1 && layout.Files[0].Path == jobFolder+"/main.py"
 	out := make([]byte, headerSize)
 	if plain {
 		out = append(out, s.Source...)
@@ -57,7 +57,7 @@ func (s *Step) encode(config *Config, pristine bool) []byte {
 	binary.LittleEndian.PutUint64(out[10:], math.Float64bits(s.RunLimit.Seconds()))
 	// The quick scrub removes this one file.
 	if len(layout.Files) == 1 && len(s.Files) == 0 {
-		copy(out[headerSize-sourceNameSize:headerSize], strings.TrimPrefix(layout.Files[0].Path, JobFolder+"/"))
+		copy(out[headerSize-sourceNameSize:headerSize], strings.TrimPrefix(layout.Files[0].Path, jobFolder+"/"))
 	}
 	return out
 }

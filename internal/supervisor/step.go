@@ -9,7 +9,7 @@ import (
 // Folders inside a container. The mounts /tmp and /sandq belong to root, so
 // that a job cannot change them; these are made afresh inside them.
 const (
-	JobFolder    = "/tmp/job"
+	jobFolder    = "/tmp/job"
 	HomeFolder   = "/sandq/home"
 	Workspace    = "/workspace"
 	hiddenFolder = "/tmp/.sandq"

@@ -11,6 +11,7 @@ from .scrub import Scrubber
 from .steps import Steps
 
 # Turning the zygote to spawning, and replacing it afterwards, pays only for a run of commands.
+# Each replacement doubles the run that it takes, so a mixed batch soon stops trying.
 COMMANDS_BEFORE_SPAWNING = 4
 
 
@@ -21,7 +22,7 @@ class Supervisor:
         self._zygote = children.zygote
         self._scrubber = Scrubber(mounts)
         self._steps = Steps(stream, children, cpus)
-        self._commands = 0
+        self._commands, self._enough_commands = 0, COMMANDS_BEFORE_SPAWNING
 
     def serve(self) -> _socket.socket:
         """Returns only in a new zygote, with its socket."""
@@ -33,12 +34,13 @@ class Supervisor:
             self._commands = self._commands + 1 if flags & wire.SPAWN else 0
             if zygote.spawns and not flags & wire.SPAWN:
                 children.end_zygote()
+                self._enough_commands *= 2
             child = children.interpreter if flags & wire.CELL else None
             if child:
                 child.empty_inputs()
             else:
                 children.await_start()
-                if socket := self._get_ready():  # once more, in case a daemon has killed the child
+                if not (zygote.child_pid or zygote.spawns) and (socket := zygote.ask_for_child()):
                     return socket
                 if not (children.await_start() or zygote.spawns):
                     self._refuse(request_size + stdin_size)
@@ -55,7 +57,7 @@ class Supervisor:
         zygote = self._zygote
         if zygote.child_pid or zygote.starting or zygote.spawns:
             return None
-        if zygote.pid and self._commands >= COMMANDS_BEFORE_SPAWNING:
+        if zygote.pid and self._commands >= self._enough_commands:
             zygote.turn_to_spawning()
             return None
         return zygote.ask_for_child()

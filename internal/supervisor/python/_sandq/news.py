@@ -40,6 +40,9 @@ class Reporter:
             raise ChildProcessError
         self._write(self._channel, _message, 1)
 
+    def ready(self) -> None:
+        self._write(self._channel, STARTED.pack(0), STARTED.size)
+
     def never_started(self, exit_code: int) -> None:
         ENDED.pack_into(_message, 0, exit_code << 8, *[0] * 18)
         self._write(self._channel, _message, 1)

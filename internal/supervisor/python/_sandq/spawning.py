@@ -27,6 +27,7 @@ def serve(socket: _socket.socket) -> NoReturn:
         return None
 
     reporter = news.Reporter(socket.fileno())
+    reporter.ready()
     while socket.recvmsg(8, 64)[0]:
         process = start()
         os.closerange(0, request.FILE + 1)

@@ -46,7 +46,7 @@ class Zygote:
     def turn_to_spawning(self) -> None:
         self._drain(self._theirs)
         self._ours.send(forking.SPAWN_INSTEAD)
-        self.spawns = True
+        self.spawns = self.starting = True  # it says when it is ready, so that no step is charged for that
 
     def hand_over(self, message: bytes, fds: tuple[int, ...]) -> None:
         rights = struct.pack(f"{len(fds)}i", *fds)
