@@ -27,6 +27,11 @@ linters:
           deny:
             - pkg: github.com/redis/go-redis
               desc: these packages work without Redis
+        only-commands-use-cli:
+          files: ["**/internal/**", "!**/*cmd/**", "!**/cli/**", "!**/doctor/**", "!**/mcpserver/**"]
+          deny:
+            - pkg: github.com/sandq/sandq/internal/cli
+              desc: commands import features, never the reverse
     nolintlint:
       require-explanation: true
   exclusions:

@@ -3,7 +3,7 @@ package jobs
 // Defaults of a job's names.
 const (
 	DefaultSandbox  = "default"
-	DefaultLanguage = "python"
+	defaultLanguage = "python"
 )
 
 // Scope says which jobs share a container.
@@ -73,7 +73,7 @@ const (
 	CompareFloats Comparison = "floats" // by token, numbers within a tolerance
 )
 
-// Comparisons lists every comparison.
-func Comparisons() []Comparison {
+// comparisons lists every comparison.
+func comparisons() []Comparison {
 	return []Comparison{CompareLines, CompareExact, CompareTokens, CompareFloats}
 }

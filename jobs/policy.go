@@ -58,7 +58,7 @@ func (p *Policy) Resolve(job Job) (Job, error) {
 	job.TimeoutSeconds = cmp.Or(job.TimeoutSeconds, p.TimeoutSeconds)
 	job.MaxOutputBytes = cmp.Or(job.MaxOutputBytes, p.MaxOutputBytes)
 	if job.Code != "" {
-		job.Language = cmp.Or(strings.ToLower(job.Language), DefaultLanguage)
+		job.Language = cmp.Or(strings.ToLower(job.Language), defaultLanguage)
 	}
 	if err := job.Validate(); err != nil {
 		return job, err

@@ -47,7 +47,7 @@ func (j *Job) validateProgram() error {
 		return invalid("command", "the program's name is empty")
 	case len(j.Command) > 0 && j.Language != "":
 		return invalid("language", "goes with code, not with command")
-	case j.Stateful && (j.Code == "" || cmp.Or(j.Language, DefaultLanguage) != DefaultLanguage):
+	case j.Stateful && (j.Code == "" || cmp.Or(j.Language, defaultLanguage) != defaultLanguage):
 		return invalid("stateful", "needs Python code")
 	}
 	return fits("code", len(j.Code), limits.MaxCode)
@@ -74,7 +74,7 @@ func (j *Job) validateChoices() error {
 		oneOf("priority", j.Priority, Priorities()),
 		oneOf("network_policy", j.NetworkPolicy, NetworkPolicies()),
 		oneOf("on_output_limit", j.OnOutputLimit, []OutputLimit{OutputStop, OutputTruncate}),
-		oneOf("compare", j.Compare, Comparisons()),
+		oneOf("compare", j.Compare, comparisons()),
 	)
 }
 

@@ -5,11 +5,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
 	"os/signal"
 	"runtime"
 	"text/tabwriter"
@@ -17,7 +14,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/testenv/loopback"
 )
 
 type options struct {
@@ -38,11 +35,15 @@ func main() {
 }
 
 func run(ctx context.Context, o options) error {
-	addr, stop, err := startRedis(ctx)
+	addr, err := loopback.FreeAddr()
 	if err != nil {
 		return err
 	}
-	defer stop()
+	server, err := loopback.StartRedis(addr, os.TempDir())
+	if err != nil {
+		return err
+	}
+	defer server.Kill()
 	fmt.Printf("%d CPUs shared by Redis, producer and workers; %d slots a worker; %d-byte jobs and results\n\n", runtime.NumCPU(), o.Slots, o.Bytes)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
 	_, _ = fmt.Fprintln(table, "added delay\tworkers\tjobs/s\tRedis µs/job\tclients µs/job\tjobs/s on a whole core for Redis\t")
@@ -64,27 +65,4 @@ func run(ctx context.Context, o options) error {
 		fmt.Printf("One job at a time on an idle worker, submission to result: median %v, p99 %v\n", median.Round(time.Microsecond), p99.Round(time.Microsecond))
 	}
 	return err
-}
-
-func startRedis(ctx context.Context) (addr string, stop func(), err error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", nil, err
-	}
-	addr = listener.Addr().String()
-	_, port, _ := net.SplitHostPort(addr)
-	server := exec.Command("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "")
-	if err := errors.Join(listener.Close(), server.Start()); err != nil {
-		return "", nil, err
-	}
-	stop = func() { _, _ = server.Process.Kill(), server.Wait() }
-	for range 200 {
-		var st *store.Store
-		if st, err = store.Open(ctx, store.Options{URL: addr}); err == nil {
-			return addr, stop, st.Close()
-		}
-		store.Sleep(ctx, 50*time.Millisecond)
-	}
-	stop()
-	return "", nil, err
 }

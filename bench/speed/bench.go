@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +18,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/queue"
 )
 
@@ -31,7 +31,8 @@ type bench struct {
 	programsName string
 
 	folder, instance, redisURL, serverURL string
-	redis, worker, server                 *exec.Cmd
+	redis                                 loopback.Redis
+	worker, server                        *exec.Cmd
 	client                                *queue.Client
 	// idleContainer takes docker exec.
 	idleContainer string
@@ -58,20 +59,18 @@ func (b *bench) writeConfig() error {
 }
 
 func (b *bench) startServices() error {
-	redisAddr, redisErr := freeAddr()
-	serverAddr, serverErr := freeAddr()
+	redisAddr, redisErr := loopback.FreeAddr()
+	serverAddr, serverErr := loopback.FreeAddr()
 	err := errors.Join(redisErr, serverErr)
 	if err != nil {
 		return err
 	}
 	b.redisURL, b.serverURL = "redis://"+redisAddr, "http://"+serverAddr
-	host, port, _ := net.SplitHostPort(redisAddr)
-	if b.redis, err = b.start(exec.Command("redis-server", "--bind", host, "--port", port, "--save", "", "--dir", b.folder)); err != nil {
+	if b.redis, err = loopback.StartRedis(redisAddr, b.folder); err != nil {
 		return err
 	}
-	if b.client, err = soon(b, func() (*queue.Client, error) {
-		return queue.Dial(b.ctx, queue.Config{URL: b.redisURL, Instance: b.instance})
-	}); err != nil {
+	b.atClose(func() error { b.redis.Kill(); return nil })
+	if b.client, err = queue.Dial(b.ctx, queue.Config{URL: b.redisURL, Instance: b.instance}); err != nil {
 		return err
 	}
 	b.atClose(b.client.Close)
@@ -81,7 +80,8 @@ func (b *bench) startServices() error {
 	if b.server, err = b.start(b.sandq("enqueue", "serve", "--redis", b.redisURL, "--listen", serverAddr)); err != nil {
 		return err
 	}
-	_, err = soon(b, func() (any, error) { return nil, b.runCode("pass") })
+	_, err = backoff.Retry(b.ctx, func() (any, error) { return nil, b.runCode("pass") },
+		backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(time.Minute))
 	return err
 }
 
@@ -142,16 +142,4 @@ func (b *bench) settle() error {
 	case <-b.ctx.Done():
 		return b.ctx.Err()
 	}
-}
-
-func soon[T any](b *bench, try backoff.Operation[T]) (T, error) {
-	return backoff.Retry(b.ctx, try, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(time.Minute))
-}
-
-func freeAddr() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return listener.Addr().String(), listener.Close()
 }

@@ -42,7 +42,7 @@ func (c *costs) record(b *bench, count int, job func(int) jobs.Job) (batchRun, e
 			c.docker += used
 		case slices.Contains(strings.Fields(supervisors), strconv.Itoa(pid)):
 			c.supervisors += used
-		case slices.Contains(strings.Fields(supervisors), process.parent):
+		case slices.Contains(strings.Fields(supervisors), strconv.Itoa(process.parent)):
 			c.zygotes += used
 			c.theirForks += max(0, process.children-before[pid].children)
 		}

@@ -9,55 +9,67 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/sandbox"
 )
 
-// growth runs each workload at two sizes, once.
+// growth runs each workload at two sizes.
 func (b *bench) growth() error {
-	flood := func(bytes int, limit jobs.OutputLimit) jobs.Job {
-		return jobs.Job{Code: fmt.Sprintf("yes | head -c %d", bytes), Language: "sh", OnOutputLimit: limit}
+	var rows []*row
+	var producerPeak int64
+	seconds := func(run batchRun, err error) (float64, error) {
+		producerPeak = max(producerPeak, run.peakBytes)
+		return run.wall.Seconds(), err
 	}
-	fmt.Print("\n| Ten times the… | Seconds | Time grew | Producer's peak | Worker's peak so far |\n|---|---:|---:|---:|---:|\n")
 	for _, workload := range []struct {
-		name string
-		run  func(scale int) (batchRun, error)
+		small, large string
+		run          func(scale int) (batchRun, error)
 	}{
-		{"jobs: 500 to 5,000", func(scale int) (batchRun, error) {
+		{"500 jobs", "5,000 jobs", func(scale int) (batchRun, error) {
 			return b.batch(true, 500*scale, func(int) jobs.Job { return jobs.Job{Code: printOne} })
 		}},
-		{"sessions: 4 to 40, of 5 jobs each", func(scale int) (batchRun, error) {
-			user := uuid.NewString()
-			return b.batch(true, 20*scale, func(i int) jobs.Job {
-				return jobs.Job{Code: printOne, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "bench", User: user, Session: fmt.Sprint(i / 5)}}
-			})
+		{"6 sessions of 5 jobs", "60 sessions", func(scale int) (batchRun, error) {
+			// Both sizes start on a full worker, where a new session waits for an eviction.
+			if _, err := b.sessions(sandbox.Default("").MaxScopes); err != nil {
+				return batchRun{}, err
+			}
+			return b.sessions(6 * scale)
 		}},
-		{"output kept: 100 kB to 1 MB, 100 jobs", func(scale int) (batchRun, error) {
+		{"100 jobs that keep 100 kB of output", "100 that keep 1 MB", func(scale int) (batchRun, error) {
 			return b.batch(true, 100, func(int) jobs.Job { return flood(100_000*scale, jobs.OutputStop) })
 		}},
-		{"output truncated: 100 MB to 1 GB, one job", func(scale int) (batchRun, error) {
+		{"One job that writes 100 MB, truncated", "One that writes 1 GB", func(scale int) (batchRun, error) {
 			return b.batch(true, 1, func(int) jobs.Job { return flood(100_000_000*scale, jobs.OutputTruncate) })
 		}},
 	} {
-		var runs [2]batchRun
-		for i, scale := range []int{1, 10} {
-			err := b.settle()
-			if err == nil {
-				runs[i], err = workload.run(scale)
-			}
-			if err != nil {
-				return fmt.Errorf("%s: %w", workload.name, err)
-			}
-		}
-		small, large := runs[0].wall.Seconds(), runs[1].wall.Seconds()
-		fmt.Printf("| %s | %.1f to %.1f | %.1f× | %d MB | %d MB |\n",
-			workload.name, small, large, large/small, runs[1].peakBytes/1e6, peakBytes(b.worker.Process.Pid)/1e6)
+		small := &row{name: workload.small, usesSpares: true, measure: func() (float64, error) { return seconds(workload.run(1)) }}
+		rows = append(rows, small, &row{
+			name: workload.large, against: small, atMost: 10, usesSpares: true, measure: func() (float64, error) { return seconds(workload.run(10)) },
+		})
 	}
-
-	if err := b.settle(); err != nil {
+	if err := b.interleave(rows); err != nil {
 		return err
 	}
+	printRows("Ten times the work", "Seconds", rows)
+
 	const idle = 10 * time.Second
-	before := readProcess(b.worker.Process.Pid).own
+	worker := b.worker.Process.Pid
+	before := allProcesses()[worker].own
 	time.Sleep(idle)
-	fmt.Printf("\nAn idle worker uses %.1f%% of a core.\n", 100*(readProcess(b.worker.Process.Pid).own-before).Seconds()/idle.Seconds())
-	return nil
+	used := allProcesses()[worker].own - before
+	workerPeak, err := peakBytes(worker)
+	fmt.Printf("\nThe producer's peak was %d MB, and the worker's %d MB. An idle worker uses %.1f%% of a core.\n",
+		producerPeak/1e6, workerPeak/1e6, 100*used.Seconds()/idle.Seconds())
+	return err
+}
+
+func (b *bench) sessions(count int) (batchRun, error) {
+	const jobsEach = 5
+	user := uuid.NewString()
+	return b.batch(true, jobsEach*count, func(i int) jobs.Job {
+		return jobs.Job{Code: printOne, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "bench", User: user, Session: fmt.Sprint(i / jobsEach)}}
+	})
+}
+
+func flood(bytes int, limit jobs.OutputLimit) jobs.Job {
+	return jobs.Job{Code: fmt.Sprintf("yes | head -c %d", bytes), Language: "sh", OnOutputLimit: limit}
 }

@@ -3,12 +3,9 @@
 package main
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // tick is the unit of CPU time in /proc.
@@ -16,37 +13,27 @@ const tick = 10 * time.Millisecond
 
 type process struct {
 	name          string
-	parent        string
+	parent        int
 	own, children time.Duration
 }
 
-// readProcess returns zero for a process that has ended.
-func readProcess(pid int) process {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	_, rest, _ := strings.Cut(string(stat), "(")
-	name, rest, _ := strings.Cut(rest, ") ")
-	var ticks [4]time.Duration // user and system time, then the same of reaped children
-	parent := ""
-	if fields := strings.Fields(rest); len(fields) > 14 {
-		parent = fields[1]
-		_, _ = fmt.Sscan(strings.Join(fields[11:15], " "), &ticks[0], &ticks[1], &ticks[2], &ticks[3])
-	}
-	return process{name, parent, (ticks[0] + ticks[1]) * tick, (ticks[2] + ticks[3]) * tick}
-}
-
+// allProcesses leaves out those that end meanwhile.
 func allProcesses() map[int]process {
 	processes := map[int]process{}
-	folders, _ := filepath.Glob("/proc/[0-9]*")
-	for _, folder := range folders {
-		pid, _ := strconv.Atoi(filepath.Base(folder))
-		processes[pid] = readProcess(pid)
+	listed, _ := procfs.AllProcs()
+	for _, proc := range listed {
+		if stat, err := proc.Stat(); err == nil {
+			processes[proc.PID] = process{stat.Comm, stat.PPID, time.Duration(stat.UTime+stat.STime) * tick, time.Duration(stat.CUTime+stat.CSTime) * tick}
+		}
 	}
 	return processes
 }
 
-func peakBytes(pid int) (size int64) {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	_, _ = fmt.Sscan(rest, &size)
-	return size << 10
+func peakBytes(pid int) (uint64, error) {
+	proc, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	status, err := proc.NewStatus()
+	return status.VmHWM, err
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
-	"github.com/sandq/sandq/test/deploy/rig"
 )
 
 // ownSecrets are those that a variant expects its user to have made.
@@ -46,7 +45,7 @@ func (r release) files(volume core.Volume) map[string]string {
 
 // start runs a pod's container as a process, with the chart's arguments, variables and
 // files. Mounts move to temporary folders, ports to loopback, and Docker is this machine's.
-func (r release) start(t *testing.T, component, redisAddr string, overrides ...string) rig.Client {
+func (r release) start(t *testing.T, component, redisAddr string, overrides ...string) testenv.Client {
 	pod, address := r.pod(component).Spec, testenv.FreeAddr(t)
 	container := pod.Containers[0]
 	moves := []string{"=:8080", "=" + address, "sandq-redis:6379", redisAddr, "6379", strings.TrimPrefix(redisAddr, "127.0.0.1:")}
@@ -81,8 +80,8 @@ func (r release) start(t *testing.T, component, redisAddr string, overrides ...s
 	} else {
 		program = testenv.Binary(t, program)
 	}
-	rig.Start(t, append(settings, overrides...), program, args...)
-	return rig.Client{URL: "http://" + address}
+	testenv.Start(t, append(settings, overrides...), program, args...)
+	return testenv.Client{URL: "http://" + address}
 }
 
 func TestTheCommandsAcceptEachVariantsArgumentsAndFiles(t *testing.T) {

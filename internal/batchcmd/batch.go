@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -29,10 +28,8 @@ type Batch struct {
 
 // Run implements the command.
 func (c *Batch) Run(ctx context.Context, app *cli.App) (err error) {
-	if info, err := os.Stat(c.Jobs); c.Jobs != records.Stdin && err != nil {
+	if err := records.Check(c.Jobs); err != nil {
 		return cli.Usagef("cannot read the jobs: %w", err)
-	} else if c.Jobs != records.Stdin && info.IsDir() {
-		return cli.Usagef("%s is a folder; name a file of jobs", c.Jobs)
 	}
 	run := batch.Batch[struct{}]{
 		Items: batch.Jobs(c.Jobs, app.Stdin), Rereadable: records.Rereadable(c.Jobs), Count: batch.CountRecords(c.Jobs),

@@ -3,7 +3,6 @@ package batchcmd
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -18,36 +17,6 @@ const (
 	pollInterval = 200 * time.Millisecond
 	pageSize     = 500
 )
-
-// target is what an id names: a batch, or else a job.
-type target struct {
-	ID     string `arg:"" help:"What --detach printed."`
-	Tenant string `placeholder:"NAME" help:"The tenant, for what was submitted over HTTP."`
-}
-
-// with finds the target and calls one of the two functions.
-func (t *target) with(ctx context.Context, app *cli.App, command string,
-	onBatch func(*backend.Queue, store.Batch) error, onJob func(*backend.Queue, store.JobInfo) error,
-) error {
-	queue, err := app.Queue(ctx, command)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = queue.Close() }()
-	found, err := queue.Store.Batch(ctx, t.Tenant, t.ID)
-	if err == nil {
-		return onBatch(queue, found)
-	} else if !errors.Is(err, store.ErrNotFound) {
-		return err
-	}
-	job, err := queue.Store.Job(ctx, store.JobRef(t.Tenant, t.ID))
-	if errors.Is(err, store.ErrNotFound) {
-		return fmt.Errorf("instance %q has no batch or job %q: check the id, --redis and --instance; results also expire", app.Instance, t.ID)
-	} else if err != nil {
-		return err
-	}
-	return onJob(queue, job)
-}
 
 // Results is the grammar of "enqueue results".
 type Results struct {
@@ -118,34 +87,4 @@ func (c *Results) write(app *cli.App, total int, next func(from int) ([]jobs.Res
 	}
 	app.Noticef("%v", summary)
 	return exitFor(summary)
-}
-
-// Cancel is the grammar of "enqueue cancel".
-type Cancel struct {
-	Target target `embed:""`
-	Delete bool   `help:"Delete a batch and its results too, which frees its share of Redis."`
-}
-
-// Run implements the command.
-func (c *Cancel) Run(ctx context.Context, app *cli.App) error {
-	say := func(what string, err error) error {
-		if err == nil {
-			app.Noticef("%s %s", c.Target.ID, what)
-		}
-		return err
-	}
-	const over = "had already finished"
-	return c.Target.with(ctx, app, "cancel", func(queue *backend.Queue, found store.Batch) error {
-		if c.Delete {
-			return say("was deleted", queue.Store.DeleteBatch(ctx, c.Target.Tenant, c.Target.ID))
-		} else if !found.Ended.IsZero() {
-			return say(over, nil)
-		}
-		return say("was cancelled", queue.Store.CancelBatch(ctx, c.Target.Tenant, c.Target.ID))
-	}, func(queue *backend.Queue, job store.JobInfo) error {
-		if job.State == store.Done {
-			return say(over, nil)
-		}
-		return say("was cancelled", queue.Cancel(ctx, c.Target.Tenant, c.Target.ID))
-	})
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sandq/sandq/internal/config"
+	"github.com/sandq/sandq/internal/redact"
 )
 
 // Flags are accepted by every command.
@@ -96,7 +97,7 @@ func (a *App) LoadConfig() (*config.Config, error) {
 
 // Noticef writes one message for people to Stderr.
 func (a *App) Noticef(format string, args ...any) {
-	_, _ = fmt.Fprintf(a.Stderr, "%s: %s\n", a.Name, Redact(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintf(a.Stderr, "%s: %s\n", a.Name, redact.URLs(fmt.Sprintf(format, args...)))
 }
 
 // PrintJSON writes a value to Stdout, on one line.

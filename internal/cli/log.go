@@ -3,22 +3,11 @@ package cli
 import (
 	"context"
 	"log/slog"
-	"regexp"
 	"slices"
 	"strings"
-)
 
-// Passwords that nobody escaped may hold any character, so everything up to a
-// URL's last "@" is hidden.
-var (
-	userInfo      = regexp.MustCompile(`(?i)([a-z][a-z0-9+.-]*://)\S*@`)
-	passwordField = regexp.MustCompile(`(?i)([?&]\w*password=)[^&\s"]*`)
+	"github.com/sandq/sandq/internal/redact"
 )
-
-// Redact hides the credentials of every URL in the text.
-func Redact(text string) string {
-	return passwordField.ReplaceAllString(userInfo.ReplaceAllString(text, "${1}xxxxx@"), "${1}xxxxx")
-}
 
 // LogFlags are embedded by commands that run for long.
 type LogFlags struct {
@@ -40,9 +29,9 @@ func (a *App) Logger(flags LogFlags) *slog.Logger {
 func redactAttr(_ []string, attr slog.Attr) slog.Attr {
 	switch value := attr.Value.Any().(type) {
 	case string:
-		return slog.String(attr.Key, Redact(value))
+		return slog.String(attr.Key, redact.URLs(value))
 	case error:
-		return slog.String(attr.Key, Redact(value.Error()))
+		return slog.String(attr.Key, redact.URLs(value.Error()))
 	default:
 		return attr
 	}

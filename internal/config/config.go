@@ -14,14 +14,15 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/internal/suggest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/sandbox"
 )
 
-// DefaultPath is read, if it exists, when no file is named.
-const DefaultPath = "sandq.yaml"
+// defaultPath is read, if it exists, when no file is named.
+const defaultPath = "sandq.yaml"
 
 const largestFile = limits.MiB
 
@@ -33,17 +34,17 @@ type Config struct {
 	Sandboxes []sandbox.Definition
 }
 
-// Load reads the file at path, or [DefaultPath] if path is empty. An image, if
+// Load reads the file at path, or sandq.yaml if path is empty. An image, if
 // given, becomes that of the default sandbox, which is added if need be.
 func Load(path, image string) (*Config, error) {
 	config := &Config{Path: path}
-	if _, err := os.Stat(DefaultPath); path == "" && !errors.Is(err, fs.ErrNotExist) {
-		config.Path = DefaultPath
+	if _, err := os.Stat(defaultPath); path == "" && !errors.Is(err, fs.ErrNotExist) {
+		config.Path = defaultPath
 	}
 	if config.Path != "" {
-		text, err := readFile(config.Path)
+		text, err := records.WholeFile(config.Path, largestFile)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("cannot read the configuration: %w", err)
 		}
 		if config.Sandboxes, err = parse(config.Path, text); err != nil {
 			return nil, err
@@ -80,26 +81,13 @@ func (c *Config) index(name string) int {
 
 func (c *Config) unknown(name string) error {
 	if c.Path == "" {
-		return fmt.Errorf("there is no sandbox %q: define it in %s, or name that file with --config", name, DefaultPath)
+		return fmt.Errorf("there is no sandbox %q: define it in %s, or name that file with --config", name, defaultPath)
 	}
 	var names []string
 	for _, definition := range c.Sandboxes {
 		names = append(names, definition.Name)
 	}
 	return fmt.Errorf("%s has no sandbox %q; %s", c.Path, name, suggest.Hint(name, names))
-}
-
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the configuration: %w", err)
-	}
-	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(file, int64(largestFile)+1))
-	if limits.Bytes(len(text)) > largestFile {
-		return nil, fmt.Errorf("%s: is larger than the limit of %v", path, largestFile)
-	}
-	return text, err
 }
 
 func parse(path string, text []byte) ([]sandbox.Definition, error) {

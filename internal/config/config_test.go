@@ -20,7 +20,7 @@ import (
 func load(t *testing.T, text, image string) (*Config, error) {
 	t.Helper()
 	t.Chdir(t.TempDir())
-	require.NoError(t, os.WriteFile(DefaultPath, []byte(text), 0o600))
+	require.NoError(t, os.WriteFile(defaultPath, []byte(text), 0o600))
 	return Load("", image)
 }
 
@@ -145,7 +145,7 @@ func TestSizeAndAliasExpansionAreBounded(t *testing.T) {
 }
 
 func TestTheExampleLoads(t *testing.T) {
-	config, err := Load(filepath.Join(testenv.Root(), "examples", DefaultPath), "")
+	config, err := Load(filepath.Join(testenv.Root(), "examples", defaultPath), "")
 	require.NoError(t, err)
 	assert.Greater(t, len(config.Sandboxes), 1)
 }

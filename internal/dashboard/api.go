@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/redact"
 	"github.com/sandq/sandq/internal/store"
 )
 
@@ -113,7 +113,7 @@ func (answer route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	if err != nil {
 		status := statusOf(err)
-		value = map[string]any{"status": status, "title": http.StatusText(status), "detail": cli.Redact(err.Error())}
+		value = map[string]any{"status": status, "title": http.StatusText(status), "detail": redact.URLs(err.Error())}
 		w.Header().Set("Content-Type", "application/problem+json")
 		w.WriteHeader(status)
 	}

@@ -15,7 +15,6 @@ import (
 
 	"github.com/sandq/sandq/internal/dashboard"
 	"github.com/sandq/sandq/internal/testenv"
-	"github.com/sandq/sandq/test/deploy/rig"
 )
 
 // browser is one tab of headless Chromium.
@@ -29,7 +28,7 @@ func openBrowser(t *testing.T, server string) *browser {
 	t.Helper()
 	testenv.Output(t, filepath.Join(testenv.Root(), "scripts", "need.sh"), "chromium")
 	allocator, stopBrowser := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.NoSandbox, chromedp.WSURLReadTimeout(rig.Patience),
+		chromedp.NoSandbox, chromedp.WSURLReadTimeout(testenv.Patience),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true))...)
 	ctx, closeTab := chromedp.NewContext(allocator)
 	var console sync.WaitGroup
@@ -58,7 +57,7 @@ func openBrowser(t *testing.T, server string) *browser {
 
 func (b *browser) do(t *testing.T, steps ...chromedp.Action[chromedp.Void]) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, rig.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, testenv.Patience)
 	defer cancel()
 	require.NoError(t, chromedp.Do(ctx, steps...))
 }
@@ -93,7 +92,7 @@ func (b *browser) signIn(t *testing.T, token string) {
 // shows waits until the visible text has every part, and returns that text.
 func (b *browser) shows(t *testing.T, parts ...string) (text string) {
 	t.Helper()
-	rig.Eventually(t, func(collect *assert.CollectT) {
+	testenv.Eventually(t, func(collect *assert.CollectT) {
 		text = evaluate[string](collect, b, "document.body.innerText")
 		for _, part := range parts {
 			assert.Contains(collect, text, part)

@@ -14,7 +14,6 @@ import (
 	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
-	"github.com/sandq/sandq/test/deploy/rig"
 )
 
 const (
@@ -42,19 +41,19 @@ type scene struct {
 	instance         string
 	redis            *testenv.Redis
 	store            *store.Store
-	operator, tenant rig.Client
+	operator, tenant testenv.Client
 }
 
 func TestTheDashboardInABrowser(t *testing.T) {
 	testenv.Heavy(t, "Chromium")
 	s := &scene{instance: testenv.Instance(t), redis: testenv.StartRedis(t)}
 	address := testenv.FreeAddr(t)
-	s.operator, s.tenant = rig.Client{URL: "http://" + address, Token: operatorToken}, rig.Client{URL: "http://" + address, Token: tenantToken}
+	s.operator, s.tenant = testenv.Client{URL: "http://" + address, Token: operatorToken}, testenv.Client{URL: "http://" + address, Token: tenantToken}
 	settings := []string{"SANDQ_REDIS=" + s.redis.URL, "SANDQ_INSTANCE=" + s.instance, "SANDQ_TOKEN=" + operatorToken, "SANDQ_DRAIN_SECONDS=0"}
-	rig.Start(t, settings, testenv.Binary(t, "worker"), "--concurrency", "2",
-		"--config", rig.File(t, "sandq.yaml", fmt.Sprintf(sandboxes, testenv.Image(t, "python"), testenv.Image(t, "tools"))))
-	rig.Start(t, settings, testenv.Binary(t, "enqueue"), "serve", "--listen", address,
-		"--tokens-file", rig.File(t, "tokens.yaml", fmt.Sprintf("tokens: [{token: %s, tenant: %q}]", tenantToken, tenantName)))
+	testenv.Start(t, settings, testenv.Binary(t, "worker"), "--concurrency", "2",
+		"--config", testenv.File(t, "sandq.yaml", fmt.Sprintf(sandboxes, testenv.Image(t, "python"), testenv.Image(t, "tools"))))
+	testenv.Start(t, settings, testenv.Binary(t, "enqueue"), "serve", "--listen", address,
+		"--tokens-file", testenv.File(t, "tokens.yaml", fmt.Sprintf("tokens: [{token: %s, tenant: %q}]", tenantToken, tenantName)))
 	var err error
 	s.store, err = store.Open(t.Context(), store.Options{URL: s.redis.URL, Instance: s.instance})
 	require.NoError(t, err)
@@ -173,7 +172,7 @@ func (s *scene) startSession(t *testing.T) jobs.Result {
 }
 
 func (s *scene) awaitRemoval(t *testing.T, container string) {
-	rig.Eventually(t, func(collect *assert.CollectT) {
+	testenv.Eventually(t, func(collect *assert.CollectT) {
 		assert.NotContains(collect, strings.Join(testenv.Containers(t, s.instance), " "), container)
 	})
 }
@@ -213,7 +212,7 @@ func (s *scene) figureIsDrawn(t *testing.T) {
 	require.Len(t, result.Figures, 1, result.Stderr)
 	s.visit(t, "job?id=plot")
 	s.shows(t, "Value\n42", "Figures")
-	rig.Eventually(t, func(collect *assert.CollectT) {
+	testenv.Eventually(t, func(collect *assert.CollectT) {
 		assert.Positive(collect, evaluate[int](collect, s.browser, `document.querySelector("main img").naturalWidth`))
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/redact"
 )
 
 // Command is the command's grammar.
@@ -58,7 +59,7 @@ func (c *Command) Run(ctx context.Context, app *cli.App) error {
 }
 
 func (e *examination) report(check, sandbox string, status outcome, format string, args ...any) {
-	found := finding{check, sandbox, status, cli.Redact(fmt.Sprintf(format, args...))}
+	found := finding{check, sandbox, status, redact.URLs(fmt.Sprintf(format, args...))}
 	e.failed = e.failed || status == failed
 	if e.JSON {
 		e.printError = e.app.PrintJSON(found)

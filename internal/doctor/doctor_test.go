@@ -11,7 +11,6 @@ import (
 
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/testenv"
-	"github.com/sandq/sandq/test/deploy/rig"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -22,7 +21,7 @@ func examine(t *testing.T, keys string, args ...string) (int, string) {
 	var commands struct {
 		Doctor Command `cmd:""`
 	}
-	config := rig.File(t, "sandq.yaml", "sandboxes: {default: {"+keys+"}}")
+	config := testenv.File(t, "sandq.yaml", "sandboxes: {default: {"+keys+"}}")
 	args = append([]string{"doctor", "--redis=", "--image=", "--config", config, "--instance", testenv.Instance(t)}, args...)
 	code := (&cli.App{Name: "worker", Stdout: &out, Stderr: &out}).Run(t.Context(), &commands, args)
 	return code, out.String()

@@ -19,7 +19,7 @@ func (t *Tally) JSON(ks []int) map[string]any {
 	}
 	summary := map[string]any{
 		"format": formatVersion, "complete": t.Complete(), "samples": t.Samples, "passed": t.ByOutcome[Passed],
-		"problems": t.Attempted(), "outcomes": t.ByOutcome, rangesKey: ranges,
+		"problems": t.attempted(), "outcomes": t.ByOutcome, rangesKey: ranges,
 		"unknown_task_ids":         append([]string{}, t.unknownTasks.first...),
 		"missing_modules":          append([]string{}, t.missingModules.first...),
 		"problems_without_samples": append([]string{}, t.withoutSamples()...),
@@ -47,7 +47,7 @@ func (t *Tally) Describe(score Score) (value, doubt string) {
 
 // Headline counts the samples and the problems.
 func (t *Tally) Headline() string {
-	return english.Plural(t.Samples, "sample", "") + " of " + english.Plural(t.Attempted(), "problem", "")
+	return english.Plural(t.Samples, "sample", "") + " of " + english.Plural(t.attempted(), "problem", "")
 }
 
 // Text is the summary for people.
@@ -80,7 +80,7 @@ func (t *Tally) Warnings(ks []int, asked bool) (warnings []string) {
 		warn("the score leaves out %s with no samples: %s", english.Plural(len(ids), "problem", ""), list(ids))
 	}
 	for _, k := range ks {
-		if ids := t.withFewerThan(k); len(ids) > 0 && (asked || len(ids) < t.Attempted()) {
+		if ids := t.withFewerThan(k); len(ids) > 0 && (asked || len(ids) < t.attempted()) {
 			warn("pass@%d is left out: it needs %d samples of each problem, and there are fewer of %s", k, k, list(ids))
 		}
 	}

@@ -67,8 +67,8 @@ func (t *Tally) add(sample *Sample, verdict Verdict) {
 // Complete reports whether every sample has its own verdict.
 func (t *Tally) Complete() bool { return t.Samples > 0 && t.ByOutcome[Unscored] == 0 }
 
-// Attempted is how many problems have a sample; scores are over these.
-func (t *Tally) Attempted() int { return len(t.byProblem) }
+// attempted is how many problems have a sample; scores are over these.
+func (t *Tally) attempted() int { return len(t.byProblem) }
 
 // Score is pass@k for one k.
 type Score struct {
@@ -85,7 +85,7 @@ func (s Score) Name() string { return "pass@" + strconv.Itoa(s.K) }
 // Scores leaves out each k that is above some problem's number of samples.
 func (t *Tally) Scores(ks []int) (scores []Score) {
 	for _, k := range ks {
-		if t.Attempted() == 0 || len(t.withFewerThan(k)) > 0 {
+		if t.attempted() == 0 || len(t.withFewerThan(k)) > 0 {
 			continue
 		}
 		var worst, best []float64

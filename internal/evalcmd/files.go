@@ -28,10 +28,8 @@ func (c *Command) inputs() []string {
 
 func (c *Command) checkPaths() error {
 	for _, input := range c.inputs() {
-		if info, err := os.Stat(input); input != records.Stdin && err != nil {
+		if err := records.Check(input); err != nil {
 			return err
-		} else if input != records.Stdin && info.IsDir() {
-			return fmt.Errorf("%s is a folder; name a file", input)
 		}
 	}
 	if c.Report == "" {

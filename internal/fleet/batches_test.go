@@ -13,6 +13,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet/fleettest"
 	"github.com/sandq/sandq/internal/producer"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -66,7 +67,7 @@ func TestADetachedBatchWaitsForWorkersAndKeepsItsOrder(t *testing.T) {
 
 	require.NoError(t, r.store.DeleteBatch(r.ctx, "t", "b"))
 	w.drain()
-	receive(t, w.stopped)
+	testenv.Receive(t, w.stopped)
 	assert.Equal(t, []string{"state"}, r.lastingKeys())
 }
 
@@ -82,7 +83,7 @@ func TestBatchesShareTheFleetAndYieldToOtherJobs(t *testing.T) {
 	}
 	r.worker(&fleettest.Pool{During: s.play, Scrub: scrub}, fleet.Config{OnResult: func(result jobs.Result) { stored <- result }})
 	r.detach(store.NewBatch{ID: "a"}, numbered(300, jobs.Job{Code: "hold"}))
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	r.detach(store.NewBatch{ID: "b"}, numbered(20, jobs.Job{Code: "b"}))
 	r.submit(jobs.Job{Code: "interactive"})
 	batch := must(r.store.Batch(r.ctx, "", "a"))(t)
@@ -97,8 +98,8 @@ func TestCancellingADetachedBatchGivesEveryJobAResult(t *testing.T) {
 	r, s := newRig(t), newStage()
 	r.worker(&fleettest.Pool{Slots: 2, During: s.play}, fleet.Config{Interval: never})
 	r.detach(store.NewBatch{ID: "b"}, numbered(2000, jobs.Job{Code: "hold", Metadata: []byte(`{"k":1}`)}))
-	receive(t, s.held)
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
+	testenv.Receive(t, s.held)
 	require.NoError(t, r.store.CancelBatch(r.ctx, "", "b"))
 	results := r.batchResults("", "b")
 	require.Len(t, results, 2000)
@@ -113,7 +114,7 @@ func TestAnAttachedBatchIsCountedAndCanBeCancelledFromElsewhere(t *testing.T) {
 	progress := store.Progress{ID: "b", Sandbox: "default", Unadmitted: 97}
 	assert.False(t, must(r.store.ReportBatch(r.ctx, progress))(t))
 	tickets := must(r.producer.SubmitAll(r.ctx, numbered(3, jobs.Job{Code: "hold", Batch: "b"}), producer.Options{}))(t)
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	time.Sleep(20 * time.Millisecond)
 	queue := must(r.store.Queues(r.ctx))(t)[0]
 	assert.Equal(t, []int{1, 2, 2, 97}, []int{queue.Slots, queue.Waiting, queue.Queued[jobs.PriorityNormal], queue.Unadmitted})

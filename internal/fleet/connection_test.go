@@ -94,7 +94,7 @@ sentinel failover-timeout main 5000
 	r, s := rigAt(t, "redis://"+addr+"?master_name=main&password=pw", testenv.UniqueName()), newStage()
 	r.worker(&fleettest.Pool{During: s.play}, fleet.Config{})
 	running := r.submit(inSession("s", "hold"))
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	queued := r.submit(inSession("s", "queued"))
 	require.Eventually(t, replicated, patience, quick)
 

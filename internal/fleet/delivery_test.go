@@ -15,6 +15,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet/fleettest"
 	"github.com/sandq/sandq/internal/producer"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/pool"
@@ -37,7 +38,7 @@ func TestJobsComeBackAndLeaveNoLastingKey(t *testing.T) {
 		assert.Equal(t, []any{ticket.ID(), w.id, 1}, []any{result.ID, result.Sandbox.Worker, result.Attempt})
 	}
 	w.drain()
-	receive(t, w.stopped)
+	testenv.Receive(t, w.stopped)
 	assert.EqualValues(t, len(list), seen.Load())
 	assert.Equal(t, []string{"state"}, r.lastingKeys())
 }
@@ -67,7 +68,7 @@ func TestAJobIsNotLeftWaitingWhileAnyWorkerIsIdle(t *testing.T) {
 	list := append(numbered(2, jobs.Job{Code: "hold a", Sandbox: "a"}), numbered(2, jobs.Job{Code: "hold b", Sandbox: "b"})...)
 	must(r.producer.SubmitAll(r.ctx, list, producer.Options{}))(t)
 	for range list {
-		receive(t, s.held)
+		testenv.Receive(t, s.held)
 	}
 }
 
@@ -86,7 +87,7 @@ func TestUrgentJobsGoFirstAndAsynqSeesItsQueues(t *testing.T) {
 	r, s := newRig(t), newStage()
 	r.worker(&fleettest.Pool{During: s.play}, fleet.Config{})
 	r.submit(jobs.Job{Code: "hold"})
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	last := r.submit(jobs.Job{Code: "low", Priority: jobs.PriorityLow})
 	r.submit(jobs.Job{Code: "normal 1"})
 	r.submit(jobs.Job{Code: "normal 2"})
@@ -225,7 +226,7 @@ func TestCancelReachesQueuedAndRunningJobs(t *testing.T) {
 	r, s := newRig(t), newStage()
 	r.worker(&fleettest.Pool{During: s.play}, fleet.Config{Interval: never})
 	running := r.submit(inSession("s", "hold"))
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	waiting, queued, kept := r.submit(inSession("s", "waiting")), r.submit(jobs.Job{Code: "queued"}), r.submit(inSession("s", "kept"))
 	for _, ticket := range []*producer.Ticket{waiting, queued, running} {
 		require.NoError(t, ticket.Cancel(r.ctx))

@@ -213,14 +213,3 @@ func (s *stage) order() []string {
 	defer s.mu.Unlock()
 	return append([]string(nil), s.ran...)
 }
-
-func receive[T any](t *testing.T, channel <-chan T) T {
-	t.Helper()
-	select {
-	case value := <-channel:
-		return value
-	case <-time.After(patience):
-		require.FailNow(t, "nothing came")
-		panic("unreachable")
-	}
-}

@@ -15,6 +15,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet/fleettest"
 	"github.com/sandq/sandq/internal/producer"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -51,7 +52,7 @@ func TestQueuedJobsFinishInARedisThatIsOutOfMemory(t *testing.T) {
 	r.worker(&fleettest.Pool{During: s.play}, fleet.Config{})
 	list := []jobs.Job{{Code: "hold"}, {Code: "plain"}, inSession("s", "session")}
 	tickets := must(r.producer.SubmitAll(r.ctx, list, producer.Options{}))(t)
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	client := r.store.NewClient()
 	defer func() { _ = client.Close() }()
 	require.NoError(t, client.ConfigSet(r.ctx, "maxmemory", "1").Err())

@@ -14,6 +14,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet/fleettest"
 	"github.com/sandq/sandq/internal/producer"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 )
@@ -43,7 +44,7 @@ func TestADeadWorkersJobRunsAgainOnlyIfThatIsSafe(t *testing.T) {
 			var accepted atomic.Int64
 			first := r.worker(doomed, fleet.Config{Interval: quick, OnResult: func(jobs.Result) { accepted.Add(1) }})
 			ticket := r.submit(c.job)
-			receive(t, s.held)
+			testenv.Receive(t, s.held)
 			first.network.Partition()
 			r.worker(&fleettest.Pool{Policies: c.policies}, fleet.Config{})
 
@@ -57,7 +58,7 @@ func TestADeadWorkersJobRunsAgainOnlyIfThatIsSafe(t *testing.T) {
 			first.network.Heal()
 			r.eventually("it joins again", func() bool { return len(must(r.store.Workers(r.ctx))(t)) == 2 })
 			first.drain()
-			receive(t, first.stopped)
+			testenv.Receive(t, first.stopped)
 			assert.Zero(t, accepted.Load(), "its late result is refused")
 			assert.Empty(t, late.order(), "it starts nothing more")
 			assert.Equal(t, &result, must(r.store.Job(r.ctx, store.JobRef("", ticket.ID())))(t).Result)
@@ -70,7 +71,7 @@ func TestAJobThatKeepsKillingWorkersIsLostEvenWithNoneLeft(t *testing.T) {
 	ticket := r.submit(jobs.Job{Code: "hold"})
 	for range 3 {
 		w := r.worker(&fleettest.Pool{During: s.play}, fleet.Config{Interval: quick})
-		receive(t, s.held)
+		testenv.Receive(t, s.held)
 		w.network.Partition()
 	}
 	result := r.wait(ticket)
@@ -98,7 +99,7 @@ func survivesOutage(t *testing.T, outage time.Duration) {
 	r, s := newRig(t, "--appendonly", "yes", "--appendfsync", "always"), newStage()
 	sessions := r.worker(&fleettest.Pool{During: s.play}, fleet.Config{})
 	running := r.submit(inSession("s", "hold"))
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	next := r.submit(inSession("s", "next"))
 	other := r.worker(&fleettest.Pool{}, fleet.Config{})
 
@@ -122,14 +123,14 @@ func survivesOutage(t *testing.T, outage time.Duration) {
 
 	assert.Equal(t, jobs.Succeeded, r.wait(running).Status)
 	assert.True(t, r.wait(next).Sandbox.Reused)
-	assert.Equal(t, "during", r.wait(receive(t, submitted)).Stdout)
+	assert.Equal(t, "during", r.wait(testenv.Receive(t, submitted)).Stdout)
 }
 
 func TestWhenRedisLosesItsDataOnlyHarmlessJobsAreSentAgain(t *testing.T) {
 	r, s := newRig(t), newStage()
 	r.worker(&fleettest.Pool{During: s.play}, fleet.Config{})
 	session := r.submit(inSession("s", "hold"))
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	harmless := r.submit(jobs.Job{Code: "harmless"})
 	r.redis.Kill()
 	r.redis.Start()
@@ -166,7 +167,7 @@ func TestAWorkerWhoseEngineFailsHandsOnItsWorkAndComesBack(t *testing.T) {
 
 	down.Store(false)
 	sound.drain()
-	receive(t, sound.stopped)
+	testenv.Receive(t, sound.stopped)
 	result = r.run(inSession("s", "third"))
 	assert.Equal(t, []any{broken.id, false}, []any{result.Sandbox.Worker, result.Sandbox.Reused}, "its old container is out of date")
 }

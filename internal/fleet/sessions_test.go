@@ -14,6 +14,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet/fleettest"
 	"github.com/sandq/sandq/internal/producer"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 )
@@ -59,7 +60,7 @@ func TestAJobThatWaitsForItsSessionHoldsNoSlot(t *testing.T) {
 	r, s := newRig(t), newStage()
 	r.worker(&fleettest.Pool{Slots: 2, During: s.play}, fleet.Config{})
 	r.submit(inSession("s", "hold"))
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	r.submit(inSession("s", "behind"))
 	stranger := inSession("s", "another tenant's")
 	stranger.Tenant = "stranger"
@@ -137,14 +138,14 @@ func TestADrainingWorkerServesItsSessionsAndNothingNew(t *testing.T) {
 	r, s := newRig(t), newStage()
 	old := r.worker(&fleettest.Pool{Slots: 4, During: s.play}, fleet.Config{DrainTime: never, DrainIdle: quick})
 	first := r.submit(inSession("s", "hold"))
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
 	old.drain()
 	r.eventually("it offers no slots", func() bool { return must(r.producer.Slots(r.ctx, ""))(t) == 0 })
 	require.ErrorContains(t, old.Ready(), "draining")
 
 	second, plain, fresh := r.submit(inSession("s", "second")), r.submit(jobs.Job{Code: "plain"}), r.submit(inSession("new", "fresh"))
 	s.release()
-	receive(t, old.stopped)
+	testenv.Receive(t, old.stopped)
 	assert.Equal(t, []any{jobs.Succeeded, true}, []any{r.wait(first).Status, r.wait(second).Sandbox.Reused})
 	assert.Equal(t, []string{"hold", "second"}, s.order())
 
@@ -157,8 +158,8 @@ func TestTheEndOfTheDrainTimeHandsJobsOn(t *testing.T) {
 	old := r.worker(&fleettest.Pool{Slots: 2, During: s.play}, fleet.Config{DrainTime: quick})
 	harmless, session := r.submit(jobs.Job{Code: "hold"}), r.submit(inSession("s", "hold"))
 	behind := r.submit(inSession("s", "behind"))
-	receive(t, s.held)
-	receive(t, s.held)
+	testenv.Receive(t, s.held)
+	testenv.Receive(t, s.held)
 	next := r.worker(&fleettest.Pool{}, fleet.Config{})
 	old.drain()
 

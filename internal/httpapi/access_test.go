@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/internal/httpapi"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -73,8 +74,8 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 	s.run(t, alice, inSession("mine", object{"code": "private"}))
 	decode[jobStatus](t, s.do(alice, "POST /v1/jobs", object{"id": "mine", "code": "hold"}), http.StatusAccepted)
 	decode[store.Batch](t, s.do(alice, "POST /v1/batches?id=mine", `[{"code":"private"},{"code":"hold"}]`), http.StatusAccepted)
-	receive(t, workers.held)
-	receive(t, workers.held)
+	testenv.Receive(t, workers.held)
+	testenv.Receive(t, workers.held)
 
 	// The routes that cannot answer 404, since they make something of the caller's own.
 	own := map[string]struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/httpapi"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -65,7 +66,7 @@ func TestSlowClientsAreCutOffButSlowJobsAreNot(t *testing.T) {
 	workers := newPuppet()
 	s := serveQueue(t, workers, impatient)
 	waiting, _ := s.begin(alice, "POST /v1/jobs?wait=true", object{"code": "hold"})
-	receive(t, workers.held)
+	testenv.Receive(t, workers.held)
 
 	silent, stalled := dial(t, s, "GET /healthz HTTP/1.1\r\n"), dial(t, s, head("POST /v1/jobs", 1000))
 	unread := dial(t, s, head("POST /nowhere", 1000))
@@ -81,7 +82,7 @@ func TestSlowClientsAreCutOffButSlowJobsAreNot(t *testing.T) {
 	}
 
 	workers.release <- struct{}{}
-	assert.Equal(t, jobs.Succeeded, decode[jobs.Result](t, receive(t, waiting), http.StatusOK).Status)
+	assert.Equal(t, jobs.Succeeded, decode[jobs.Result](t, testenv.Receive(t, waiting), http.StatusOK).Status)
 }
 
 func TestLargeRequestsShareOneBudgetAndSmallOnesPassThem(t *testing.T) {
@@ -90,7 +91,7 @@ func TestLargeRequestsShareOneBudgetAndSmallOnesPassThem(t *testing.T) {
 	s := serveQueue(t, workers, impatient, func(config *httpapi.Config) { config.RequestMemory = limits.MiB })
 	padding := strings.Repeat("x", 600<<10)
 	first, _ := s.begin(alice, "POST /v1/jobs?wait=true", object{"code": "hold", "stdin": padding})
-	receive(t, workers.held)
+	testenv.Receive(t, workers.held)
 
 	// Each is sent whole before its answer is read, and is more than a socket's buffers hold.
 	large := strings.Repeat(" ", 16<<20)
@@ -100,7 +101,7 @@ func TestLargeRequestsShareOneBudgetAndSmallOnesPassThem(t *testing.T) {
 	assert.Equal(t, "small", s.run(t, alice, object{"code": "small"}).Stdout)
 
 	workers.release <- struct{}{}
-	assert.Equal(t, http.StatusOK, receive(t, first).status)
+	assert.Equal(t, http.StatusOK, testenv.Receive(t, first).status)
 	whole := object{"code": "x", "stdin": padding + padding}
 	assert.Len(t, s.run(t, alice, whole).Stdout, 1+2*len(padding), "one that is larger than the budget runs alone")
 }
@@ -122,11 +123,11 @@ func TestAShutdownLetsWaitingRequestsFinish(t *testing.T) {
 	workers := newPuppet()
 	s := serveQueue(t, workers, func(config *httpapi.Config) { config.DrainTime = patience })
 	waiting, _ := s.begin(alice, "POST /v1/jobs?wait=true", object{"code": "hold"})
-	receive(t, workers.held)
+	testenv.Receive(t, workers.held)
 	go s.stop()
 	require.Eventually(t, func() bool { return s.do("", "GET /healthz", nil).status == 0 }, patience, tick)
 	workers.release <- struct{}{}
-	assert.Equal(t, jobs.Succeeded, decode[jobs.Result](t, receive(t, waiting), http.StatusOK).Status)
+	assert.Equal(t, jobs.Succeeded, decode[jobs.Result](t, testenv.Receive(t, waiting), http.StatusOK).Status)
 }
 
 func TestADrainThatRunsOutTellsCallersToTryAgain(t *testing.T) {
@@ -135,12 +136,12 @@ func TestADrainThatRunsOutTellsCallersToTryAgain(t *testing.T) {
 	s := serveQueue(t, workers)
 	job, _ := s.begin(alice, "POST /v1/jobs?wait=true", object{"id": "j", "code": "hold"})
 	code, _ := s.begin(alice, "POST /run_code", fusion("hold"))
-	receive(t, workers.held)
-	receive(t, workers.held)
+	testenv.Receive(t, workers.held)
+	testenv.Receive(t, workers.held)
 	s.stop()
-	refused(t, receive(t, job), http.StatusServiceUnavailable)
-	refused(t, receive(t, code), http.StatusGatewayTimeout)
-	assert.NotEqual(t, "j", receive(t, workers.cancelled))
+	refused(t, testenv.Receive(t, job), http.StatusServiceUnavailable)
+	refused(t, testenv.Receive(t, code), http.StatusGatewayTimeout)
+	assert.NotEqual(t, "j", testenv.Receive(t, workers.cancelled))
 	close(workers.release)
 	assert.Equal(t, jobs.Succeeded, serve(t, s.queue).run(t, alice, object{"id": "j", "code": "hold"}).Status)
 }

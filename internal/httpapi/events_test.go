@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -46,7 +47,7 @@ func TestEventsComeLiveAndResumeOnAnotherServer(t *testing.T) {
 	workers := newPuppet()
 	s := serveQueue(t, workers)
 	s.do(alice, "POST /v1/jobs?live=true", object{"id": "j", "code": "hold"})
-	write := receive(t, workers.held).OnOutput
+	write := testenv.Receive(t, workers.held).OnOutput
 
 	first := follow(t, s, "j", "")
 	write(jobs.Chunk{Stream: "stdout", Data: []byte("one\n\nevent: result\n\xe2\x82")})

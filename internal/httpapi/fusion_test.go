@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/fleet/fleettest"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/pool"
@@ -157,7 +158,7 @@ func TestRunCodeFitsItsJobToTheSandbox(t *testing.T) {
 	}})
 	for asked, granted := range map[float64]limits.Bytes{1024: 0, 1e30: 0, -1: 0, 100: 100 * limits.MiB, 1: 24 * limits.MiB} {
 		decode[verdict](t, s.do(alice, "POST /run_code", fusion("x", "memory_limit_MB", asked, "compile_timeout", 99)), http.StatusOK)
-		job := receive(t, seen)
+		job := testenv.Receive(t, seen)
 		assert.Equal(t, granted, job.Budget.Memory)
 		assert.Equal(t, jobs.ScopeExecution, job.Scope)
 		assert.EqualValues(t, 10, job.RunTimeoutSeconds)
@@ -171,7 +172,7 @@ func TestRunCodeAnswers504ForEveryFaultOfOursBeforeVerlGivesUp(t *testing.T) {
 	unreachable.redis.Kill()
 	broken := serveQueue(t, &fleettest.Pool{During: func(context.Context, jobs.Job, pool.Options) error { return errors.New("no engine") }})
 	busy.do(narrow, "POST /v1/jobs", object{"id": "first", "code": "hold"})
-	receive(t, workers.held)
+	testenv.Receive(t, workers.held)
 
 	began := time.Now()
 	var answers []<-chan response
@@ -183,12 +184,12 @@ func TestRunCodeAnswers504ForEveryFaultOfOursBeforeVerlGivesUp(t *testing.T) {
 		answers = append(answers, answer)
 	}
 	for _, answer := range answers {
-		refused(t, receive(t, answer), http.StatusGatewayTimeout)
+		refused(t, testenv.Receive(t, answer), http.StatusGatewayTimeout)
 	}
 	assert.Less(t, time.Since(began), 10*time.Second)
-	assert.NotEqual(t, "first", receive(t, workers.cancelled))
+	assert.NotEqual(t, "first", testenv.Receive(t, workers.cancelled))
 
 	patient, _ := busy.begin(narrow, "POST /run_code", fusion("x"))
 	busy.do(narrow, "POST /v1/jobs/first/cancel", nil)
-	assert.Equal(t, "Success", decode[verdict](t, receive(t, patient), http.StatusOK).Status, "a request waits for its tenant's room")
+	assert.Equal(t, "Success", decode[verdict](t, testenv.Receive(t, patient), http.StatusOK).Status, "a request waits for its tenant's room")
 }

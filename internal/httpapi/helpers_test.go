@@ -141,17 +141,6 @@ func dockerPool(t *testing.T, image string) *backend.Embedded {
 	return embedded
 }
 
-func receive[T any](t *testing.T, channel <-chan T) T {
-	t.Helper()
-	select {
-	case value := <-channel:
-		return value
-	case <-time.After(patience):
-		require.FailNow(t, "nothing came")
-		panic("unreachable")
-	}
-}
-
 type response struct {
 	status int
 	header http.Header

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandq/sandq/internal/httpapi"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -27,12 +28,12 @@ func TestAJobCanBeLeftAndFetchedFromAnyServer(t *testing.T) {
 	r := s.do(alice, "POST /v1/jobs", job)
 	assert.Equal(t, "a/b c", decode[jobStatus](t, r, http.StatusAccepted).ID)
 	location := r.header.Get("Location")
-	receive(t, workers.held)
+	testenv.Receive(t, workers.held)
 	assert.Equal(t, jobStatus{ID: "a/b c", State: "running"}, decode[jobStatus](t, other.do(alice, "GET "+location, nil), http.StatusOK))
 
 	waiting, _ := other.begin(alice, "GET "+location+"?wait=true", nil)
 	workers.release <- struct{}{}
-	assert.Equal(t, metadata, string(decode[jobStatus](t, receive(t, waiting), http.StatusOK).Result.Metadata))
+	assert.Equal(t, metadata, string(decode[jobStatus](t, testenv.Receive(t, waiting), http.StatusOK).Result.Metadata))
 	assert.Equal(t, "hold", s.run(t, alice, job).Stdout, "the same job again is not run")
 	assert.Equal(t, "done", decode[jobStatus](t, s.do(alice, "POST /v1/jobs", job), http.StatusAccepted).State)
 	refused(t, s.do(alice, "POST /v1/jobs", object{"id": "a/b c", "code": "x"}), http.StatusConflict)
@@ -70,10 +71,10 @@ func TestACallerWhoLeavesCancelsOnlyAJobThatNobodyCouldAskFor(t *testing.T) {
 		{"POST /run_code", fusion("hold")},
 	} {
 		_, hangUp := s.begin(alice, request.line, request.body)
-		receive(t, workers.held)
+		testenv.Receive(t, workers.held)
 		hangUp()
 	}
-	assert.NotContains(t, []string{receive(t, workers.cancelled), receive(t, workers.cancelled)}, "named")
+	assert.NotContains(t, []string{testenv.Receive(t, workers.cancelled), testenv.Receive(t, workers.cancelled)}, "named")
 	assert.Equal(t, "running", decode[jobStatus](t, s.do(alice, "GET /v1/jobs/named", nil), http.StatusOK).State)
 	assert.Equal(t, jobs.Cancelled, decode[jobStatus](t, s.do(alice, "POST /v1/jobs/named/cancel?wait=true", nil), http.StatusOK).Status)
 }
@@ -155,7 +156,7 @@ func TestABatchCanBeCancelledAndDeleted(t *testing.T) {
 	body := strings.Repeat(`{"code":"hold"}`+"\n", 20)
 	decode[store.Batch](t, s.do(alice, "POST /v1/batches?id=b", body), http.StatusAccepted)
 	refused(t, s.do(alice, "POST /v1/batches?id=b", body), http.StatusConflict)
-	receive(t, workers.held)
+	testenv.Receive(t, workers.held)
 	assert.True(t, decode[store.Batch](t, s.do(alice, "POST /v1/batches/b/cancel", nil), http.StatusOK).Cancelled)
 	assert.Len(t, allResults(t, s, alice, "b"), 20)
 	assert.Equal(t, map[jobs.Status]int{jobs.Cancelled: 20}, decode[store.Batch](t, s.do(alice, "GET /v1/batches/b", nil), http.StatusOK).Statuses)

@@ -18,17 +18,16 @@ import (
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
-	"github.com/sandq/sandq/test/deploy/rig"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func listen(t *testing.T) (*Server, rig.Client) {
+func listen(t *testing.T) (*Server, testenv.Client) {
 	address := testenv.FreeAddr(t)
-	s, err := Listen(t.Context(), Flags{address}, []string{"default"}, slog.New(slog.DiscardHandler))
+	s, err := Listen(t.Context(), Flags{address}, "test", []string{"default"}, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	t.Cleanup(s.Close)
-	return s, rig.Client{URL: "http://" + address}
+	return s, testenv.Client{URL: "http://" + address}
 }
 
 func openStore(t *testing.T) *store.Store {
@@ -38,9 +37,9 @@ func openStore(t *testing.T) *store.Store {
 	return st
 }
 
-func scrapeHas(t *testing.T, client rig.Client, lines ...string) (scrape string) {
+func scrapeHas(t *testing.T, client testenv.Client, lines ...string) (scrape string) {
 	t.Helper()
-	rig.Eventually(t, func(c *assert.CollectT) {
+	testenv.Eventually(t, func(c *assert.CollectT) {
 		_, scrape = client.Call(http.MethodGet, "/metrics", "")
 		for _, line := range lines {
 			assert.Contains(c, scrape, "\n"+line+"\n")
@@ -61,7 +60,7 @@ func TestAWorkerIsAliveButUnreadyWhileItStartsOrDockerIsDown(t *testing.T) {
 }
 
 func TestAnAddressThatCannotBeUsedNamesTheFlag(t *testing.T) {
-	_, err := Listen(t.Context(), Flags{"9464"}, nil, slog.New(slog.DiscardHandler))
+	_, err := Listen(t.Context(), Flags{"9464"}, "test", nil, slog.New(slog.DiscardHandler))
 	assert.ErrorContains(t, err, "--metrics-listen")
 }
 

@@ -19,7 +19,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/redact"
 	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
@@ -50,7 +50,7 @@ type Server struct {
 
 // Listen starts a server for a worker of the named sandboxes. It returns nil if
 // the flags ask for none.
-func Listen(ctx context.Context, flags Flags, sandboxes []string, logger *slog.Logger) (*Server, error) {
+func Listen(ctx context.Context, flags Flags, version string, sandboxes []string, logger *slog.Logger) (*Server, error) {
 	if flags.MetricsListen == "" {
 		return nil, nil
 	}
@@ -63,7 +63,7 @@ func Listen(ctx context.Context, flags Flags, sandboxes []string, logger *slog.L
 	s.registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
-			gauge(out, buildInfo, 1, cli.Version())
+			gauge(out, buildInfo, 1, version)
 			gauge(out, ready, oneIf(s.ready() == nil))
 		}),
 	)
@@ -118,7 +118,7 @@ func (s *Server) ready() error { return cmp.Or(s.sources.Load(), starting).Ready
 func probe(check func() error) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		if err := check(); err != nil {
-			http.Error(w, cli.Redact(err.Error()), http.StatusServiceUnavailable)
+			http.Error(w, redact.URLs(err.Error()), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ok")

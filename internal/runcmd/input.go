@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -18,6 +17,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -52,7 +52,7 @@ func (c *Command) setProgram(ctx context.Context, app *cli.App, job *jobs.Job, f
 	if files[0] == "-" {
 		source, err = readStdin(ctx, app, limits.MaxCode)
 	} else {
-		source, err = readFile(files[0], limits.MaxCode)
+		source, err = records.WholeFile(files[0], limits.MaxCode)
 	}
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func addFiles(job *jobs.Job, argument string) error {
 		if len(job.Files)+len(job.FilesBase64) == limits.MaxFiles {
 			return fmt.Errorf("%s: a job may have at most %d files", source, limits.MaxFiles)
 		}
-		data, err := readFile(source, limits.MaxInput)
+		data, err := records.WholeFile(source, limits.MaxInput)
 		if put(&job.Files, &job.FilesBase64, path.Clean(name), data); job.InputBytes() > limits.MaxInput {
 			return fmt.Errorf("%s: a job's files may have at most %v together", source, limits.MaxInput)
 		}
@@ -107,22 +107,13 @@ func addFiles(job *jobs.Job, argument string) error {
 	})
 }
 
-func readFile(name string, limit limits.Bytes) ([]byte, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	return readAll(name, file, limit)
-}
-
 // readStdin abandons the read if the context ends: it cannot be interrupted.
 func readStdin(ctx context.Context, app *cli.App, limit limits.Bytes) ([]byte, error) {
 	var data []byte
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		data, err = readAll("standard input", app.Stdin, limit)
+		data, err = records.Whole("standard input", app.Stdin, limit)
 		done <- err
 	}()
 	for slow := time.After(stdinPatience); ; {
@@ -135,12 +126,4 @@ func readStdin(ctx context.Context, app *cli.App, limit limits.Bytes) ([]byte, e
 			return nil, ctx.Err()
 		}
 	}
-}
-
-func readAll(name string, stream io.Reader, limit limits.Bytes) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(stream, int64(limit)+1))
-	if limits.Bytes(len(data)) > limit {
-		return nil, fmt.Errorf("%s is larger than the limit of %v", name, limit)
-	}
-	return data, err
 }

@@ -74,7 +74,7 @@ func (c *Command) serve(ctx context.Context, app *cli.App, served []sandbox.Defi
 		names = append(names, definition.Name)
 	}
 	// First, so that probes are answered while the worker waits and pulls.
-	meter, err := metrics.Listen(ctx, c.Metrics, names, logger)
+	meter, err := metrics.Listen(ctx, c.Metrics, cli.Version(), names, logger)
 	if err != nil {
 		return err
 	}

@@ -17,7 +17,6 @@ import (
 	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
-	"github.com/sandq/sandq/test/deploy/rig"
 )
 
 // composeCommand prefers Compose v2.
@@ -27,9 +26,9 @@ func composeCommand(t *testing.T, project string, settings []string, args ...str
 		need(t, "docker-compose")
 		argv = []string{"docker-compose"}
 	}
-	argv = slices.Concat(argv, []string{"-p", project, "-f", inRepository("docker-compose.yml"), "--env-file", rig.File(t, "env", "")}, args)
+	argv = slices.Concat(argv, []string{"-p", project, "-f", inRepository("docker-compose.yml"), "--env-file", testenv.File(t, "env", "")}, args)
 	command := exec.Command(argv[0], argv[1:]...)
-	command.Env = rig.Environ(append(settings, "COMPOSE_HTTP_TIMEOUT=300")...)
+	command.Env = testenv.Environ(append(settings, "COMPOSE_HTTP_TIMEOUT=300")...)
 	return command
 }
 
@@ -67,7 +66,7 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 	testenv.Heavy(t, "Compose and an image of the commands")
 	t.Parallel()
 	instance, address, redisAddr := testenv.Instance(t), testenv.FreeAddr(t), testenv.FreeAddr(t)
-	server := rig.Client{URL: "http://" + address, Token: "a-token-for-the-compose-test"}
+	server := testenv.Client{URL: "http://" + address, Token: "a-token-for-the-compose-test"}
 	settings := []string{
 		"SANDQ_APP_IMAGE=" + buildApp(t), "SANDQ_REDIS_IMAGE=" + testenv.Image(t, "tools"), "SANDQ_IMAGE=" + testenv.Image(t, "python"),
 		"SANDQ_INSTANCE=" + instance, "SANDQ_TOKEN=" + server.Token, "SANDQ_REDIS_PASSWORD=secret", "SANDQ_CONCURRENCY=1",
@@ -86,7 +85,7 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 		compose("down", "--volumes")
 	})
 	awaitWorkers := func(want int) {
-		rig.Eventually(t, func(c *assert.CollectT) {
+		testenv.Eventually(t, func(c *assert.CollectT) {
 			var workers []store.Worker
 			_, answer := server.Call(http.MethodGet, "/dashboard/api/workers", "")
 			require.NoError(c, json.Unmarshal([]byte(answer), &workers))
@@ -98,7 +97,7 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 	awaitWorkers(1)
 	assert.Equal(t, "42\n", server.Run(t, jobs.Job{Code: "print(6 * 7)"}).Stdout)
 	assert.Contains(t, compose("exec", "-T", "serve", "enqueue", "run", "-c", "print(7 * 8)"), "56\n")
-	rig.Client{URL: server.URL}.Await(t, "/v1/jobs/any", http.StatusUnauthorized)
+	testenv.Client{URL: server.URL}.Await(t, "/v1/jobs/any", http.StatusUnauthorized)
 	_, err := store.Open(t.Context(), store.Options{URL: "redis://" + redisAddr})
 	require.ErrorContains(t, err, "password")
 	st, err := store.Open(t.Context(), store.Options{URL: "redis://:secret@" + redisAddr, Instance: instance})
@@ -110,7 +109,7 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 
 	compose("up", "--detach", "--no-build", "--scale", "worker=2")
 	awaitWorkers(2)
-	rig.Eventually(t, func(c *assert.CollectT) {
+	testenv.Eventually(t, func(c *assert.CollectT) {
 		healthy := testenv.Output(t, "docker", "ps", "--quiet", "--filter", "label=com.docker.compose.project="+instance, "--filter", "health=healthy")
 		assert.Len(c, strings.Fields(healthy), 4)
 	})
@@ -120,7 +119,7 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 	for _, id := range ids {
 		server.Call(http.MethodPost, "/v1/jobs", fmt.Sprintf(`{"id": %q, "code": "import time; time.sleep(5)"}`, id))
 	}
-	rig.Eventually(t, func(c *assert.CollectT) {
+	testenv.Eventually(t, func(c *assert.CollectT) {
 		for _, id := range ids {
 			info, err := st.Job(t.Context(), store.JobRef("", id))
 			require.NoError(c, err)
@@ -133,7 +132,7 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 	compose("up", "--detach", "--no-build", "redis")
 	for _, id := range ids {
 		var result jobs.Result
-		rig.Eventually(t, func(c *assert.CollectT) {
+		testenv.Eventually(t, func(c *assert.CollectT) {
 			result, err = st.Result(t.Context(), store.JobRef("", id))
 			assert.NoError(c, err)
 		})

@@ -18,7 +18,6 @@ import (
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/queue"
-	"github.com/sandq/sandq/test/deploy/rig"
 )
 
 func inRepository(path string) string { return filepath.Join(testenv.Root(), path) }
@@ -84,7 +83,7 @@ func grafanaQueries(t *testing.T) (queries []string) {
 	return queries
 }
 
-func instant(t require.TestingT, prometheus rig.Client, query string) (values []string) {
+func instant(t require.TestingT, prometheus testenv.Client, query string) (values []string) {
 	status, text := prometheus.Call(http.MethodGet, "/api/v1/query?query="+url.QueryEscape(query), "")
 	require.Equal(t, http.StatusOK, status, "%s: %s", query, text)
 	var answer struct {
@@ -101,14 +100,14 @@ func TestEveryQueryFindsDataInAScrapeOfARealWorker(t *testing.T) {
 	t.Parallel()
 	need(t, "prometheus")
 	instance, redis, workerAddr, prometheusAddr := testenv.Instance(t), testenv.StartRedis(t), testenv.FreeAddr(t), testenv.FreeAddr(t)
-	rig.Start(t, nil, testenv.Binary(t, "worker"), "--redis", redis.URL, "--instance", instance,
+	testenv.Start(t, nil, testenv.Binary(t, "worker"), "--redis", redis.URL, "--instance", instance,
 		"--image", testenv.Image(t, "python"), "--concurrency", "1", "--metrics-listen", workerAddr)
-	rig.Start(t, nil, "prometheus", "--web.listen-address", prometheusAddr, "--storage.tsdb.path", "data", "--config.file", rig.File(t, "prometheus.yml",
+	testenv.Start(t, nil, "prometheus", "--web.listen-address", prometheusAddr, "--storage.tsdb.path", "data", "--config.file", testenv.File(t, "prometheus.yml",
 		fmt.Sprintf("scrape_configs: [{job_name: sandq, scrape_interval: 1s, static_configs: [{targets: [%q], labels: {namespace: test}}]}]", workerAddr)))
-	worker, prometheus := rig.Client{URL: "http://" + workerAddr}, rig.Client{URL: "http://" + prometheusAddr}
+	worker, prometheus := testenv.Client{URL: "http://" + workerAddr}, testenv.Client{URL: "http://" + prometheusAddr}
 	has := func(query, value string) {
 		t.Helper()
-		rig.Eventually(t, func(c *assert.CollectT) { assert.Equal(c, []string{value}, instant(c, prometheus, query), query) })
+		testenv.Eventually(t, func(c *assert.CollectT) { assert.Equal(c, []string{value}, instant(c, prometheus, query), query) })
 	}
 	has("sandq_worker_ready", "1") // the counters' zeroes are stored, so rates have something to rise from
 
@@ -136,7 +135,7 @@ func TestEveryQueryFindsDataInAScrapeOfARealWorker(t *testing.T) {
 		}
 	}
 	scrape := worker.Await(t, "/metrics", http.StatusOK)
-	testenv.Output(t, "sh", "-c", `promtool check metrics < "$0"`, rig.File(t, "scrape", scrape))
+	testenv.Output(t, "sh", "-c", `promtool check metrics < "$0"`, testenv.File(t, "scrape", scrape))
 	for _, match := range regexp.MustCompile(`# TYPE (sandq_\w+)`).FindAllStringSubmatch(scrape, -1) {
 		assert.True(t, strings.Contains(read(t, "docs/operations.md"), "`"+match[1]+"`"), "docs/operations.md lacks %s", match[1])
 	}

@@ -37,8 +37,7 @@ type site struct {
 func embedded(t *testing.T) *site {
 	t.Helper()
 	s := &site{t: t, instance: testenv.Instance(t), folder: t.TempDir()}
-	s.env = slices.DeleteFunc(os.Environ(), func(setting string) bool { return strings.HasPrefix(setting, "SANDQ_") })
-	s.env = append(s.env, "SANDQ_INSTANCE="+s.instance, "SANDQ_IMAGE="+testenv.Image(t, "python"), "SANDQ_CONCURRENCY=2")
+	s.env = testenv.Environ("SANDQ_INSTANCE="+s.instance, "SANDQ_IMAGE="+testenv.Image(t, "python"), "SANDQ_CONCURRENCY=2")
 	return s
 }
 

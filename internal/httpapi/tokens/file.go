@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/internal/suggest"
 	"github.com/sandq/sandq/limits"
 )
@@ -24,12 +24,7 @@ const (
 
 // Load adds the tokens of a YAML file, which must have at least one.
 func (s *Set) Load(path string) error {
-	file, err := os.Open(path) //nolint:gosec // the operator names the file
-	if err != nil {
-		return fmt.Errorf("cannot read the tokens: %w", err)
-	}
-	defer func() { _ = file.Close() }()
-	text, err := io.ReadAll(io.LimitReader(file, int64(largestFile)+1))
+	text, err := records.WholeFile(path, largestFile)
 	if err != nil {
 		return fmt.Errorf("cannot read the tokens: %w", err)
 	}
@@ -42,9 +37,6 @@ func (s *Set) Load(path string) error {
 // parse walks the nodes itself, because the library's messages quote the values
 // that they refuse, and any of those could be a token.
 func (s *Set) parse(text []byte) error {
-	if limits.Bytes(len(text)) > largestFile {
-		return fmt.Errorf("is larger than the limit of %v", largestFile)
-	}
 	root, err := onlyDocument(text)
 	if err != nil {
 		return err

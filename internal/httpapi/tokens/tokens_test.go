@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/testenv"
 )
 
 const sample = `# Two teams.
@@ -61,9 +63,10 @@ func TestARefusalNamesTheCauseAndNeverAToken(t *testing.T) {
 		"tokens: [{token: SECRET, operator: true, max_in_flight: 1}]":                 "max_in_flight needs a tenant",
 		"tokens: [{token: SECRET, tenant: a}]\n#" + strings.Repeat("x", 1<<20) + "\n": "larger than the limit",
 	} {
-		err := new(Set).parse([]byte(text))
+		err := new(Set).Load(testenv.File(t, "tokens.yaml", text))
 		require.ErrorContains(t, err, want, "%.80s", text)
-		assert.NotContains(t, strings.ToUpper(err.Error()), "SECRET")
+		_, said, _ := strings.Cut(err.Error(), "tokens.yaml")
+		assert.NotContains(t, strings.ToUpper(said), "SECRET")
 	}
 }
 

@@ -1,0 +1,39 @@
+package batchcmd
+
+import (
+	"context"
+
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/store"
+)
+
+// Cancel is the grammar of "enqueue cancel".
+type Cancel struct {
+	Target target `embed:""`
+	Delete bool   `help:"Delete a batch and its results too, which frees its share of Redis."`
+}
+
+// Run implements the command.
+func (c *Cancel) Run(ctx context.Context, app *cli.App) error {
+	say := func(what string, err error) error {
+		if err == nil {
+			app.Noticef("%s %s", c.Target.ID, what)
+		}
+		return err
+	}
+	const over = "had already finished"
+	return c.Target.with(ctx, app, "cancel", func(queue *backend.Queue, found store.Batch) error {
+		if c.Delete {
+			return say("was deleted", queue.Store.DeleteBatch(ctx, c.Target.Tenant, c.Target.ID))
+		} else if !found.Ended.IsZero() {
+			return say(over, nil)
+		}
+		return say("was cancelled", queue.Store.CancelBatch(ctx, c.Target.Tenant, c.Target.ID))
+	}, func(queue *backend.Queue, job store.JobInfo) error {
+		if job.State == store.Done {
+			return say(over, nil)
+		}
+		return say("was cancelled", queue.Cancel(ctx, c.Target.Tenant, c.Target.ID))
+	})
+}

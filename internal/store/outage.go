@@ -1,0 +1,82 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/redis/go-redis/v9"
+)
+
+// IsAway reports whether err means that Redis is unreachable, starting or
+// failing over, so that the same call may succeed later.
+func IsAway(err error) bool {
+	if err == nil {
+		return false
+	}
+	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, redis.ErrPoolTimeout) {
+		return true
+	}
+	// Inside a script, Redis 6.2 puts the code in the middle of the message.
+	signs := []string{"LOADING ", "READONLY ", "MASTERDOWN ", "BUSY ", "NOREPLICAS ", "MISCONF ", "max number of clients", "sentinels specified"}
+	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(err.Error(), sign) })
+}
+
+// outage lets a process log the start and the end of an outage once each.
+type outage struct{ on atomic.Bool }
+
+// Observe logs when Redis goes away and when it is back.
+func (s *Store) Observe(err error) {
+	switch {
+	case err == nil && s.outage.on.CompareAndSwap(true, false):
+		s.logger.Info("Redis is back", "address", s.endpoint.address)
+	case IsAway(err) && s.outage.on.CompareAndSwap(false, true):
+		s.logger.Warn("Redis is away; waiting for it", "address", s.endpoint.address, "error", err)
+	}
+}
+
+// Persist repeats a call for as long as Redis is away and the context lasts.
+func (s *Store) Persist(ctx context.Context, call func() error) error {
+	var last error
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		err := call()
+		// A socket's deadline can pass a moment before its context's.
+		if deadline, set := ctx.Deadline(); ctx.Err() == nil && (!set || time.Now().Before(deadline)) {
+			s.Observe(err)
+			last = err
+		}
+		if err != nil && !IsAway(err) {
+			err = backoff.Permanent(err)
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(NewBackoff()), backoff.WithMaxElapsedTime(0))
+	if err != nil && ctx.Err() != nil && IsAway(last) {
+		return fmt.Errorf("%w while Redis at %s was away: %w", ctx.Err(), s.endpoint.address, last)
+	}
+	return err
+}
+
+// NewBackoff paces attempts to reach Redis. Its longest pause is well inside a
+// liveness period.
+func NewBackoff() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{
+		InitialInterval: 20 * time.Millisecond, MaxInterval: 500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5,
+	}
+}
+
+// Sleep reports whether the context outlasted the pause.
+func Sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-time.After(pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,62 @@
+// Package loopback starts the throwaway Redis servers of tests and benchmarks.
+package loopback
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os/exec"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/redis/go-redis/v9"
+)
+
+// FreeAddr returns a loopback address that nothing listens on.
+func FreeAddr() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), listener.Close()
+}
+
+// Redis is a redis-server that answers.
+type Redis struct{ *exec.Cmd }
+
+// StartRedis starts a server with its data in folder, and any further arguments.
+func StartRedis(addr, folder string, args ...string) (Redis, error) {
+	host, port, _ := net.SplitHostPort(addr)
+	server := Redis{exec.Command("redis-server", append([]string{"--bind", host, "--port", port, "--dir", folder, "--save", ""}, args...)...)}
+	if err := server.Start(); err != nil {
+		return Redis{}, err
+	}
+	_, err := backoff.Retry(context.Background(), func() (any, error) { return nil, ping(addr) },
+		backoff.WithBackOff(backoff.NewConstantBackOff(5*time.Millisecond)), backoff.WithMaxElapsedTime(30*time.Second))
+	if err != nil {
+		server.Kill()
+		return Redis{}, fmt.Errorf("redis-server did not start: %w", err)
+	}
+	return server, nil
+}
+
+// Kill ends the server as a crash would. It is safe to repeat.
+func (r Redis) Kill() {
+	if r.Cmd != nil {
+		_, _ = r.Process.Kill(), r.Wait()
+	}
+}
+
+func ping(addr string) error {
+	connection, err := net.Dial("tcp", addr) // go-redis would log each refusal
+	if err != nil {
+		return err
+	}
+	_ = connection.Close()
+	client := redis.NewClient(&redis.Options{Addr: addr, MaxRetries: -1})
+	defer func() { _ = client.Close() }()
+	if err := client.Ping(context.Background()).Err(); !redis.IsAuthError(err) {
+		return err
+	}
+	return nil
+}
