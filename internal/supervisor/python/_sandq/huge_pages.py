@@ -30,7 +30,8 @@ def hold_the_interpreter() -> None:
 
 def constant_pages(maps: str, code: int) -> range:
     """The addresses of the huge pages that fit in the read-only stretch of a file around an address."""
-    for (inode, constant), group in itertools.groupby(map(str.split, maps.splitlines()), lambda row: (row[4], row[1][:2] == "r-")):
+    rows = map(str.split, maps.splitlines())
+    for (inode, constant), group in itertools.groupby(rows, lambda row: (row[4], row[1].startswith("r-"))):
         bounds = [int(address, 16) for row in group for address in row[0].split("-")]
         unbroken = bounds[1:-1:2] == bounds[2::2]
         if constant and unbroken and inode != "0" and bounds[0] <= code < bounds[-1]:
