@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http/httptest"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -23,12 +21,6 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-func writeFile(t *testing.T, name string, data []byte) string {
-	path := filepath.Join(t.TempDir(), name)
-	require.NoError(t, os.WriteFile(path, data, 0o600))
-	return path
-}
-
 func port(addr string) string {
 	_, port, _ := net.SplitHostPort(addr)
 	return port
@@ -40,8 +32,8 @@ func TestJobsRunOverTLSWithAPassword(t *testing.T) {
 	source := httptest.NewTLSServer(nil)
 	source.Close()
 	key := must(x509.MarshalPKCS8PrivateKey(source.TLS.Certificates[0].PrivateKey))(t)
-	keyFile := writeFile(t, "key.pem", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
-	certFile := writeFile(t, "cert.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: source.Certificate().Raw}))
+	keyFile := testenv.File(t, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	certFile := testenv.File(t, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: source.Certificate().Raw})))
 	addr := testenv.FreeAddr(t)
 	testenv.StartRedis(t, "--tls-port", port(addr), "--tls-cert-file", certFile, "--tls-key-file", keyFile,
 		"--tls-auth-clients", "no", "--requirepass", "s3cr/t@")
@@ -75,7 +67,7 @@ func TestWorkersAndProducersFollowASentinelFailover(t *testing.T) {
 	require.Eventually(t, replicated, patience, quick)
 
 	addr := testenv.FreeAddr(t)
-	process := exec.Command("redis-server", writeFile(t, "sentinel.conf", fmt.Appendf(nil, `bind 127.0.0.1
+	process := exec.Command("redis-server", testenv.File(t, "sentinel.conf", fmt.Sprintf(`bind 127.0.0.1
 port %s
 sentinel monitor main 127.0.0.1 %s 1
 sentinel auth-pass main pw

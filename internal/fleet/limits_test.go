@@ -87,6 +87,7 @@ func TestATenantsLimitHoldsAcrossServers(t *testing.T) {
 	last := must(r.producer.Submit(r.ctx, jobs.Job{Tenant: "other", Code: "x"}, limited))(t)
 	r.worker(&fleettest.Pool{}, fleet.Config{})
 	r.wait(last)
+	r.eventually("the tenant's results are stored too", func() bool { return len(must(r.store.RecentJobs(r.ctx))(t)) == 6 })
 	must(r.producer.SubmitAll(r.ctx, numbered(5, jobs.Job{Tenant: "t", Code: "x"}), limited))(t)
 }
 
