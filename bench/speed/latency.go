@@ -3,10 +3,14 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/queue"
 )
 
 // thinkingTime parts one call from the next, as an agent's are.
@@ -35,6 +39,7 @@ func (b *bench) latency() error {
 		}},
 		{name: "Warm session, p99", against: python, atMost: 1, measure: func() (float64, error) { return percentile(paused, 99), nil }},
 		{name: "Warm session, calls back to back, median", against: python, measure: median(500, 0, run(inSession))},
+		{name: "Cancelling a running job, slowest of 20", against: python, measure: func() (float64, error) { return b.slowestCancel(20, inSession) }},
 		python,
 		{name: "`execution` scope with a spare ready, median", against: dockerRun, atMost: 0.1, usesSpares: true, measure: median(5, 1500*time.Millisecond, run(jobs.Job{Code: printOne}))},
 		dockerRun,
@@ -44,6 +49,33 @@ func (b *bench) latency() error {
 	}
 	printRows("`print(1)`, from `queue.Client` to its result", "Milliseconds", rows)
 	return nil
+}
+
+// slowestCancel gives the milliseconds from a cancel to the job's result.
+func (b *bench) slowestCancel(count int, job jobs.Job) (slowest float64, _ error) {
+	job.Code += "import time; time.sleep(60)"
+	for range count {
+		running, started := context.WithCancel(b.ctx)
+		ticket, err := b.client.Submit(b.ctx, job, queue.OnOutput(func(jobs.Chunk) { started() }))
+		if err != nil {
+			started()
+			return 0, err
+		}
+		select {
+		case <-running.Done():
+		case <-ticket.Done():
+		}
+		started()
+		began := time.Now()
+		if err := ticket.Cancel(b.ctx); err != nil {
+			return 0, err
+		}
+		if result, err := ticket.Wait(b.ctx); err != nil || result.Status != jobs.Cancelled {
+			return 0, cmp.Or(err, fmt.Errorf("a cancelled job was %s", result.Status))
+		}
+		slowest = max(slowest, time.Since(began).Seconds()*1000)
+	}
+	return slowest, nil
 }
 
 // timings does one thing at a time, and returns the milliseconds of each.

@@ -11,8 +11,7 @@ class Channels:
         self.pid = pid  # zero until a spawned command has started
         self.plain = bool(flags & wire.PLAIN)
         if self.plain:
-            os.mkdir(folders.HOME)
-            os.mkdir(folders.JOB)
+            folders.make_usual()
             self.request = os.open(folders.JOB + b"/main.py", os.O_RDWR | os.O_CREAT, 0o666)
         else:
             self.request = os.memfd_create("request")

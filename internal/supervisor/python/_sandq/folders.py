@@ -4,8 +4,23 @@ from __future__ import annotations
 import os
 import stat
 
-JOB = b"/tmp/job"
-HOME = b"/sandq/home"
+from . import linux
+
+HOME_PARENT, HOME_NAME = "/sandq", "home"
+HOME = f"{HOME_PARENT}/{HOME_NAME}".encode()
+# The supervisor works in /tmp. On a FUSE storage driver, each walk through "/" is a call to its daemon.
+JOB_PARENT, JOB = b"/tmp", b"job"
+_home_parent = linux.open_first(HOME_PARENT)
+
+
+def make_usual() -> None:
+    os.mkdir(HOME_NAME, dir_fd=_home_parent)
+    os.mkdir(JOB)
+
+
+def remove_usual() -> None:
+    os.rmdir(JOB)
+    os.rmdir(HOME_NAME, dir_fd=_home_parent)
 
 
 def empty(root: bytes) -> None:

@@ -24,6 +24,10 @@ def keep(fd: int) -> int:
     return fd
 
 
+# Held open, so that reading in it need not walk through "/"; see folders.py.
+proc = keep(os.open("/proc", os.O_RDONLY))
+
+
 def release(fd: int) -> None:
     private.remove(fd)
     os.close(fd)
@@ -77,10 +81,10 @@ def open_first(*paths: str) -> int | None:
     return None
 
 
-def read_file(path: str) -> bytes:
+def read_file(path: str, folder: int | None = None) -> bytes:
     """Reads a short kernel file; it is empty if there is none."""
     try:
-        fd = os.open(path, os.O_RDONLY)
+        fd = os.open(path, os.O_RDONLY, dir_fd=folder)
     except OSError:
         return b""
     try:

@@ -26,7 +26,7 @@ def mark_self(mark: int) -> None:
 
 def others(mark: int | None) -> list[int]:
     """Every process but the supervisor or, given a mark, those that bear it."""
-    pids = [int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+    pids = [int(name) for name in os.listdir(linux.proc) if name.isdigit() and name != "1"]
     return pids if mark is None else [pid for pid in pids if _bears(pid, mark)]
 
 

@@ -26,8 +26,7 @@ class Scrubber:
         try:
             if source_name:
                 os.unlink(folders.JOB + b"/" + source_name)
-            os.rmdir(folders.JOB)
-            os.rmdir(folders.HOME)
+            folders.remove_usual()
         except OSError:
             return False
         return self._provable and self._observe() == self._pristine
@@ -84,6 +83,6 @@ class Scrubber:
 def _settings(pid: int) -> tuple[object, ...]:
     """What another process of the same user can change, where there is no seccomp filter to stop it."""
     return (
-        linux.read_file(f"/proc/{pid}/limits"),
+        linux.read_file(f"{pid}/limits", linux.proc),
         os.getpriority(os.PRIO_PROCESS, pid), os.sched_getscheduler(pid), os.sched_getaffinity(pid),
     )

@@ -10,7 +10,7 @@ import os
 import sys
 from typing import NoReturn
 
-from . import news, request
+from . import folders, news, request
 
 
 def serve(socket: _socket.socket) -> NoReturn:
@@ -31,7 +31,7 @@ def serve(socket: _socket.socket) -> NoReturn:
     while socket.recvmsg(8, 64)[0]:
         process = start()
         os.closerange(0, request.FILE + 1)
-        os.chdir("/")
+        os.chdir(folders.JOB_PARENT)
         if process:
             reporter.follow(process.pid)
             process.returncode = 0  # it has been waited for

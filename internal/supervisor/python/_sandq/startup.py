@@ -7,7 +7,7 @@ import marshal
 import os
 import sys
 
-from . import forking, heap, huge_pages, linux, program, rehearsal, wire
+from . import folders, forking, heap, huge_pages, linux, program, rehearsal, wire
 from .children import Children
 from .loop import Supervisor
 from .zygote import Zygote
@@ -26,7 +26,7 @@ def start() -> Supervisor:
     stream = _take_stream()
     with open("_sandq/config", "rb") as file:
         mounts, cpus, preload, roomy = marshal.load(file)
-    os.chdir("/")
+    os.chdir(folders.JOB_PARENT)
     if roomy:
         huge_pages.hold_the_interpreter()
 
