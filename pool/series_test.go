@@ -47,9 +47,11 @@ func TestACaseInASeriesGetsItsOwnVerdict(t *testing.T) {
 		}
 		want := slices.Repeat([]string{"passed"}, 7)
 		want[3] = verdict
-		assert.Equal(t, want, verdicts(p.run(job)), program)
-		job.StopOnFailure = true
-		assert.Equal(t, want[:4], verdicts(p.run(job)), program)
+		for _, want := range [][]string{want, want[:4]} {
+			result := p.run(job)
+			assert.Equal(t, want, verdicts(result), "%s: %s %s", program, result.Status, result.Error)
+			job.StopOnFailure = true
+		}
 	}
 }
 

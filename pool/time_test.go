@@ -126,3 +126,18 @@ func TestABrokenContainerIsNeverTheProgramsFault(t *testing.T) {
 	assert.Equal(t, jobs.Error, lost.Status)
 	assert.True(t, lost.StateLost)
 }
+
+func TestAJobStoppedBeforeItsChildHasReadItSpoilsNoOther(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "python")
+	for _, job := range []jobs.Job{inBatch(python("print(1)")), inBatch(sh("echo 1")), inSession("s", python("print(1)"))} {
+		container := p.expect(t, jobs.Succeeded, job).Sandbox.Container
+		for range 40 {
+			ctx, cancel := context.WithCancel(context.Background())
+			<-p.Submit(ctx, job, pool.Options{OnStart: func() error { cancel(); return nil }}).Freed()
+			cancel()
+			next := p.expect(t, jobs.Succeeded, job)
+			require.Equal(t, []string{"1\n", container}, []string{next.Stdout, next.Sandbox.Container})
+		}
+	}
+}

@@ -15,6 +15,8 @@ if ! command -v apt-get >/dev/null; then
 	echo "Install these with your system's package manager, then try again: ${missing[*]}" >&2
 	exit 1
 fi
+exec 9>"${TMPDIR:-/tmp}/sandq-apt.lock" # test packages ask at the same time, and apt-get update waits for nobody
+flock 9
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo)
 echo "Installing ${missing[*]}" >&2

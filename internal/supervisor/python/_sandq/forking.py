@@ -30,14 +30,17 @@ def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> None:
     sys.modules["__main__"] = ModuleType("__main__")
     vars(sys.modules["__main__"]).update(blank_globals)
     try:
-        while read(channel, 1) == FORK:
-            pid = fork()
-            if pid == 0:
-                return
-            follow(pid)
-        spawning.serve(socket)
+        # Any other message is a step that the last child died without reading.
+        while order := read(channel, 8):
+            if order == FORK:
+                if (pid := fork()) == 0:
+                    return
+                follow(pid)
+            elif order == SPAWN_INSTEAD:
+                spawning.serve(socket)
     except BaseException:
-        os._exit(1)
+        pass
+    os._exit(1)
 
 
 def _choose_fork() -> Callable[[], int]:

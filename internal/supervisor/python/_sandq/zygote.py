@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _signal
 import _socket
+import contextlib
 import os
 import struct
 
@@ -29,8 +30,8 @@ class Zygote:
 
     def ask_for_child(self) -> _socket.socket | None:
         """Returns its end of the socket only in a new zygote."""
-        self._drain(self._theirs)  # a step that the last child died without reading
         if self.pid == 0:
+            self._drain(self._theirs)
             self._drain(self._ours)
             try:
                 self.pid = os.fork()
@@ -44,7 +45,6 @@ class Zygote:
         return None
 
     def turn_to_spawning(self) -> None:
-        self._drain(self._theirs)
         self._ours.send(forking.SPAWN_INSTEAD)
         self.spawns = self.starting = True  # it says when it is ready, so that no step is charged for that
 
@@ -73,8 +73,10 @@ class Zygote:
 
     @staticmethod
     def _drain(end: _socket.socket) -> None:
-        while linux.has_input(end.fileno()):
-            end.recv(1)
+        """Drops what was meant for, or came from, the last zygote."""
+        with contextlib.suppress(BlockingIOError):
+            while end.recv(1, _socket.MSG_DONTWAIT):
+                pass
 
     def _settle_in(self) -> None:
         """Does once all that a child can inherit."""
