@@ -54,7 +54,7 @@ func (b *bench) setUp() (err error) {
 }
 
 func (b *bench) writeConfig() error {
-	config := fmt.Sprintf("sandboxes:\n  default:\n    image: %q\n", b.Image)
+	config := fmt.Sprintf("sandboxes:\n  default: {image: %q}\n  %s: {image: %[1]q, spares: 0}\n", b.Image, withoutSpares)
 	return os.WriteFile(b.path("sandq.yaml"), []byte(config), 0o600)
 }
 

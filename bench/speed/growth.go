@@ -12,6 +12,9 @@ import (
 	"github.com/sandq/sandq/sandbox"
 )
 
+// withoutSpares names a sandbox in which a small run gets no head start.
+const withoutSpares = "cold"
+
 // growth runs each workload at two sizes.
 func (b *bench) growth() error {
 	var rows []*row
@@ -66,7 +69,8 @@ func (b *bench) sessions(count int) (batchRun, error) {
 	const jobsEach = 5
 	user := uuid.NewString()
 	return b.batch(true, jobsEach*count, func(i int) jobs.Job {
-		return jobs.Job{Code: printOne, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "bench", User: user, Session: fmt.Sprint(i / jobsEach)}}
+		identity := jobs.Identity{Agent: "bench", User: user, Session: fmt.Sprint(i / jobsEach)}
+		return jobs.Job{Code: printOne, Sandbox: withoutSpares, Scope: jobs.ScopeSession, Identity: identity}
 	})
 }
 
