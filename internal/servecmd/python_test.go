@@ -42,10 +42,10 @@ func copyOf(t *testing.T, folder string) string {
 func TestThePythonClientAgainstAWorker(t *testing.T) {
 	t.Parallel()
 	common := []string{"--redis", testenv.StartRedis(t).URL, "--instance", testenv.Instance(t)}
-	config := write(t, fmt.Sprintf(`sandboxes:
+	config := testenv.File(t, "file.yaml", fmt.Sprintf(`sandboxes:
   default: {image: %[1]q, spares: 0}
   unshared: {image: %[1]q, spares: 0, allowed_scopes: [execution]}`, testenv.Image(t, "python")))
-	tokens := write(t, `tokens:
+	tokens := testenv.File(t, "file.yaml", `tokens:
   - {token: wide, tenant: wide, sandboxes: [default, unshared]}
   - {token: narrow, tenant: narrow, max_in_flight: 1}`)
 	address := testenv.FreeAddr(t)

@@ -61,13 +61,6 @@ func (p process) await(t *testing.T, text string) {
 	require.True(t, said, p.said())
 }
 
-func write(t *testing.T, text string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "file.yaml")
-	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
-	return path
-}
-
 func get(t *testing.T, url, token string) int {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
@@ -86,7 +79,7 @@ func TestItRefusesToStartUnsafely(t *testing.T) {
 		"anybody who can reach 0.0.0.0:0": {"--listen", "0.0.0.0:0"},
 		"anybody who can reach :0":        {"--listen", ":0"},
 		"write a host and a port":         {"--listen", "8080"},
-		"is empty":                        {"--tokens-file", write(t, "# none yet\n")},
+		"is empty":                        {"--tokens-file", testenv.File(t, "file.yaml", "# none yet\n")},
 		"cannot read the tokens":          {"--tokens-file", filepath.Join(t.TempDir(), "absent")},
 		"a token is 1 to 512":             {"--token", " "},
 		"at least 1MiB":                   {"--request-memory", "256"},
@@ -113,7 +106,7 @@ func TestItWaitsForRedisServesBothKindsOfTokenAndStopsCleanly(t *testing.T) {
 	redis, address := testenv.StartRedis(t), testenv.FreeAddr(t)
 	redis.Kill()
 	p := start(t, "serve", "--listen", address, "--redis", redis.URL, "--wait-seconds", "60", "--log-level", "debug",
-		"--token", "flag-secret\n", "--tokens-file", write(t, "tokens: [{token: file-secret, tenant: a}]"))
+		"--token", "flag-secret\n", "--tokens-file", testenv.File(t, "file.yaml", "tokens: [{token: file-secret, tenant: a}]"))
 	p.await(t, "waiting for Redis")
 	redis.Start()
 	p.await(t, "listening")
