@@ -39,7 +39,13 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	server, err := loopback.StartRedis(addr, os.TempDir())
+	// Redis would load any dump.rdb that it found in a shared folder.
+	folder, err := os.MkdirTemp("", "sandq-capacity-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(folder) }()
+	server, err := loopback.StartRedis(addr, folder)
 	if err != nil {
 		return err
 	}
