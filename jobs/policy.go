@@ -29,6 +29,8 @@ type Policy struct {
 	Image string `json:"image,omitempty"`
 	// Revision is a hash of the whole definition.
 	Revision string `json:"revision,omitempty"`
+	// VerdictRevision is a hash of the settings that can change a verdict.
+	VerdictRevision string `json:"verdict_revision,omitempty"`
 }
 
 // DefaultPolicy is the policy of a sandbox that sets nothing.

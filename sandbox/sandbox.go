@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -149,14 +148,14 @@ func (s *Sandbox) Build(ctx context.Context, rebuild bool) (names []string, err 
 }
 
 func (d *Definition) policy(imageID string) (jobs.Policy, error) {
-	whole, err := json.Marshal(d)
+	revision, verdictRevision, err := d.revisions()
 	writesWorkspace := d.Workspace != nil && !d.Workspace.ReadOnly
 	return jobs.Policy{
 		Sandbox: d.Name, Scope: d.Scope, AllowedScopes: d.AllowedScopes, AllowedImages: d.AllowedImages,
 		TimeoutSeconds: d.TimeoutSeconds, MaxOutputBytes: d.MaxOutputBytes, Budget: d.Budget, NetworkPolicy: d.NetworkPolicy,
 		// Docker options can mount or connect anything.
 		SideEffects: d.NetworkPolicy != jobs.NetworkNone || writesWorkspace || len(d.DockerOptions) > 0,
-		Image:       imageID, Revision: digest(string(whole))[:16],
+		Image:       imageID, Revision: revision, VerdictRevision: verdictRevision,
 	}, err
 }
 

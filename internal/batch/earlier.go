@@ -2,6 +2,7 @@ package batch
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -70,6 +71,25 @@ func (e *earlier) gather(results string) error {
 		return err
 	}
 	return os.Rename(draft, e.path)
+}
+
+// find locates a job's earlier verdict.
+func (e *earlier) find(job *plan) (place span, found bool, err error) {
+	if place, found, err = e.byFingerprint.get(job.fingerprint()); found || err != nil {
+		return place, found, err
+	}
+	return e.byFingerprint.get(job.strictFingerprint())
+}
+
+// read returns the line that find located, under the job's present fingerprint.
+func (e *earlier) read(job *plan, place span) ([]byte, error) {
+	line, err := place.read(e.file)
+	strict, _ := job.strictFingerprint().MarshalText()
+	if at := bytes.LastIndex(line, strict); at >= 0 {
+		present, _ := job.fingerprint().MarshalText()
+		copy(line[at:], present)
+	}
+	return line, err
 }
 
 func (e *earlier) discard() error {

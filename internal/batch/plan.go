@@ -39,6 +39,11 @@ type plan struct {
 
 // fingerprint is equal in two runs only if the job, its limits and its image are.
 func (p *plan) fingerprint() digest {
+	return digestOf(p.lineage.raw(), cmp.Or(p.policy.VerdictRevision, p.policy.Revision), p.policy.Image)
+}
+
+// strictFingerprint covers the sandbox's whole definition. The first release wrote these.
+func (p *plan) strictFingerprint() digest {
 	return digestOf(p.lineage.raw(), p.policy.Revision, p.policy.Image)
 }
 

@@ -12,7 +12,7 @@ func (w *window[T]) recall(ctx context.Context, e *entry[T]) error {
 	if !w.results.resumable() {
 		return nil
 	}
-	place, found, err := w.results.earlier.byFingerprint.get(e.fingerprint())
+	place, found, err := w.results.earlier.find(&e.plan)
 	if !found || err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (w *window[T]) findUnfinished(ctx context.Context) error {
 		if planned.session == "" || planned.rejection != nil || planned.repeat {
 			continue
 		}
-		_, found, err := w.results.earlier.byFingerprint.get(planned.fingerprint())
+		_, found, err := w.results.earlier.find(&planned)
 		if err == nil && !found {
 			err = w.unfinished.put(digestOf(planned.session), digest{})
 		}

@@ -31,7 +31,7 @@ func (w *window[T]) writeEntry(e *entry[T]) (err error) {
 	case e.repeat:
 		line, err = w.results.lineOf(e.id)
 	case e.earlier != nil:
-		line, err = e.earlier.read(w.results.earlier.file)
+		line, err = w.results.earlier.read(&e.plan, *e.earlier)
 		w.summary.Kept++
 	default:
 		line, err = w.encode(e)
