@@ -7,7 +7,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/limits"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/limits"
 )
 

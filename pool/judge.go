@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/sandq/sandq/internal/compare"
+	"github.com/sandq/sandq/internal/text/compare"
 	"github.com/sandq/sandq/jobs"
 )
 

@@ -5,8 +5,8 @@ import (
 	"path"
 	"slices"
 
-	"github.com/sandq/sandq/internal/suggest"
 	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )

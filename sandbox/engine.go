@@ -13,7 +13,7 @@ import (
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/client"
 
-	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/limits"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/distribution/reference"
 
-	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )

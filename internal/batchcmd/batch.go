@@ -13,8 +13,8 @@ import (
 
 	"github.com/sandq/sandq/internal/batch"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/text/records"
 )
 
 // Batch is the grammar of "enqueue batch".

@@ -20,7 +20,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sandq/sandq/internal/config"
-	"github.com/sandq/sandq/internal/redact"
+	"github.com/sandq/sandq/internal/text/redact"
 )
 
 // Flags are accepted by every command.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandq/sandq/internal/redact"
+	"github.com/sandq/sandq/internal/text/redact"
 )
 
 // LogFlags are embedded by commands that run for long.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/redact"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/text/redact"
 )
 
 const (

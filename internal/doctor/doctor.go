@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/redact"
+	"github.com/sandq/sandq/internal/text/redact"
 )
 
 // Command is the command's grammar.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/backend"
-	"github.com/sandq/sandq/internal/records"
+	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sandq/sandq/internal/compare"
 	"github.com/sandq/sandq/internal/eval/harness"
+	"github.com/sandq/sandq/internal/text/compare"
 	"github.com/sandq/sandq/jobs"
 )
 

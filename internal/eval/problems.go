@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/sandq/sandq/internal/records"
+	"github.com/sandq/sandq/internal/text/records"
 )
 
 // Problems is a problem file, held in memory.

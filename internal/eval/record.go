@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sandq/sandq/internal/records"
+	"github.com/sandq/sandq/internal/text/records"
 )
 
 // lenient accepts what Python's json module writes and reads.

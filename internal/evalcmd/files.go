@@ -13,7 +13,7 @@ import (
 
 	"github.com/sandq/sandq/internal/eval"
 	"github.com/sandq/sandq/internal/eval/report"
-	"github.com/sandq/sandq/internal/records"
+	"github.com/sandq/sandq/internal/text/records"
 )
 
 // defaultSuffix follows the samples' whole name, as in openai/human-eval.

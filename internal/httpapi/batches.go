@@ -17,8 +17,8 @@ import (
 
 	"github.com/sandq/sandq/internal/batch"
 	"github.com/sandq/sandq/internal/httpapi/tokens"
-	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )

@@ -19,8 +19,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/sandq/sandq/internal/redact"
 	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/text/redact"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 )

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/records"
+	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )

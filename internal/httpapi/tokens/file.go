@@ -12,8 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sandq/sandq/internal/records"
-	"github.com/sandq/sandq/internal/suggest"
+	"github.com/sandq/sandq/internal/text/records"
+	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/limits"
 )
 

@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/compare"
+	"github.com/sandq/sandq/internal/text/compare"
 	"github.com/sandq/sandq/jobs"
 )
 
