@@ -11,8 +11,8 @@ import (
 	"errors"
 	"log/slog"
 
-	"github.com/sandq/sandq/internal/producer"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 )
 

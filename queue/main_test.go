@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
@@ -36,11 +36,11 @@ func startFleet(t testing.TB) {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, st.Close()) })
 
-	definition, id := sandbox.Default(jobs.DefaultSandbox), fleet.NewID()
+	definition, id := sandbox.Default(jobs.DefaultSandbox), consumer.NewID()
 	definition.Image, definition.Spares = testenv.Image(t, "python"), new(0)
 	p, err := pool.New(ctx, pool.Config{Sandboxes: []sandbox.Definition{definition}, Concurrency: 2, Host: sandbox.Host{Instance: instance, Worker: id}})
 	require.NoError(t, err)
-	worker, stopped := fleet.New(st, fleet.Over(p), fleet.Config{ID: id}), make(chan error)
+	worker, stopped := consumer.New(st, consumer.Over(p), consumer.Config{ID: id}), make(chan error)
 	go func() { stopped <- worker.Run(ctx) }()
 	t.Cleanup(func() {
 		worker.Abort()

@@ -3,7 +3,7 @@ package queue
 import (
 	"context"
 
-	"github.com/sandq/sandq/internal/producer"
+	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/jobs"
 )
 

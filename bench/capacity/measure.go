@@ -15,10 +15,10 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/fleet/fleettest"
-	"github.com/sandq/sandq/internal/producer"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
+	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -135,7 +135,7 @@ func startFleet(ctx context.Context, addr string, workers, slots int) (p *produc
 		stores = append(stores, st)
 	}
 	for _, st := range stores[1:] {
-		worker := fleet.New(st, &fleettest.Pool{Slots: slots}, fleet.Config{})
+		worker := consumer.New(st, &fleettest.Pool{Slots: slots}, consumer.Config{})
 		running.Go(func() { _ = worker.Run(ctx) })
 		for deadline := time.Now().Add(10 * time.Second); worker.Ready() != nil; time.Sleep(time.Millisecond) {
 			if time.Now().After(deadline) {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 )
 

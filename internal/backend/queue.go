@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/sandq/sandq/internal/producer"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/internal/text/records"
 )
 

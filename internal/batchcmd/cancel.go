@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/store"
 )
 
 // Cancel is the grammar of "enqueue cancel".

@@ -8,8 +8,8 @@ import (
 
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/jobs"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/jobs"
 )
 

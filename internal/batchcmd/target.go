@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/store"
 )
 
 // target is what an id names: a batch, or else a job.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/text/redact"
 )
 
@@ -56,10 +56,10 @@ func API(st *store.Store) http.Handler {
 		},
 		"GET containers": func(ctx context.Context, _ *http.Request) (any, error) { return allContainers(ctx, st) },
 		"GET logs": func(ctx context.Context, r *http.Request) (any, error) {
-			return fleet.Logs(ctx, st, query(r, "worker"), query(r, "container"), logLines)
+			return consumer.Logs(ctx, st, query(r, "worker"), query(r, "container"), logLines)
 		},
 		"DELETE container": func(ctx context.Context, r *http.Request) (any, error) {
-			return nil, fleet.RemoveContainer(ctx, st, query(r, "worker"), query(r, "container"))
+			return nil, consumer.RemoveContainer(ctx, st, query(r, "worker"), query(r, "container"))
 		},
 		"DELETE session": func(ctx context.Context, r *http.Request) (any, error) {
 			return nil, st.CloseScope(ctx, query(r, "key"))

@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/sandbox"
 )
 
@@ -32,7 +32,7 @@ func allContainers(ctx context.Context, st *store.Store) ([]workerContainers, er
 	group.SetLimit(16) // each question holds one of the server's connections to Redis
 	for i, worker := range workers {
 		group.Go(func() error {
-			containers, err := fleet.Containers(ctx, st, worker.ID)
+			containers, err := consumer.Containers(ctx, st, worker.ID)
 			lists[i] = workerContainers{Worker: worker.ID, Containers: containers}
 			if err != nil {
 				lists[i].Error = err.Error()

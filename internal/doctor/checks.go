@@ -7,7 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/pool"

@@ -9,8 +9,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/store"
 )
 
 // shortKey is how much of a key a table shows, and the least that names one.

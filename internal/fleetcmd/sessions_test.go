@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/httpapi/tokens"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"

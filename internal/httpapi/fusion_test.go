@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/fleet/fleettest"
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -46,7 +46,7 @@ type verdict struct {
 
 func TestRunCodeOnRealContainers(t *testing.T) {
 	t.Parallel()
-	s := serveQueue(t, fleet.Over(dockerPool(t, "languages").Pool))
+	s := serveQueue(t, consumer.Over(dockerPool(t, "languages").Pool))
 	run := func(t *testing.T, request any) verdict {
 		t.Helper()
 		return decode[verdict](t, s.do("", "POST /t/"+alice+"/run_code", request), http.StatusOK)

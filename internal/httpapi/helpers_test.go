@@ -19,11 +19,11 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/config"
-	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/httpapi"
 	"github.com/sandq/sandq/internal/httpapi/tokens"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
@@ -111,14 +111,14 @@ func background(t *testing.T, run func(context.Context) error) (stop func()) {
 }
 
 // serveQueue starts Redis, a server and, unless there is no pool, a worker.
-func serveQueue(t *testing.T, workers fleet.Pool, options ...option) *site {
+func serveQueue(t *testing.T, workers consumer.Pool, options ...option) *site {
 	t.Helper()
 	redis := testenv.StartRedis(t)
 	queue, err := backend.OpenQueue(t.Context(), store.Options{URL: redis.URL})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, queue.Close()) })
 	if workers != nil {
-		worker := fleet.New(queue.Store, workers, fleet.Config{DrainTime: time.Millisecond, DrainIdle: time.Millisecond})
+		worker := consumer.New(queue.Store, workers, consumer.Config{DrainTime: time.Millisecond, DrainIdle: time.Millisecond})
 		background(t, worker.Run)
 		require.Eventually(t, func() bool { return worker.Ready() == nil }, patience, tick)
 	}

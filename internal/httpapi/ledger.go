@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/sandq/sandq/internal/backend"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )

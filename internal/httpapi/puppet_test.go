@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/fleet/fleettest"
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 )
@@ -45,7 +45,7 @@ func newPuppet() *puppet {
 }
 
 // Submit rejects what the real pool would: a job that needs a container that is not there.
-func (p *puppet) Submit(ctx context.Context, job jobs.Job, options pool.Options) fleet.Ticket {
+func (p *puppet) Submit(ctx context.Context, job jobs.Job, options pool.Options) consumer.Ticket {
 	ticket := p.Pool.Submit(ctx, job, options)
 	if result := ticket.Result(); strings.HasPrefix(result.Error, "require_state") {
 		return rejected{ticket, jobs.Unrun(&job, jobs.Rejected, result.Error)}
@@ -54,7 +54,7 @@ func (p *puppet) Submit(ctx context.Context, job jobs.Job, options pool.Options)
 }
 
 type rejected struct {
-	fleet.Ticket
+	consumer.Ticket
 	result jobs.Result
 }
 

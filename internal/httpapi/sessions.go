@@ -8,7 +8,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -22,7 +22,7 @@ func shell(code string) object { return inSession("s", object{"language": "sh", 
 
 func TestFilesMoveInTheSessionsOrder(t *testing.T) {
 	t.Parallel()
-	s := serveQueue(t, fleet.Over(dockerPool(t, "python").Pool))
+	s := serveQueue(t, consumer.Over(dockerPool(t, "python").Pool))
 	refused(t, s.do(alice, "GET "+file("f"), nil), http.StatusNotFound)
 	assert.JSONEq(t, `{"sessions":[]}`, s.do(alice, "GET /v1/sessions", nil).body, "a download starts no session")
 

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/httpapi/tokens"
-	"github.com/sandq/sandq/internal/producer"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )

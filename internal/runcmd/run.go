@@ -13,8 +13,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )

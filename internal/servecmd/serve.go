@@ -13,11 +13,11 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/dashboard"
 	"github.com/sandq/sandq/internal/httpapi"
 	"github.com/sandq/sandq/internal/httpapi/tokens"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/limits"
 )
 

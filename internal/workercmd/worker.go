@@ -11,10 +11,10 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/metrics"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/fleet"
-	"github.com/sandq/sandq/internal/metrics"
-	"github.com/sandq/sandq/internal/store"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/pool"
 	"github.com/sandq/sandq/sandbox"
@@ -95,7 +95,7 @@ func (c *Command) serve(ctx context.Context, app *cli.App, served []sandbox.Defi
 	}
 
 	settings := app.PoolConfig(c.Pool, logger)
-	settings.Sandboxes, settings.Spares, settings.Host.Worker = served, true, fleet.NewID()
+	settings.Sandboxes, settings.Spares, settings.Host.Worker = served, true, consumer.NewID()
 	if c.Log.LogFormat == "json" {
 		settings.Host.Progress = nil // the log must stay parseable
 	}
@@ -108,7 +108,7 @@ func (c *Command) serve(ctx context.Context, app *cli.App, served []sandbox.Defi
 	}
 	defer func() { err = cmp.Or(err, p.Close()) }()
 
-	worker := fleet.New(st, fleet.Over(p), fleet.Config{
+	worker := consumer.New(st, consumer.Over(p), consumer.Config{
 		ID: settings.Host.Worker, Version: cli.Version(), Logger: logger, OnResult: meter.Observe,
 		DrainTime: max(c.DrainSeconds.Duration(), time.Nanosecond), // zero would mean the default
 		Limits: store.Limits{

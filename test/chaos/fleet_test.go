@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/fleet/fleettest"
-	"github.com/sandq/sandq/internal/store"
+	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/queue"
 )

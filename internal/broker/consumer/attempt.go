@@ -1,0 +1,167 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/pool"
+)
+
+// attempt is one run of a claimed job. It holds a slot from the claim until the
+// pool has freed it, which may be before or after the result is stored.
+type attempt struct {
+	worker *Worker
+	claim  *store.Claim
+	// submitted is when the job's clock started, on this process's clock.
+	submitted time.Time
+	ctx       context.Context
+	stop      context.CancelCauseFunc
+	// unmarked is set if the job's time ended before Redis could record its start.
+	unmarked bool
+}
+
+func (a *attempt) run() {
+	w, claim := a.worker, a.claim
+	defer w.forget(a)
+
+	var job jobs.Job
+	err := w.store.Persist(w.life, func() (err error) {
+		job, err = w.member.Job(w.life, claim)
+		return err
+	})
+	job.Scope = cmp.Or(job.Scope, claim.Scope)
+	// A container from an earlier ownership lacks what has happened elsewhere since.
+	if err == nil && claim.ScopeKey != "" && !claim.Warm && slices.Contains(w.pool.ScopeKeys(), claim.ScopeKey) {
+		err = w.pool.CloseScope(w.life, claim.ScopeKey)
+	}
+	if err != nil {
+		w.free(1)
+		if !a.pass() {
+			a.finish(&job, jobs.Unrun(&job, jobs.Error, err.Error()))
+		}
+		return
+	}
+
+	result := a.execute(job)
+	stopped := context.Cause(a.ctx)
+	switch {
+	case errors.Is(stopped, errAbandoned) && !result.Status.IsVerdict():
+		return
+	case stopped != nil && result.Status == jobs.Error:
+		result.Status, result.Error = jobs.Cancelled, stopped.Error()
+	case a.unmarked:
+		result.Status, result.Error = jobs.Expired, "timeout_seconds ended while Redis was away"
+	case result.Status == jobs.Rejected && !result.Started && claim.Revision != a.policy(&job).Revision && a.pass():
+		return
+	case result.Status == jobs.Error && w.checkEngine(w.life) != nil:
+		why := "the engine of worker " + w.config.ID + " failed: " + result.Error
+		_ = w.store.Persist(w.life, func() error { return w.member.Release(w.life, claim, why, result.Started) })
+		return
+	}
+	a.finish(&job, result)
+}
+
+func (a *attempt) execute(job jobs.Job) jobs.Result {
+	w := a.worker
+	options := pool.Options{Waited: time.Since(a.submitted)}
+	if !a.claim.Pure {
+		options.OnStart = func() error { return a.markStarted(&job) }
+	}
+	if a.claim.Live {
+		relay := a.startRelay()
+		defer relay.close()
+		options.OnOutput = relay.add
+	}
+	ticket := w.pool.Submit(a.ctx, job, options)
+	w.tasks.Go(func() {
+		select {
+		case <-ticket.Freed():
+			w.free(1)
+		case <-w.life.Done():
+		}
+	})
+	return ticket.Result()
+}
+
+// markStarted must succeed before a job with side effects runs, so that no
+// other worker runs it again.
+func (a *attempt) markStarted(job *jobs.Job) error {
+	w := a.worker
+	timeout := cmp.Or(job.TimeoutSeconds, a.policy(job).TimeoutSeconds).Duration()
+	ctx, cancel := context.WithDeadline(a.ctx, a.submitted.Add(timeout))
+	defer cancel()
+	var marked bool
+	err := w.store.Persist(ctx, func() (err error) {
+		marked, err = w.member.Start(ctx, a.claim)
+		return err
+	})
+	if err == nil && !marked {
+		a.stop(errCancelled)
+		return errCancelled
+	}
+	a.unmarked = err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded)
+	return err
+}
+
+func (a *attempt) policy(job *jobs.Job) *jobs.Policy {
+	offers := a.worker.offers
+	return &offers[slices.IndexFunc(offers, func(offer store.Offer) bool { return offer.Policy.Sandbox == job.Sandbox })].Policy
+}
+
+// pass reports whether the job went to a worker that is better able to run it.
+func (a *attempt) pass() (passed bool) {
+	w := a.worker
+	_ = w.store.Persist(w.life, func() (err error) {
+		passed, err = w.member.Pass(w.life, a.claim)
+		return err
+	})
+	return passed
+}
+
+func (a *attempt) finish(job *jobs.Job, result jobs.Result) {
+	w := a.worker
+	final, err := a.store(&result)
+	if err != nil && w.life.Err() == nil {
+		w.logger.Error("could not store a result", "job", job.ID, "error", err)
+		started := result.Started
+		result = jobs.Unrun(job, jobs.Error, "Redis refused the result: "+err.Error())
+		result.Started = started
+		final, _ = a.store(&result)
+	}
+	if !final {
+		w.logger.Warn("dropped a result, since the job is no longer this worker's", "job", job.ID, "status", result.Status)
+		return
+	}
+	w.finished.Add(1)
+	if result.Status == jobs.Error {
+		w.logger.Warn("job failed through no fault of its own", "job", job.ID, "sandbox", job.Sandbox, "error", result.Error)
+	} else {
+		w.logger.Debug("job finished", "job", job.ID, "sandbox", job.Sandbox, "status", result.Status, "container", result.Sandbox.Container)
+	}
+	if w.config.OnResult != nil {
+		w.config.OnResult(result)
+	}
+	if a.claim.ScopeKey != "" && !result.Started {
+		signal(w.beatNow) // to give the scope up if it has no container
+	}
+}
+
+func (a *attempt) store(result *jobs.Result) (final bool, err error) {
+	w := a.worker
+	result.Attempt, result.Sandbox.Worker = a.claim.Attempt, w.config.ID
+	if a.claim.Ran && result.Started && !result.Sandbox.Reused {
+		result.StateLost = true
+	}
+	// An earlier attempt may have run the program.
+	result.Started = result.Started || a.claim.Attempt > 1
+	err = w.store.Persist(w.life, func() (err error) {
+		final, err = w.member.Finish(w.life, a.claim, result)
+		return err
+	})
+	return final, err
+}

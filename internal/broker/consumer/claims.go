@@ -1,0 +1,118 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandq/sandq/internal/broker/store"
+)
+
+// The causes for which an attempt is stopped.
+var (
+	errCancelled = errors.New("the job was cancelled")
+	errAbandoned = errors.New("the job is no longer this worker's")
+)
+
+// claim takes up to want jobs. Only the intake calls it.
+func (w *Worker) claim(want int) (attempts []*attempt, more bool, err error) {
+	w.mu.Lock()
+	first, state := w.settled+1, w.stateLocked()
+	w.claiming = state != store.Unready
+	clear(w.cancelled)
+	w.mu.Unlock()
+	if state == store.Unready {
+		return nil, false, nil
+	}
+	// This claim answers any wake-up so far.
+	select {
+	case <-w.wake:
+	default:
+	}
+	claims, more, err := w.member.Claim(w.life, want, first, state == store.Ready)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.settled, w.claiming = w.settled+int64(want), false
+	for _, claim := range claims {
+		a := &attempt{worker: w, claim: claim, submitted: time.Now().Add(-claim.Waited)}
+		a.ctx, a.stop = context.WithCancelCause(w.life)
+		if w.cancelled[claim.Ref] {
+			a.stop(errCancelled)
+		}
+		w.attempts[claim.Token] = a
+		w.unfinished.Add(1)
+		attempts = append(attempts, a)
+	}
+	return attempts, more, err
+}
+
+// forget ends the worker's hold. If the job has no result, the next heartbeat hands it on.
+func (w *Worker) forget(a *attempt) {
+	a.stop(nil)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.attempts, a.claim.Token)
+	if a.claim.ScopeKey != "" {
+		w.lastScopeJob = time.Now()
+	}
+	if w.draining {
+		signal(w.beatNow)
+	}
+	w.unfinished.Done()
+}
+
+// stop cancels one attempt. If its claim no longer stands, its result is refused.
+func (w *Worker) stop(token int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if a := w.attempts[token]; a != nil {
+		a.stop(errCancelled)
+	}
+}
+
+func (w *Worker) stopAll(cause error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, a := range w.attempts {
+		a.stop(cause)
+	}
+}
+
+func (w *Worker) receive(notice store.Notice) {
+	switch notice.Kind {
+	case store.NoticeWake:
+		signal(w.wake)
+	case store.NoticeConnected:
+		signal(w.beatNow)
+	case store.NoticeCancel:
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.cancelled[notice.Ref] = true
+		for _, a := range w.attempts {
+			if a.claim.Ref == notice.Ref {
+				a.stop(errCancelled)
+			}
+		}
+	case store.NoticeRequest:
+		if _, repeated := w.requests.LoadOrStore(notice.Ref, true); !repeated {
+			w.tasks.Go(func() { w.answer(notice) })
+		}
+	default:
+	}
+}
+
+func (w *Worker) answer(notice store.Notice) {
+	methods := w.pool.Methods(w.config.ID)
+	methods[store.MethodCloseScope] = func(ctx context.Context, params func(any) error) (any, error) {
+		var key string
+		if err := params(&key); err != nil {
+			return nil, err
+		}
+		return nil, w.pool.CloseScope(ctx, key)
+	}
+	if err := w.store.Answer(w.life, notice, methods); err != nil && w.life.Err() == nil {
+		w.logger.Warn("could not answer a request", "error", err)
+	}
+	time.AfterFunc(time.Minute, func() { w.requests.Delete(notice.Ref) })
+}

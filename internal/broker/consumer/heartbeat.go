@@ -1,0 +1,153 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/internal/broker/store"
+)
+
+// heart is the state of the heartbeat's goroutine.
+type heart struct {
+	*Worker
+	// published is the state that Redis has, or "" if the worker must join again.
+	published store.WorkerState
+	// fine is when the engine last answered, or the worker last gave up its scopes.
+	fine time.Time
+}
+
+func (w *Worker) keepBeating(ctx context.Context) {
+	h := heart{Worker: w, published: store.Ready, fine: time.Now()}
+	ticker := time.NewTicker(w.config.Interval)
+	defer ticker.Stop()
+	for {
+		routed, err := h.beat(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		w.store.Observe(err)
+		if err != nil {
+			err = fmt.Errorf("no heartbeat reaches Redis: %w", err)
+		}
+		if w.setFault(&w.redisFault, err) && err != nil && !store.IsAway(err) {
+			w.logger.Error("heartbeat failed", "error", err)
+		}
+		if routed == 0 && w.idleInDrain() {
+			w.endDrain()
+		}
+		// In case a wake-up was lost, or went to a worker that has since stopped.
+		signal(w.wake)
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-w.beatNow:
+		}
+	}
+}
+
+// beat returns how many jobs the worker holds or has been routed.
+func (h *heart) beat(ctx context.Context) (int, error) {
+	record, holdings := h.record(), h.holdings()
+	if record.State != store.Unready {
+		h.fine = time.Now()
+	} else if len(holdings.Claims) == 0 && time.Since(h.fine) > missedBeats*h.config.Interval {
+		// The scopes' jobs are better off with new containers elsewhere.
+		if err := h.member.Leave(ctx, "its worker's engine failed"); err != nil {
+			return 0, err
+		}
+		h.fine = time.Now()
+		return 0, h.publish(ctx, record)
+	}
+	pulse, err := h.member.Beat(ctx, record, holdings)
+	if err != nil {
+		return 0, err
+	}
+	for _, token := range pulse.Stop {
+		h.stop(token)
+	}
+	if !pulse.Member {
+		h.logger.Warn("the fleet took this worker for dead, or Redis lost its data; dropping jobs and sessions, and joining again")
+		h.published = ""
+		h.stopAll(errAbandoned)
+		var closing sync.WaitGroup
+		for _, key := range h.pool.ScopeKeys() {
+			closing.Go(func() { _ = h.pool.CloseScope(ctx, key) })
+		}
+		closing.Wait()
+	}
+	if record.State != h.published {
+		err = h.publish(ctx, record)
+	}
+	return pulse.Jobs, err
+}
+
+func (h *heart) publish(ctx context.Context, record *store.Worker) error {
+	h.published = ""
+	err := h.member.Join(ctx, record)
+	if err == nil {
+		h.published = record.State
+	}
+	return err
+}
+
+func (w *Worker) record() *store.Worker {
+	record, stats := w.description, w.pool.Stats()
+	record.Busy, record.Finished = stats.Busy, w.finished.Load()
+	record.MemoryAllowance, record.MemoryPromised = stats.MemoryAllowance, stats.MemoryPromised
+	for _, sandbox := range stats.Sandboxes {
+		record.Scopes += sandbox.Scopes
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	record.State = w.stateLocked()
+	if w.engineFault != nil {
+		record.Problem = w.engineFault.Error()
+	}
+	return &record
+}
+
+func (w *Worker) stateLocked() store.WorkerState {
+	switch {
+	case w.engineFault != nil:
+		return store.Unready
+	case w.draining:
+		return store.Draining
+	default:
+		return store.Ready
+	}
+}
+
+// holdings reads the attempts before the pool, so that a scope whose first job
+// ends meanwhile is seen in one or the other.
+func (w *Worker) holdings() store.Holdings {
+	w.mu.Lock()
+	holdings := store.Holdings{Settled: w.settled, Claims: map[int64]store.Ref{}, Scopes: map[string]bool{}}
+	for token, a := range w.attempts {
+		holdings.Claims[token] = a.claim.Ref
+		holdings.Scopes[a.claim.ScopeKey] = true
+	}
+	w.mu.Unlock()
+	for _, key := range w.pool.ScopeKeys() {
+		holdings.Scopes[key] = true
+	}
+	return holdings
+}
+
+func (w *Worker) idleInDrain() bool {
+	scopes := len(w.pool.ScopeKeys())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.draining && !w.claiming && len(w.attempts) == 0 && (scopes == 0 || time.Since(w.lastScopeJob) >= w.config.DrainIdle)
+}
+
+// setFault reports whether there was a change between fault and none.
+func (w *Worker) setFault(fault *error, err error) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	changed := (*fault == nil) != (err == nil)
+	*fault = err
+	return changed
+}

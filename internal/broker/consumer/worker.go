@@ -1,0 +1,223 @@
+// Package consumer makes a pool one of the workers behind a Redis. It takes a job
+// only for a free slot, keeps a heartbeat by which the others tell that it lives,
+// and hands on what it cannot finish. The rules of delivery are in the store's scripts.
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"regexp"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+// Config describes a worker.
+type Config struct {
+	// ID must be new for each process, and is the pool's Host.Worker. See [NewID].
+	ID      string
+	Version string
+	// DrainTime bounds a drain; the default is 30 seconds.
+	DrainTime time.Duration
+	// DrainIdle is how long a draining worker waits for its sessions' next job
+	// before it counts them as idle; the default is 2 seconds.
+	DrainIdle time.Duration
+	Limits    store.Limits
+	// OnResult sees each result of this worker's that became final. It must not block.
+	OnResult func(jobs.Result)
+	// Logger never receives a job's code or output; nil discards.
+	Logger *slog.Logger
+	// Interval is the time between heartbeats, a second by default. A worker is
+	// dead after five without one.
+	Interval time.Duration
+}
+
+const missedBeats = 5
+
+// Worker serves a pool's sandboxes.
+type Worker struct {
+	store  *store.Store
+	pool   Pool
+	config Config
+	logger *slog.Logger
+	// description is the part of the worker's record that never changes.
+	description store.Worker
+	offers      []store.Offer
+	member      *store.Member
+	// life lasts until Run has stored what results it can.
+	life context.Context
+
+	// slots holds a token for each slot that is free.
+	slots chan struct{}
+	// wake has the intake look for jobs, and beatNow brings the next heartbeat forward.
+	wake, beatNow chan struct{}
+	// drained closes when a drain has nothing left to wait for.
+	drained    chan struct{}
+	endDrain   func()
+	tasks      sync.WaitGroup
+	unfinished sync.WaitGroup
+	finished   atomic.Uint64
+	// requests has the refs of those that are being answered, or just were.
+	requests sync.Map
+
+	mu       sync.Mutex
+	attempts map[int64]*attempt
+	// settled is the last token of the last claim that has returned.
+	settled  int64
+	claiming bool
+	// cancelled holds notices that may have overtaken the claim that is under way.
+	cancelled    map[store.Ref]bool
+	draining     bool
+	engineFault  error
+	redisFault   error
+	lastScopeJob time.Time
+}
+
+var unsafeInID = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
+
+// NewID is the host's name with a random suffix.
+func NewID() string {
+	host, _ := os.Hostname()
+	host = unsafeInID.ReplaceAllString(cmp.Or(host, "worker"), "-")
+	return host[:min(len(host), 48)] + "-" + uuid.NewString()[:8]
+}
+
+// New prepares a worker over a pool that is open, and so has its images.
+func New(st *store.Store, pool Pool, config Config) *Worker {
+	config.ID = cmp.Or(config.ID, NewID())
+	config.DrainTime = cmp.Or(config.DrainTime, 30*time.Second)
+	config.DrainIdle = cmp.Or(config.DrainIdle, 2*time.Second)
+	config.Interval = cmp.Or(config.Interval, store.Interval)
+	host, _ := os.Hostname()
+	w := &Worker{
+		store: st, pool: pool, config: config, offers: pool.Offers(),
+		logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
+		description: store.Worker{
+			ID: config.ID, Host: host, Version: config.Version, Started: time.Now().UTC(),
+			Slots: pool.Stats().Slots, Engines: pool.Engines(),
+		},
+		wake: make(chan struct{}, 1), beatNow: make(chan struct{}, 1), drained: make(chan struct{}),
+		attempts: map[int64]*attempt{}, cancelled: map[store.Ref]bool{}, redisFault: errors.New("the worker has not joined the fleet"),
+	}
+	w.endDrain = sync.OnceFunc(func() { close(w.drained) })
+	for _, offer := range w.offers {
+		w.description.Sandboxes = append(w.description.Sandboxes, offer.Policy.Sandbox)
+	}
+	w.slots = make(chan struct{}, w.description.Slots)
+	w.free(w.description.Slots)
+	return w
+}
+
+// Ready returns why the worker takes no new jobs, or nil if it does.
+func (w *Worker) Ready() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.draining {
+		return errors.New("the worker is draining")
+	}
+	return cmp.Or(w.engineFault, w.redisFault)
+}
+
+// Abort ends Run without waiting for the jobs that run. They are handed on as if
+// the worker had died.
+func (w *Worker) Abort() { w.endDrain() }
+
+// Run takes jobs until the context ends, and then drains: it finishes the jobs
+// that it has, and serves its sessions until they are idle or DrainTime has
+// passed. Call it once, and close the pool afterwards.
+func (w *Worker) Run(ctx context.Context) error {
+	if err := w.store.Persist(ctx, func() error { return w.join(ctx) }); err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	life, die := context.WithCancel(context.WithoutCancel(ctx))
+	w.life = life
+	defer w.tasks.Wait()
+	defer die()
+	beating, stopBeating := context.WithCancel(life)
+	defer stopBeating()
+	var heart sync.WaitGroup
+	heart.Go(func() { w.keepBeating(beating) })
+	w.tasks.Go(func() { w.store.Listen(life, w.config.ID, w.receive) })
+	w.tasks.Go(func() { w.watchEngine(life) })
+	w.tasks.Go(func() { w.keepReaping(life) })
+
+	intake, err := w.startIntake()
+	if err == nil {
+		w.logger.Info("taking jobs", "worker", w.config.ID, "slots", w.description.Slots, "sandboxes", w.description.Sandboxes)
+		w.drain(ctx)
+		intake.stop()
+		w.stopAll(errAbandoned)
+		// A result that is ready is worth a moment, but not a wait for Redis.
+		patience := time.AfterFunc(missedBeats*w.config.Interval, die)
+		w.unfinished.Wait()
+		patience.Stop()
+		defer intake.close()
+	}
+	stopBeating()
+	heart.Wait()
+	brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*store.Interval)
+	defer cancel()
+	if err := w.member.Leave(brief, "worker "+w.config.ID+" was stopped before the job ended"); err != nil {
+		w.logger.Warn("could not leave the fleet; the other workers will clear up", "error", err)
+	}
+	return err
+}
+
+func (w *Worker) join(ctx context.Context) error {
+	deployment, err := w.store.Deployment(ctx)
+	if err != nil {
+		return err
+	}
+	w.member = w.store.Member(store.Membership{
+		ID: w.config.ID, Offers: w.offers, Limits: w.config.Limits, Deployment: deployment,
+		Interval: w.config.Interval, Liveness: missedBeats * w.config.Interval,
+	})
+	if err := w.member.Join(ctx, w.record()); err != nil {
+		return err
+	}
+	w.setFault(&w.redisFault, nil)
+	return nil
+}
+
+// drain returns when the worker should stop.
+func (w *Worker) drain(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-w.drained:
+	}
+	w.mu.Lock()
+	w.draining = true
+	running := len(w.attempts)
+	w.mu.Unlock()
+	w.logger.Info("draining", "jobs", running, "drain_time", w.config.DrainTime)
+	signal(w.beatNow)
+	select {
+	case <-w.drained:
+	case <-time.After(w.config.DrainTime):
+		w.logger.Warn("the drain time has ended; handing on what is left")
+	}
+}
+
+func (w *Worker) free(slots int) {
+	for range slots {
+		w.slots <- struct{}{}
+	}
+}
+
+func signal(channel chan<- struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,140 @@
+// Package producer submits jobs and delivers their results. It is queue.Client
+// with what only the commands and the HTTP server need besides: tenants'
+// limits, resumable output and shrinking.
+package producer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+// ErrClosed ends the waits that outlast their producer.
+var ErrClosed = errors.New("the client is closed")
+
+// Producer is safe for concurrent use. All of its waiters share one subscription.
+type Producer struct {
+	store *store.Store
+	id    string
+	// life ends with Close.
+	life  context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+	nudge chan struct{}
+
+	// mu guards the fields below, and those of each ticket that say so.
+	mu      sync.Mutex
+	tickets map[store.Ref][]*Ticket
+	// doubted are the tickets whose jobs are to be looked up.
+	doubted   map[*Ticket]struct{}
+	saved     []store.Ref
+	sandboxes map[string]known
+}
+
+type known struct {
+	store.Sandbox
+	at time.Time
+}
+
+// New returns once results can be received. Close it before the store.
+func New(ctx context.Context, st *store.Store) (*Producer, error) {
+	p := &Producer{
+		store: st, id: uuid.NewString(), nudge: make(chan struct{}, 1),
+		tickets: map[store.Ref][]*Ticket{}, doubted: map[*Ticket]struct{}{}, sandboxes: map[string]known{},
+	}
+	p.life, p.stop = context.WithCancel(context.WithoutCancel(ctx))
+	connected := make(chan struct{})
+	announce := sync.OnceFunc(func() { close(connected) })
+	p.tasks.Go(func() {
+		st.Listen(p.life, p.id, func(notice store.Notice) {
+			p.receive(notice)
+			announce()
+		})
+	})
+	p.tasks.Go(p.tend)
+	select {
+	case <-connected:
+		return p, nil
+	case <-ctx.Done():
+		_ = p.Close()
+		return nil, ctx.Err()
+	case <-time.After(10 * time.Second):
+		_ = p.Close()
+		return nil, cmp.Or(st.Ping(ctx), errors.New("cannot subscribe to results; allow this Redis user the channels sandq:*"))
+	}
+}
+
+// Close ends every wait with [ErrClosed]. The jobs go on.
+func (p *Producer) Close() error {
+	p.mu.Lock()
+	p.stop()
+	p.mu.Unlock()
+	for _, ticket := range p.waiting("") {
+		ticket.resolve(jobs.Result{}, ErrClosed)
+	}
+	p.tasks.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	p.shrink(ctx)
+	return nil
+}
+
+// Policy is the newest worker's for the sandbox, or the built-in one until a
+// worker has published its own.
+func (p *Producer) Policy(ctx context.Context, sandbox string) (jobs.Policy, error) {
+	found, err := p.sandbox(ctx, sandbox, 0)
+	return found.Policy, err
+}
+
+// Slots is how many of the sandbox's jobs the fleet can run at once.
+func (p *Producer) Slots(ctx context.Context, sandbox string) (int, error) {
+	found, err := p.sandbox(ctx, sandbox, 0)
+	return found.Slots, err
+}
+
+// CloseScope removes a session's container, after its running job.
+func (p *Producer) CloseScope(ctx context.Context, scopeKey string) error {
+	return p.store.Persist(ctx, func() error { return p.store.CloseScope(ctx, scopeKey) })
+}
+
+// Cancel stops a tenant's job, whoever submitted it.
+func (p *Producer) Cancel(ctx context.Context, tenant, id string) error {
+	return p.cancel(ctx, store.JobRef(tenant, id))
+}
+
+func (p *Producer) cancel(ctx context.Context, ref store.Ref) error {
+	return p.store.Persist(ctx, func() error { return p.store.Cancel(ctx, ref) })
+}
+
+// sandbox answers from memory if what it remembers is younger than maxAge.
+func (p *Producer) sandbox(ctx context.Context, name string, maxAge time.Duration) (store.Sandbox, error) {
+	name = cmp.Or(name, jobs.DefaultSandbox)
+	p.mu.Lock()
+	last := p.sandboxes[name]
+	p.mu.Unlock()
+	if time.Since(last.at) < maxAge {
+		return last.Sandbox, nil
+	}
+	found, err := p.store.Sandbox(ctx, name)
+	if err != nil {
+		return found, err
+	}
+	if !found.Published && last.Published { // Redis has lost its data
+		found.Policy, found.Published = last.Policy, true
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	const mostRemembered = 1000 // the names are the callers'
+	if len(p.sandboxes) > mostRemembered {
+		clear(p.sandboxes)
+	}
+	p.sandboxes[name] = known{found, time.Now()}
+	return found, nil
+}

@@ -1,0 +1,155 @@
+package producer
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+// Options adjust a submission.
+type Options struct {
+	// OnOutput receives live output, from one goroutine for each job, before Wait returns.
+	OnOutput func(jobs.Chunk)
+	// Live has output stored as it comes, for [Ticket.Follow]. OnOutput implies it.
+	Live bool
+	// MaxInFlight refuses a job, with [store.ErrTenantLimit], while its tenant
+	// has so many unfinished ones. Zero is no limit.
+	MaxInFlight int
+}
+
+// Submit starts the job's clock. A job that is invalid, or asks for more than
+// the running workers grant, is not stored: its ticket has a rejected result at
+// once. While Redis is away, Submit waits for as long as the context lasts.
+func (p *Producer) Submit(ctx context.Context, job jobs.Job, options Options) (*Ticket, error) {
+	tickets, err := p.SubmitAll(ctx, []jobs.Job{job}, options)
+	if err != nil {
+		return nil, err
+	}
+	return tickets[0], nil
+}
+
+// SubmitAll submits jobs in order, hundreds to a round trip. With an error come
+// the tickets of the jobs before the one that failed.
+func (p *Producer) SubmitAll(ctx context.Context, list []jobs.Job, options Options) ([]*Ticket, error) {
+	if p.life.Err() != nil {
+		return nil, ErrClosed
+	}
+	tickets := make([]*Ticket, 0, len(list))
+	var unsent []*Ticket
+	var entries []*store.Entry
+	var places []int
+	for i := range list {
+		ticket, err := p.prepare(ctx, list[i], options)
+		if err != nil {
+			return nil, err
+		}
+		if tickets = append(tickets, ticket); ticket.entry != nil {
+			unsent, entries, places = append(unsent, ticket), append(entries, ticket.entry), append(places, i)
+		}
+	}
+	// They listen first, since a result can come before the receipt.
+	if err := p.register(unsent...); err != nil {
+		return nil, err
+	}
+	sent, err := p.send(ctx, unsent, entries, 0)
+	for _, ticket := range unsent[sent:] {
+		ticket.Drop()
+	}
+	if err != nil {
+		tickets = tickets[:places[sent]]
+	}
+	return tickets, err
+}
+
+func (p *Producer) prepare(ctx context.Context, job jobs.Job, options Options) (*Ticket, error) {
+	if job.ID == "" {
+		job.ID = uuid.NewString()
+	}
+	job.Sandbox, job.Language = cmp.Or(job.Sandbox, jobs.DefaultSandbox), strings.ToLower(job.Language)
+	ticket := p.newTicket(job.Tenant, job.ID)
+	ticket.job.Sandbox, ticket.job.Scope, ticket.job.Metadata = job.Sandbox, job.Scope, job.Metadata
+	ticket.maxInFlight = options.MaxInFlight
+
+	var refusal error
+	err := p.store.Persist(ctx, func() (err error) {
+		// A refusal rests only on what has just been read.
+		if refusal, err = p.refusal(ctx, &job, store.Interval); refusal != nil {
+			refusal, err = p.refusal(ctx, &job, 0)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if refusal != nil {
+		if !json.Valid(job.Metadata) {
+			job.Metadata = nil
+		}
+		ticket.resolve(jobs.Unrun(&job, jobs.Rejected, refusal.Error()), nil)
+		return ticket, nil
+	}
+	ticket.onOutput = options.OnOutput
+	ticket.entry, err = store.NewEntry(job, options.Live || options.OnOutput != nil)
+	return ticket, err
+}
+
+// refusal is why the job would be rejected. With no worker, only one to come can tell.
+func (p *Producer) refusal(ctx context.Context, job *jobs.Job, maxAge time.Duration) (refusal, err error) {
+	sandbox, err := p.sandbox(ctx, job.Sandbox, maxAge)
+	if err != nil {
+		return nil, err
+	}
+	if sandbox.Workers == 0 {
+		return job.Validate(), nil
+	}
+	_, refusal = sandbox.Policy.Resolve(*job)
+	return refusal, nil
+}
+
+// send returns how many of the tickets' jobs were accepted.
+func (p *Producer) send(ctx context.Context, tickets []*Ticket, entries []*store.Entry, waited time.Duration) (sent int, err error) {
+	for sent < len(tickets) && err == nil {
+		submission := store.Submission{Watcher: p.id, MaxInFlight: tickets[sent].maxInFlight, Waited: waited}
+		err = p.store.Persist(ctx, func() error {
+			receipts, err := p.store.Submit(ctx, submission, entries[sent:])
+			for _, receipt := range receipts {
+				tickets[sent].accepted(receipt)
+				sent++
+			}
+			return err
+		})
+	}
+	return sent, err
+}
+
+// Attach returns a ticket for a job that was submitted before, by anyone of the
+// tenant, or [store.ErrNotFound]. Call [Ticket.Drop] if it is not waited for.
+func (p *Producer) Attach(ctx context.Context, tenant, id string) (*Ticket, error) {
+	ticket := p.newTicket(tenant, id)
+	if err := p.register(ticket); err != nil {
+		return nil, err
+	}
+	err := p.store.Persist(ctx, func() error {
+		sightings, err := p.store.Watch(ctx, p.id, ticket.ref)
+		if err != nil {
+			return err
+		} else if sightings[0].State == store.Missing {
+			return fmt.Errorf("job %q: %w", id, store.ErrNotFound)
+		}
+		ticket.accepted(store.Receipt{Left: sightings[0].Left})
+		return p.update(ctx, ticket, sightings[0])
+	})
+	if err != nil {
+		ticket.Drop()
+		return nil, err
+	}
+	return ticket, nil
+}
