@@ -3,11 +3,11 @@
 package main
 
 import (
+	"github.com/sandq/sandq/internal/api/mcpserver"
 	"github.com/sandq/sandq/internal/batchcmd"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/evalcmd"
 	"github.com/sandq/sandq/internal/fleetcmd"
-	"github.com/sandq/sandq/internal/mcpserver"
 	"github.com/sandq/sandq/internal/runcmd"
 	"github.com/sandq/sandq/internal/servecmd"
 )

@@ -12,12 +12,12 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/sandq/sandq/internal/api/dashboard"
+	"github.com/sandq/sandq/internal/api/httpapi"
+	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/dashboard"
-	"github.com/sandq/sandq/internal/httpapi"
-	"github.com/sandq/sandq/internal/httpapi/tokens"
 	"github.com/sandq/sandq/limits"
 )
 

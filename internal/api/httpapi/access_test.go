@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/api/httpapi"
 	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/internal/httpapi"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 )

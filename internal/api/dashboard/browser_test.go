@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/dashboard"
+	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/testenv"
 )
 

@@ -8,10 +8,10 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/internal/httpapi/tokens"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )

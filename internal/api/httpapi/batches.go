@@ -15,9 +15,9 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/batch"
 	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/internal/httpapi/tokens"
 	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"

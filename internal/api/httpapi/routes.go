@@ -13,8 +13,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
+	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/internal/dashboard"
 	"github.com/sandq/sandq/limits"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/sandq/sandq/internal/dashboard"
-	"github.com/sandq/sandq/internal/httpapi/tokens"
+	"github.com/sandq/sandq/internal/api/dashboard"
+	"github.com/sandq/sandq/internal/api/tokens"
 )
 
 const tokenPrefix = "/t/"

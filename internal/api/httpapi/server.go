@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/backend"
-	"github.com/sandq/sandq/internal/httpapi/tokens"
 	"github.com/sandq/sandq/limits"
 )
 

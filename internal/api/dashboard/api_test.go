@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/internal/dashboard"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
