@@ -28,7 +28,7 @@ linters:
             - pkg: github.com/redis/go-redis
               desc: these packages work without Redis
         only-commands-use-cli:
-          files: ["**/internal/**", "!**/*cmd/**", "!**/cli/**", "!**/doctor/**", "!**/mcpserver/**"]
+          files: ["**/internal/**", "!**/cli/**"]
           deny:
             - pkg: github.com/sandq/sandq/internal/cli
               desc: commands import features, never the reverse

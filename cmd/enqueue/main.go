@@ -3,21 +3,21 @@
 package main
 
 import (
-	"github.com/sandq/sandq/internal/api/mcpserver"
-	"github.com/sandq/sandq/internal/batchcmd"
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/evalcmd"
-	"github.com/sandq/sandq/internal/fleetcmd"
-	"github.com/sandq/sandq/internal/runcmd"
-	"github.com/sandq/sandq/internal/servecmd"
+	"github.com/sandq/sandq/internal/cli/batchcmd"
+	"github.com/sandq/sandq/internal/cli/evalcmd"
+	"github.com/sandq/sandq/internal/cli/fleetcmd"
+	"github.com/sandq/sandq/internal/cli/mcpcmd"
+	"github.com/sandq/sandq/internal/cli/runcmd"
+	"github.com/sandq/sandq/internal/cli/servecmd"
 )
 
 type commands struct {
-	Run   runcmd.Command    `cmd:"" help:"Run one program, passing on its output and exit code."`
-	Batch batchcmd.Batch    `cmd:"" help:"Run a file of jobs, and write their results in order."`
-	Eval  evalcmd.Command   `cmd:"" help:"Score model samples against a problem set: pass@k."`
-	Serve servecmd.Command  `cmd:"" help:"Serve the HTTP API and the dashboard."`
-	MCP   mcpserver.Command `cmd:"" name:"mcp" help:"Serve a sandbox to a model over MCP, on stdin and stdout."`
+	Run   runcmd.Command   `cmd:"" help:"Run one program, passing on its output and exit code."`
+	Batch batchcmd.Batch   `cmd:"" help:"Run a file of jobs, and write their results in order."`
+	Eval  evalcmd.Command  `cmd:"" help:"Score model samples against a problem set: pass@k."`
+	Serve servecmd.Command `cmd:"" help:"Serve the HTTP API and the dashboard."`
+	MCP   mcpcmd.Command   `cmd:"" name:"mcp" help:"Serve a sandbox to a model over MCP, on stdin and stdout."`
 
 	Status  batchcmd.Status  `cmd:"" help:"Show the progress of a batch or job."`
 	Results batchcmd.Results `cmd:"" help:"Write the results of a detached batch or job."`

@@ -3,9 +3,9 @@ package main
 
 import (
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/doctor"
-	"github.com/sandq/sandq/internal/imagecmd"
-	"github.com/sandq/sandq/internal/workercmd"
+	"github.com/sandq/sandq/internal/cli/doctor"
+	"github.com/sandq/sandq/internal/cli/imagecmd"
+	"github.com/sandq/sandq/internal/cli/workercmd"
 )
 
 type commands struct {

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// largestFile bounds one write, and largestPicture one image that is read.
-	largestFile    = 8 * limits.MiB
+	// LargestFile bounds one write, and largestPicture one image that is read.
+	LargestFile    = 8 * limits.MiB
 	largestPicture = 3 * limits.MiB
 	// sizeLine is room for the line that comes before a file's bytes.
 	sizeLine = 24
@@ -85,8 +85,8 @@ func (s *session) writeFile(ctx context.Context, _ *mcp.CallToolRequest, in writ
 			return nil, nil, fmt.Errorf("content is not base64: %w", err)
 		}
 	}
-	if job.InputBytes() > largestFile {
-		return nil, nil, fmt.Errorf("content is larger than %v; write it as several files, and join them with cat", largestFile)
+	if job.InputBytes() > LargestFile {
+		return nil, nil, fmt.Errorf("content is larger than %v; write it as several files, and join them with cat", LargestFile)
 	}
 	out, err := s.run(ctx, job)
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -15,8 +14,8 @@ const instructions = "These tools share one private Linux sandbox. Its files, ba
 	"last until this connection ends, and a result says so if they are lost. Relative paths start in the working folder; " +
 	"that, /tmp and $HOME are writable. There may be no network."
 
-func newServer(s *session) *mcp.Server {
-	server := mcp.NewServer(&mcp.Implementation{Name: "sandq", Version: cli.Version()}, &mcp.ServerOptions{Instructions: instructions})
+func newServer(s *session, version string) *mcp.Server {
+	server := mcp.NewServer(&mcp.Implementation{Name: "sandq", Version: version}, &mcp.ServerOptions{Instructions: instructions})
 	mcp.AddTool(server, &mcp.Tool{
 		Name: "run_python",
 		Description: "Run Python as in a notebook cell: variables and imports persist between calls. " +

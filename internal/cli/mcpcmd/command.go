@@ -1,16 +1,13 @@
-// Package mcpserver is "enqueue mcp": a Model Context Protocol server that
-// gives each connection one sandbox session.
-package mcpserver
+// Package mcpcmd is "enqueue mcp".
+package mcpcmd
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
+	"github.com/sandq/sandq/internal/api/mcpserver"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -28,8 +25,8 @@ func (c *Command) Validate() error {
 	if c.Timeout <= 0 || c.Timeout.Validate() != nil {
 		return errors.New("--timeout must be a positive number of seconds")
 	}
-	if c.MaxOutput < limits.KiB || c.MaxOutput > largestFile {
-		return fmt.Errorf("--max-output must be from 1KiB to %v", largestFile)
+	if c.MaxOutput < limits.KiB || c.MaxOutput > mcpserver.LargestFile {
+		return fmt.Errorf("--max-output must be from 1KiB to %v", mcpserver.LargestFile)
 	}
 	return nil
 }
@@ -41,30 +38,8 @@ func (c *Command) Run(ctx context.Context, app *cli.App) error {
 		return err
 	}
 	defer func() { _ = backend.Close() }()
-	s := newSession(ctx, backend, cmp.Or(c.Sandbox, jobs.DefaultSandbox), c.Timeout, c.MaxOutput)
-
-	// The end of stdin must stop a running call: the SDK would wait for it.
-	stdin := &watchedReader{Reader: app.Stdin, onEnd: s.interrupt}
-	err = newServer(s).Run(ctx, &mcp.IOTransport{Reader: io.NopCloser(stdin), Writer: keptOpen{app.Stdout}})
-	if s.alive.Err() != nil { // both are the usual ways to stop a server
-		err = nil
-	}
-	return errors.Join(err, s.close())
+	return mcpserver.Serve(ctx, backend, mcpserver.Config{
+		Sandbox: cmp.Or(c.Sandbox, jobs.DefaultSandbox), Timeout: c.Timeout, MaxOutput: c.MaxOutput,
+		Version: cli.Version(), Stdin: app.Stdin, Stdout: app.Stdout,
+	})
 }
-
-type watchedReader struct {
-	io.Reader
-	onEnd func()
-}
-
-func (r *watchedReader) Read(buffer []byte) (int, error) {
-	n, err := r.Reader.Read(buffer)
-	if err != nil {
-		r.onEnd()
-	}
-	return n, err
-}
-
-type keptOpen struct{ io.Writer }
-
-func (keptOpen) Close() error { return nil }

@@ -12,7 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/evalcmd"
+	"github.com/sandq/sandq/internal/cli/evalcmd"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/internal/text/records"
 )

@@ -16,9 +16,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sandq/sandq/internal/cli"
-	"github.com/sandq/sandq/internal/servecmd"
+	"github.com/sandq/sandq/internal/cli/servecmd"
+	"github.com/sandq/sandq/internal/cli/workercmd"
 	"github.com/sandq/sandq/internal/testenv"
-	"github.com/sandq/sandq/internal/workercmd"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -1,0 +1,55 @@
+// Package mcpserver is a Model Context Protocol server that gives each
+// connection one sandbox session.
+package mcpserver
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/limits"
+)
+
+// Config describes one connection.
+type Config struct {
+	Sandbox string
+	// Timeout is a call's default, and MaxOutput the most text that one returns.
+	Timeout   limits.Seconds
+	MaxOutput limits.Bytes
+	Version   string
+	Stdin     io.Reader
+	Stdout    io.Writer
+}
+
+// Serve answers calls until the client closes stdin or ctx ends.
+func Serve(ctx context.Context, backend backend.Backend, c Config) error {
+	s := newSession(ctx, backend, c.Sandbox, c.Timeout, c.MaxOutput)
+
+	// The end of stdin must stop a running call: the SDK would wait for it.
+	stdin := &watchedReader{Reader: c.Stdin, onEnd: s.interrupt}
+	err := newServer(s, c.Version).Run(ctx, &mcp.IOTransport{Reader: io.NopCloser(stdin), Writer: keptOpen{c.Stdout}})
+	if s.alive.Err() != nil { // both are the usual ways to stop a server
+		err = nil
+	}
+	return errors.Join(err, s.close())
+}
+
+type watchedReader struct {
+	io.Reader
+	onEnd func()
+}
+
+func (r *watchedReader) Read(buffer []byte) (int, error) {
+	n, err := r.Reader.Read(buffer)
+	if err != nil {
+		r.onEnd()
+	}
+	return n, err
+}
+
+type keptOpen struct{ io.Writer }
+
+func (keptOpen) Close() error { return nil }
