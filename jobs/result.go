@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"encoding/json"
+	"errors"
 	"strings"
 	"unicode/utf8"
 )
@@ -16,6 +17,8 @@ type Result struct {
 	Started bool `json:"started"`
 	// Error says why, for people.
 	Error string `json:"error,omitempty"`
+	// ErrorField is the field that a rejection is about, such as "budget.pids".
+	ErrorField string `json:"error_field,omitempty"`
 
 	// Files holds collected files that are UTF-8, and FilesBase64 the others.
 	Files       map[string]string `json:"files,omitempty"`
@@ -120,6 +123,24 @@ func Unrun(job *Job, status Status, why string) Result {
 		ID: job.ID, Outcome: Outcome{Status: status}, Error: why,
 		Sandbox: Placement{Name: job.Sandbox}, Attempt: 1, Metadata: job.Metadata,
 	}
+}
+
+// Reject is the result of a job that cannot run as it is written. A
+// [*FieldError] in why gives the result its ErrorField.
+func Reject(job *Job, why error) Result {
+	result := Unrun(job, Rejected, why.Error())
+	if blamed, ok := errors.AsType[*FieldError](why); ok {
+		result.ErrorField = blamed.Field
+	}
+	return result
+}
+
+// Rejection is why the job was rejected, or nil if it was not.
+func (r *Result) Rejection() *FieldError {
+	if r.Status != Rejected {
+		return nil
+	}
+	return &FieldError{Field: r.ErrorField, Reason: strings.TrimPrefix(r.Error, r.ErrorField+": ")}
 }
 
 // SetOutput stores both streams, as text and, where that loses bytes, exactly.

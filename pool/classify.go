@@ -61,10 +61,10 @@ func (r *run) hadItsTime() bool {
 // fail records an end that is not the program's verdict.
 func (r *run) fail(ctx context.Context, err error) {
 	result, cause := &r.result, context.Cause(ctx)
-	_, refused := errors.AsType[*jobs.FieldError](err)
+	blamed, refused := errors.AsType[*jobs.FieldError](err)
 	switch {
 	case refused:
-		result.Status, result.Error = jobs.Rejected, err.Error()
+		result.Status, result.Error, result.ErrorField = jobs.Rejected, err.Error(), blamed.Field
 	case cause == nil:
 		result.Status, result.Error = jobs.Error, err.Error()
 	case errors.Is(cause, errClosed):

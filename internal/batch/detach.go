@@ -37,7 +37,7 @@ func (b *Batch[T]) Detach(ctx context.Context, key uuid.UUID, upload Upload) (to
 		}
 		planned, err := planner.plan(ctx, next.item.Job, nil, next.item.Err)
 		if err == nil && planned.rejection != nil {
-			result := jobs.Unrun(&planned.job, jobs.Rejected, planned.rejection.Error())
+			result := jobs.Reject(&planned.job, planned.rejection)
 			label(&result, planned.job.ID, next.item.Line)
 			rejected.Add(&result)
 			err = upload.AddResult(ctx, result)

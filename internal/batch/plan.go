@@ -128,7 +128,7 @@ func (p *planner) checkID(planned *plan, body digest) error {
 	case earlier == body:
 		planned.repeat = true
 	default:
-		planned.rejection = fmt.Errorf("id: %q belongs to an earlier job with another body", planned.job.ID)
+		planned.rejection = &jobs.FieldError{Field: "id", Reason: fmt.Sprintf("%q belongs to an earlier job with another body", planned.job.ID)}
 	}
 	return nil
 }

@@ -132,7 +132,7 @@ func (w *window[T]) admit(ctx context.Context, item *Item[T]) error {
 	waiting, busy := w.sessions[e.session]
 	switch {
 	case e.rejection != nil:
-		w.complete(e, new(jobs.Unrun(&e.job, jobs.Rejected, e.rejection.Error())))
+		w.complete(e, new(jobs.Reject(&e.job, e.rejection)))
 	case e.repeat || e.earlier != nil:
 		w.complete(e, nil)
 	case busy: // its clock must not start before its turn

@@ -114,7 +114,7 @@ func (s *Server) transfer(ctx context.Context, job jobs.Job) (jobs.Result, error
 	case err != nil || result.Status == jobs.Succeeded:
 		return result, err
 	case result.Status == jobs.Rejected:
-		return result, inURL(rejection(&result))
+		return result, inURL(result.Rejection())
 	case result.Status == jobs.Expired:
 		return result, huma.Error504GatewayTimeout(result.Error)
 	case result.Status.IsVerdict():

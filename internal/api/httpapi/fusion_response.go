@@ -64,8 +64,8 @@ func (r *fusionRequest) answer(result *jobs.Result) (fusionResponse, error) {
 
 func (r *fusionRequest) noVerdict(result *jobs.Result) error {
 	switch {
-	case result.Status == jobs.Rejected && isCallersFault(rejection(result)):
-		return rejection(result)
+	case result.Status == jobs.Rejected && isCallersFault(result.Rejection()):
+		return result.Rejection()
 	case !result.Status.IsVerdict():
 		return huma.Error504GatewayTimeout(fmt.Sprintf("%s: %s", result.Status, result.Error))
 	case r.Language == pytestLanguage && result.Stdout == "" && strings.HasSuffix(result.Stderr, ": No module named pytest\n"):

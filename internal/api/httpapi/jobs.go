@@ -103,7 +103,7 @@ func (s *Server) leaveJob(ctx context.Context, job jobs.Job, live bool) (*submit
 	ticket.Drop()
 	// A job that is rejected at the door is not stored, so now is the only time to say why.
 	if result, err := ticket.Wait(ctx); err == nil && result.Status == jobs.Rejected {
-		return nil, rejection(&result)
+		return nil, result.Rejection()
 	}
 	accepted := jobStatus{ID: ticket.ID(), State: string(store.Queued)}
 	if job.ID != "" { // it may be a repeat, and further on

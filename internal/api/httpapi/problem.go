@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -37,16 +36,6 @@ func withHeader(err error, name, value string) error {
 
 func tryLater(status int, why string) error {
 	return withHeader(huma.NewError(status, why), "Retry-After", "1")
-}
-
-var blamedField = regexp.MustCompile(`(?s)^([a-z_0-9.]+): (.*)`)
-
-// rejection recovers the field from a rejected result, which has only text.
-func rejection(result *jobs.Result) *jobs.FieldError {
-	if parts := blamedField.FindStringSubmatch(result.Error); parts != nil {
-		return &jobs.FieldError{Field: parts[1], Reason: parts[2]}
-	}
-	return &jobs.FieldError{Reason: result.Error}
 }
 
 // problem gives any error its status.

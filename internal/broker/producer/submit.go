@@ -93,7 +93,7 @@ func (p *Producer) prepare(ctx context.Context, job jobs.Job, options Options) (
 		if !json.Valid(job.Metadata) {
 			job.Metadata = nil
 		}
-		ticket.resolve(jobs.Unrun(&job, jobs.Rejected, refusal.Error()), nil)
+		ticket.resolve(jobs.Reject(&job, refusal), nil)
 		return ticket, nil
 	}
 	ticket.onOutput = options.OnOutput

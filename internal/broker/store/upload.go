@@ -59,7 +59,7 @@ func (s *Store) CreateBatch(ctx context.Context, batch NewBatch) (*Upload, error
 // invalid job.
 func (u *Upload) Add(ctx context.Context, job jobs.Job) error {
 	if err := job.Validate(); err != nil {
-		return u.AddResult(ctx, jobs.Unrun(&job, jobs.Rejected, err.Error()))
+		return u.AddResult(ctx, jobs.Reject(&job, err))
 	}
 	named := job.ID != ""
 	job.Tenant, job.ID = u.tenant, cmp.Or(job.ID, uuid.NewString())
@@ -75,7 +75,7 @@ func (u *Upload) Add(ctx context.Context, job jobs.Job) error {
 		case first.digest == [8]byte(digest[:]):
 			return u.append(ctx, 0, "", "repeat", strconv.Itoa(first.index))
 		default:
-			return u.AddResult(ctx, jobs.Unrun(&job, jobs.Rejected, "id: an earlier job of the batch has this id and another body"))
+			return u.AddResult(ctx, jobs.Reject(&job, &jobs.FieldError{Field: "id", Reason: "an earlier job of the batch has this id and another body"}))
 		}
 	}
 	entry.head.Ref, entry.head.Batch, entry.head.Index = hashRef("entry", u.nonce, strconv.Itoa(u.total)), u.ref, new(u.total)

@@ -45,7 +45,7 @@ func (c *Command) Run(ctx context.Context, app *cli.App, parsed *kong.Context) e
 	}
 	err = c.run(ctx, app, job)
 	if _, invalid := errors.AsType[*jobs.FieldError](err); invalid || errors.Is(err, store.ErrConflict) {
-		err = c.conclude(app, new(jobs.Unrun(&job, jobs.Rejected, err.Error())))
+		err = c.conclude(app, new(jobs.Reject(&job, err)))
 	}
 	if _, chosen := errors.AsType[*cli.ExitError](err); err != nil && !chosen {
 		return &cli.ExitError{Code: exitCodes[jobs.Error], Err: err}

@@ -70,6 +70,7 @@ class Result(Outcome):
     id: str = ""
     started: bool = False
     error: str | None = None
+    error_field: str | None = None
     files: dict[str, bytes] = field(default_factory=dict, repr=False)
     compile: Compilation | None = None
     tests: list[CaseResult] = field(default_factory=list, repr=False)

@@ -47,7 +47,7 @@ func (p *Pool) Submit(ctx context.Context, job jobs.Job, options pool.Options) c
 	offers := p.Offers()
 	policy := offers[slices.IndexFunc(offers, func(o store.Offer) bool { return o.Policy.Sandbox == job.Sandbox })].Policy
 	if job, err := policy.Resolve(job); err != nil {
-		t.result.Status, t.result.Error = jobs.Rejected, err.Error()
+		t.result = jobs.Reject(&job, err)
 	} else if err := p.run(ctx, job, options, &t.result); ctx.Err() != nil {
 		t.result.Status = jobs.Cancelled
 	} else if err != nil {
