@@ -8,7 +8,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -77,7 +77,7 @@ func (w *window[T]) execute(ctx context.Context, e *entry[T]) jobs.Result {
 	pending, err := w.submit(ctx, e)
 	var result jobs.Result
 	if err == nil {
-		result, err = backend.Await(ctx, pending)
+		result, err = service.Await(ctx, pending)
 	}
 	switch {
 	case err == nil:
@@ -93,7 +93,7 @@ func (w *window[T]) execute(ctx context.Context, e *entry[T]) jobs.Result {
 	return result
 }
 
-func (w *window[T]) submit(ctx context.Context, e *entry[T]) (backend.Pending, error) {
+func (w *window[T]) submit(ctx context.Context, e *entry[T]) (service.Pending, error) {
 	if e.closeFirst {
 		if err := w.batch.Backend.CloseScope(ctx, e.session); err != nil {
 			return nil, err
@@ -104,9 +104,9 @@ func (w *window[T]) submit(ctx context.Context, e *entry[T]) (backend.Pending, e
 	pause := backoff.ExponentialBackOff{
 		InitialInterval: 50 * time.Millisecond, MaxInterval: 2 * time.Second, Multiplier: 2, RandomizationFactor: 0.5,
 	}
-	return backoff.Retry(ctx, func() (backend.Pending, error) {
+	return backoff.Retry(ctx, func() (service.Pending, error) {
 		pending, err := w.batch.Backend.Submit(ctx, job, nil)
-		if !errors.Is(err, backend.ErrFull) {
+		if !errors.Is(err, service.ErrFull) {
 			return pending, backoff.Permanent(err)
 		}
 		w.planner.fleet.progress.queueFull.Do(func() { w.planner.fleet.progress.notice("the queue is full; waiting for room") })

@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -32,7 +32,7 @@ type Item[T any] struct {
 
 // Batch describes one run. Only Backend and Items are required.
 type Batch[T any] struct {
-	Backend backend.Backend
+	Backend service.Backend
 	// Items is read as the window has room. After an error from it, the jobs
 	// that came before still finish.
 	Items iter.Seq2[Item[T], error]

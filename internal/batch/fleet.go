@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -31,7 +31,7 @@ type lane struct {
 
 // fleet follows the sandboxes that a batch uses, so that no job has to ask.
 type fleet struct {
-	backend  backend.Backend
+	backend  service.Backend
 	batch    string
 	progress *progress
 	detached bool
@@ -42,7 +42,7 @@ type fleet struct {
 	lanes []*lane
 }
 
-func newFleet(backend backend.Backend, batch string, progress *progress) *fleet {
+func newFleet(backend service.Backend, batch string, progress *progress) *fleet {
 	return &fleet{backend: backend, batch: batch, progress: progress, refreshed: make(chan struct{}, 1)}
 }
 
@@ -63,7 +63,7 @@ func (f *fleet) lane(ctx context.Context, name string) (*lane, error) {
 	f.lanes = append(f.lanes, added)
 	f.mutex.Unlock()
 	if len(lanes) == 0 && !f.detached { // the fleet must know of a batch before its first job
-		f.report(ctx, backend.Progress{})
+		f.report(ctx, service.Progress{})
 	}
 	return added, nil
 }
@@ -86,7 +86,7 @@ func (f *fleet) refresh(ctx context.Context, l *lane) error {
 	}
 	l.policy.Store(&policy)
 	if before := l.slots.Swap(int64(slots)); slots == 0 && before != 0 {
-		f.progress.notice(backend.NoWorker(l.name))
+		f.progress.notice(service.NoWorker(l.name))
 	}
 	return nil
 }
@@ -104,7 +104,7 @@ func (f *fleet) watch(ctx context.Context, abort context.CancelCauseFunc) {
 		for _, l := range f.known() {
 			_ = f.refresh(ctx, l)
 		}
-		if f.report(ctx, backend.Progress{Unadmitted: f.progress.unadmitted()}) {
+		if f.report(ctx, service.Progress{Unadmitted: f.progress.unadmitted()}) {
 			abort(fmt.Errorf("batch %s was cancelled", f.batch))
 		}
 		select {
@@ -119,12 +119,12 @@ func (f *fleet) end(ctx context.Context) {
 	cancelled := ctx.Err() != nil
 	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer stop()
-	f.report(ctx, backend.Progress{Ended: true, Cancelled: cancelled})
+	f.report(ctx, service.Progress{Ended: true, Cancelled: cancelled})
 }
 
 // report counts the whole backlog against the first sandbox, since the rest of
 // the input has not been parsed.
-func (f *fleet) report(ctx context.Context, progress backend.Progress) (cancelled bool) {
+func (f *fleet) report(ctx context.Context, progress service.Progress) (cancelled bool) {
 	if lanes := f.known(); len(lanes) > 0 {
 		progress.Batch, progress.Sandbox = f.batch, lanes[0].name
 		cancelled, _ = f.backend.ReportBatch(ctx, progress)

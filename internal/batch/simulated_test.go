@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -33,7 +33,7 @@ type simulated struct {
 	submitted              []jobs.Job
 	runs                   map[string]int
 	closed                 []string
-	reports                []backend.Progress
+	reports                []service.Progress
 	inFlight, mostInFlight int
 	lookups, saved         int
 	cancelBatch            bool
@@ -59,7 +59,7 @@ func (s *simulated) addSlots(count int) {
 	}
 }
 
-func (s *simulated) Submit(_ context.Context, job jobs.Job, _ func(jobs.Chunk)) (backend.Pending, error) {
+func (s *simulated) Submit(_ context.Context, job jobs.Job, _ func(jobs.Chunk)) (service.Pending, error) {
 	if s.refuse != nil {
 		if err := s.refuse(job); err != nil {
 			return nil, err
@@ -129,7 +129,7 @@ func (s *simulated) CloseScope(_ context.Context, key string) error {
 	return nil
 }
 
-func (s *simulated) ReportBatch(_ context.Context, progress backend.Progress) (cancelled bool, _ error) {
+func (s *simulated) ReportBatch(_ context.Context, progress service.Progress) (cancelled bool, _ error) {
 	s.locked(func() { s.reports, cancelled = append(s.reports, progress), s.cancelBatch })
 	return cancelled, nil
 }

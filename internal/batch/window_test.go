@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -224,7 +224,7 @@ func TestAFullQueueIsWaitedOutAndOtherRefusalsEndTheBatch(t *testing.T) {
 		fleet.policy.SideEffects = true
 		fleet.refuse = func(job jobs.Job) error {
 			if time.Since(start) < time.Hour {
-				return fmt.Errorf("job: %w", backend.ErrFull)
+				return fmt.Errorf("job: %w", service.ErrFull)
 			} else if job.Code == "second" {
 				return errors.New("not allowed")
 			}

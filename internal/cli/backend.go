@@ -8,8 +8,8 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/pool"
 	"github.com/sandq/sandq/sandbox"
@@ -40,9 +40,9 @@ func (a *App) PoolConfig(flags PoolFlags, logger *slog.Logger) pool.Config {
 	}
 }
 
-// Backend is a [*backend.Queue] if Redis is configured, and otherwise a
-// [*backend.Embedded], which it says in one line. The caller closes it.
-func (a *App) Backend(ctx context.Context, flags PoolFlags) (backend.Backend, error) {
+// Backend is a [*service.Queue] if Redis is configured, and otherwise a
+// [*service.Embedded], which it says in one line. The caller closes it.
+func (a *App) Backend(ctx context.Context, flags PoolFlags) (service.Backend, error) {
 	if a.Redis != "" {
 		queue, err := a.Queue(ctx, "")
 		if err != nil {
@@ -57,7 +57,7 @@ func (a *App) Backend(ctx context.Context, flags PoolFlags) (backend.Backend, er
 	if defined.Path == "" && flags.BuiltinTimeout != 0 {
 		defined.Sandboxes[0].TimeoutSeconds = flags.BuiltinTimeout
 	}
-	embedded, err := backend.OpenEmbedded(ctx, defined, a.PoolConfig(flags, a.warnings()))
+	embedded, err := service.OpenEmbedded(ctx, defined, a.PoolConfig(flags, a.warnings()))
 	if err != nil {
 		return nil, err
 	}
@@ -66,11 +66,11 @@ func (a *App) Backend(ctx context.Context, flags PoolFlags) (backend.Backend, er
 }
 
 // Queue is for a feature that cannot do without Redis. The caller closes it.
-func (a *App) Queue(ctx context.Context, feature string) (*backend.Queue, error) {
+func (a *App) Queue(ctx context.Context, feature string) (*service.Queue, error) {
 	if a.Redis == "" {
 		return nil, NeedsRedis(feature)
 	}
-	return backend.OpenQueue(ctx, a.StoreOptions(a.warnings()))
+	return service.OpenQueue(ctx, a.StoreOptions(a.warnings()))
 }
 
 // StoreOptions select the deployment that the flags name.

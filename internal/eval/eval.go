@@ -8,8 +8,8 @@ import (
 	"io"
 	"iter"
 
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -19,7 +19,7 @@ const systemRetries = 2
 // Evaluation describes one run. Backend, Problems and Samples are required.
 type Evaluation struct {
 	Settings
-	Backend  backend.Backend
+	Backend  service.Backend
 	Problems *Problems
 	// Samples is one of the iterators of Problems.
 	Samples iter.Seq2[*Sample, error]

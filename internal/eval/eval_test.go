@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
 )
@@ -90,21 +90,21 @@ func TestAProblemThatWouldGiveAWrongScoreIsUnusable(t *testing.T) {
 
 // broken is a fleet whose every job hits an error.
 type broken struct {
-	backend.Backend
+	service.Backend
 	ids chan string
 }
 
-type failed struct{ backend.Pending }
+type failed struct{ service.Pending }
 
 func (broken) Policy(_ context.Context, name string) (jobs.Policy, error) {
 	return jobs.DefaultPolicy(name), nil
 }
 func (broken) Slots(context.Context, string) (int, error) { return 1, nil }
-func (broken) ReportBatch(context.Context, backend.Progress) (bool, error) {
+func (broken) ReportBatch(context.Context, service.Progress) (bool, error) {
 	return false, errors.ErrUnsupported
 }
 
-func (b broken) Submit(_ context.Context, job jobs.Job, _ func(jobs.Chunk)) (backend.Pending, error) {
+func (b broken) Submit(_ context.Context, job jobs.Job, _ func(jobs.Chunk)) (service.Pending, error) {
 	b.ids <- job.ID
 	return failed{}, nil
 }

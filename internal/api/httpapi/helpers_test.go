@@ -20,10 +20,10 @@ import (
 
 	"github.com/sandq/sandq/internal/api/httpapi"
 	"github.com/sandq/sandq/internal/api/tokens"
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/consumer"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/config"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
@@ -51,7 +51,7 @@ type object = map[string]any
 type site struct {
 	t       *testing.T
 	address string
-	queue   *backend.Queue
+	queue   *service.Queue
 	redis   *testenv.Redis
 	log     *lockedText
 	// stop begins a shutdown and waits for its end.
@@ -79,7 +79,7 @@ type option = func(*httpapi.Config)
 
 func tokenless(config *httpapi.Config) { config.Tokens = tokens.Set{} }
 
-func serve(t *testing.T, runner backend.Backend, options ...option) *site {
+func serve(t *testing.T, runner service.Backend, options ...option) *site {
 	t.Helper()
 	s := &site{t: t, log: &lockedText{}}
 	config := httpapi.Config{
@@ -114,7 +114,7 @@ func background(t *testing.T, run func(context.Context) error) (stop func()) {
 func serveQueue(t *testing.T, workers consumer.Pool, options ...option) *site {
 	t.Helper()
 	redis := testenv.StartRedis(t)
-	queue, err := backend.OpenQueue(t.Context(), store.Options{URL: redis.URL})
+	queue, err := service.OpenQueue(t.Context(), store.Options{URL: redis.URL})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, queue.Close()) })
 	if workers != nil {
@@ -128,11 +128,11 @@ func serveQueue(t *testing.T, workers consumer.Pool, options ...option) *site {
 }
 
 // dockerPool has two slots and one sandbox.
-func dockerPool(t *testing.T, image string) *backend.Embedded {
+func dockerPool(t *testing.T, image string) *service.Embedded {
 	t.Helper()
 	definition := sandbox.Default(jobs.DefaultSandbox)
 	definition.Image, definition.Spares = testenv.Image(t, image), new(0)
-	embedded, err := backend.OpenEmbedded(t.Context(), &config.Config{Sandboxes: []sandbox.Definition{definition}},
+	embedded, err := service.OpenEmbedded(t.Context(), &config.Config{Sandboxes: []sandbox.Definition{definition}},
 		pool.Config{Concurrency: 2, Host: sandbox.Host{Instance: testenv.Instance(t)}})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, embedded.Close()) })

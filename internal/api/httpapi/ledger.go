@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -145,7 +145,7 @@ func (s *Server) runOnce(ctx context.Context, job jobs.Job) (jobs.Result, error)
 	s.chores.Go(func() {
 		defer share.shrink(0)
 		defer cancel()
-		result, err := backend.Await(wanted, pending)
+		result, err := service.Await(wanted, pending)
 		s.ledger.settle(entered, &result, err)
 	})
 	return pending.Wait(ctx)

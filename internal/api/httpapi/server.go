@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sandq/sandq/internal/api/tokens"
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -34,8 +34,8 @@ var errShutdown = errors.New("the server is shutting down")
 
 // Config describes a server. Only Backend is required.
 type Config struct {
-	// Backend is a [*backend.Queue] for every route, or any other for those that wait.
-	Backend backend.Backend
+	// Backend is a [*service.Queue] for every route, or any other for those that wait.
+	Backend service.Backend
 	// Tokens, if empty, lets every caller in as an operator, but for web pages.
 	Tokens tokens.Set
 	// AllowedHosts are the names, besides localhost, that a tokenless server answers to.
@@ -59,7 +59,7 @@ type Server struct {
 	mux    *http.ServeMux
 	// queue is nil in the embedded mode, where ledger and gates stand in for
 	// what Redis would remember and count.
-	queue  *backend.Queue
+	queue  *service.Queue
 	ledger *ledger
 	// gates and lines have a tenant's limit as their size, and exist only if it
 	// has one. A gate counts its embedded jobs; a line, its /run_code requests.
@@ -86,7 +86,7 @@ func New(config Config) *Server {
 		ledger: newLedger(ledgerBytes, ledgerIDs), gates: map[string]*semaphore.Weighted{}, lines: map[string]*semaphore.Weighted{},
 		connections: make(chan struct{}, mostConnections), memory: newBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)),
 	}
-	s.queue, _ = config.Backend.(*backend.Queue)
+	s.queue, _ = config.Backend.(*service.Queue)
 	s.life, s.abort = context.WithCancelCause(context.Background())
 	s.draining, s.drain = context.WithCancel(s.life)
 	for _, grant := range config.Tokens.Grants() {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/api/tokens"
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -59,7 +59,7 @@ func (s *Server) run(ctx context.Context, job jobs.Job, keep bool) (jobs.Result,
 	return s.await(ctx, pending, keep)
 }
 
-func (s *Server) start(ctx context.Context, job jobs.Job) (backend.Pending, error) {
+func (s *Server) start(ctx context.Context, job jobs.Job) (service.Pending, error) {
 	if s.queue != nil {
 		return s.enqueue(ctx, job, false)
 	}
@@ -87,7 +87,7 @@ func (s *Server) start(ctx context.Context, job jobs.Job) (backend.Pending, erro
 // countedJob gives its result only once it has left its tenant's count, so that
 // the caller's next job finds room.
 type countedJob struct {
-	backend.Pending
+	service.Pending
 	left chan struct{}
 }
 
@@ -100,11 +100,11 @@ func (c *countedJob) Wait(ctx context.Context) (jobs.Result, error) {
 }
 
 // await does not make its caller wait for a cancellation.
-func (s *Server) await(ctx context.Context, pending backend.Pending, keep bool) (jobs.Result, error) {
+func (s *Server) await(ctx context.Context, pending service.Pending, keep bool) (jobs.Result, error) {
 	result, err := pending.Wait(ctx)
 	if err != nil && errors.Is(err, ctx.Err()) {
 		s.chores.Go(func() {
-			if _, err := backend.Await(ctx, pending); err == nil {
+			if _, err := service.Await(ctx, pending); err == nil {
 				pending.Saved()
 			} else if ticket, ok := pending.(*producer.Ticket); ok {
 				ticket.Drop()

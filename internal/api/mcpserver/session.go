@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -23,7 +23,7 @@ const (
 
 // session runs one connection's jobs, one at a time, in one container.
 type session struct {
-	backend backend.Backend
+	backend service.Backend
 	// scope is a job with nothing but the session's names.
 	scope     jobs.Job
 	timeout   limits.Seconds
@@ -42,7 +42,7 @@ type session struct {
 	unheard []string
 }
 
-func newSession(ctx context.Context, backend backend.Backend, sandbox string, timeout limits.Seconds, maxOutput limits.Bytes) *session {
+func newSession(ctx context.Context, backend service.Backend, sandbox string, timeout limits.Seconds, maxOutput limits.Bytes) *session {
 	s := &session{
 		backend: backend, timeout: timeout, maxOutput: maxOutput, turn: make(chan struct{}, 1),
 		scope: jobs.Job{
@@ -75,7 +75,7 @@ func (s *session) run(ctx context.Context, job jobs.Job) (*outcome, error) {
 		return nil, fmt.Errorf("the sandbox is not available, which its operator must fix: %w", err)
 	}
 	s.submitted = true
-	result, err := backend.Run(ctx, s.backend, job, nil)
+	result, err := service.Run(ctx, s.backend, job, nil)
 	if err != nil {
 		return nil, fmt.Errorf("the sandbox did not answer; try again: %w", err)
 	}

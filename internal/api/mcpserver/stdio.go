@@ -9,7 +9,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/sandq/sandq/internal/backend"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -25,7 +25,7 @@ type Config struct {
 }
 
 // Serve answers calls until the client closes stdin or ctx ends.
-func Serve(ctx context.Context, backend backend.Backend, c Config) error {
+func Serve(ctx context.Context, backend service.Backend, c Config) error {
 	s := newSession(ctx, backend, c.Sandbox, c.Timeout, c.MaxOutput)
 
 	// The end of stdin must stop a running call: the SDK would wait for it.

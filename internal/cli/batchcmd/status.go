@@ -8,9 +8,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -43,13 +43,13 @@ func (c *Status) Run(ctx context.Context, app *cli.App) error {
 	if c.ID == "" {
 		return c.list(ctx, app)
 	}
-	return (&target{c.ID, c.Tenant}).with(ctx, app, "status", func(queue *backend.Queue, found store.Batch) error {
+	return (&target{c.ID, c.Tenant}).with(ctx, app, "status", func(queue *service.Queue, found store.Batch) error {
 		noticeIfStalled(ctx, app, queue, found)
 		if c.JSON {
 			return app.PrintJSON(statusOf(found))
 		}
 		return batchTable(app, []batchStatus{statusOf(found)})
-	}, func(_ *backend.Queue, job store.JobInfo) error {
+	}, func(_ *service.Queue, job store.JobInfo) error {
 		job.ID, job.Job, job.Result = c.ID, nil, nil
 		if c.JSON {
 			return app.PrintJSON(job)
@@ -60,9 +60,9 @@ func (c *Status) Run(ctx context.Context, app *cli.App) error {
 	})
 }
 
-func noticeIfStalled(ctx context.Context, app *cli.App, queue *backend.Queue, found store.Batch) {
+func noticeIfStalled(ctx context.Context, app *cli.App, queue *service.Queue, found store.Batch) {
 	if slots, err := queue.Slots(ctx, found.Sandbox); err == nil && slots == 0 && found.Ended.IsZero() {
-		app.Noticef("%s", backend.NoWorker(cmp.Or(found.Sandbox, jobs.DefaultSandbox)))
+		app.Noticef("%s", service.NoWorker(cmp.Or(found.Sandbox, jobs.DefaultSandbox)))
 	}
 }
 

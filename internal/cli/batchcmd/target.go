@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/service"
 )
 
 // target is what an id names: a batch, or else a job.
@@ -18,7 +18,7 @@ type target struct {
 
 // with finds the target and calls one of the two functions.
 func (t *target) with(ctx context.Context, app *cli.App, command string,
-	onBatch func(*backend.Queue, store.Batch) error, onJob func(*backend.Queue, store.JobInfo) error,
+	onBatch func(*service.Queue, store.Batch) error, onJob func(*service.Queue, store.JobInfo) error,
 ) error {
 	queue, err := app.Queue(ctx, command)
 	if err != nil {

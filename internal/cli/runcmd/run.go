@@ -12,9 +12,9 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/google/uuid"
 
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -96,7 +96,7 @@ func (c *Command) run(ctx context.Context, app *cli.App, job jobs.Job) error {
 		return err
 	}
 	if slots == 0 {
-		app.Noticef("%s", backend.NoWorker(name))
+		app.Noticef("%s", service.NoWorker(name))
 	}
 	if app.Redis == "" && job.Scope.Retained() {
 		app.Noticef("without Redis and a worker, the %s ends with this command", job.Scope)
@@ -115,9 +115,9 @@ func (c *Command) run(ctx context.Context, app *cli.App, job jobs.Job) error {
 }
 
 // follow submits the job and passes its output on until it has a result.
-func (c *Command) follow(ctx context.Context, app *cli.App, runner backend.Backend, job jobs.Job, outputCap limits.Bytes) (jobs.Result, error) {
+func (c *Command) follow(ctx context.Context, app *cli.App, runner service.Backend, job jobs.Job, outputCap limits.Bytes) (jobs.Result, error) {
 	if c.JSON {
-		return backend.Run(ctx, runner, job, nil)
+		return service.Run(ctx, runner, job, nil)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -126,7 +126,7 @@ func (c *Command) follow(ctx context.Context, app *cli.App, runner backend.Backe
 		live = outputCap / 4 // the least of a stream's start that the result keeps
 	}
 	output := newRelay(app.Stdout, app.Stderr, live, cancel)
-	result, err := backend.Run(ctx, runner, job, output.add)
+	result, err := service.Run(ctx, runner, job, output.add)
 	return result, cmp.Or(output.finish(&result.Outcome), err)
 }
 

@@ -15,9 +15,9 @@ import (
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/api/httpapi"
 	"github.com/sandq/sandq/internal/api/tokens"
-	"github.com/sandq/sandq/internal/backend"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -113,13 +113,13 @@ func (c *Command) address(set *tokens.Set, logger *slog.Logger) (*net.TCPAddr, e
 	return address, nil
 }
 
-func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (backend.Backend, error) {
+func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (service.Backend, error) {
 	if app.Redis == "" {
 		return c.openEmbedded(ctx, app)
 	}
 	var announce sync.Once
-	return backoff.Retry(ctx, func() (backend.Backend, error) {
-		queue, err := backend.OpenQueue(ctx, app.StoreOptions(logger))
+	return backoff.Retry(ctx, func() (service.Backend, error) {
+		queue, err := service.OpenQueue(ctx, app.StoreOptions(logger))
 		switch {
 		case err == nil:
 			return queue, nil
@@ -133,7 +133,7 @@ func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (
 }
 
 // openEmbedded has every image before the first request, which could not wait for a pull.
-func (c *Command) openEmbedded(ctx context.Context, app *cli.App) (backend.Backend, error) {
+func (c *Command) openEmbedded(ctx context.Context, app *cli.App) (service.Backend, error) {
 	defined, err := app.LoadConfig()
 	if err != nil {
 		return nil, err

@@ -1,6 +1,6 @@
-// Package backend lets a command run jobs without caring whether they go
+// Package service lets a command run jobs without caring whether they go
 // through Redis or to a pool in its own process.
-package backend
+package service
 
 import (
 	"context"
