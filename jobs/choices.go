@@ -62,7 +62,7 @@ const (
 	OutputTruncate OutputLimit = "truncate" // run on; keep the start and the end
 )
 
-// Comparison says how a test's output is matched with the expected one.
+// Comparison says how a test's output, or a function's result, is matched with the expected one.
 type Comparison string
 
 // The comparisons.
@@ -71,9 +71,21 @@ const (
 	CompareExact  Comparison = "exact"
 	CompareTokens Comparison = "tokens"
 	CompareFloats Comparison = "floats" // by token, numbers within a tolerance
+	// CompareCaseless is CompareTokens in any letter case, as Kattis judges by default.
+	CompareCaseless Comparison = "caseless"
+	// CompareSets is for functions: the results have the same elements.
+	CompareSets Comparison = "sets"
+
+	// These follow a benchmark's own judge.
+	CompareEvalPlus      Comparison = "evalplus"
+	CompareLiveCodeBench Comparison = "livecodebench"
+	CompareCodeContests  Comparison = "codecontests"
 )
 
 // comparisons lists every comparison.
 func comparisons() []Comparison {
-	return []Comparison{CompareLines, CompareExact, CompareTokens, CompareFloats}
+	return []Comparison{
+		CompareLines, CompareExact, CompareTokens, CompareFloats, CompareCaseless, CompareSets,
+		CompareEvalPlus, CompareLiveCodeBench, CompareCodeContests,
+	}
 }

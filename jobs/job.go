@@ -24,6 +24,9 @@ type Job struct {
 	Language string `json:"language,omitempty"` // default "python"
 	// Command is an argv to run instead of Code.
 	Command []string `json:"command,omitempty"`
+	// Args are the arguments of Code, and CompileArgs those of its compiler.
+	Args        []string `json:"args,omitempty"`
+	CompileArgs []string `json:"compile_args,omitempty"`
 
 	Stdin       string            `json:"stdin,omitempty"`
 	StdinBase64 []byte            `json:"stdin_base64,omitempty"`
@@ -40,6 +43,14 @@ type Job struct {
 	Compare       Comparison `json:"compare,omitempty"`
 	Tolerance     float64    `json:"tolerance,omitempty"` // for CompareFloats; default 1e-6
 	StopOnFailure bool       `json:"stop_on_failure,omitempty"`
+	// Function names the Python function, or method of Solution, that Tests call.
+	Function string `json:"function,omitempty"`
+	// ReturnValues puts each call's result in its [TestResult].
+	ReturnValues bool `json:"return_values,omitempty"`
+	// Checker judges each case's output, instead of Compare.
+	Checker *Checker `json:"checker,omitempty"`
+	// Interactor talks with the program during each case, and judges it.
+	Interactor *Checker `json:"interactor,omitempty"`
 
 	Sandbox string `json:"sandbox,omitempty"` // default "default"
 	// Image must match one of the sandbox's allowed_images.
@@ -60,6 +71,8 @@ type Job struct {
 	RunTimeoutSeconds limits.Seconds `json:"run_timeout_seconds,omitempty"`
 	// CompileTimeoutSeconds limits the compiler in the same way.
 	CompileTimeoutSeconds limits.Seconds `json:"compile_timeout_seconds,omitempty"`
+	// TestsTimeoutSeconds limits all cases together in the same way.
+	TestsTimeoutSeconds limits.Seconds `json:"tests_timeout_seconds,omitempty"`
 	// MaxOutputBytes caps stdout and stderr together.
 	MaxOutputBytes limits.Bytes  `json:"max_output_bytes,omitempty"`
 	OnOutputLimit  OutputLimit   `json:"on_output_limit,omitempty"`
@@ -72,12 +85,6 @@ type Job struct {
 	Retries int `json:"retries,omitempty"`
 	// Metadata is any JSON value; it comes back untouched.
 	Metadata json.RawMessage `json:"metadata,omitempty"`
-}
-
-// Test is one stdin/stdout case. The expected output never enters a container.
-type Test struct {
-	Stdin          string `json:"stdin"`
-	ExpectedStdout string `json:"expected_stdout"`
 }
 
 // Identity says whose session or invocation a job belongs to.
@@ -112,15 +119,15 @@ func (j *Job) ScopeKey() string {
 
 // InputBytes is the size of the job's stdin, files and tests.
 func (j *Job) InputBytes() limits.Bytes {
-	size := len(j.Stdin) + len(j.StdinBase64)
+	size := len(j.Stdin) + len(j.StdinBase64) + j.Checker.size() + j.Interactor.size()
 	for _, text := range j.Files {
 		size += len(text)
 	}
 	for _, data := range j.FilesBase64 {
 		size += len(data)
 	}
-	for _, test := range j.Tests {
-		size += len(test.Stdin) + len(test.ExpectedStdout)
+	for i := range j.Tests {
+		size += j.Tests[i].size()
 	}
 	return limits.Bytes(size)
 }

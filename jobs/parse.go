@@ -3,13 +3,15 @@ package jobs
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"reflect"
-	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/sandq/sandq/internal/text/pyjson"
 	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/limits"
 )
@@ -24,24 +26,21 @@ type typed struct {
 
 // Parse reads one job from JSON and validates it. Field names and the values
 // of choices may be in any letter case; an unknown or repeated field is
-// refused. The error is a [*FieldError], and the job that comes with it holds
+// refused, and so is a case with no expectation. NaN and Infinity are read as
+// Python writes them. The error is a [*FieldError], and the job that comes with it holds
 // the id and metadata if they could be read.
 func Parse(data []byte) (Job, error) {
 	if err := fits("the job", len(data), limits.MaxLine); err != nil {
 		return Job{}, err
 	}
+	strict := pyjson.Values(data)
+	survey := newSurvey(strict)
+	if refusal, ok := errors.AsType[*FieldError](survey.job()); ok {
+		return label(data), refusal
+	}
 	var in typed
-	anyCase := json.MatchCaseInsensitiveNames(true)
-	if err := json.Unmarshal(data, &in, anyCase, json.RejectUnknownMembers(true)); err != nil {
-		var label struct {
-			ID       jsontext.Value `json:"id"`
-			Metadata jsontext.Value `json:"metadata"`
-		}
-		if json.Unmarshal(data, &label, anyCase) != nil {
-			return Job{}, explain(err)
-		}
-		id, _ := idText(label.ID)
-		return Job{ID: id, Metadata: []byte(label.Metadata)}, explain(err)
+	if err := json.Unmarshal(strict, &in, anyCase, json.RejectUnknownMembers(true)); err != nil {
+		return label(data), explain(err)
 	}
 
 	job := in.Job
@@ -50,9 +49,39 @@ func Parse(data []byte) (Job, error) {
 	}
 	job.Language, job.Scope, job.Priority = lower(job.Language), lower(job.Scope), lower(job.Priority)
 	job.NetworkPolicy, job.OnOutputLimit, job.Compare = lower(job.NetworkPolicy), lower(job.OnOutputLimit), lower(job.Compare)
+	for _, checker := range []*Checker{job.Checker, job.Interactor} {
+		if checker != nil {
+			checker.Language, checker.Protocol = lower(checker.Language), lower(checker.Protocol)
+		}
+	}
+	if len(strict) != len(data) && len(job.Metadata) > 0 { // NaN is spelled otherwise there
+		job.Metadata = label(data).Metadata
+	}
 	var err error
 	job.ID, err = idText(in.ID)
-	return job, cmp.Or(err, job.Validate())
+	return job, cmp.Or(err, job.Validate(), survey.checkExpectations(&job))
+}
+
+var anyCase = json.MatchCaseInsensitiveNames(true)
+
+// label reads only the id and the metadata, which come back even with a rejection.
+func label(data []byte) Job {
+	var in struct {
+		ID       jsontext.Value `json:"id"`
+		Metadata jsontext.Value `json:"metadata"`
+	}
+	// Looking for repeated names would keep all of them in memory.
+	if json.Unmarshal(pyjson.Nulls(data), &in, anyCase, jsontext.AllowDuplicateNames(true)) != nil {
+		return Job{}
+	}
+	var job Job
+	if job.ID, _ = idText(in.ID); len(job.ID) > limits.MaxName {
+		job.ID = ""
+	}
+	if job.Metadata = []byte(in.Metadata); job.validateMetadata() != nil {
+		job.Metadata = nil
+	}
+	return job
 }
 
 func lower[S ~string](text S) S { return S(strings.ToLower(string(text))) }
@@ -88,10 +117,20 @@ func explain(err error) error {
 	return invalid(field, "must be %s", describe(meaning.GoType))
 }
 
+// fieldPath quotes a name that is not a plain word, since it may reach a terminal.
 func fieldPath(pointer jsontext.Pointer) string {
 	const longest = 100
-	path := strings.Join(slices.Collect(pointer.Tokens()), ".")
-	return strings.ToValidUTF8(path[:min(len(path), longest)], "")
+	var path string
+	for name := range pointer.Tokens() {
+		name = fmt.Sprintf("%.*s", longest, name)
+		if strings.ContainsFunc(name, func(r rune) bool { return r == ' ' || !strconv.IsPrint(r) }) || name == "" {
+			name = strconv.Quote(name)
+		}
+		if path += "." + name; len(path) > longest {
+			break
+		}
+	}
+	return strings.TrimPrefix(path, ".")
 }
 
 func fieldNames(object reflect.Type) (names []string) {

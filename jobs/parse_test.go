@@ -2,6 +2,8 @@ package jobs_test
 
 import (
 	"encoding/json"
+	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -53,6 +55,24 @@ var badJobs = map[string]string{
 	`{"code": "1", "tests": [{"stdin": 1}]}`:                "tests.0.stdin: must be a string",
 	`{"code": "1", "tests": [{}], "stdin": "x"}`:            "stdin: with tests",
 	`{"code": "1", "tolerance": 0.1}`:                       "tolerance: needs compare",
+
+	`{"code": "1", "\u001b[2J": 1}`:                                                    `"\x1b[2J": unknown field`,
+	`{"code": "1", "id": ".."}`:                                                        `id: ".." cannot be part of a URL`,
+	`{"code": "1", "tests": []}`:                                                       "tests: is empty",
+	`{"code": "1", "tests": [{"expected_stdout": ""}, {"stdin": "1"}]}`:                "tests.1.expected_stdout: is required",
+	`{"code": "1", "tests": [{"expected_stdout": null}]}`:                              "tests.0.expected_stdout: is required",
+	`{"code": "1", "tests": [{"args": [], "expected": 1}]}`:                            "tests.0: args, expected and also_accepted need the job's function",
+	`{"code": "1", "function": "f"}`:                                                   "function: needs tests",
+	`{"code": "1", "function": "f", "tests": [{"args": []}]}`:                          "tests.0.expected: is required",
+	`{"code": "1", "function": "f", "tests": [{"args": 1, "expected": 1}]}`:            "tests.0.args: must be an array",
+	`{"code": "1", "function": "f", "tests": [{"args": [], "expected": {"$set": 1}}]}`: "tests.0.expected: $set takes an array",
+	`{"code": "1", "function": "f()", "tests": [{"args": [], "expected": 1}]}`:         "is not the name of a function",
+	`{"code": "1", "function": "f", "language": "c", "tests": [{"args": []}]}`:         "function: needs Python code",
+	`{"code": "1", "checker": {"code": "1"}}`:                                          "checker: needs tests",
+	`{"code": "1", "checker": {}, "tests": [{}]}`:                                      "checker.code: is required",
+	`{"code": "1", "checker": {"code": "1", "protocol": "katis"}, "tests": [{}]}`:      `checker.protocol: unknown value "katis"; did you mean "kattis"?`,
+	`{"code": "1", "interactor": {"code": "1", "files": {"/a": ""}}, "tests": [{}]}`:   "interactor.files: ",
+	`{"command": ["ls"], "args": ["-l"]}`:                                              "args: goes with code",
 }
 
 func TestABadJobNamesItsField(t *testing.T) {
@@ -68,6 +88,44 @@ func TestABadJobKeepsItsIDAndMetadata(t *testing.T) {
 	job, err := jobs.Parse([]byte(`{"typo": 1, "id": "mine", "metadata": [1]}`))
 	require.Error(t, err)
 	assert.Equal(t, jobs.Job{ID: "mine", Metadata: json.RawMessage("[1]")}, job)
+}
+
+func TestValuesAndMetadataAreReadAsPythonWritesThem(t *testing.T) {
+	job, err := jobs.Parse([]byte(`{"code": "1", "language": "py", "function": "f", "metadata": [NaN, -Infinity],
+		"tests": [{"args": [1.0, 123456789012345678901234567890, NaN, "NaN"], "expected": null}]}`))
+	require.NoError(t, err)
+	assert.Equal(t, "[null, -1e999]", string(job.Metadata))
+	assert.Equal(t, []jobs.Test{{Args: `[1.0,123456789012345678901234567890,{"$float":"nan"},"NaN"]`, Expected: "null"}}, job.Tests)
+}
+
+func TestAStoredJobNamedByADotStillRuns(t *testing.T) {
+	_, err := new(jobs.DefaultPolicy("default")).Resolve(jobs.Job{ID: ".", Code: "1"})
+	require.NoError(t, err)
+}
+
+func TestALongListIsRefusedWithoutBeingDecoded(t *testing.T) {
+	const count = 300_000
+	list, object := "["+strings.Repeat(`"",`, count)+`""]`, []byte("{")
+	for i := range count {
+		object = fmt.Appendf(object, `"%d":"",`, i)
+	}
+	members := string(object) + `"x":""}`
+	for field, text := range map[string]string{
+		"tests": `"tests":[` + strings.Repeat("{},", count) + "{}]", "command": `"command":` + list, "args": `"args":` + list,
+		"Compile-Args": `"Compile-Args":` + list, "collect": `"collect":` + list, "env": `"env":` + members,
+		"env_base64": `"env_base64":` + members, "files": `"files":` + members, "files_base64": `"files_base64":` + members,
+		"checker.files": `"checker":{"files":` + members + "}", "interactor.args": `"interactor":{"args":` + list + "}",
+		"tests.0.also_accepted": `"tests":[{"also_accepted":` + list + "}]",
+	} {
+		line := []byte(`{"code":"1",` + text + `,"id":"mine"}`)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		job, err := jobs.Parse(line)
+		runtime.ReadMemStats(&after)
+		assert.ErrorContains(t, err, field+": has more than")
+		assert.Equal(t, "mine", job.ID)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(len(line)/4), field)
+	}
 }
 
 func TestDeepNestingIsRefused(t *testing.T) {
@@ -100,6 +158,7 @@ func TestEachCeilingHoldsToTheByte(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(`{"id": 1, "code": "print(1)", "files": {"a/b": "c"}, "budget": {"cpu": 0.5}, "metadata": {"a": 1}}`))
+	f.Add([]byte(`{"code": "1", "function": "f", "tests": [{"args": [NaN], "expected": {"$set": [1]}, "also_accepted": [null]}]}`))
 	for line := range badJobs {
 		f.Add([]byte(line))
 	}

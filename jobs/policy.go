@@ -3,6 +3,7 @@ package jobs
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -22,6 +23,10 @@ type Policy struct {
 	MaxOutputBytes limits.Bytes   `json:"max_output_bytes"`
 	Budget         limits.Budget  `json:"budget"`
 	NetworkPolicy  NetworkPolicy  `json:"network_policy"`
+	// MemoryCeiling and OutputCeiling, if set, are what a job may ask for beyond
+	// the defaults above.
+	MemoryCeiling limits.Bytes `json:"memory_ceiling_bytes,omitzero"`
+	OutputCeiling limits.Bytes `json:"output_ceiling_bytes,omitzero"`
 	// SideEffects is true when a job can change something outside its
 	// container, through a network or a writable workspace.
 	SideEffects bool `json:"side_effects,omitempty"`
@@ -46,6 +51,12 @@ func (p *Policy) Allows(scope Scope) bool {
 	return len(p.AllowedScopes) == 0 || slices.Contains(p.AllowedScopes, scope)
 }
 
+// MostMemory is the largest memory budget that a job may ask for.
+func (p *Policy) MostMemory() limits.Bytes { return max(p.Budget.Memory, p.MemoryCeiling) }
+
+// MostOutput is the largest output cap that a job may ask for.
+func (p *Policy) MostOutput() limits.Bytes { return max(p.MaxOutputBytes, p.OutputCeiling) }
+
 // Repeatable reports whether running a resolved job twice is harmless.
 func (p *Policy) Repeatable(job *Job) bool { return !p.SideEffects && !job.Scope.Retained() }
 
@@ -62,7 +73,7 @@ func (p *Policy) Resolve(job Job) (Job, error) {
 	if job.Code != "" {
 		job.Language = cmp.Or(strings.ToLower(job.Language), defaultLanguage)
 	}
-	if err := job.Validate(); err != nil {
+	if err := job.validateRunnable(); err != nil {
 		return job, err
 	}
 	return job, p.grant(&job)
@@ -75,16 +86,42 @@ func (p *Policy) grant(job *Job) error {
 		return invalid("scope", "sandbox %q does not allow %q; %s", p.Sandbox, job.Scope, suggest.Hint("", p.AllowedScopes))
 	case job.TimeoutSeconds > p.TimeoutSeconds:
 		return invalid("timeout_seconds", "%v is more than the sandbox's %v", job.TimeoutSeconds, p.TimeoutSeconds)
-	case job.RunTimeoutSeconds > p.TimeoutSeconds:
-		return invalid("run_timeout_seconds", "%v is more than the sandbox's timeout_seconds, %v", job.RunTimeoutSeconds, p.TimeoutSeconds)
 	case job.CompileTimeoutSeconds > p.TimeoutSeconds:
 		return invalid("compile_timeout_seconds", "%v is more than the sandbox's timeout_seconds, %v", job.CompileTimeoutSeconds, p.TimeoutSeconds)
-	case job.MaxOutputBytes > p.MaxOutputBytes:
-		return invalid("max_output_bytes", "%v is more than the sandbox's %v", job.MaxOutputBytes, p.MaxOutputBytes)
+	case job.TestsTimeoutSeconds > p.TimeoutSeconds:
+		return invalid("tests_timeout_seconds", "%v is more than the sandbox's timeout_seconds, %v", job.TestsTimeoutSeconds, p.TimeoutSeconds)
 	case job.NetworkPolicy != "" && job.NetworkPolicy != p.NetworkPolicy:
 		return invalid("network_policy", "sandbox %q has %q, and a job may only restate it", p.Sandbox, p.NetworkPolicy)
 	case job.Image != "" && !slices.ContainsFunc(p.AllowedImages, allowsImage):
 		return invalid("image", "%q matches none of the allowed_images of sandbox %q", job.Image, p.Sandbox)
 	}
-	return inBudget(job.Budget.Within(p.Budget))
+	for i := range job.Tests {
+		if err := p.grantRun(job.Tests[i].RunTimeoutSeconds, job.Tests[i].MaxOutputBytes); err != nil {
+			return under("tests."+strconv.Itoa(i), err)
+		}
+	}
+	ceiling := p.Budget
+	ceiling.Memory = p.MostMemory()
+	return cmp.Or(
+		p.grantRun(job.RunTimeoutSeconds, job.MaxOutputBytes), inBudget(job.Budget.Within(ceiling)),
+		under("checker", p.grantChecker(job.Checker)), under("interactor", p.grantChecker(job.Interactor)),
+	)
+}
+
+func (p *Policy) grantChecker(checker *Checker) error {
+	if checker == nil {
+		return nil
+	}
+	return p.grantRun(checker.RunTimeoutSeconds, 0)
+}
+
+// grantRun checks the limits of one run: the job's, a case's or a checker's.
+func (p *Policy) grantRun(timeout limits.Seconds, output limits.Bytes) error {
+	switch {
+	case timeout > p.TimeoutSeconds:
+		return invalid("run_timeout_seconds", "%v is more than the sandbox's timeout_seconds, %v", timeout, p.TimeoutSeconds)
+	case output > p.MostOutput():
+		return invalid("max_output_bytes", "%v is more than the sandbox's %v", output, p.MostOutput())
+	}
+	return nil
 }

@@ -24,7 +24,7 @@ type Result struct {
 	Files       map[string]string `json:"files,omitempty"`
 	FilesBase64 map[string][]byte `json:"files_base64,omitempty"`
 
-	// Compile is set when a compiler ran.
+	// Compile is set for a language with a compiler.
 	Compile *Compilation `json:"compile,omitempty"`
 	// Tests has an entry for each case that ran, in order.
 	Tests []TestResult `json:"tests,omitempty"`
@@ -70,6 +70,9 @@ type Outcome struct {
 type Compilation struct {
 	Outcome
 	RunMS float64 `json:"run_ms"`
+	CPUMS float64 `json:"cpu_ms"`
+	// Cached is true when another job's compilation was used. The times are then zero.
+	Cached bool `json:"cached"`
 }
 
 // TestResult is one case's verdict. Only a case that did not pass keeps
@@ -79,6 +82,13 @@ type TestResult struct {
 	Usage
 	Passed bool    `json:"passed"`
 	RunMS  float64 `json:"run_ms"`
+	// Value is what a function returned: always with ReturnValues, and otherwise
+	// if it is wrong and short.
+	Value Value `json:"value,omitzero"`
+	// Message is what a checker or an interactor said, or why the case has no output to judge.
+	Message string `json:"message,omitempty"`
+	// Score is the points that a checker gave, if it gave any.
+	Score *float64 `json:"score,omitempty"`
 }
 
 // Timing splits a job's time, in milliseconds.

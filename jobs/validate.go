@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/sandq/sandq/internal/language"
 	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/limits"
 )
@@ -33,6 +34,15 @@ func invalid(field, format string, args ...any) error {
 
 // Validate returns a [*FieldError] for a job that no sandbox could run.
 func (j *Job) Validate() error {
+	if j.ID == "." || j.ID == ".." {
+		return invalid("id", "%q cannot be part of a URL; choose another", j.ID)
+	}
+	return j.validateRunnable()
+}
+
+// validateRunnable leaves out what only a new job is held to, since a worker
+// must run those that an earlier version stored.
+func (j *Job) validateRunnable() error {
 	return cmp.Or(j.validateProgram(), j.validateMetadata(), j.validateChoices(), j.validateNames(),
 		j.validateScope(), j.validateLimits(), j.validateInput(), j.validateTests())
 }
@@ -47,10 +57,20 @@ func (j *Job) validateProgram() error {
 		return invalid("command", "the program's name is empty")
 	case len(j.Command) > 0 && j.Language != "":
 		return invalid("language", "goes with code, not with command")
-	case j.Stateful && (j.Code == "" || cmp.Or(j.Language, defaultLanguage) != defaultLanguage):
+	case len(j.Command) > 0 && len(j.Args) > 0:
+		return invalid("args", "goes with code; a command holds its own arguments")
+	case len(j.Command) > 0 && len(j.CompileArgs) > 0:
+		return invalid("compile_args", "goes with code, not with command")
+	case j.Stateful && !j.isPython():
 		return invalid("stateful", "needs Python code")
+	case j.Stateful && len(j.Args) > 0:
+		return invalid("args", "cannot go with stateful")
 	}
 	return fits("code", len(j.Code), limits.MaxCode)
+}
+
+func (j *Job) isPython() bool {
+	return j.Code != "" && language.Canonical(cmp.Or(j.Language, defaultLanguage)) == defaultLanguage
 }
 
 func (j *Job) validateMetadata() error {
@@ -127,28 +147,9 @@ func (j *Job) validateLimits() error {
 		inField("timeout_seconds", j.TimeoutSeconds.Validate()),
 		inField("run_timeout_seconds", j.RunTimeoutSeconds.Validate()),
 		inField("compile_timeout_seconds", j.CompileTimeoutSeconds.Validate()),
+		inField("tests_timeout_seconds", j.TestsTimeoutSeconds.Validate()),
 		inBudget(j.Budget.Validate()),
 	)
-}
-
-func (j *Job) validateTests() error {
-	switch {
-	case !(j.Tolerance >= 0 && j.Tolerance <= 1):
-		return invalid("tolerance", "must be from 0 to 1")
-	case j.Tolerance != 0 && j.Compare != CompareFloats:
-		return invalid("tolerance", "needs compare %q", CompareFloats)
-	case len(j.Tests) == 0:
-		return nil
-	case len(j.Tests) > limits.MaxTests:
-		return invalid("tests", "has %d cases; the limit is %d", len(j.Tests), limits.MaxTests)
-	case j.Stdin != "" || len(j.StdinBase64) > 0:
-		return invalid("stdin", "with tests, each case brings its own")
-	case len(j.Collect) > 0:
-		return invalid("collect", "cannot go with tests, where each case has its own folder")
-	case j.Stateful:
-		return invalid("stateful", "cannot go with tests")
-	}
-	return nil
 }
 
 func oneOf[S ~string](field string, value S, choices []S) error {

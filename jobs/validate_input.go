@@ -17,6 +17,9 @@ const (
 	longestPath     = 1024
 )
 
+// argumentOverhead is the pointer and the terminator that the kernel counts with each argument.
+const argumentOverhead = 9
+
 func (j *Job) validateInput() error {
 	if j.Stdin != "" && len(j.StdinBase64) > 0 {
 		return invalid("stdin_base64", "give stdin or stdin_base64, not both")
@@ -41,14 +44,16 @@ func (j *Job) validateText() error {
 		return invalid("code", "is not UTF-8")
 	case slices.ContainsFunc(j.Command, notText):
 		return invalid("command", "is not UTF-8")
+	case slices.ContainsFunc(j.Args, notText):
+		return invalid("args", "is not UTF-8")
+	case slices.ContainsFunc(j.CompileArgs, notText):
+		return invalid("compile_args", "is not UTF-8")
 	case notText(j.Stdin):
 		return invalid("stdin", "is not UTF-8; use stdin_base64")
 	case slices.ContainsFunc(slices.Collect(maps.Values(j.Env)), notText):
 		return invalid("env", "is not UTF-8; use env_base64")
 	case slices.ContainsFunc(slices.Collect(maps.Values(j.Files)), notText):
 		return invalid("files", "is not UTF-8; use files_base64")
-	case slices.ContainsFunc(j.Tests, func(t Test) bool { return notText(t.Stdin) || notText(t.ExpectedStdout) }):
-		return invalid("tests", "is not UTF-8")
 	}
 	return nil
 }
@@ -56,8 +61,7 @@ func (j *Job) validateText() error {
 func (j *Job) validateArguments() error {
 	total := 0
 	argument := func(field, text string) error {
-		const pointerAndTerminator = 9
-		total += len(text) + pointerAndTerminator
+		total += len(text) + argumentOverhead
 		if strings.ContainsRune(text, 0) {
 			return invalid(field, "contains a NUL byte")
 		}
@@ -72,6 +76,12 @@ func (j *Job) validateArguments() error {
 	var err error
 	for _, text := range j.Command {
 		err = cmp.Or(err, argument("command", text))
+	}
+	for _, text := range j.Args {
+		err = cmp.Or(err, argument("args", text))
+	}
+	for _, text := range j.CompileArgs {
+		err = cmp.Or(err, argument("compile_args", text))
 	}
 	for name, value := range j.Env {
 		err = cmp.Or(err, variable("env", name, value))

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/sandq/sandq/internal/jobrules"
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/jobs"
@@ -17,6 +18,9 @@ const supervisorMemory = 16 * limits.MiB
 // plan turns the job into the step that runs its program.
 func (r *run) plan() error {
 	job := &r.job
+	if jobrules.UsesNewFields(job) {
+		return refuse("", "the job uses a field that this worker cannot apply")
+	}
 	r.program = supervisor.Step{
 		Argv: job.Command, Stdin: job.StdinBase64,
 		Retain: job.Scope.Retained(), Scrub: job.Scope == jobs.ScopeBatch,

@@ -1,11 +1,12 @@
-// Package compare judges a test case's output against the expected one.
+// Package compare judges a test case's output, or a function's result, against
+// the expected one.
 package compare
 
 import (
 	"cmp"
 	"math"
-	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/sandq/sandq/jobs"
 )
@@ -28,6 +29,12 @@ func Matches(how jobs.Comparison, tolerance float64, expected, got string) bool 
 	case jobs.CompareFloats:
 		tolerance = cmp.Or(tolerance, defaultTolerance)
 		return pairwise(expected, got, cutToken, func(a, b string) bool { return a == b || near(a, b, tolerance) })
+	case jobs.CompareCaseless:
+		return pairwise(expected, got, cutToken, strings.EqualFold)
+	case jobs.CompareLiveCodeBench:
+		return sameStrippedLines(expected, got)
+	case jobs.CompareCodeContests:
+		return pairwise(expected, got, cutToken, sameContestToken)
 	default:
 		return pairwise(expected, got, cutLine, same)
 	}
@@ -59,21 +66,27 @@ func cutToken(text string) (token, rest string) {
 	return text, ""
 }
 
-func near(expected, got string, tolerance float64) bool {
-	// Two whole numbers are compared as written: a tolerance would let a large
-	// count be off by thousands.
-	if onlyOf(expected, "+-0123456789") && onlyOf(got, "+-0123456789") {
+// sameStrippedLines is LiveCodeBench's rule: lines are equal once stripped, or
+// else are the same numbers.
+func sameStrippedLines(expected, got string) bool {
+	expected, got = strings.TrimFunc(expected, isPythonSpace), strings.TrimFunc(got, isPythonSpace)
+	return strings.Count(expected, "\n") == strings.Count(got, "\n") && pairwise(expected, got, cutLine, func(a, b string) bool {
+		return strings.TrimFunc(a, isPythonSpace) == strings.TrimFunc(b, isPythonSpace) || pairwise(a, b, cutToken, sameDecimal)
+	})
+}
+
+func isPythonSpace(r rune) bool { return unicode.IsSpace(r) || (r >= 0x1c && r <= 0x1f) }
+
+// sameContestToken is CodeContests' rule.
+func sameContestToken(expected, got string) bool {
+	const tolerance = 1e-5
+	switch {
+	case strings.EqualFold(expected, got) || sameDecimal(expected, got):
+		return true
+	case onlyOf(expected, "+-0123456789") && onlyOf(got, "+-0123456789"): // as floats, long ones would round together
 		return false
 	}
-	a, aIsNumber := decimal(expected)
-	b, bIsNumber := decimal(got)
-	return aIsNumber && bIsNumber && math.Abs(a-b) <= tolerance*max(1, math.Abs(a))
+	a, aIsNumber := asFloat(expected)
+	b, bIsNumber := asFloat(got)
+	return aIsNumber && bIsNumber && math.Abs(a-b) < tolerance
 }
-
-// decimal refuses what ParseFloat alone would take: "inf", "nan" and hexadecimal.
-func decimal(token string) (float64, bool) {
-	number, err := strconv.ParseFloat(token, 64)
-	return number, err == nil && onlyOf(token, "+-0123456789.eE")
-}
-
-func onlyOf(text, characters string) bool { return strings.Trim(text, characters) == "" }

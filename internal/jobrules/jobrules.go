@@ -1,0 +1,31 @@
+// Package jobrules says where a job means something else to this version than
+// to the first release, whose workers and results files may still be about.
+package jobrules
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sandq/sandq/internal/language"
+	"github.com/sandq/sandq/jobs"
+)
+
+// UsesNewFields reports whether the first release would ignore some of the job,
+// and so must not be given it.
+func UsesNewFields(job *jobs.Job) bool {
+	first := []jobs.Comparison{"", jobs.CompareLines, jobs.CompareExact, jobs.CompareTokens, jobs.CompareFloats}
+	return len(job.Args) > 0 || len(job.CompileArgs) > 0 || job.Function != "" || job.ReturnValues ||
+		job.Checker != nil || job.Interactor != nil || job.TestsTimeoutSeconds != 0 || !slices.Contains(first, job.Compare) ||
+		slices.ContainsFunc(job.Tests, func(test jobs.Test) bool {
+			return test != jobs.Test{Stdin: test.Stdin, ExpectedStdout: test.ExpectedStdout}
+		})
+}
+
+// Corrected reports whether the first release could give the job a wrong
+// verdict that this version corrects. A results file's fingerprint covers it,
+// so that such a job runs again on resume, and no other.
+func Corrected(job *jobs.Job) bool {
+	name := language.Canonical(job.Language)
+	return job.Compare == jobs.CompareFloats || (name == "java" && strings.Contains(job.Code, "assert")) ||
+		language.Adapted(name, job.Code, job.Files)
+}

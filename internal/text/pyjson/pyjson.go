@@ -1,0 +1,39 @@
+// Package pyjson respells the numbers that Python's json module writes and
+// JSON lacks: NaN, Infinity and -Infinity.
+package pyjson
+
+import "bytes"
+
+// Nulls is for data that is only passed on. NaN becomes null, and Infinity
+// 1e999, which Python reads back as infinity.
+func Nulls(text []byte) []byte { return respell(text, "null") }
+
+// Values is for the arguments and results of functions, where NaN is not None.
+func Values(text []byte) []byte { return respell(text, `{"$float":"nan"}`) }
+
+// respell returns text itself if it has nothing to change.
+func respell(text []byte, nan string) []byte {
+	var out []byte
+	copied, inString := 0, false
+	replace := func(at int, word, with string) {
+		if bytes.HasPrefix(text[at:], []byte(word)) && (at == 0 || bytes.IndexByte([]byte("[:,- \t\r\n"), text[at-1]) >= 0) {
+			out, copied = append(append(out, text[copied:at]...), with...), at+len(word)
+		}
+	}
+	for i := 0; i < len(text); i++ {
+		switch char := text[i]; {
+		case char == '"':
+			inString = !inString
+		case inString && char == '\\':
+			i++
+		case !inString && char == 'N':
+			replace(i, "NaN", nan)
+		case !inString && char == 'I':
+			replace(i, "Infinity", "1e999")
+		}
+	}
+	if out == nil {
+		return text
+	}
+	return append(out, text[copied:]...)
+}

@@ -1,0 +1,129 @@
+package jobs
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sandq/sandq/limits"
+)
+
+// mostArguments is how many empty arguments or variables would fill limits.MaxArguments.
+const mostArguments = int(limits.MaxArguments) / argumentOverhead
+
+// longestLists bounds each list and map of a job, by its folded name.
+var longestLists = map[string]int{
+	"tests": limits.MaxTests, "collect": limits.MaxGlobs, "files": limits.MaxFiles, "filesbase64": limits.MaxFiles,
+	"command": mostArguments, "args": mostArguments, "compileargs": mostArguments, "env": mostArguments, "envbase64": mostArguments,
+	"alsoaccepted": mostAlternatives, "alsoacceptedstdout": mostAlternatives,
+}
+
+// survey reads a job's JSON without keeping any, before it is decoded: an
+// element of three bytes can take a hundred in memory. It also sees what a
+// decoded job no longer shows. What else is wrong, it leaves to the decoder.
+type survey struct {
+	tokens *jsontext.Decoder
+	// unjudged is the first case with no expected_stdout, or -1.
+	unjudged int
+}
+
+func newSurvey(data []byte) *survey {
+	return &survey{tokens: jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true)), unjudged: -1}
+}
+
+func (s *survey) job() error {
+	return s.members(func(name string) error {
+		switch name {
+		case "checker", "interactor":
+			return s.members(s.plain)
+		case "tests":
+			return s.elements(longestLists[name], s.test)
+		case "id", "metadata":
+			value, err := s.tokens.ReadValue()
+			if err != nil {
+				return err
+			}
+			return fits(name, len(value), limits.MaxMetadata)
+		}
+		return s.plain(name)
+	})
+}
+
+func (s *survey) test(index int) error {
+	expects := false
+	err := s.members(func(name string) error {
+		expects = expects || (name == "expectedstdout" && s.tokens.PeekKind() != 'n')
+		if name == "args" { // a function's, which stay text
+			return s.tokens.SkipValue()
+		}
+		return s.plain(name)
+	})
+	if !expects && s.unjudged < 0 {
+		s.unjudged = index
+	}
+	return err
+}
+
+// plain passes over a member that holds no objects of ours.
+func (s *survey) plain(name string) error {
+	if most, isList := longestLists[name]; isList {
+		return s.elements(most, func(int) error { return s.tokens.SkipValue() })
+	}
+	return s.tokens.SkipValue()
+}
+
+// members visits an object's values, with their names folded as the decoder folds them.
+func (s *survey) members(visit func(name string) error) error {
+	if s.tokens.PeekKind() != '{' {
+		return s.tokens.SkipValue()
+	}
+	_, err := s.tokens.ReadToken()
+	for err == nil {
+		var name jsontext.Token
+		if name, err = s.tokens.ReadToken(); err != nil || name.Kind() == '}' {
+			break
+		}
+		err = visit(strings.ToLower(strings.ToUpper(withoutSeparators.Replace(name.String()))))
+	}
+	return err
+}
+
+var withoutSeparators = strings.NewReplacer("_", "", "-", "")
+
+// elements visits the values of an array or a map, and refuses the first past the limit.
+func (s *survey) elements(most int, visit func(index int) error) error {
+	opener := s.tokens.PeekKind()
+	if opener != '[' && opener != '{' {
+		return s.tokens.SkipValue()
+	}
+	field := fieldPath(s.tokens.StackPointer())
+	_, err := s.tokens.ReadToken()
+	for index := 0; err == nil; index++ {
+		switch next := s.tokens.PeekKind(); {
+		case next == ']' || next == '}' || next == 0:
+			_, err = s.tokens.ReadToken()
+			return err
+		case index == most:
+			return invalid(field, "has more than %d elements, which is the limit", most)
+		case opener == '{':
+			_, err = s.tokens.ReadToken()
+		}
+		if err == nil {
+			err = visit(index)
+		}
+	}
+	return err
+}
+
+// checkExpectations refuses a job that would pass for want of anything to compare.
+func (s *survey) checkExpectations(job *Job) error {
+	switch {
+	case job.Tests != nil && len(job.Tests) == 0:
+		return invalid("tests", "is empty: a program cannot pass without a case")
+	case s.unjudged >= 0 && job.Function == "" && !job.hasChecker():
+		return invalid(fmt.Sprintf("tests.%d.expected_stdout", s.unjudged), `is required: a case cannot pass without an expectation; "" expects no output`)
+	}
+	return nil
+}
