@@ -26,8 +26,9 @@ type entry[C Container] struct {
 	// err is why it did not start.
 	err    error
 	leased bool
-	// key and retained are set by the lease; used, once that has been handed out.
+	// key, tenant and retained are set by the lease; used, once that has been handed out.
 	key      string
+	tenant   string
 	retained bool
 	used     bool
 	lastUsed time.Time
@@ -66,10 +67,12 @@ func (p *Pool[C]) evict(e *entry[C]) {
 
 // remove is called without the lock, for an entry in the removing state.
 func (p *Pool[C]) remove(e *entry[C]) {
-	if err := e.container.Remove(); err != nil {
-		p.config.Logger.Warn("a container was not removed", "error", err)
-	}
+	err := e.container.Remove()
 	p.mu.Lock()
+	if err != nil {
+		p.config.Logger.Warn("a container was not removed; trying again", "error", err)
+		p.retryRemoval(e.container)
+	}
 	p.forget(e)
 	ended := e.retained && p.scope(e.key) == nil
 	p.announce()

@@ -1,25 +1,24 @@
 package warmpool
 
-import "github.com/sandq/sandq/limits"
-
 // makeRoomForScope reports whether one more scope fits now. If not, it sees to
-// it that the least recently used idle one is on its way out.
-func (g *Group[C]) makeRoomForScope() bool {
+// it that an idle one is on its way out.
+func (g *Group[C]) makeRoomForScope(tenant string) bool {
 	p := g.pool
 	isScope := func(e *entry[C]) bool { return e.group == g && e.retained }
 	if p.count(isScope) < g.rules.MaxScopes {
 		return true
 	}
 	if p.count(func(e *entry[C]) bool { return isScope(e) && e.state == removing }) == 0 {
-		p.evictOldest(isScope)
+		p.evictScope(tenant, isScope)
 	}
 	return false
 }
 
-// makeRoomFor reports whether a footprint fits now. If not, it evicts what is
+// makeRoomFor reports whether a new container fits now. If not, it evicts what is
 // cheapest to lose: spares, then shared containers, and a scope's state only
 // when there is no other container to wait for.
-func (p *Pool[C]) makeRoomFor(footprint limits.Bytes) bool {
+func (p *Pool[C]) makeRoomFor(need Need[C]) bool {
+	footprint := need.Kind.Footprint
 	isScope := func(e *entry[C]) bool { return e.retained }
 	isPassing := func(e *entry[C]) bool { return !e.retained && e.state <= ready }
 	for {
@@ -28,11 +27,30 @@ func (p *Pool[C]) makeRoomFor(footprint limits.Bytes) bool {
 			return all+footprint <= p.config.Allowance
 		}
 		evicted := p.evictOldest((*entry[C]).fresh) || p.evictOldest(isPassing) ||
-			(p.count(isPassing) == 0 && p.evictOldest(isScope))
+			(p.count(isPassing) == 0 && p.evictScope(need.Tenant, isScope))
 		if !evicted {
 			return false
 		}
 	}
+}
+
+// evictScope evicts the tenant's least recently used idle scope. If it has none,
+// the loss falls on the tenant with the most scopes, provided that it has more.
+func (p *Pool[C]) evictScope(tenant string, isScope func(*entry[C]) bool) bool {
+	scopes := map[string]int{}
+	for _, e := range p.entries {
+		if isScope(e) && e.state <= ready {
+			scopes[e.tenant]++
+		}
+	}
+	most := 0
+	for _, e := range p.entries {
+		if isScope(e) && e.available() {
+			most = max(most, scopes[e.tenant])
+		}
+	}
+	return p.evictOldest(func(e *entry[C]) bool { return isScope(e) && e.tenant == tenant }) ||
+		(most > scopes[tenant] && p.evictOldest(func(e *entry[C]) bool { return isScope(e) && scopes[e.tenant] == most }))
 }
 
 func (g *Group[C]) trimShared() {

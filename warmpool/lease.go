@@ -15,6 +15,8 @@ type Need[C Container] struct {
 	Retained bool
 	// MustExist fails with [ErrGone] rather than give a new container.
 	MustExist bool
+	// Tenant says whose scope it is. To make room, a tenant loses its own first.
+	Tenant string
 }
 
 // Lease is the sole use of a container, until Release.
@@ -25,26 +27,16 @@ type Lease[C Container] struct {
 	entry  *entry[C]
 }
 
-// Acquire leases a container, waiting for room or for one to start.
+// Acquire leases a container, waiting for room or for one to start. Callers who
+// wait are served in order.
 func (g *Group[C]) Acquire(ctx context.Context, need Need[C]) (*Lease[C], error) {
 	p := g.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	e, err := g.claim(need)
-	for e == nil && err == nil {
-		p.waiting++
-		err = p.await(ctx)
-		p.waiting--
-		if err == nil {
-			e, err = g.claim(need)
-		}
-	}
+	e, err := g.awaitEntry(ctx, need)
 	if err != nil {
 		return nil, err
 	}
-	e.leased, e.key, e.retained = true, need.Key, need.Retained
-	g.noteDemand(need, e.state == ready)
-
 	for e.state == starting {
 		if err := p.await(ctx); err != nil {
 			e.leased, e.key, e.retained = false, "", false // it will be a spare
@@ -60,42 +52,40 @@ func (g *Group[C]) Acquire(ctx context.Context, need Need[C]) (*Lease[C], error)
 	return lease, nil
 }
 
-// claim returns neither an entry nor an error when the caller must wait.
-func (g *Group[C]) claim(need Need[C]) (*entry[C], error) {
+// claim finds an entry for the need, or says that it takes a new one. It returns
+// nothing at all while the need must wait for its scope, or for room for one.
+func (g *Group[C]) claim(need Need[C]) (_ *entry[C], needsNew bool, _ error) {
 	p := g.pool
 	if p.lifetime.Err() != nil {
-		return nil, ErrClosed
+		return nil, false, ErrClosed
 	}
 	ofKind := func(e *entry[C]) bool { return e.group == g && e.kind.Name == need.Kind.Name }
 	if need.Retained {
 		if e := p.scope(need.Key); e != nil && e.leased {
-			return nil, nil
+			return nil, false, nil
 		}
 	}
 	if e := p.living(func(e *entry[C]) bool {
 		return e.used && e.key == need.Key && e.retained == need.Retained && (need.Retained || ofKind(e))
 	}); e != nil {
-		return e, nil
+		return e, false, nil
 	}
 	switch {
 	case need.MustExist:
-		return nil, ErrGone
+		return nil, false, ErrGone
 	case need.Kind.Footprint > p.config.Allowance:
-		return nil, ErrTooLarge
-	case need.Retained && !g.makeRoomForScope():
-		return nil, nil
+		return nil, false, ErrTooLarge
+	case need.Retained && !g.makeRoomForScope(need.Tenant):
+		return nil, false, nil
 	}
 	isSpare := func(e *entry[C]) bool { return e.fresh() && ofKind(e) }
 	if e := p.living(isSpare); e != nil {
-		return e, nil
+		return e, false, nil
 	}
 	if e := p.oldest(isSpare); e != nil { // still starting, but ahead of a new one
-		return e, nil
+		return e, false, nil
 	}
-	if !p.makeRoomFor(need.Kind.Footprint) {
-		return nil, nil
-	}
-	return g.start(need.Kind), nil
+	return nil, true, nil
 }
 
 // living finds an available entry that matches, evicting dead ones on the way.
@@ -119,8 +109,8 @@ func (l *Lease[C]) Release(reusable bool) {
 	e.leased, e.lastUsed = false, time.Now()
 	keep := reusable && e.key != ""
 	if keep {
-		g.trimShared()
 		p.announce()
+		g.trimShared()
 	} else {
 		e.state = removing
 	}

@@ -10,8 +10,12 @@ import (
 type Counts struct {
 	// Spares, Shared and Scopes count containers now; the first two, idle ones.
 	Spares, Shared, Scopes int
+	// Waiting counts the callers who wait now, for memory or for a scope.
+	Waiting int
 	// The rest count from the start.
-	WarmHits, ColdStarts, Evictions uint64
+	WarmHits, ColdStarts, Evictions, Waits uint64
+	// WaitTime sums the waits that have ended.
+	WaitTime time.Duration
 }
 
 // Counts returns a snapshot.
@@ -23,6 +27,11 @@ func (g *Group[C]) Counts() Counts {
 	counts.Spares = p.count(func(e *entry[C]) bool { return g.isSpare(e) && e.available() })
 	counts.Shared = p.count(g.isIdleShared)
 	counts.Scopes = p.count(func(e *entry[C]) bool { return e.group == g && e.retained })
+	for _, w := range p.waiters {
+		if w.group == g {
+			counts.Waiting++
+		}
+	}
 	return counts
 }
 

@@ -69,7 +69,7 @@ func (g *Group[C]) noteDemand(need Need[C], warm bool) {
 // refill starts spares, in memory that nothing else has or is waiting for.
 func (g *Group[C]) refill() {
 	p := g.pool
-	if p.lifetime.Err() != nil || p.waiting > 0 || g.demand < g.rules.SparesAfter || time.Now().Before(g.refillAt) {
+	if p.lifetime.Err() != nil || len(p.waiters) > 0 || g.demand < g.rules.SparesAfter || time.Now().Before(g.refillAt) {
 		return
 	}
 	for p.count(g.isSpare) < g.rules.Spares {

@@ -18,6 +18,7 @@ import (
 type Container interface {
 	// Alive is called under the pool's lock, so it must not block.
 	Alive() bool
+	// Remove is called again after an error.
 	Remove() error
 }
 
@@ -51,9 +52,10 @@ type Pool[C Container] struct {
 	mu      sync.Mutex
 	groups  []*Group[C]
 	entries []*entry[C]
-	// waiting counts callers who wait for room.
-	waiting int
-	// changed is closed and replaced whenever a waiter may be able to go on.
+	// waiters are in order of arrival.
+	waiters []*waiter[C]
+	strays  int
+	// changed is closed and replaced whenever an entry changes state.
 	changed chan struct{}
 }
 
@@ -86,6 +88,7 @@ func (p *Pool[C]) Close() {
 }
 
 func (p *Pool[C]) announce() {
+	p.serve()
 	close(p.changed)
 	p.changed = make(chan struct{})
 }

@@ -38,6 +38,9 @@ func (c *container) Alive() bool { return !c.dead.Load() }
 func (c *container) Remove() error {
 	c.dead.Store(true)
 	time.Sleep(time.Second)
+	if c.engine.broken.Load() {
+		return errors.New("broken")
+	}
 	c.engine.add(-1)
 	return nil
 }
@@ -217,6 +220,7 @@ func useAtRandom(t *testing.T, e *engine, random *rand.Rand) {
 	key := strconv.Itoa(random.IntN(4))
 	need := []warmpool.Need[*container]{e.need("", false), e.need("batch"+key, false), e.need(key, true)}[random.IntN(3)]
 	need.Kind = e.kind([]string{"usual", "other"}[random.IntN(2)])
+	need.Tenant = strconv.Itoa(int(key[0] % 2))
 	if random.IntN(10) == 0 {
 		_ = e.pool.CloseScope(ctx, key)
 		return

@@ -1,0 +1,41 @@
+package warmpool
+
+import "time"
+
+// A failed removal is tried again after a pause that doubles between these.
+const (
+	firstRemovalPause   = time.Second
+	longestRemovalPause = 15 * time.Second
+)
+
+// retryRemoval keeps trying to remove a container that has left the pool, with
+// one last attempt when the pool closes. It is called under the lock.
+func (p *Pool[C]) retryRemoval(container C) {
+	p.strays++
+	p.tasks.Go(func() {
+		for pause, last := firstRemovalPause, false; !last; pause = min(2*pause, longestRemovalPause) {
+			select {
+			case <-time.After(pause):
+			case <-p.lifetime.Done():
+				last = true
+			}
+			err := container.Remove()
+			if err == nil {
+				p.mu.Lock()
+				p.strays--
+				p.mu.Unlock()
+				return
+			} else if last {
+				p.config.Logger.Warn("a container was left behind", "error", err)
+			}
+		}
+	})
+}
+
+// Strays counts the containers whose removal failed and is being retried. They
+// do not count against the allowance, or one that is stuck would stop the pool.
+func (p *Pool[C]) Strays() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.strays
+}

@@ -1,0 +1,68 @@
+package warmpool
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// waiter is a call of Acquire that has no entry yet.
+type waiter[C Container] struct {
+	group *Group[C]
+	need  Need[C]
+	// served is closed once entry or err is set.
+	served chan struct{}
+	entry  *entry[C]
+	err    error
+}
+
+// awaitEntry returns an entry that is leased for the need, and may still be
+// starting. It gives up the lock while it waits.
+func (g *Group[C]) awaitEntry(ctx context.Context, need Need[C]) (*entry[C], error) {
+	p, w := g.pool, &waiter[C]{group: g, need: need, served: make(chan struct{})}
+	p.waiters = append(p.waiters, w)
+	if p.serve(); w.isServed() {
+		return w.entry, w.err
+	}
+	g.counts.Waits++
+	began := time.Now()
+	p.mu.Unlock()
+	select {
+	case <-w.served:
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	g.counts.WaitTime += time.Since(began)
+	if !w.isServed() {
+		p.waiters = slices.DeleteFunc(p.waiters, func(other *waiter[C]) bool { return other == w })
+		p.serve()
+		return nil, ctx.Err()
+	}
+	return w.entry, w.err
+}
+
+func (w *waiter[C]) isServed() bool { return w.entry != nil || w.err != nil }
+
+// serve gives entries to the waiters that can have one, in order of arrival.
+// Once one waits for memory, those behind it get only containers that it has no
+// need to evict, so that small needs cannot starve a large one.
+func (p *Pool[C]) serve() {
+	memoryAwaited := false
+	for _, w := range p.waiters {
+		var needsNew bool
+		w.entry, needsNew, w.err = w.group.claim(w.need)
+		if needsNew && !memoryAwaited {
+			if memoryAwaited = !p.makeRoomFor(w.need); !memoryAwaited {
+				w.entry = w.group.start(w.need.Kind)
+			}
+		}
+		if e := w.entry; e != nil {
+			e.leased, e.key, e.retained, e.tenant = true, w.need.Key, w.need.Retained, w.need.Tenant
+			w.group.noteDemand(w.need, e.state == ready)
+		}
+		if w.isServed() {
+			close(w.served)
+		}
+	}
+	p.waiters = slices.DeleteFunc(p.waiters, (*waiter[C]).isServed)
+}
