@@ -52,6 +52,7 @@ func (r *run) acquire(ctx context.Context, need warmpool.Need[*box]) (err error)
 	}
 	began := time.Now()
 	r.release()
+	need.Tenant = r.job.Tenant
 	r.lease, err = r.site.containers.Acquire(ctx, need)
 	r.reusable = true // until a step has run in it
 	r.result.Timing.StartupMS += milliseconds(time.Since(began))

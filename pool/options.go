@@ -39,7 +39,7 @@ type Options struct {
 	// OnStart is called once a container is ready, just before the program
 	// first starts. An error ends the job, unrun, with status error.
 	OnStart func() error
-	// OnOutput receives output as it comes, up to the job's cap. It may keep the
-	// chunk, and must not block.
+	// OnOutput receives output as it comes, up to the job's cap for all of its
+	// test cases together. It may keep the chunk, and must not block.
 	OnOutput func(jobs.Chunk)
 }

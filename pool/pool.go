@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/internal/turns"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/sandbox"
 	"github.com/sandq/sandq/warmpool"
@@ -24,7 +25,8 @@ var errClosed = errors.New("the pool was closed")
 // Pool runs jobs. Its methods are safe for concurrent use.
 type Pool struct {
 	config Config
-	slots  *semaphore
+	// slots are shared between tenants.
+	slots *turns.Slots
 	// sites never changes after New.
 	sites map[string]*site
 	// lifetime ends every job when the pool closes.
@@ -58,7 +60,7 @@ func New(ctx context.Context, config Config) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{
-		config: config, slots: &semaphore{size: config.Concurrency}, sites: sites,
+		config: config, slots: turns.New(config.Concurrency), sites: sites,
 		engines: map[string]*warmpool.Pool[*box]{}, lastInScope: map[string]chan struct{}{},
 	}
 	p.lifetime, p.end = context.WithCancel(context.Background())

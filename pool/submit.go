@@ -3,12 +3,20 @@ package pool
 import (
 	"cmp"
 	"context"
+	"errors"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/internal/turns"
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
 )
+
+var errPanic = errors.New("sandq failed while running the job; the worker's log has the cause")
 
 // Ticket follows a submitted job.
 type Ticket struct {
@@ -30,8 +38,8 @@ func (t *Ticket) Result() jobs.Result {
 func (t *Ticket) Freed() <-chan struct{} { return t.freed }
 
 // Submit starts a job's clock and gives it its place in line, without waiting
-// for it. Jobs of one session or invocation run in the order submitted. Ending
-// the context cancels the job.
+// for it. Tenants take turns, and priority orders each one's jobs. Jobs of one
+// session or invocation run in the order submitted. Ending the context cancels the job.
 func (p *Pool) Submit(ctx context.Context, job jobs.Job, options Options) *Ticket {
 	if job.ID == "" {
 		job.ID = uuid.NewString()
@@ -54,12 +62,12 @@ func (p *Pool) Submit(ctx context.Context, job jobs.Job, options Options) *Ticke
 		defer leave()
 		defer leaveLine()
 		defer close(ticket.freed)
-		err := awaitSlot(ctx)
+		slot, err := awaitSlot(ctx)
 		r.result.Timing.QueueMS = milliseconds(time.Since(r.enqueued))
 		if err == nil {
-			defer p.slots.release()
+			defer slot.End()
 			defer r.release()
-			err = r.execute(ctx)
+			err = p.contain(r, func() error { return r.execute(ctx) })
 		}
 		if err != nil {
 			r.fail(ctx, err)
@@ -80,7 +88,8 @@ func (p *Pool) admit(caller context.Context, r *run) (_ context.Context, leave f
 		return caller, nil, err
 	}
 	r.scopeKey = r.job.ScopeKey()
-	if err := r.plan(); err != nil {
+	r.options.OnOutput = capLive(r.options.OnOutput, r.job.MaxOutputBytes)
+	if err := p.contain(r, r.plan); err != nil {
 		return caller, nil, err
 	}
 	ctx, leavePool, err := p.enter(caller)
@@ -91,11 +100,55 @@ func (p *Pool) admit(caller context.Context, r *run) (_ context.Context, leave f
 	return ctx, func() { cancel(); leavePool() }, nil
 }
 
+// contain turns a panic into the job's error, so that it costs no other job.
+func (p *Pool) contain(r *run, work func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			p.config.Logger.Error("a job caused a panic", "job", r.job.ID, "panic", cause, "stack", string(debug.Stack()))
+			if r.lease != nil { // nothing is known of what it holds
+				r.reusable, r.result.StateLost = false, r.job.Scope.Retained()
+			}
+			r.result.Passed, err = nil, errPanic
+		}
+	}()
+	return work()
+}
+
+// capLive passes on the first so many bytes, however many programs write them.
+func capLive(onOutput func(jobs.Chunk), limit limits.Bytes) func(jobs.Chunk) {
+	if onOutput == nil {
+		return nil
+	}
+	var written atomic.Int64
+	return func(chunk jobs.Chunk) {
+		size := int64(len(chunk.Data))
+		if room := int64(limit) - (written.Add(size) - size); room > 0 {
+			chunk.Data = chunk.Data[:min(size, room)]
+			onOutput(chunk)
+		}
+	}
+}
+
+// slotWait waits for a slot, whose turn the caller must end.
+type slotWait func(context.Context) (*turns.Turn, error)
+
+// askForSlot takes a place in the tenant's line at once.
+func (p *Pool) askForSlot(job *jobs.Job) slotWait {
+	turn := p.slots.Ask(job.Tenant, slices.Index(jobs.Priorities(), job.Priority))
+	return func(ctx context.Context) (*turns.Turn, error) {
+		err := turn.Wait(ctx)
+		if err != nil {
+			turn.End()
+		}
+		return turn, err
+	}
+}
+
 // takePlace puts a job in line for a slot or, so that it holds none meanwhile,
 // behind the latest job of its scope.
-func (p *Pool) takePlace(job *jobs.Job) (awaitSlot func(context.Context) error, leave func()) {
+func (p *Pool) takePlace(job *jobs.Job) (awaitSlot slotWait, leave func()) {
 	if !job.Scope.Retained() {
-		return p.slots.ask(job.Priority), func() {}
+		return p.askForSlot(job), func() {}
 	}
 	key, left := job.ScopeKey(), make(chan struct{})
 	p.mu.Lock()
@@ -115,14 +168,14 @@ func (p *Pool) takePlace(job *jobs.Job) (awaitSlot func(context.Context) error, 
 		close(left)
 	}
 	if ahead == nil {
-		return p.slots.ask(job.Priority), leave
+		return p.askForSlot(job), leave
 	}
-	return func(ctx context.Context) error {
+	return func(ctx context.Context) (*turns.Turn, error) {
 		select {
 		case <-ahead:
-			return p.slots.ask(job.Priority)(ctx)
+			return p.askForSlot(job)(ctx)
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, ctx.Err()
 		}
 	}, leave
 }
