@@ -9,7 +9,7 @@ case $kind in
 python) packages=python3 upstream=python:3.13-slim ;;
 plain) packages= ;;
 tools) packages=python3,python3-pip,python3-numpy,python3-matplotlib,git,curl,ca-certificates,redis-server,procps ;;
-languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headless,rustc ;;
+languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headless,rustc,node-typescript,ruby,php-cli,perl,lua5.4,libjavatuples-java,libtest-deep-perl,lua-unit ;;
 *)
 	echo "usage: $0 python|plain|tools|languages" >&2
 	exit 2
