@@ -17,13 +17,13 @@ linters:
   settings:
     depguard:
       rules:
-        docker-stays-in-sandbox:
-          files: ["!**/sandbox/**"]
+        one-package-speaks-to-docker:
+          files: ["!**/internal/docker/**"]
           deny:
             - pkg: github.com/docker/docker
-              desc: only the sandbox package talks to Docker
+              desc: only internal/docker talks to Docker
         the-pool-knows-no-queue:
-          files: ["**/limits/**", "**/jobs/**", "**/sandbox/**", "**/warmpool/**", "**/pool/**"]
+          files: ["**/limits/**", "**/jobs/**", "**/sandbox/**", "**/internal/docker/**", "**/warmpool/**", "**/pool/**"]
           deny:
             - pkg: github.com/redis/go-redis
               desc: these packages work without Redis

@@ -2,9 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +16,7 @@ import (
 func TestAJobRunsLockedDown(t *testing.T) {
 	t.Parallel()
 	def := local(t, "python")
-	def.Image, def.DockerPath = "", buildContext(t, "FROM "+def.Image+"\nVOLUME /opt\nHEALTHCHECK --interval=1s CMD true")
+	def.Image, def.DockerPath = "", testenv.BuildContext(t, "FROM "+def.Image+"\nVOLUME /opt\nHEALTHCHECK --interval=1s CMD true")
 	def.HomeBytes, def.ShmBytes = 2*limits.MiB, 3*limits.MiB
 	s := openBuilt(t, def)
 	c := start(t, s, Request{Budget: limits.Budget{CPU: 1000, Memory: 64 * limits.MiB, PIDs: 16, Scratch: limits.MiB}})
@@ -33,11 +30,7 @@ func TestAJobRunsLockedDown(t *testing.T) {
 		assert.Equal(t, "lo", succeed(t, c, shell("ls /sys/class/net | grep -E '^(lo|eth)'")))
 	})
 	t.Run("with nothing on the host's disk", func(t *testing.T) {
-		found, err := s.engine.ContainerInspect(t.Context(), c.ID())
-		require.NoError(t, err)
-		assert.Empty(t, found.Mounts)
-		assert.Empty(t, found.LogPath)
-		assert.Nil(t, found.State.Health)
+		assert.Equal(t, `[] "" null`, inspect(t, "container", c.ID(), "{{json .Mounts}} {{json .LogPath}} {{json (index .State \"Health\")}}"))
 	})
 	t.Run("with each writable folder bounded", func(t *testing.T) {
 		for folder, size := range map[string]string{"/tmp": "1", "/opt": "1", "$HOME": "2", "/dev/shm": "3"} {
@@ -136,14 +129,4 @@ func TestWithTheFloorOffTheOperatorGetsWhatTheyAskAndAWarning(t *testing.T) {
 	got := run(t, c, step)
 	assert.Equal(t, "1\n", got.stdout, got.stderr)
 	assert.False(t, got.Clean, "no scrub reaches a writable root")
-}
-
-// buildContext writes a Dockerfile, and files as pairs of name and text. Its content is unique.
-func buildContext(t *testing.T, dockerfile string, files ...string) string {
-	folder := t.TempDir()
-	files = append(files, "Dockerfile", strings.TrimSpace(dockerfile)+"\n# "+testenv.UniqueName()+"\n")
-	for i := 0; i < len(files); i += 2 {
-		require.NoError(t, os.WriteFile(filepath.Join(folder, files[i]), []byte(files[i+1]), 0o644))
-	}
-	return folder
 }

@@ -1,5 +1,5 @@
 // Package sandbox turns an operator's [Definition] into locked-down
-// containers. It is the only package that speaks to Docker.
+// containers.
 //
 // [Open] checks the engine and gets the images. [Sandbox.Start] then starts
 // one scope's topology: a [Container] for its jobs and, if the definition asks

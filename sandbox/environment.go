@@ -1,13 +1,13 @@
 package sandbox
 
 import (
-	"cmp"
+	"fmt"
 	"log/slog"
 	"os"
 	"slices"
 	"strings"
 
-	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/egress"
 )
 
 // guardedVariables never go from the host into a container: model keys belong
@@ -36,22 +36,21 @@ func (d *Definition) hostVariables(logger *slog.Logger) (env []string) {
 	return env
 }
 
-// installerVariables send what a job installs to $HOME, where the next job of
-// its session finds it: the root is read-only.
-func installerVariables(image *image) []string {
-	const prefix = supervisor.HomeFolder + "/.local"
-	return []string{
-		"PATH=" + prefix + "/bin:" + cmp.Or(image.path, "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
-		"PIP_BREAK_SYSTEM_PACKAGES=1", "NPM_CONFIG_PREFIX=" + prefix,
+// egressPolicy reads the credentials from this process's environment.
+func (d *Definition) egressPolicy() (*egress.Policy, error) {
+	rules, err := d.egressRules()
+	if err != nil {
+		return nil, err
 	}
-}
-
-// lastWins drops each variable that a later one replaces.
-func lastWins(env []string) []string {
-	variables := map[string]string{}
-	for _, assignment := range env {
-		name, value, _ := strings.Cut(assignment, "=")
-		variables[name] = value
+	var roots []byte
+	if d.Proxy.CAFile != "" {
+		if roots, err = os.ReadFile(d.Proxy.CAFile); err != nil {
+			return nil, fmt.Errorf("proxy.ca_file: %w", err)
+		}
 	}
-	return assignments(variables)
+	var secrets []egress.Secret
+	for _, credential := range d.Credentials {
+		secrets = append(secrets, egress.Secret{Name: credential.Env, Host: credential.Host, Value: os.Getenv(credential.Env)})
+	}
+	return egress.NewPolicy(rules, secrets, roots)
 }

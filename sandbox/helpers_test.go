@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/sandq/sandq/internal/docker/images"
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/limits"
@@ -97,13 +98,25 @@ func openBuilt(t *testing.T, def Definition) *Sandbox {
 // forget removes the image of a folder's present content when the test ends.
 func forget(t *testing.T, folder string, args map[string]string) (tag string) {
 	t.Helper()
-	r, err := readRecipe(folder, args, 0)
+	tag, err := images.Source{Folder: folder, Args: args}.Tag()
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = exec.Command("docker", "image", "rm", r.tag).Run() })
-	return r.tag
+	t.Cleanup(func() { _ = exec.Command("docker", "image", "rm", tag).Run() })
+	return tag
 }
 
 func recordingLogger() (*slog.Logger, *strings.Builder) {
 	var log strings.Builder
 	return slog.New(slog.NewTextHandler(&log, nil)), &log
+}
+
+// inspect prints a container or network as `docker inspect --format` does.
+func inspect(t *testing.T, kind, name, format string) string {
+	t.Helper()
+	return testenv.Output(t, "docker", kind, "inspect", "--format", format, name)
+}
+
+// sibling names another container or network of c's scope.
+func sibling(t *testing.T, c *Container, part string) string {
+	t.Helper()
+	return "sandq-" + inspect(t, "container", c.ID(), `{{index .Config.Labels "sandq.topology"}}`) + "-" + part
 }

@@ -3,12 +3,10 @@ package sandbox
 import (
 	"bytes"
 	"context"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/limits"
@@ -20,7 +18,6 @@ const sleepers = `for p in /proc/[0-9]*; do tr '\0' ' ' <$p/cmdline | sed -n 's/
 func TestAnImageWithoutPythonRunsSteps(t *testing.T) {
 	t.Parallel()
 	c := start(t, open(t, local(t, "plain")), Request{Budget: limits.Budget{Memory: 64 * limits.MiB}})
-	require.IsType(t, &execRunner{}, c.runner)
 
 	t.Run("with files, variables, input and both streams", func(t *testing.T) {
 		step := shell(`cat in/a.txt; ./tool; echo "$GREETING $file"; echo note >&2; cat; exit 3`)
@@ -88,24 +85,5 @@ func TestAnImageWithoutPythonRunsSteps(t *testing.T) {
 		assert.NotZero(t, got.Code+got.Signal)
 		assert.False(t, got.Clean)
 		assert.Equal(t, "a", succeed(t, c, shell("cat in/a.txt")))
-	})
-}
-
-func FuzzReportsAreFoundWhereverTheStreamIsCut(f *testing.F) {
-	f.Add([]byte("out\x00MA"), []byte("\x00"), uint8(1))
-	f.Add([]byte("a;b\x00\x00"), []byte("later"), uint8(7))
-	f.Fuzz(func(t *testing.T, before, after []byte, size uint8) {
-		const mark = "\x00MARK"
-		if bytes.Contains(before, []byte(mark)) || bytes.Contains(after, []byte(mark)) {
-			return
-		}
-		var seen strings.Builder
-		stream := markedStream{mark: []byte(mark)}
-		for whole := string(before) + mark + "end 0;" + string(after); whole != ""; {
-			n := min(len(whole), int(size)+1)
-			stream.split([]byte(whole[:n]), func(data []byte) { seen.Write(data) }, func(report string) { seen.WriteString("<" + report + ">") })
-			whole = whole[n:]
-		}
-		assert.Equal(t, string(before)+"<end 0>"+string(after), seen.String()+string(stream.held))
 	})
 }

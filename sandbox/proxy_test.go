@@ -15,6 +15,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,11 +39,11 @@ type outside struct {
 }
 
 func newOutside(t *testing.T) *outside {
-	topology := open(t, local(t, "python")).newTopology()
-	t.Cleanup(func() { assert.NoError(t, topology.remove()) })
-	bridge, err := topology.createBridge(t.Context(), "outside", false)
-	require.NoError(t, err)
-	o := &outside{address: bridge.address(1).String(), caFile: filepath.Join(t.TempDir(), "ca.pem")}
+	def := local(t, "python")
+	def.NetworkPolicy = jobs.NetworkUnrestricted
+	bridge := sibling(t, start(t, open(t, def), Request{}), "outer")
+	subnet := netip.MustParsePrefix(inspect(t, "network", bridge, "{{(index .IPAM.Config 0).Subnet}}"))
+	o := &outside{address: subnet.Addr().Next().String(), caFile: filepath.Join(t.TempDir(), "ca.pem")}
 
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
@@ -136,7 +137,7 @@ print(r.urlopen(r.Request("https://`+listed+`/key", headers={"Authorization": "B
 		assert.Empty(t, c.Denials())
 	})
 	t.Run("without its proxy the container is not used again", func(t *testing.T) {
-		require.NoError(t, s.RemoveContainer(t.Context(), c.topology.name(roleProxy)))
+		require.NoError(t, s.RemoveContainer(t.Context(), sibling(t, c, "proxy")))
 		assert.Empty(t, c.Denials())
 		assert.False(t, c.Alive())
 	})

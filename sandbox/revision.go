@@ -3,6 +3,8 @@ package sandbox
 import (
 	"encoding/json"
 	"errors"
+
+	"github.com/sandq/sandq/internal/text/digest"
 )
 
 // revisions hashes the whole definition, and the part that can change a verdict.
@@ -18,7 +20,7 @@ func (d *Definition) revisions() (whole, verdict string, err error) {
 
 func (d *Definition) hash() (string, error) {
 	text, err := json.Marshal(d)
-	return digest(string(text))[:16], err
+	return digest.Of(string(text))[:16], err
 }
 
 // verdictSettings gives their defaults to the settings that cannot change a verdict.

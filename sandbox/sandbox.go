@@ -3,50 +3,37 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"log/slog"
 
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/internal/docker"
 	"github.com/sandq/sandq/internal/egress"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
-var errClosed = errors.New("the sandbox is closed")
-
 // Sandbox starts the containers of one [Definition]. It is safe for concurrent use.
 type Sandbox struct {
 	def    Definition
 	host   Host
-	engine *engine
-	images *imageStore
-
-	machine string
-
-	// These are set by Open, but not by Dial.
-	policy        jobs.Policy
-	hostVariables []string
-	workspace     *workspace
-	egress        *egress.Policy
+	docker *docker.Sandbox
+	// policy is set by Open, but not by Dial.
+	policy jobs.Policy
 }
 
-// Request says which container is wanted.
-type Request struct {
-	// Budget is complete: a zero CPU means no cap, and nothing else is zero.
-	Budget limits.Budget
-	// Image is one of allowed_images, or empty for the sandbox's own.
-	Image string
-	// Tenant and ScopeKey pick the workspace's subfolder. ScopeKey is empty in
-	// execution scope.
-	Tenant, ScopeKey string
-	// Compiler asks for a bare container: no network, services, workspace or
-	// variables from the host.
-	Compiler bool
-}
+type (
+	// Host describes the process that owns containers: its Instance, Deployment
+	// and Worker, a Progress writer for pulls and builds, and a Logger. All are optional.
+	Host = docker.Host
+	// Request says which container is wanted. Its Budget must be complete.
+	Request = docker.Request
+	// Container runs the steps of one scope. Its Remove method takes it away,
+	// with its services and networks.
+	Container = docker.Container
+)
 
 // Open validates the definition, connects to its engine, checks that the
 // engine can enforce it, and pulls or builds the images that are missing. It
@@ -75,41 +62,40 @@ func Dial(ctx context.Context, def Definition, host Host) (*Sandbox, error) {
 	s := &Sandbox{def: def, host: host}
 	err := def.Validate()
 	if err == nil {
-		s.engine, err = connect(ctx, def.BaseURL)
+		s.docker, err = docker.Dial(ctx, def.spec(), host)
 	}
 	if err != nil {
 		return nil, s.named(err)
 	}
-	s.images, s.machine = newImageStore(s.engine, host.Progress), machineID(s.engine.address)
 	return s, nil
 }
 
-func (s *Sandbox) named(err error) error { return within(fmt.Sprintf("sandbox %q", s.def.Name), err) }
+func (s *Sandbox) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("sandbox %q: %w", s.def.Name, err)
+}
 
-func (s *Sandbox) prepare(ctx context.Context) (err error) {
-	if s.egress, err = s.checkSettings(); err != nil {
+func (s *Sandbox) prepare(ctx context.Context) error {
+	rules, err := s.checkSettings()
+	if err != nil {
 		return err
 	}
 	if s.def.Floor == floorOff {
 		s.host.Logger.Warn("the security floor is off: untrusted code may be able to leave this sandbox")
 	}
-	s.hostVariables = s.def.hostVariables(s.host.Logger)
-	if s.def.Workspace != nil {
-		if s.workspace, err = openWorkspace(*s.def.Workspace, s.def.User); err != nil {
-			return within("workspace", err)
-		}
-	}
-	images, err := s.images.getAll(ctx, s.def.sources())
+	imageID, err := s.docker.Prepare(ctx, s.def.hostVariables(s.host.Logger), rules)
 	if err != nil {
 		return err
 	}
-	s.policy, err = s.def.policy(images[0].id)
+	s.policy, err = s.def.policy(imageID)
 	return err
 }
 
 // checkSettings refuses what the engine or this process cannot provide.
 func (s *Sandbox) checkSettings() (*egress.Policy, error) {
-	if err := enforceable(&s.def, &s.engine.info); err != nil || s.def.NetworkPolicy != jobs.NetworkAllowlist {
+	if err := s.docker.Enforceable(); err != nil || s.def.NetworkPolicy != jobs.NetworkAllowlist {
 		return nil, err
 	}
 	return s.def.egressPolicy()
@@ -122,29 +108,27 @@ func (s *Sandbox) Check(ctx context.Context) (missing []string, err error) {
 	if _, err := s.checkSettings(); err != nil {
 		return nil, s.named(err)
 	}
-	for _, from := range s.def.sources() {
-		present, err := s.images.has(ctx, from)
-		if err != nil {
-			return nil, s.named(err)
-		}
-		if !present {
-			missing = append(missing, from.String())
-		}
-	}
-	return missing, nil
+	missing, err = s.docker.MissingImages(ctx)
+	return missing, s.named(err)
 }
 
 // Build pulls or builds the definition's images, and returns their names, the
 // sandbox's own first. With rebuild, every docker_path is built again without the cache.
 func (s *Sandbox) Build(ctx context.Context, rebuild bool) (names []string, err error) {
-	store := newImageStore(s.engine, s.host.Progress)
-	store.rebuild = rebuild
-	defer store.close()
-	images, err := store.getAll(ctx, s.def.sources())
-	for _, image := range images {
-		names = append(names, image.name)
-	}
+	names, err = s.docker.Build(ctx, rebuild)
 	return names, s.named(err)
+}
+
+// Start returns a container that is ready to run steps, its services ready
+// too. If it fails, or ctx ends first, nothing is left.
+func (s *Sandbox) Start(ctx context.Context, r Request) (*Container, error) {
+	if s.policy.Sandbox == "" {
+		return nil, errors.New("a sandbox from Dial starts no containers: use Open")
+	}
+	if err := completeBudget("budget", r.Budget); err != nil {
+		return nil, err
+	}
+	return s.docker.Start(ctx, r)
 }
 
 func (d *Definition) policy(imageID string) (jobs.Policy, error) {
@@ -159,53 +143,18 @@ func (d *Definition) policy(imageID string) (jobs.Policy, error) {
 	}, err
 }
 
-// digest hashes parts so that no two lists of them give the same result.
-func digest(parts ...string) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
-	return hex.EncodeToString(sum[:16])
-}
-
 // Definition is what the sandbox was opened with. Do not change it.
 func (s *Sandbox) Definition() *Definition { return &s.def }
 
 // Policy is what callers may know about the sandbox.
 func (s *Sandbox) Policy() jobs.Policy { return s.policy }
 
-// Engine describes the engine as it was at [Open].
-func (s *Sandbox) Engine() EngineInfo { return s.engine.describe() }
-
-// Ping reports whether the engine answers.
-func (s *Sandbox) Ping(ctx context.Context) error {
-	if _, err := s.engine.Ping(ctx); err != nil {
-		return s.engine.unreachable(err)
-	}
-	return nil
-}
-
 // Footprint is the memory that the request's containers may use together.
-func (s *Sandbox) Footprint(r Request) limits.Bytes {
-	total := r.Budget.Memory
-	if r.Compiler {
-		return total
-	}
-	for i := range s.def.Services {
-		total += s.def.Services[i].budget().Memory
-	}
-	if s.def.NetworkPolicy == jobs.NetworkAllowlist {
-		total += proxyBudget.Memory
-	}
-	return total
-}
+func (s *Sandbox) Footprint(r Request) limits.Bytes { return s.docker.Footprint(r) }
 
 // Anonymous reports whether a container can be started before its tenant and
 // scope are known.
 func (s *Sandbox) Anonymous() bool { return s.def.Workspace == nil }
 
 // Close ends pulls in progress and disconnects. Remove the containers first.
-func (s *Sandbox) Close() error {
-	s.images.close()
-	if s.workspace != nil {
-		_ = s.workspace.root.Close()
-	}
-	return s.engine.Close()
-}
+func (s *Sandbox) Close() error { return s.docker.Close() }

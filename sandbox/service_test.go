@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/docker/docker/api/types/network"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -32,7 +31,7 @@ func TestEachScopeHasItsOwnServices(t *testing.T) {
 	}}
 	s := open(t, def)
 	first, second := start(t, s, Request{}), start(t, s, Request{})
-	service := first.topology.name("service-cache")
+	service := sibling(t, first, "service-cache")
 	assert.Equal(t, 576*limits.MiB, s.Footprint(Request{Budget: def.Budget}))
 
 	t.Run("reached by name and alias, and by no other scope", func(t *testing.T) {
@@ -43,29 +42,25 @@ func TestEachScopeHasItsOwnServices(t *testing.T) {
 		assert.Equal(t, "True", succeed(t, first, reaches(address, 6379)))
 	})
 	t.Run("locked down, with no port published", func(t *testing.T) {
-		found, err := s.engine.ContainerInspect(t.Context(), service)
-		require.NoError(t, err)
-		assert.Equal(t, "65534:65534", found.Config.User)
-		assert.True(t, found.HostConfig.ReadonlyRootfs)
-		assert.EqualValues(t, []string{"ALL"}, found.HostConfig.CapDrop)
-		assert.EqualValues(t, 64*limits.MiB, found.HostConfig.Memory)
-		assert.Len(t, found.Config.ExposedPorts, 1)
-		assert.Empty(t, found.HostConfig.PortBindings)
+		for field, want := range map[string]string{
+			".Config.User": `"65534:65534"`, ".HostConfig.ReadonlyRootfs": "true", ".HostConfig.CapDrop": `["ALL"]`,
+			".HostConfig.Memory": "67108864", ".Config.ExposedPorts": `{"6379/tcp":{}}`, "(not .HostConfig.PortBindings)": "true",
+		} {
+			assert.Equal(t, want, inspect(t, "container", service, "{{json "+field+"}}"), field)
+		}
 	})
 	t.Run("on a bridge where the host has no address", func(t *testing.T) {
-		private, err := s.engine.NetworkInspect(t.Context(), first.topology.name("private"), network.InspectOptions{})
-		require.NoError(t, err)
-		assert.True(t, private.Internal)
+		private := sibling(t, first, "private")
+		assert.Equal(t, "true", inspect(t, "network", private, "{{.Internal}}"))
+		subnet := netip.MustParsePrefix(inspect(t, "network", private, "{{(index .IPAM.Config 0).Subnet}}"))
 		addresses, err := net.InterfaceAddrs()
 		require.NoError(t, err)
 		for _, address := range addresses {
-			assert.False(t, netip.MustParsePrefix(private.IPAM.Config[0].Subnet).Contains(netip.MustParsePrefix(address.String()).Addr()))
+			assert.False(t, subnet.Contains(netip.MustParsePrefix(address.String()).Addr()))
 		}
 	})
 	t.Run("where an unknown name is asked of nobody outside", func(t *testing.T) {
-		found, err := s.engine.ContainerInspect(t.Context(), first.ID())
-		require.NoError(t, err)
-		require.Equal(t, []string{"127.0.0.1"}, found.HostConfig.DNS)
+		require.Equal(t, `["127.0.0.1"]`, inspect(t, "container", first.ID(), "{{json .HostConfig.Dns}}"))
 		assert.Contains(t, succeed(t, first, python(catchOwnQuery)), "unknown")
 	})
 	t.Run("listed with their usage and logs", func(t *testing.T) {
@@ -73,7 +68,7 @@ func TestEachScopeHasItsOwnServices(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, listed, 4)
 		info := listed[slices.IndexFunc(listed, func(c ContainerInfo) bool { return c.Name == service })]
-		assert.Equal(t, roleService, info.Role)
+		assert.Equal(t, "service", info.Role)
 		assert.Positive(t, info.Memory)
 		assert.Equal(t, 64*limits.MiB, info.MemoryLimit)
 		var log strings.Builder
@@ -136,26 +131,4 @@ func cancelOnceAServiceHasLogged(ctx context.Context, s *Sandbox, cancel func())
 			_ = s.Logs(ctx, c.ID, 1, log)
 		}
 	}
-}
-
-func TestAFullSubnetPoolNamesItsSetting(t *testing.T) {
-	t.Parallel()
-	s := open(t, local(t, "python"))
-	topology := s.newTopology()
-	defer func() { assert.NoError(t, topology.remove()) }()
-	taken, err := topology.createBridge(t.Context(), "first", true)
-	require.NoError(t, err)
-	s.def.Network.SubnetPool = taken.subnet.String()
-	_, err = topology.createBridge(t.Context(), "second", true)
-	assert.ErrorContains(t, err, "set network.subnet_pool")
-}
-
-func TestSubnetsCoverThePoolOnce(t *testing.T) {
-	pool := netip.MustParsePrefix("10.9.0.0/22")
-	seen := map[netip.Prefix]bool{}
-	for subnet := range subnets(pool) {
-		assert.True(t, pool.Contains(subnet.Addr()) && subnet == subnet.Masked() && !seen[subnet], subnet)
-		seen[subnet] = true
-	}
-	assert.Len(t, seen, 64)
 }

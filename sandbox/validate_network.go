@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/sandq/sandq/internal/docker"
 	"github.com/sandq/sandq/internal/egress"
 	"github.com/sandq/sandq/jobs"
 )
@@ -22,9 +23,6 @@ const (
 	maxRetries   = 100
 )
 
-// subnetBits sizes a bridge: 13 containers fit, and a topology has at most 10.
-const subnetBits = 28
-
 var dnsLabel = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
 
 func (d *Definition) validateNetwork() error {
@@ -35,8 +33,8 @@ func (d *Definition) validateNetwork() error {
 		demand(open || valueOr(d.Network.Internal, true), "network.internal", "false gives jobs a way out, so it needs network_policy: unrestricted"),
 		demand(open || d.Network.Name == "", "network.name", "needs network_policy: unrestricted"),
 		demand(d.Network.Name == "" || len(d.Services) == 0, "network.name", "cannot be used with services, which need a private network"),
-		demand(err == nil && pool.Addr().Is4() && pool.Bits() >= 8 && pool.Bits() <= subnetBits,
-			"network.subnet_pool", "must be an IPv4 range from a /8 to a /%d, like 10.213.0.0/16", subnetBits),
+		demand(err == nil && pool.Addr().Is4() && pool.Bits() >= 8 && pool.Bits() <= docker.SubnetBits,
+			"network.subnet_pool", "must be an IPv4 range from a /8 to a /%d, like 10.213.0.0/16", docker.SubnetBits),
 	)
 }
 
@@ -80,7 +78,7 @@ func (d *Definition) egressRules() (rules []egress.Rule, err error) {
 }
 
 func (d *Definition) validateServices() error {
-	taken := map[string]bool{"localhost": true, sandboxHostname: true}
+	taken := map[string]bool{"localhost": true, docker.Hostname: true}
 	unique := func(key, name string) error {
 		defer func() { taken[name] = true }()
 		return cmp.Or(

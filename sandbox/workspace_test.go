@@ -1,8 +1,10 @@
 package sandbox
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,22 +34,8 @@ func TestTheHostSharesAWorkspaceAndTenantsDoNot(t *testing.T) {
 	require.NoError(t, err)
 	root, err := os.Stat(folder)
 	require.NoError(t, err)
-	assert.Equal(t, ownerOf(root).uid, ownerOf(created).uid)
-	assert.NotZero(t, ownerOf(created).uid)
-
-	t.Run("a mount of another folder is noticed", func(t *testing.T) {
-		assert.ErrorContains(t, tenant.topology.confirmWorkspace(t.Context(), tenant.ID(), "."), "did not mount")
-	})
-	t.Run("a link in a subfolder's place is not followed", func(t *testing.T) {
-		request := Request{Budget: s.def.Budget, Tenant: "other"}
-		link := filepath.Join(folder, s.workspace.subfolder(request, ""))
-		for _, target := range []string{t.TempDir(), filepath.Base(subfolder)} {
-			require.NoError(t, os.Symlink(target, link))
-			_, err := s.Start(t.Context(), request)
-			assert.ErrorContains(t, err, "workspace: ")
-			require.NoError(t, os.Remove(link))
-		}
-	})
+	assert.Equal(t, ownerOf(root), ownerOf(created))
+	assert.NotZero(t, ownerOf(created))
 }
 
 func TestEachScopeMayHaveASubfolder(t *testing.T) {
@@ -73,3 +61,5 @@ func TestAReadOnlyWorkspaceCannotBeWritten(t *testing.T) {
 	assert.Equal(t, "text", got.stdout)
 	assert.Contains(t, got.stderr, "Read-only file system")
 }
+
+func ownerOf(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/docker/cli/cli/config"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -68,4 +70,22 @@ func Output(t testing.TB, name string, args ...string) string {
 	stdout, err := command.Output()
 	require.NoError(t, err, "%s %s: %s", name, strings.Join(args, " "), stderr.String())
 	return strings.TrimSpace(string(stdout))
+}
+
+// OwnDockerConfig gives the test an empty ~/.docker.
+func OwnDockerConfig(t *testing.T) string {
+	usual, folder := config.Dir(), t.TempDir()
+	config.SetDir(folder)
+	t.Cleanup(func() { config.SetDir(usual) })
+	return folder
+}
+
+// BuildContext writes a Dockerfile, and files as pairs of name and text. Its content is unique.
+func BuildContext(t *testing.T, dockerfile string, files ...string) string {
+	folder := t.TempDir()
+	files = append(files, "Dockerfile", strings.TrimSpace(dockerfile)+"\n# "+UniqueName()+"\n")
+	for i := 0; i < len(files); i += 2 {
+		require.NoError(t, os.WriteFile(filepath.Join(folder, files[i]), []byte(files[i+1]), 0o644))
+	}
+	return folder
 }

@@ -1,0 +1,127 @@
+package engine
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"sync"
+
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/pkg/stdcopy"
+)
+
+const (
+	frameHeaderSize = 8
+	// MaxComplaint bounds how much of a process's stderr is kept for an error.
+	MaxComplaint = 4096
+)
+
+// Frames splits Docker's multiplexed output. Unlike stdcopy, it needs no
+// goroutine, and a frame's claimed size allocates nothing.
+type Frames struct {
+	source *bufio.Reader
+	kind   stdcopy.StdType
+	left   int
+}
+
+// Next reads some of the current frame, and says which stream it belongs to.
+func (f *Frames) Next(buffer []byte) (stdcopy.StdType, int, error) {
+	for f.left == 0 {
+		header, err := f.source.Peek(frameHeaderSize)
+		if err != nil {
+			return 0, 0, err
+		}
+		f.kind, f.left = stdcopy.StdType(header[0]), int(binary.BigEndian.Uint32(header[4:]))
+		_, _ = f.source.Discard(frameHeaderSize)
+	}
+	n, err := f.source.Read(buffer[:min(len(buffer), f.left)])
+	f.left -= n
+	return f.kind, n, err
+}
+
+// Stream is attached to a process: writes go to its stdin, reads give its
+// stdout, and the end of its stderr is kept.
+type Stream struct {
+	net.Conn
+	Frames Frames
+
+	mu     sync.Mutex // guards stderr
+	stderr []byte
+}
+
+// Attach makes a stream. The Docker client ignores its context once it has
+// dialled, so dial runs aside, and a late connection is closed.
+func Attach(ctx context.Context, dial func() (types.HijackedResponse, error)) (*Stream, error) {
+	type outcome struct {
+		response types.HijackedResponse
+		err      error
+	}
+	dialled := make(chan outcome)
+	go func() {
+		response, err := dial()
+		select {
+		case dialled <- outcome{response, err}:
+		case <-ctx.Done():
+			if err == nil {
+				response.Close()
+			}
+		}
+	}()
+	select {
+	case result := <-dialled:
+		if result.err != nil {
+			return nil, result.err
+		}
+		return &Stream{Conn: result.response.Conn, Frames: Frames{source: bufio.NewReaderSize(result.response.Reader, 32<<10)}}, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (s *Stream) Read(buffer []byte) (int, error) {
+	for len(buffer) > 0 {
+		kind, n, err := s.Frames.Next(buffer)
+		if kind == stdcopy.Stdout {
+			return n, err
+		}
+		s.mu.Lock()
+		s.stderr = append(s.stderr, buffer[:n]...)
+		s.stderr = s.stderr[max(0, len(s.stderr)-MaxComplaint):]
+		s.mu.Unlock()
+		if err != nil {
+			return 0, err
+		}
+	}
+	return 0, nil
+}
+
+// Complaint is the end of the process's stderr so far.
+func (s *Stream) Complaint() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return strings.TrimSpace(strings.ToValidUTF8(string(s.stderr), "?"))
+}
+
+// Explain adds to an error what the process said as it died.
+func (s *Stream) Explain(err error) error {
+	if complaint := s.Complaint(); err != nil && complaint != "" {
+		return fmt.Errorf("%w; the container said: %s", err, complaint)
+	}
+	return err
+}
+
+// Abort unblocks reads and writes, for good.
+func (s *Stream) Abort() { _ = s.Close() }
+
+// feed sends input as all of the process's stdin. A process may exit without
+// reading it, so errors say nothing.
+func (s *Stream) feed(input io.Reader) {
+	_, _ = io.Copy(s.Conn, input)
+	if half, ok := s.Conn.(types.CloseWriter); ok {
+		_ = half.CloseWrite()
+	}
+}

@@ -1,0 +1,39 @@
+package docker
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sandq/sandq/internal/docker/images"
+	"github.com/sandq/sandq/internal/supervisor"
+)
+
+// installerVariables send what a job installs to $HOME, where the next job of
+// its session finds it: the root is read-only.
+func installerVariables(image *images.Image) []string {
+	const prefix = supervisor.HomeFolder + "/.local"
+	return []string{
+		"PATH=" + prefix + "/bin:" + cmp.Or(image.Path, "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+		"PIP_BREAK_SYSTEM_PACKAGES=1", "NPM_CONFIG_PREFIX=" + prefix,
+	}
+}
+
+// lastWins drops each variable that a later one replaces.
+func lastWins(env []string) []string {
+	variables := map[string]string{}
+	for _, assignment := range env {
+		name, value, _ := strings.Cut(assignment, "=")
+		variables[name] = value
+	}
+	return assignments(variables)
+}
+
+// assignments turns variables into NAME=value form, sorted.
+func assignments(variables map[string]string) (env []string) {
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		env = append(env, name+"="+variables[name])
+	}
+	return env
+}

@@ -1,0 +1,178 @@
+// Package images pulls and builds the images that sandboxes need.
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/containerd/errdefs"
+
+	"github.com/sandq/sandq/internal/docker/engine"
+)
+
+var errClosed = errors.New("the sandbox is closed")
+
+// Source says where an image comes from: a name, or a folder to build.
+type Source struct {
+	Image, Folder string
+	Args          map[string]string
+}
+
+func (s Source) String() string { return s.Image + s.Folder }
+
+// Image is an image that the engine has. Containers are made from its id, so
+// a tag that moves does not change a running sandbox.
+type Image struct {
+	ID      string
+	Name    string
+	User    string
+	Path    string // its PATH
+	Volumes []string
+	// Plain is set once the image has turned out to have no usable python3.
+	Plain atomic.Bool
+}
+
+// Store gets each image once, however many callers want it at a time.
+type Store struct {
+	engine   *engine.Engine
+	progress io.Writer
+	// Rebuild ignores earlier builds and the build cache; rebuilt holds the tags done so far.
+	Rebuild bool
+	rebuilt sync.Map
+
+	// Fetches outlive an impatient caller, since the next job needs the same
+	// image; they end with the store.
+	ctx      context.Context
+	cancel   context.CancelFunc
+	fetching sync.WaitGroup
+
+	mu      sync.Mutex
+	fetches map[string]*fetch
+}
+
+type fetch struct {
+	done  chan struct{}
+	image *Image
+	err   error
+}
+
+func NewStore(engine *engine.Engine, progress io.Writer) *Store {
+	if progress == nil {
+		progress = io.Discard
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Store{engine: engine, progress: progress, ctx: ctx, cancel: cancel, fetches: map[string]*fetch{}}
+}
+
+func (s *Store) Close() {
+	s.mu.Lock()
+	s.cancel()
+	s.mu.Unlock()
+	s.fetching.Wait()
+}
+
+// Get returns an image, pulling or building it if the engine lacks it.
+func (s *Store) Get(ctx context.Context, from Source) (*Image, error) {
+	key := fmt.Sprintf("%q %q %q", from.Image, from.Folder, from.Args)
+	s.mu.Lock()
+	if s.ctx.Err() != nil {
+		s.mu.Unlock()
+		return nil, errClosed
+	}
+	f := s.fetches[key]
+	if f == nil {
+		f = &fetch{done: make(chan struct{})}
+		s.fetches[key] = f
+		s.fetching.Go(func() {
+			defer close(f.done)
+			if f.image, f.err = s.obtain(s.ctx, from); f.err != nil {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.fetches, key)
+			}
+		})
+	}
+	s.mu.Unlock()
+	select {
+	case <-f.done:
+		return f.image, f.err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("waiting for image %s: %w", from, context.Cause(ctx))
+	}
+}
+
+func (s *Store) GetAll(ctx context.Context, sources []Source) (images []*Image, err error) {
+	for _, from := range sources {
+		image, err := s.Get(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		images = append(images, image)
+	}
+	return images, nil
+}
+
+// Has reports whether get would neither pull nor build.
+func (s *Store) Has(ctx context.Context, from Source) (bool, error) {
+	name, err := from.Tag()
+	if err != nil {
+		return false, err
+	}
+	_, err = s.engine.ImageInspect(ctx, name)
+	if errdefs.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil, s.engine.Failed("inspecting image "+name, err)
+}
+
+// ForgetAll makes each get ask the engine again.
+func (s *Store) ForgetAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.fetches)
+}
+
+func (s *Store) obtain(ctx context.Context, from Source) (*Image, error) {
+	name := from.Image
+	if from.Folder != "" {
+		r, err := readRecipe(from.Folder, from.Args, 0)
+		if err == nil {
+			err = s.build(ctx, r)
+		}
+		if err != nil {
+			return nil, err
+		}
+		name = r.tag
+	}
+	found, err := s.engine.ImageInspect(ctx, name)
+	if errdefs.IsNotFound(err) && from.Folder == "" {
+		if err := s.pull(ctx, name); err != nil {
+			return nil, fmt.Errorf("image %s is not on the engine and could not be pulled (check its name, `docker login` and the network): %w", name, err)
+		}
+		found, err = s.engine.ImageInspect(ctx, name)
+	}
+	if err != nil {
+		return nil, s.engine.Failed("inspecting image "+name, err)
+	}
+	result := &Image{ID: found.ID, Name: name}
+	if found.Config != nil {
+		result.User = found.Config.User
+		for _, variable := range found.Config.Env {
+			if value, isPath := strings.CutPrefix(variable, "PATH="); isPath {
+				result.Path = value
+			}
+		}
+		for _, volume := range slices.Sorted(maps.Keys(found.Config.Volumes)) {
+			result.Volumes = append(result.Volumes, path.Join("/", volume))
+		}
+	}
+	return result, nil
+}

@@ -1,0 +1,119 @@
+package docker
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"net/netip"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/network"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// SubnetBits sizes a bridge: 13 containers fit, and a topology has at most 10.
+const SubnetBits = 28
+
+const (
+	mtuOption = "com.docker.network.driver.mtu"
+	// subnetTries is how many taken subnets it takes to call the pool full.
+	subnetTries = 64
+	// Docker hands out a subnet's addresses from the bottom, so the top two can be fixed.
+	jobHost, proxyHost = 13, 14
+)
+
+// bridge is a network of one topology.
+type bridge struct {
+	name     string
+	subnet   netip.Prefix
+	internal bool
+}
+
+// address is the subnet's nth.
+func (b *bridge) address(n uint32) netip.Addr { return offset(b.subnet.Addr(), n) }
+
+func offset(address netip.Addr, n uint32) netip.Addr {
+	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, binary.BigEndian.Uint32(address.AsSlice())+n)))
+}
+
+// subnets yields each of the pool's subnets once, in an order that differs
+// from call to call, so that workers need not agree on who takes which.
+func subnets(pool netip.Prefix) iter.Seq[netip.Prefix] {
+	return func(yield func(netip.Prefix) bool) {
+		count := uint32(1) << (SubnetBits - pool.Bits())
+		first, stride := rand.Uint32(), rand.Uint32()|1
+		for i := range count {
+			index := (first + i*stride) % count
+			if !yield(netip.PrefixFrom(offset(pool.Addr(), index<<(32-SubnetBits)), SubnetBits)) {
+				return
+			}
+		}
+	}
+}
+
+// createBridges makes the private bridge, which the job shares with services
+// and proxy, and an outer one if the job needs a way out besides. Either may be nil.
+func (t *topology) createBridges(ctx context.Context) (private, outer *bridge, err error) {
+	s := &t.spec
+	if len(s.Services) > 0 || s.Network.Policy == jobs.NetworkAllowlist {
+		if private, err = t.createBridge(ctx, "private", s.Network.Internal); err != nil {
+			return nil, nil, err
+		}
+	}
+	// On the engine's default bridge, scopes could reach each other.
+	if s.Network.Policy == jobs.NetworkUnrestricted && s.Network.Name == "" && (private == nil || private.internal) {
+		outer, err = t.createBridge(ctx, "outer", false)
+	}
+	return private, outer, err
+}
+
+// createBridge names its own small subnet: the engine's pools hold only 31.
+func (t *topology) createBridge(ctx context.Context, part string, internal bool) (*bridge, error) {
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	options := network.CreateOptions{
+		Driver: network.NetworkBridge, Internal: internal, EnableIPv6: new(false), Labels: t.labels(roleNetwork), Options: map[string]string{},
+	}
+	if internal {
+		// With an address on the bridge, the host's own servers could be reached.
+		options.Options["com.docker.network.bridge.inhibit_ipv4"] = "true"
+	} else if usual, err := t.engine.NetworkInspect(ctx, network.NetworkBridge, network.InspectOptions{}); err == nil && usual.Options[mtuOption] != "" {
+		// A new bridge does not inherit the engine's MTU, and too large a one stalls transfers.
+		options.Options[mtuOption] = usual.Options[mtuOption]
+	}
+	name := t.name(part)
+	record(t, &t.networks, name)
+	pool := t.spec.Network.SubnetPool
+	tries := 0
+	for subnet := range subnets(pool) {
+		options.IPAM = &network.IPAM{Config: []network.IPAMConfig{{Subnet: subnet.String()}}}
+		_, err := t.engine.NetworkCreate(ctx, name, options)
+		if err == nil || !strings.Contains(err.Error(), "overlap") {
+			return &bridge{name, subnet, internal}, t.engine.Failed("creating a network", err)
+		}
+		if tries++; tries == subnetTries {
+			break
+		}
+	}
+	return nil, fmt.Errorf("no free subnet in %v: set network.subnet_pool to a range that the engine does not use", pool)
+}
+
+// fixedAt is the place on a bridge of a container that others find by its address.
+func (b *bridge) fixedAt(n uint32) *network.EndpointSettings {
+	return &network.EndpointSettings{IPAMConfig: &network.EndpointIPAMConfig{IPv4Address: b.address(n).String()}}
+}
+
+// join puts the container on a bridge.
+func (b *blueprint) join(to *bridge, endpoint *network.EndpointSettings) {
+	b.host.NetworkMode = container.NetworkMode(to.name)
+	b.networks.EndpointsConfig = map[string]*network.EndpointSettings{to.name: endpoint}
+	if to.internal {
+		// Older engines forward unknown names to the host's resolver even from an
+		// internal network. This sends them to the container's own loopback.
+		b.host.DNS, b.host.DNSSearch = []string{"127.0.0.1"}, []string{"."}
+	}
+}

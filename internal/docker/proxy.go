@@ -1,0 +1,83 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path"
+	"strings"
+
+	"github.com/docker/docker/api/types/network"
+
+	"github.com/sandq/sandq/internal/docker/engine"
+	"github.com/sandq/sandq/internal/egress"
+	"github.com/sandq/sandq/limits"
+)
+
+const (
+	proxyPort = 3128
+	// trustBundle is on a tmpfs that only root can write, so it outlasts a scrub unchanged.
+	trustBundle = "/etc/sandq/ca.pem"
+)
+
+// proxyBudget has a thread for each connection that the proxy accepts.
+var proxyBudget = limits.Budget{CPU: 1, Memory: 128 * limits.MiB, PIDs: egress.MaxConnections + 8, Scratch: limits.MiB}
+
+// installTrust adds stdin to the image's own roots, which tunnelled hosts still need.
+const installTrust = `{
+for roots in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem; do
+	[ -r $roots ] && cat $roots && echo && break
+done
+cat
+} >"$0" && chmod 644 "$0"`
+
+// useProxy points a job container's tools at the proxy.
+func (t *topology) useProxy(b *blueprint, private *bridge) {
+	direct := []string{Hostname, private.subnet.String()}
+	for i := range t.spec.Services {
+		direct = append(direct, t.spec.Services[i].names()...)
+	}
+	b.config.Env = append(b.config.Env, t.egress.Env(netip.AddrPortFrom(private.address(proxyHost), proxyPort), direct, trustBundle)...)
+	if t.egress.Trust() != "" {
+		b.host.Tmpfs[path.Dir(trustBundle)] = "rw,size=8m,mode=755"
+	}
+}
+
+func (t *topology) installTrust(ctx context.Context, id string) error {
+	if t.egress.Trust() == "" {
+		return nil
+	}
+	install := engine.Command{Container: id, User: "0", Argv: []string{"sh", "-c", installTrust, trustBundle}, Stdin: strings.NewReader(t.egress.Trust())}
+	if _, err := t.engine.Execute(ctx, install, engine.MaxComplaint); err != nil {
+		return fmt.Errorf("installing the proxy's certificate: %w", err)
+	}
+	return nil
+}
+
+// startProxy starts the one container that is on both the private bridge and the engine's own.
+func (t *topology) startProxy(ctx context.Context, private *bridge) (*egress.Proxy, error) {
+	image, err := t.images.Get(ctx, t.spec.ProxyImage)
+	if err != nil {
+		return nil, err
+	}
+	b := lockdown(image, nobody, proxyBudget, &t.engine.System)
+	b.tether(egress.Command())
+	b.host.NetworkMode = network.NetworkBridge
+	b.host.Sysctls = map[string]string{"net.ipv4.ip_forward": "0"} // it must never act as a router
+	id, err := t.create(ctx, roleProxy, roleProxy, b)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.connect(ctx, id, private, private.fixedAt(proxyHost)); err != nil {
+		return nil, err
+	}
+	attached, err := t.startAttached(ctx, id)
+	if lacksPython(err) {
+		return nil, errors.New("its image has no python3: set proxy.image to one that has, such as python:3.13-slim")
+	} else if err != nil {
+		return nil, err
+	}
+	proxy, err := t.egress.Start(ctx, attached, attached.Abort, netip.AddrPortFrom(private.address(proxyHost), proxyPort), private.address(jobHost))
+	return proxy, attached.Explain(err)
+}

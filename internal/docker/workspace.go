@@ -1,0 +1,150 @@
+package docker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/sandq/sandq/internal/docker/engine"
+	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/text/digest"
+)
+
+const tenantsFolder = ".tenants"
+
+var unsafeInName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// workspace is an opened [Workspace]. Jobs write in it, so every path in it
+// goes through root, which follows no link out.
+type workspace struct {
+	Workspace
+	root *os.Root
+	// user runs the jobs, so that the host's user owns what they create.
+	user Account
+}
+
+func openWorkspace(settings Workspace, user string) (*workspace, error) {
+	w := &workspace{Workspace: settings}
+	var err error
+	if w.Path, err = filepath.Abs(w.Path); err != nil {
+		return nil, err
+	}
+	if !w.ReadOnly { // a missing read-only folder is a typing error
+		if err := os.MkdirAll(w.Path, 0o755); err != nil {
+			return nil, err
+		}
+	}
+	if w.root, err = os.OpenRoot(w.Path); err != nil {
+		return nil, err
+	}
+	var set bool
+	if w.user, set = ParseAccount(user); set {
+		return w, nil
+	}
+	w.user = Account{uint64(os.Geteuid()), uint64(os.Getegid())}
+	if info, err := w.root.Stat("."); err == nil && w.user.UID == 0 {
+		w.user = ownerOf(info)
+	}
+	w.user = w.user.withoutRoot()
+	return w, nil
+}
+
+func ownerOf(info fs.FileInfo) Account {
+	stat := info.Sys().(*syscall.Stat_t)
+	return Account{uint64(stat.Uid), uint64(stat.Gid)}
+}
+
+// subfolder is what a request mounts, relative to the workspace.
+func (w *workspace) subfolder(r Request, topologyID string) string {
+	folder := "."
+	if r.Tenant != "" {
+		readable := strings.Trim(unsafeInName.ReplaceAllString(strings.ToLower(r.Tenant), "-"), "-")
+		folder = path.Join(tenantsFolder, fmt.Sprintf("%.32s-%s", readable, digest.Of(r.Tenant)))
+	}
+	switch {
+	case !w.PerScope:
+		return folder
+	case r.ScopeKey == "":
+		return path.Join(folder, "execution-"+topologyID)
+	case unsafeInName.MatchString(r.ScopeKey):
+		return path.Join(folder, digest.Of(r.ScopeKey))
+	}
+	return path.Join(folder, r.ScopeKey)
+}
+
+// mountWorkspace makes the folder if need be and adds it to the blueprint.
+func (t *topology) mountWorkspace(b *blueprint, folder string) error {
+	w := t.workspace
+	if err := w.root.MkdirAll(folder, 0o755); err != nil {
+		return err
+	}
+	if err := t.admit(folder); err != nil {
+		return err
+	}
+	for volume := range b.host.Tmpfs {
+		if inWorkspace(volume) {
+			delete(b.host.Tmpfs, volume)
+		}
+	}
+	b.host.Mounts = append(b.host.Mounts, mount.Mount{
+		Type: mount.TypeBind, Source: filepath.Join(w.Path, folder), Target: supervisor.Workspace, ReadOnly: w.ReadOnly,
+		// Mounts below a read-only bind would stay writable.
+		BindOptions: &mount.BindOptions{NonRecursive: w.ReadOnly},
+	})
+	b.config.Env = append(b.config.Env, "SANDQ_WORKSPACE_FOLDER="+folder)
+	if info, err := w.root.Lstat(tenantsFolder); folder == "." && err == nil && info.IsDir() {
+		b.host.Tmpfs[path.Join(supervisor.Workspace, tenantsFolder)] = "ro,size=4096"
+	}
+	return nil
+}
+
+func inWorkspace(name string) bool { return strings.HasPrefix(name+"/", supervisor.Workspace+"/") }
+
+// admit lets jobs into a folder that belongs to root, as which they never run.
+func (t *topology) admit(folder string) error {
+	w := t.workspace
+	for parent := folder; parent != "."; parent = path.Dir(parent) {
+		if info, err := w.root.Lstat(parent); err != nil || !info.IsDir() {
+			return fmt.Errorf("%s is not a real folder", parent)
+		}
+	}
+	info, err := w.root.Stat(folder)
+	if err != nil || os.Geteuid() != 0 || ownerOf(info).UID != 0 || w.user.UID == 0 {
+		return err
+	}
+	switch others := info.Mode() & 0o007; {
+	case others == 0o007 || (w.ReadOnly && others == 0o005):
+		return nil
+	case folder == "." && w.ReadOnly:
+		return errors.New("only root can read the folder, and jobs never run as root: chown it, or chmod o+rX")
+	case folder == ".":
+		t.host.Logger.Warn("the workspace belonged to root; giving the folder, but not its contents, to the jobs' user", "path", w.Path, "user", w.user.String())
+	}
+	return w.root.Lchown(folder, int(w.user.UID), int(w.user.GID))
+}
+
+// confirmWorkspace shows that the engine mounted the folder that was meant. A
+// job with the parent mounted could have swapped it for a link to anywhere on
+// the host between the check and the mount.
+func (t *topology) confirmWorkspace(ctx context.Context, id, folder string) error {
+	token := ".sandq-" + rand.Text()
+	if err := t.workspace.root.WriteFile(path.Join(folder, token), nil, 0o600); err != nil {
+		return err
+	}
+	defer func() { _ = t.workspace.root.Remove(path.Join(folder, token)) }()
+	check := engine.Command{Container: id, Argv: []string{"sh", "-c", `test -f "$0"`, path.Join(supervisor.Workspace, token)}}
+	if _, err := t.engine.Execute(ctx, check, 0); err != nil {
+		return fmt.Errorf("the engine did not mount the worker's %s; the path must be the same for both: %w", folder, err)
+	}
+	return nil
+}

@@ -1,0 +1,42 @@
+package sandbox
+
+import (
+	"github.com/sandq/sandq/internal/docker"
+	"github.com/sandq/sandq/internal/docker/images"
+	"github.com/sandq/sandq/limits"
+)
+
+// spec is a valid definition with its defaults filled in, as the engine's side takes it.
+func (d *Definition) spec() docker.Spec {
+	pool, _ := d.Network.pool()
+	image := images.Source{Image: d.Image, Folder: d.DockerPath, Args: d.BuildArgs}
+	spec := docker.Spec{
+		Name: d.Name, BaseURL: d.BaseURL, Runtime: d.Runtime, Image: image, ProxyImage: image,
+		CapsCPU:   d.Budget.CPU != 0 || d.CompileBudget.CPU != 0 || len(d.Services) > 0,
+		HomeBytes: d.HomeBytes, ShmBytes: d.ShmBytes, Preload: d.Preload, Environment: d.Environment,
+		Network:   docker.Network{Policy: d.NetworkPolicy, Internal: valueOr(d.Network.Internal, true), SubnetPool: pool, Name: d.Network.Name},
+		Workspace: (*docker.Workspace)(d.Workspace),
+		FloorOff:  d.Floor == floorOff, User: d.User, WritableRoot: d.WritableRoot, CapAdd: d.CapAdd, DockerOptions: d.DockerOptions,
+	}
+	if d.Proxy.Image != "" {
+		spec.ProxyImage = images.Source{Image: d.Proxy.Image}
+	}
+	for i := range d.Services {
+		spec.Services = append(spec.Services, d.Services[i].spec())
+	}
+	return spec
+}
+
+func (s *Service) spec() docker.Service {
+	spec := docker.Service{
+		Name: s.Name, Image: images.Source{Image: s.Image, Folder: s.DockerPath}, Command: s.Command, Environment: s.Environment,
+		Ports: s.Ports, Aliases: s.Aliases, Budget: s.Budget.Or(limits.DefaultBudget()), User: s.User, WritablePaths: s.WritablePaths,
+	}
+	if r := s.Readiness; r != nil {
+		spec.Readiness = &docker.Readiness{
+			Command: r.Command, Retries: valueOr(r.Retries, 30), StartPeriod: r.StartPeriodSeconds.Duration(),
+			Interval: valueOr(r.IntervalSeconds, 1).Duration(), Timeout: valueOr(r.TimeoutSeconds, 2).Duration(),
+		}
+	}
+	return spec
+}
