@@ -152,7 +152,7 @@ func (s *Server) getJob(ctx context.Context, input *jobInput) (*reply[jobStatus]
 
 func (s *Server) cancelJob(ctx context.Context, input *jobInput) (*reply[jobStatus], error) {
 	if s.queue == nil {
-		result, err := s.ledger.cancel(ctx, store.JobRef(callOf(ctx).grant.Tenant, input.ID))
+		result, err := s.ledger.Cancel(ctx, store.JobRef(callOf(ctx).grant.Tenant, input.ID))
 		return &reply[jobStatus]{doneStatus(&result)}, err
 	}
 	cancelling, stop := s.briefly(ctx)

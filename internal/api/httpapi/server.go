@@ -60,7 +60,7 @@ type Server struct {
 	// queue is nil in the embedded mode, where ledger and gates stand in for
 	// what Redis would remember and count.
 	queue  *service.Queue
-	ledger *ledger
+	ledger *service.Ledger
 	// gates and lines have a tenant's limit as their size, and exist only if it
 	// has one. A gate counts its embedded jobs; a line, its /run_code requests.
 	gates, lines map[string]*semaphore.Weighted
@@ -83,7 +83,7 @@ func New(config Config) *Server {
 	config.Patience = cmp.Or(config.Patience, 10*time.Second)
 	s := &Server{
 		config: config, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), mux: http.NewServeMux(),
-		ledger: newLedger(ledgerBytes, ledgerIDs), gates: map[string]*semaphore.Weighted{}, lines: map[string]*semaphore.Weighted{},
+		ledger: service.NewLedger(service.LedgerBytes, service.LedgerIDs), gates: map[string]*semaphore.Weighted{}, lines: map[string]*semaphore.Weighted{},
 		connections: make(chan struct{}, mostConnections), memory: newBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)),
 	}
 	s.queue, _ = config.Backend.(*service.Queue)

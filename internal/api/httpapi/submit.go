@@ -115,3 +115,33 @@ func (s *Server) await(ctx context.Context, pending service.Pending, keep bool) 
 	}
 	return result, err
 }
+
+// runOnce runs a job that has an id in the embedded pool. The job outlasts its
+// caller, who may ask again, and keeps the caller's share of memory meanwhile.
+func (s *Server) runOnce(ctx context.Context, job jobs.Job) (jobs.Result, error) {
+	wanted, cancel := context.WithCancel(s.life)
+	entered, first, err := s.ledger.Enter(&job, cancel)
+	if !first {
+		cancel()
+		if err != nil {
+			return jobs.Result{}, err
+		}
+		return s.ledger.Wait(ctx, entered)
+	}
+	pending, err := s.start(ctx, job)
+	if err != nil {
+		cancel()
+		s.ledger.Settle(entered, nil, err)
+		return jobs.Result{}, err
+	}
+	c := callOf(ctx)
+	share := c.lease
+	c.lease.held = 0
+	s.chores.Go(func() {
+		defer share.shrink(0)
+		defer cancel()
+		result, err := service.Await(wanted, pending)
+		s.ledger.Settle(entered, &result, err)
+	})
+	return pending.Wait(ctx)
+}

@@ -1,4 +1,4 @@
-package httpapi
+package service
 
 import (
 	"context"
@@ -8,20 +8,19 @@ import (
 	"sync"
 
 	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
 // The ledger forgets its oldest results, and then its oldest ids, past these.
 const (
-	ledgerBytes = 64 * limits.MiB
-	ledgerIDs   = 50_000
+	LedgerBytes = 64 * limits.MiB
+	LedgerIDs   = 50_000
 )
 
-// ledger makes ids idempotent in the embedded mode, so that a client can repeat
+// Ledger makes ids idempotent in the embedded mode, so that a client can repeat
 // a request there as safely as through Redis.
-type ledger struct {
+type Ledger struct {
 	mostBytes limits.Bytes
 	mostIDs   int
 
@@ -43,12 +42,12 @@ type record struct {
 	err    error
 }
 
-func newLedger(mostBytes limits.Bytes, mostIDs int) *ledger {
-	return &ledger{mostBytes: mostBytes, mostIDs: mostIDs, records: map[store.Ref]*record{}}
+func NewLedger(mostBytes limits.Bytes, mostIDs int) *Ledger {
+	return &Ledger{mostBytes: mostBytes, mostIDs: mostIDs, records: map[store.Ref]*record{}}
 }
 
-// enter returns the job's record, and whether it is the first with its id.
-func (l *ledger) enter(job *jobs.Job, cancel context.CancelFunc) (_ *record, first bool, _ error) {
+// Enter returns the job's record, and whether it is the first with its id.
+func (l *Ledger) Enter(job *jobs.Job, cancel context.CancelFunc) (_ *record, first bool, _ error) {
 	hash := sha256.New()
 	if err := json.NewEncoder(hash).Encode(job); err != nil {
 		return nil, false, err
@@ -69,8 +68,8 @@ func (l *ledger) enter(job *jobs.Job, cancel context.CancelFunc) (_ *record, fir
 	}
 }
 
-// settle ends a record. After an error, its id is free again.
-func (l *ledger) settle(r *record, result *jobs.Result, err error) {
+// Settle ends a record. After an error, its id is free again.
+func (l *Ledger) Settle(r *record, result *jobs.Result, err error) {
 	var text []byte
 	if err == nil {
 		text, err = json.Marshal(result)
@@ -94,7 +93,7 @@ func (l *ledger) settle(r *record, result *jobs.Result, err error) {
 	l.finished, l.size = append(l.finished, r), l.size+limits.Bytes(len(text))
 }
 
-func (l *ledger) wait(ctx context.Context, r *record) (result jobs.Result, err error) {
+func (l *Ledger) Wait(ctx context.Context, r *record) (result jobs.Result, err error) {
 	select {
 	case <-r.done:
 	case <-ctx.Done():
@@ -109,8 +108,8 @@ func (l *ledger) wait(ctx context.Context, r *record) (result jobs.Result, err e
 	return result, err
 }
 
-// cancel returns the job's result, whether or not it was in time.
-func (l *ledger) cancel(ctx context.Context, ref store.Ref) (jobs.Result, error) {
+// Cancel returns the job's result, whether or not it was in time.
+func (l *Ledger) Cancel(ctx context.Context, ref store.Ref) (jobs.Result, error) {
 	l.mu.Lock()
 	r := l.records[ref]
 	l.mu.Unlock()
@@ -118,35 +117,5 @@ func (l *ledger) cancel(ctx context.Context, ref store.Ref) (jobs.Result, error)
 		return jobs.Result{}, fmt.Errorf("job: %w", store.ErrNotFound)
 	}
 	r.cancel()
-	return l.wait(ctx, r)
-}
-
-// runOnce runs a job that has an id in the embedded pool. The job outlasts its
-// caller, who may ask again, and keeps the caller's share of memory meanwhile.
-func (s *Server) runOnce(ctx context.Context, job jobs.Job) (jobs.Result, error) {
-	wanted, cancel := context.WithCancel(s.life)
-	entered, first, err := s.ledger.enter(&job, cancel)
-	if !first {
-		cancel()
-		if err != nil {
-			return jobs.Result{}, err
-		}
-		return s.ledger.wait(ctx, entered)
-	}
-	pending, err := s.start(ctx, job)
-	if err != nil {
-		cancel()
-		s.ledger.settle(entered, nil, err)
-		return jobs.Result{}, err
-	}
-	c := callOf(ctx)
-	share := c.lease
-	c.lease.held = 0
-	s.chores.Go(func() {
-		defer share.shrink(0)
-		defer cancel()
-		result, err := service.Await(wanted, pending)
-		s.ledger.settle(entered, &result, err)
-	})
-	return pending.Wait(ctx)
+	return l.Wait(ctx, r)
 }
