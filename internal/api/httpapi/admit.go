@@ -15,6 +15,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/sandq/sandq/internal/api/dashboard"
+	"github.com/sandq/sandq/internal/api/memory"
 	"github.com/sandq/sandq/internal/api/tokens"
 )
 
@@ -37,7 +38,7 @@ type call struct {
 	body    *pacedBody
 	// length is the body's, or -1 if it was not announced.
 	length int64
-	lease  lease
+	lease  memory.Lease
 }
 
 type callKey struct{}
@@ -46,9 +47,9 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
 // admit is the one way in: it paces the client and checks it before any route does.
 func (s *Server) admit(plain http.ResponseWriter, r *http.Request) {
-	w := newPacedWriter(plain, s.config.Patience, s.memory)
-	c := &call{arrived: time.Now(), body: newPacedBody(plain, r, s.config.Patience), length: r.ContentLength, lease: lease{budget: s.memory}}
-	defer c.lease.shrink(0)
+	w := newPacedWriter(plain, s.config.Patience, s.budget)
+	c := &call{arrived: time.Now(), body: newPacedBody(plain, r, s.config.Patience), length: r.ContentLength, lease: memory.Lease{Budget: s.budget}}
+	defer c.lease.Shrink(0)
 	header := w.Header()
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("X-Frame-Options", "DENY")

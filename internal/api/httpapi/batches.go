@@ -116,7 +116,7 @@ func (s *Server) batchBody(ctx context.Context) (io.Reader, error) {
 	if start, _ := body.Peek(2); longest < 0 || bytes.Equal(start, []byte("\x1f\x8b")) {
 		longest = limits.MaxLine
 	}
-	return body, c.lease.reserve(ctx, longest, s.config.Patience)
+	return body, c.lease.Reserve(ctx, longest, s.config.Patience)
 }
 
 // permittedJobs gives a job of a forbidden sandbox a rejected result, like any other bad line.

@@ -88,10 +88,10 @@ func (s *Server) download(ctx context.Context, input *FilePath) (*download, erro
 	}
 
 	lease := &callOf(ctx).lease
-	if err := lease.reserve(ctx, limits.Bytes(size), s.config.Patience); err != nil {
+	if err := lease.Reserve(ctx, limits.Bytes(size), s.config.Patience); err != nil {
 		return nil, err
 	}
-	defer lease.shrink(0) // the response is counted as it is written
+	defer lease.Shrink(0) // the response is counted as it is written
 	result, err = s.transfer(ctx, fetch)
 	switch data, found := result.File(path.Clean(input.Path)); {
 	case err != nil:

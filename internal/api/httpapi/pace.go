@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandq/sandq/internal/api/memory"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -61,14 +62,14 @@ func (b *pacedBody) Read(data []byte) (n int, _ error) {
 type pacedWriter struct {
 	http.ResponseWriter
 	pace   pace
-	memory *budget
+	budget *memory.Budget
 	status int
 }
 
-func newPacedWriter(w http.ResponseWriter, patience time.Duration, memory *budget) *pacedWriter {
+func newPacedWriter(w http.ResponseWriter, patience time.Duration, budget *memory.Budget) *pacedWriter {
 	// A receiver's progress shows only as socket buffers empty, in large steps.
 	credit := 3 * patience
-	return &pacedWriter{w, pace{credit, credit, http.NewResponseController(w).SetWriteDeadline}, memory, http.StatusOK}
+	return &pacedWriter{w, pace{credit, credit, http.NewResponseController(w).SetWriteDeadline}, budget, http.StatusOK}
 }
 
 func (w *pacedWriter) WriteHeader(status int) {
@@ -78,11 +79,11 @@ func (w *pacedWriter) WriteHeader(status int) {
 }
 
 func (w *pacedWriter) Write(data []byte) (written int, _ error) {
-	if size := limits.Bytes(len(data)); size > smallBody {
-		w.memory.add(-size)
-		defer w.memory.add(size)
+	if size := limits.Bytes(len(data)); size > memory.SmallBody {
+		w.budget.Add(-size)
+		defer w.budget.Add(size)
 	}
-	for piece := range slices.Chunk(data, int(smallBody)) {
+	for piece := range slices.Chunk(data, int(memory.SmallBody)) {
 		n, err := w.pace.move(w.ResponseWriter.Write, piece)
 		if written += n; err != nil {
 			return written, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/sandq/sandq/internal/api/memory"
 	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
@@ -55,7 +56,7 @@ func (s *Server) problem(ctx context.Context, err error) error {
 		return huma.Error410Gone("the job has run, but its result is no longer kept")
 	case errors.Is(err, store.ErrTenantLimit):
 		return tryLater(http.StatusTooManyRequests, err.Error())
-	case errors.Is(err, store.ErrQueueFull), errors.Is(err, errNoMemory):
+	case errors.Is(err, store.ErrQueueFull), errors.Is(err, memory.ErrBusy):
 		return tryLater(http.StatusServiceUnavailable, err.Error())
 	case errors.Is(context.Cause(ctx), errShutdown), errors.Is(err, producer.ErrClosed):
 		return tryLater(http.StatusServiceUnavailable, errShutdown.Error())

@@ -14,6 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/sandq/sandq/internal/api/dashboard"
+	"github.com/sandq/sandq/internal/api/memory"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/limits"
 )
@@ -128,7 +129,7 @@ func (s *Server) addRoutes() {
 		fleet = s.queue.Store
 	}
 	s.mux.Handle(dashboard.PagePath, dashboard.Page())
-	s.mux.Handle(dashboard.APIPath, http.MaxBytesHandler(dashboard.API(fleet), int64(smallBody)))
+	s.mux.Handle(dashboard.APIPath, http.MaxBytesHandler(dashboard.API(fleet), int64(memory.SmallBody)))
 	s.mux.HandleFunc("/", s.unrouted)
 }
 

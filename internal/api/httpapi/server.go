@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/sandq/sandq/internal/api/memory"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/limits"
@@ -64,7 +65,7 @@ type Server struct {
 	// gates and lines have a tenant's limit as their size, and exist only if it
 	// has one. A gate counts its embedded jobs; a line, its /run_code requests.
 	gates, lines map[string]*semaphore.Weighted
-	memory       *budget
+	budget       *memory.Budget
 	policies     policyCache
 	faults       faultLog
 	// connections has an element for each that is open.
@@ -84,7 +85,7 @@ func New(config Config) *Server {
 	s := &Server{
 		config: config, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), mux: http.NewServeMux(),
 		ledger: service.NewLedger(service.LedgerBytes, service.LedgerIDs), gates: map[string]*semaphore.Weighted{}, lines: map[string]*semaphore.Weighted{},
-		connections: make(chan struct{}, mostConnections), memory: newBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)),
+		connections: make(chan struct{}, mostConnections), budget: memory.NewBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)),
 	}
 	s.queue, _ = config.Backend.(*service.Queue)
 	s.life, s.abort = context.WithCancelCause(context.Background())

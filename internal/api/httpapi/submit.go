@@ -136,9 +136,9 @@ func (s *Server) runOnce(ctx context.Context, job jobs.Job) (jobs.Result, error)
 	}
 	c := callOf(ctx)
 	share := c.lease
-	c.lease.held = 0
+	c.lease.Held = 0
 	s.chores.Go(func() {
-		defer share.shrink(0)
+		defer share.Shrink(0)
 		defer cancel()
 		result, err := service.Await(wanted, pending)
 		s.ledger.Settle(entered, &result, err)

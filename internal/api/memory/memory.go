@@ -1,0 +1,90 @@
+// Package memory bounds the large request and response bodies that a server holds at once.
+package memory
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/limits"
+)
+
+// SmallBody is the largest that is not counted: the number of connections bounds those.
+const SmallBody = 64 * limits.KiB
+
+var ErrBusy = errors.New("the server is busy with other large requests; try again")
+
+// Budget counts the bytes of large bodies in memory. A request waits for its
+// share. A response is never held back, since it is in memory already, so it may
+// overdraw the budget; past the same amount again, small requests wait too.
+type Budget struct {
+	total limits.Bytes
+
+	mu   sync.Mutex
+	free limits.Bytes
+	// freed is closed, and replaced, when free grows.
+	freed chan struct{}
+}
+
+func NewBudget(total limits.Bytes) *Budget {
+	return &Budget{total: total, free: total, freed: make(chan struct{})}
+}
+
+func (b *Budget) Add(size limits.Bytes) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.free += size; size > 0 {
+		close(b.freed)
+		b.freed = make(chan struct{})
+	}
+}
+
+// take returns nil if it took the bytes, and otherwise when to try again.
+func (b *Budget) take(size limits.Bytes) (retry <-chan struct{}) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.free < size && (size > 0 || b.free < -b.total) {
+		return b.freed
+	}
+	b.free -= size
+	return nil
+}
+
+// Lease is one request's share of a budget.
+type Lease struct {
+	Budget *Budget
+	Held   limits.Bytes
+}
+
+// Reserve replaces the share. It holds nothing while it waits, so that requests
+// cannot wait for each other. A size above the whole budget takes it all.
+func (l *Lease) Reserve(ctx context.Context, size limits.Bytes, patience time.Duration) error {
+	l.Shrink(0)
+	if size <= SmallBody {
+		size = 0
+	}
+	size = min(size, l.Budget.total)
+	var timeUp <-chan time.Time
+	for retry := l.Budget.take(size); retry != nil; retry = l.Budget.take(size) {
+		if timeUp == nil {
+			timeUp = time.After(patience)
+		}
+		select {
+		case <-retry:
+		case <-timeUp:
+			return ErrBusy
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	l.Held = size
+	return nil
+}
+
+func (l *Lease) Shrink(to limits.Bytes) {
+	if l.Held > to {
+		l.Budget.Add(l.Held - to)
+		l.Held = to
+	}
+}
