@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -65,7 +66,7 @@ func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploade
 // and not while the session's earlier jobs run.
 func (s *Server) download(ctx context.Context, input *FilePath) (*download, error) {
 	fetch, err := input.job(ctx)
-	fetch.RequireState, fetch.Collect = true, []string{literalGlob(input.Path)}
+	fetch.RequireState, fetch.Collect = true, []string{service.LiteralGlob(input.Path)}
 	if err == nil {
 		err = inURL(fetch.Validate())
 	}
@@ -123,8 +124,3 @@ func (s *Server) transfer(ctx context.Context, job jobs.Job) (jobs.Result, error
 		return result, huma.Error502BadGateway(fmt.Sprintf("the transfer's job ended as %s: %s", result.Status, result.Error))
 	}
 }
-
-var globEscaper = strings.NewReplacer("*", "[*]", "?", "[?]", "[", "[[]", "{", "[{]", "}", "[}]", `\`, `[\\]`)
-
-// literalGlob matches only the given path.
-func literalGlob(name string) string { return globEscaper.Replace(name) }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/sandq/sandq/internal/api/compat/sandboxfusion"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -31,7 +32,7 @@ type TokenPath struct {
 
 func (r router) addFusionRoutes() {
 	const run, ping = "Run code, in SandboxFusion's format", "Answer pong, as SandboxFusion does"
-	takes := jsonOf[fusionRequest](r)
+	takes := jsonOf[sandboxfusion.Request](r)
 	add(r, route{pattern: "POST /run_code", id: "run-code", summary: run, takes: takes}, r.runCode)
 	add(r, route{pattern: "GET /v1/ping", id: "ping", summary: ping}, says("pong"))
 
@@ -40,7 +41,7 @@ func (r router) addFusionRoutes() {
 		FusionQuery
 	}
 	add(r, route{pattern: "POST /t/{token}/run_code", id: "run-code-with-token", summary: run, takes: takes},
-		func(ctx context.Context, input *runInput) (*reply[fusionResponse], error) {
+		func(ctx context.Context, input *runInput) (*reply[sandboxfusion.Response], error) {
 			return r.runCode(ctx, &input.FusionQuery)
 		})
 	add(r, route{pattern: "GET /t/{token}/v1/ping", id: "ping-with-token", summary: ping},
@@ -49,10 +50,10 @@ func (r router) addFusionRoutes() {
 
 // runCode answers with the program's verdict, a refusal of the request itself,
 // or 504: anything else would be scored as a wrong program.
-func (s *Server) runCode(ctx context.Context, input *FusionQuery) (*reply[fusionResponse], error) {
+func (s *Server) runCode(ctx context.Context, input *FusionQuery) (*reply[sandboxfusion.Response], error) {
 	response, err := s.runFusion(ctx, input.Sandbox)
 	if err == nil {
-		return &reply[fusionResponse]{response}, nil
+		return &reply[sandboxfusion.Response]{response}, nil
 	}
 	problem, _ := errors.AsType[huma.StatusError](s.problem(ctx, err))
 	switch problem.GetStatus() {
@@ -65,7 +66,7 @@ func (s *Server) runCode(ctx context.Context, input *FusionQuery) (*reply[fusion
 	return nil, tryLater(http.StatusGatewayTimeout, problem.Error())
 }
 
-func (s *Server) runFusion(ctx context.Context, sandbox string) (response fusionResponse, err error) {
+func (s *Server) runFusion(ctx context.Context, sandbox string) (response sandboxfusion.Response, err error) {
 	c := callOf(ctx)
 	job := jobs.Job{Sandbox: sandbox}
 	if err := adopt(c.grant, &job, "query.sandbox"); err != nil {
@@ -78,7 +79,7 @@ func (s *Server) runFusion(ctx context.Context, sandbox string) (response fusion
 	if err != nil {
 		return response, err
 	}
-	request, err := parseFusion(body)
+	request, err := sandboxfusion.Parse(body)
 	if err != nil {
 		return response, err
 	}
@@ -89,14 +90,14 @@ func (s *Server) runFusion(ctx context.Context, sandbox string) (response fusion
 	if err != nil {
 		return response, inURL(err)
 	}
-	if err := request.fill(&job, &policy); err != nil {
+	if err := request.Fill(&job, &policy); err != nil {
 		return response, err
 	}
 	result, err := s.runPatiently(ctx, job, policy.TimeoutSeconds)
 	if err != nil {
 		return response, err
 	}
-	return request.answer(&result)
+	return request.Answer(&result)
 }
 
 // runPatiently waits for room for as long as the context lasts, since the caller

@@ -1,4 +1,4 @@
-package httpapi
+package sandboxfusion
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -26,7 +27,7 @@ const (
 	leastMemory = 24 * limits.MiB
 )
 
-type fusionRequest struct {
+type Request struct {
 	Code           *string            `json:"code" nullable:"false"`
 	Language       string             `json:"language" doc:"One of the sandbox's, or nodejs or pytest."`
 	Stdin          *string            `json:"stdin,omitzero"`
@@ -37,35 +38,35 @@ type fusionRequest struct {
 	FetchFiles     []string           `json:"fetch_files,omitzero"`
 }
 
-// parseFusion is as lenient as SandboxFusion: it ignores unknown fields, and
+// Parse is as lenient as SandboxFusion: it ignores unknown fields, and
 // takes the halves of characters that a model's output sometimes has.
-func parseFusion(body []byte) (request fusionRequest, _ error) {
+func Parse(body []byte) (request Request, _ error) {
 	err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), &request, jsontext.AllowInvalidUTF8(true))
 	if wrong, ok := errors.AsType[*json.SemanticError](err); ok {
-		location := slices.AppendSeq([]string{"body"}, wrong.JSONPointer.Tokens())
+		location := slices.Collect(wrong.JSONPointer.Tokens())
 		return request, invalid(fmt.Sprintf("%.100s", strings.Join(location, ".")), "has the wrong type or is out of range")
 	} else if err != nil {
-		return request, invalid("body", "bad JSON: "+err.Error())
+		return request, invalid("", "bad JSON: "+err.Error())
 	}
 	request.CompileTimeout, request.RunTimeout = cmp.Or(request.CompileTimeout, fusionTimeout), cmp.Or(request.RunTimeout, fusionTimeout)
 	request.Language = strings.ToLower(request.Language)
 	switch {
 	case request.Code == nil:
-		return request, invalid("body.code", "is required")
+		return request, invalid("code", "is required")
 	case request.Language == "":
-		return request, invalid("body.language", "is required")
+		return request, invalid("language", "is required")
 	case request.CompileTimeout.Validate() != nil:
-		return request, invalid("body.compile_timeout", "must be a positive number of seconds")
+		return request, invalid("compile_timeout", "must be a positive number of seconds")
 	case request.RunTimeout.Validate() != nil:
-		return request, invalid("body.run_timeout", "must be a positive number of seconds")
+		return request, invalid("run_timeout", "must be a positive number of seconds")
 	}
 	return request, nil
 }
 
-// fill gives the job all but its deadline.
-func (r *fusionRequest) fill(job *jobs.Job, policy *jobs.Policy) error {
+// Fill gives the job all but its deadline.
+func (r *Request) Fill(job *jobs.Job, policy *jobs.Policy) error {
 	if r.RunTimeout >= policy.TimeoutSeconds { // the program could never use it up
-		return invalid("body.run_timeout", fmt.Sprintf("must be less than the sandbox's timeout_seconds, %v", policy.TimeoutSeconds))
+		return invalid("run_timeout", fmt.Sprintf("must be less than the sandbox's timeout_seconds, %v", policy.TimeoutSeconds))
 	}
 	job.RunTimeoutSeconds, job.CompileTimeoutSeconds = r.RunTimeout, min(r.CompileTimeout, policy.TimeoutSeconds)
 	if memory := r.MemoryMB * float64(limits.MiB); memory > 0 && memory < float64(policy.Budget.Memory) {
@@ -87,7 +88,7 @@ func (r *fusionRequest) fill(job *jobs.Job, policy *jobs.Policy) error {
 		job.Code, job.Language = cmp.Or(*r.Code, "\n"), r.Language
 	}
 	for _, name := range r.FetchFiles {
-		job.Collect = append(job.Collect, literalGlob(name))
+		job.Collect = append(job.Collect, service.LiteralGlob(name))
 	}
 	if err := r.fillFiles(job); err != nil {
 		return err
@@ -99,7 +100,7 @@ func (r *fusionRequest) fill(job *jobs.Job, policy *jobs.Policy) error {
 	return err
 }
 
-func (r *fusionRequest) fillFiles(job *jobs.Job) error {
+func (r *Request) fillFiles(job *jobs.Job) error {
 	job.FilesBase64 = make(map[string][]byte, len(r.Files))
 	for name, encoded := range r.Files {
 		if encoded == nil {
@@ -107,9 +108,11 @@ func (r *fusionRequest) fillFiles(job *jobs.Job) error {
 		}
 		data, err := base64.StdEncoding.DecodeString(*encoded)
 		if err != nil {
-			return invalid("body.files", fmt.Sprintf("the content of %.100q is not base64", name))
+			return invalid("files", fmt.Sprintf("the content of %.100q is not base64", name))
 		}
 		job.FilesBase64[name] = data
 	}
 	return nil
 }
+
+func invalid(field, reason string) error { return &jobs.FieldError{Field: field, Reason: reason} }

@@ -1,4 +1,4 @@
-package httpapi
+package sandboxfusion
 
 import (
 	"fmt"
@@ -14,7 +14,7 @@ import (
 // killedCode is a shell's exit code for a program that was killed.
 const killedCode = 137
 
-type fusionResponse struct {
+type Response struct {
 	Status        string            `json:"status" enum:"Success,Failed"`
 	Message       string            `json:"message"`
 	CompileResult *fusionPhase      `json:"compile_result"`
@@ -32,9 +32,9 @@ type fusionPhase struct {
 	Stderr        string   `json:"stderr"`
 }
 
-// answer words a program's verdict. Any other result is an error.
-func (r *fusionRequest) answer(result *jobs.Result) (fusionResponse, error) {
-	response := fusionResponse{Status: "Failed", Files: map[string][]byte{}}
+// Answer words a program's verdict. Any other result is an error.
+func (r *Request) Answer(result *jobs.Result) (Response, error) {
+	response := Response{Status: "Failed", Files: map[string][]byte{}}
 	if err := r.noVerdict(result); err != nil {
 		return response, err
 	}
@@ -62,7 +62,7 @@ func (r *fusionRequest) answer(result *jobs.Result) (fusionResponse, error) {
 	return response, nil
 }
 
-func (r *fusionRequest) noVerdict(result *jobs.Result) error {
+func (r *Request) noVerdict(result *jobs.Result) error {
 	switch {
 	case result.Status == jobs.Rejected && isCallersFault(result.Rejection()):
 		return result.Rejection()
