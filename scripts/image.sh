@@ -7,17 +7,33 @@ kind=${1:-python}
 upstream=
 case $kind in
 python) packages=python3 upstream=python:3.13-slim ;;
-plain) packages= ;;
-tools) packages=python3,python3-pip,python3-numpy,python3-matplotlib,git,curl,ca-certificates,redis-server,procps ;;
-languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headless,rustc,node-typescript,ruby,php-cli,perl,lua5.4,libjavatuples-java,libtest-deep-perl,lua-unit ;;
+plain) packages= ;; # a shell, but no Python
+empty) packages=busybox-static ;; # /busybox and nothing else: no shell, libc, /tmp or /etc
+tools) packages=python3,python3-pip,python3-numpy,python3-matplotlib,git,curl,ca-certificates,redis-server,procps,python3-psutil ;;
+languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headless,rustc,node-typescript,ruby,php-cli,perl,lua5.4,libjavatuples-java,libtest-deep-perl,lua-unit,bc ;;
 *)
-	echo "usage: $0 python|plain|tools|languages" >&2
+	echo "usage: $0 python|plain|empty|tools|languages" >&2
 	exit 2
 	;;
 esac
 name=sandq-$kind:local
 
 present() { docker image inspect "$name" >/dev/null 2>&1; }
+
+# debian VARIANT writes a Debian root with the kind's packages, as a tar file.
+debian() {
+	mmdebstrap --quiet --variant="$1" --format=tar ${packages:+--include="$packages"} \
+		--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+		--dpkgopt=force-unsafe-io bookworm -
+}
+
+lone_busybox() {
+	local root
+	root=$(mktemp -d)
+	debian extract | tar -x -C "$root" ./bin/busybox
+	tar -c --owner=0 --group=0 -C "$root/bin" busybox
+	rm -r "$root"
+}
 
 if ! docker version >/dev/null; then
 	echo "Docker is not reachable: start it, or point DOCKER_HOST at it." >&2
@@ -35,9 +51,7 @@ if ! present; then
 		"$(dirname "$0")/need.sh" mmdebstrap
 		archive=$(mktemp)
 		trap 'rm -f "$archive"' EXIT
-		mmdebstrap --quiet --variant=essential --format=tar ${packages:+--include="$packages"} \
-			--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-			--dpkgopt=force-unsafe-io bookworm - >"$archive"
+		if [ "$kind" = empty ]; then lone_busybox; else debian essential; fi >"$archive"
 		docker import --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' "$archive" "$name" >&2
 	fi
 fi
