@@ -10,6 +10,7 @@ set -x
 go mod tidy -diff
 go vet -tags long,chaos ./...
 GOOS=darwin go build ./cmd/...
+scripts/newer-docker-cli.sh
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
 shellcheck scripts/*.sh .ci/run

@@ -1,6 +1,16 @@
 package engine
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,4 +42,29 @@ func TestTheEngineIsFoundAsTheDockerCommandFindsIt(t *testing.T) {
 	t.Setenv("DOCKER_HOST", "unix:///variable")
 	assert.Equal(t, "unix:///variable", found(""))
 	assert.Equal(t, "unix:///own", found("unix:///own"))
+}
+
+func TestAnEngineBehindTLSIsVerifiedAndGetsTheClientsCertificate(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"ID": "saw %d certificate"}`, len(r.TLS.PeerCertificates))
+	}))
+	server.TLS, server.Config.ErrorLog = &tls.Config{ClientAuth: tls.RequestClientCert}, log.New(io.Discard, "", 0)
+	server.StartTLS()
+	defer server.Close()
+	folder, address := t.TempDir(), "tcp://"+server.Listener.Addr().String()
+	t.Setenv("DOCKER_TLS_VERIFY", "1")
+	t.Setenv("DOCKER_CERT_PATH", folder)
+	_, err := Connect(t.Context(), address)
+	require.ErrorContains(t, err, "certificate")
+
+	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
+	require.NoError(t, err)
+	certificate := &pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}
+	for name, block := range map[string]*pem.Block{"ca.pem": certificate, "cert.pem": certificate, "key.pem": {Type: "PRIVATE KEY", Bytes: key}} {
+		require.NoError(t, os.WriteFile(filepath.Join(folder, name), pem.EncodeToMemory(block), 0o600))
+	}
+	connected, err := Connect(t.Context(), address)
+	require.NoError(t, err)
+	defer connected.Close()
+	assert.Equal(t, "saw 1 certificate", connected.Describe().ID)
 }

@@ -37,12 +37,8 @@ func Connect(ctx context.Context, baseURL string) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	options, err := endpoint.ClientOpts()
-	if err != nil {
-		return nil, fmt.Errorf("cannot use Docker at %s: %w", endpoint.Host, err)
-	}
 	e := &Engine{Address: endpoint.Host}
-	if e.Client, err = client.NewClientWithOpts(options...); err != nil {
+	if e.Client, err = endpoint.newClient(); err != nil {
 		return nil, fmt.Errorf("cannot use Docker at %s: %w", endpoint.Host, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)

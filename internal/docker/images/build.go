@@ -136,7 +136,7 @@ func (s *Store) build(ctx context.Context, r *recipe) error {
 	}
 	logins, _ := config.LoadDefaultConfigFile(io.Discard).GetAllCredentials() // as in registryLogin
 	for server, login := range logins {
-		options.AuthConfigs[server] = registry.AuthConfig(login)
+		options.AuthConfigs[server] = engineLogin(login)
 	}
 	files, err := r.archive()
 	if err != nil {

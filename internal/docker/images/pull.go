@@ -7,6 +7,7 @@ import (
 
 	"github.com/distribution/reference"
 	"github.com/docker/cli/cli/config"
+	clitypes "github.com/docker/cli/cli/config/types"
 	imagetypes "github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/pkg/jsonmessage"
@@ -52,5 +53,13 @@ func registryLogin(name string) (string, error) {
 	}
 	// Like the docker command, go on without a login if a helper fails: the image may be public.
 	login, _ := config.LoadDefaultConfigFile(io.Discard).GetAuthConfig(key)
-	return registry.EncodeAuthConfig(registry.AuthConfig(login))
+	return registry.EncodeAuthConfig(engineLogin(login))
+}
+
+// engineLogin copies field by field, since the two types differ from docker/cli 29 on.
+func engineLogin(saved clitypes.AuthConfig) registry.AuthConfig {
+	return registry.AuthConfig{
+		Username: saved.Username, Password: saved.Password, Auth: saved.Auth,
+		ServerAddress: saved.ServerAddress, IdentityToken: saved.IdentityToken, RegistryToken: saved.RegistryToken,
+	}
 }
