@@ -36,6 +36,10 @@ type Definition struct {
 	MaxOutputBytes limits.Bytes   `yaml:"max_output_bytes"`
 	Budget         limits.Budget  `yaml:"budget"`
 	CompileBudget  limits.Budget  `yaml:"compile_budget"`
+	// MemoryCeiling and OutputCeiling let a job ask for more than Budget.Memory and
+	// MaxOutputBytes. They only decide what is rejected, so no revision covers them.
+	MemoryCeiling limits.Bytes `yaml:"memory_ceiling_bytes" json:"-"`
+	OutputCeiling limits.Bytes `yaml:"output_ceiling_bytes" json:"-"`
 	// HomeBytes and ShmBytes size $HOME and /dev/shm; zero means as /tmp.
 	HomeBytes limits.Bytes `yaml:"home_bytes"`
 	ShmBytes  limits.Bytes `yaml:"shm_bytes"`

@@ -8,10 +8,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/distribution/reference"
 
+	"github.com/sandq/sandq/internal/text/printable"
 	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -33,7 +35,7 @@ type DefinitionError struct {
 	Reason string
 }
 
-func (e *DefinitionError) Error() string { return e.Key + ": " + e.Reason }
+func (e *DefinitionError) Error() string { return printable.Name(e.Key) + ": " + e.Reason }
 
 // Validate returns the definition's first fault as a [*DefinitionError]. It
 // looks at neither Docker nor the file system.
@@ -42,6 +44,8 @@ func (d *Definition) Validate() error {
 		demand(sandboxName.MatchString(d.Name), "name", "%.80q is not a name: use up to 63 letters, digits, '.', '_' and '-'", d.Name),
 		d.validateImages(), d.validateScopes(), d.validateLimits(), d.validateLanguages(), d.validateEnvironment(),
 		d.validateFloor(), d.validateNetwork(), d.validateEgress(), d.validateServices(),
+		validPlace("base_url", d.BaseURL), validPlace("runtime", d.Runtime), validPlace("network.name", d.Network.Name),
+		validPlace("proxy.ca_file", d.Proxy.CAFile), validPlace("workspace.path", valueOr(d.Workspace, Workspace{}).Path), each("cap_add", d.CapAdd, validPlace),
 		demand(d.Workspace == nil || d.Workspace.Path != "", "workspace.path", "is required"),
 	)
 }
@@ -78,6 +82,9 @@ func (d *Definition) validateLimits() error {
 		positive("timeout_seconds", d.TimeoutSeconds),
 		demand(d.MaxOutputBytes > 0 && d.MaxOutputBytes <= limits.MaxOutput, "max_output_bytes", "must be from 1 byte to %v", limits.MaxOutput),
 		completeBudget("budget", d.Budget), completeBudget("compile_budget", d.CompileBudget),
+		demand(d.MemoryCeiling == 0 || d.MemoryCeiling >= d.Budget.Memory, "memory_ceiling_bytes", "must be at least budget.memory_bytes, %v", d.Budget.Memory),
+		demand(d.OutputCeiling == 0 || (d.OutputCeiling >= d.MaxOutputBytes && d.OutputCeiling <= limits.MaxOutput),
+			"output_ceiling_bytes", "must be from max_output_bytes, %v, to %v", d.MaxOutputBytes, limits.MaxOutput),
 		size("home_bytes", d.HomeBytes), size("shm_bytes", d.ShmBytes),
 	)
 }
@@ -86,7 +93,7 @@ func (d *Definition) validateLanguages() error {
 	for _, name := range slices.Sorted(maps.Keys(d.Languages)) {
 		key, language := "languages."+name, d.Languages[name]
 		if err := cmp.Or(
-			demand(name != "" && name == strings.ToLower(name), key, "a language's name is in lower case"),
+			demand(name != "" && name == strings.ToLower(name), key, "a language's name is in lower case"), validPlace(key, name),
 			demand(strings.Trim(language.File, ".") != "" && !strings.ContainsAny(language.File, "/\x00"), key+".file", "must be a file name, like main.rb"),
 			demand(len(language.Run) > 0, key+".run", "is required"),
 			demand(len(language.Compile) == 0 || len(language.Artifacts) > 0, key+".artifacts", "must name what the compiler makes"),
@@ -112,7 +119,7 @@ func validSource(prefix, image, dockerPath string) error {
 	return cmp.Or(
 		demand(image != "" || dockerPath != "", prefix+"image", "set image or docker_path"),
 		demand(image == "" || dockerPath == "", prefix+"docker_path", "set image or docker_path, not both"),
-		validImage(prefix+"image", image), validString(prefix+"docker_path", dockerPath),
+		validImage(prefix+"image", image), validPlace(prefix+"docker_path", dockerPath),
 	)
 }
 
@@ -160,6 +167,11 @@ func validString(key, text string) error {
 		demand(len(text) <= int(maxString), key, "is %d bytes long; the most is %v", len(text), maxString),
 		demand(!strings.Contains(text, "\x00"), key, "holds a NUL character"),
 	)
+}
+
+// validPlace checks a path or name that the system or the engine repeats, unquoted, in its errors.
+func validPlace(key, text string) error {
+	return cmp.Or(validString(key, text), demand(!strings.ContainsFunc(text, unicode.IsControl), key, "%.80q holds a control character", text))
 }
 
 func positive(key string, seconds limits.Seconds) error {

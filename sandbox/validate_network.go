@@ -110,7 +110,7 @@ func (s *Service) validate(key string) error {
 		validBudget(key+".budget", s.Budget),
 		atMost(key+".writable_paths", len(s.WritablePaths), maxPaths),
 		each(key+".writable_paths", s.WritablePaths, func(key, folder string) error {
-			return cmp.Or(validString(key, folder), demand(path.IsAbs(folder) && path.Clean(folder) != "/", key, "must be an absolute path below /"))
+			return cmp.Or(validPlace(key, folder), demand(path.IsAbs(folder) && path.Clean(folder) != "/", key, "must be an absolute path below /"))
 		}),
 		s.Readiness.validate(key+".readiness"),
 	)

@@ -14,6 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sandq/sandq/internal/text/printable"
 	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/jobs"
@@ -25,6 +26,12 @@ import (
 const defaultPath = "sandq.yaml"
 
 const largestFile = limits.MiB
+
+// What a job may ask for when there is no file, and so no operator's limit to respect.
+const (
+	builtInMemoryCeiling = 4 * limits.GiB
+	builtInOutputCeiling = 16 * limits.MiB
+)
 
 // Config is a valid configuration.
 type Config struct {
@@ -52,6 +59,9 @@ func Load(path, image string) (*Config, error) {
 	}
 	if len(config.Sandboxes) == 0 || (image != "" && config.index(jobs.DefaultSandbox) < 0) {
 		config.Sandboxes = append(config.Sandboxes, sandbox.Default(jobs.DefaultSandbox))
+	}
+	if config.Path == "" {
+		config.Sandboxes[0].MemoryCeiling, config.Sandboxes[0].OutputCeiling = builtInMemoryCeiling, builtInOutputCeiling
 	}
 	if image != "" {
 		definition := &config.Sandboxes[config.index(jobs.DefaultSandbox)]
@@ -121,7 +131,7 @@ func syntaxError(path string, text []byte, err error) error {
 	if bytes.Contains(text, []byte("\n\t")) {
 		hint = "YAML is indented with spaces, not tabs"
 	}
-	reason := strings.TrimPrefix(err.Error(), "yaml: ")
+	reason := printable.Text(strings.TrimPrefix(err.Error(), "yaml: "))
 	if strings.Contains(reason, "UTF-") || strings.Contains(reason, "control characters") {
 		hint = "save the file as UTF-8"
 	}

@@ -29,7 +29,9 @@ func TestWithNothingSetThereIsOneDefaultSandbox(t *testing.T) {
 	t.Chdir(t.TempDir())
 	config, err := Load("", "")
 	require.NoError(t, err)
-	assert.Equal(t, want, config.Sandboxes)
+	withCeilings := want[0]
+	withCeilings.MemoryCeiling, withCeilings.OutputCeiling = 4*limits.GiB, 16*limits.MiB
+	assert.Equal(t, []sandbox.Definition{withCeilings}, config.Sandboxes)
 	for _, text := range []string{"", "# nothing\n", "---\n", "sandboxes:\n", "sandboxes:\n  default:\n    budget:\n---\n"} {
 		config, err := load(t, text, "")
 		require.NoError(t, err)
@@ -161,4 +163,33 @@ func FuzzParse(f *testing.F) {
 			require.NoError(t, definition.Validate())
 		}
 	})
+}
+
+func TestNoEscapeSequenceInAFileReachesTheTerminal(t *testing.T) {
+	const name = `"\e[2J\u009b"`
+	inSandbox := func(keys string) string { return "sandboxes: {default: {" + keys + "}}" }
+	for _, text := range []string{
+		"NAME: 1", "sandboxes: {NAME: {}}", "sandboxes: {NAME: {imag: x}}", "sandboxes: {NAME: [], NAME: []}",
+		inSandbox("NAME: 1"), inSandbox("budget: {NAME: 1}"), inSandbox("budget: {memory_bytes: NAME}"),
+		inSandbox("environment: {NAME: []}"), inSandbox("languages: {NAME: {}}"), inSandbox("languages: {NAME: {fil: x}}"),
+		inSandbox("floor: off, docker_options: {NAME: 1}"), inSandbox("floor: off, docker_options: {Dns: !!int NAME}"),
+		inSandbox("floor: off, docker_options: {Sysctls: {NAME: 1}}"), inSandbox("network_policy: allowlist, allowed_hosts: [NAME]"),
+		inSandbox("image: NAME"), inSandbox("docker_path: NAME"), inSandbox("workspace: {path: NAME}"), inSandbox("runtime: NAME"),
+	} {
+		_, err := Load(testenv.File(t, "sandq.yaml", strings.ReplaceAll(text, "NAME", name)), "")
+		if assert.Error(t, err, text) {
+			assert.NotRegexp(t, `\pC`, err.Error(), text)
+		}
+	}
+	_, err := Load(testenv.File(t, "sandq.yaml", inSandbox("environment: {"+name+": []}")), "")
+	assert.ErrorContains(t, err, `"sandboxes.default.environment.\x1b[2J\u009b": must be`)
+}
+
+func TestAFileSetsItsOwnCeilings(t *testing.T) {
+	written, err := Load(testenv.File(t, "sandq.yaml", "sandboxes: {default: {output_ceiling_bytes: 2MiB}}"), "")
+	require.NoError(t, err)
+	assert.Zero(t, written.Sandboxes[0].MemoryCeiling)
+	assert.Equal(t, 2*limits.MiB, written.Sandboxes[0].OutputCeiling)
+	_, err = Load(testenv.File(t, "sandq.yaml", "sandboxes: {default: {memory_ceiling_bytes: 100MiB}}"), "")
+	assert.ErrorContains(t, err, "memory_ceiling_bytes: must be at least budget.memory_bytes")
 }

@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sandq/sandq/internal/text/printable"
 	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -197,9 +198,9 @@ func (d *decoder) unknownKey(item entry, parent string, known []string) error {
 
 func (d *decoder) refuse(line int, key, format string, args ...any) error {
 	if key != "" {
-		key += ": "
+		key = printable.Name(key) + ": "
 	}
-	return fmt.Errorf("%s:%d: %s%s", d.path, line, key, fmt.Sprintf(format, args...))
+	return fmt.Errorf("%s:%d: %s%s", d.path, line, key, printable.Text(fmt.Sprintf(format, args...)))
 }
 
 // keysOf gives the YAML key of each field, or "" for a field that has none.

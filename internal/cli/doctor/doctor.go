@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/text/printable"
 	"github.com/sandq/sandq/internal/text/redact"
 )
 
@@ -68,5 +69,5 @@ func (e *examination) report(check, sandbox string, status outcome, format strin
 	if sandbox != "" {
 		check = sandbox + ": " + check
 	}
-	_, e.printError = fmt.Fprintf(e.app.Stdout, "%-5s %-18s %s\n", status, check, strings.ReplaceAll(found.Detail, "\n", "\n      "))
+	_, e.printError = fmt.Fprintf(e.app.Stdout, "%-5s %-18s %s\n", status, check, strings.ReplaceAll(printable.Text(found.Detail), "\n", "\n      "))
 }
