@@ -42,7 +42,7 @@ func (a *App) PoolConfig(flags PoolFlags, logger *slog.Logger) pool.Config {
 
 // Backend is a [*service.Queue] if Redis is configured, and otherwise a
 // [*service.Embedded], which it says in one line. The caller closes it.
-func (a *App) Backend(ctx context.Context, flags PoolFlags) (service.Backend, error) {
+func (a *App) Backend(ctx context.Context, flags PoolFlags) (service.Service, error) {
 	if a.Redis != "" {
 		queue, err := a.Queue(ctx, "")
 		if err != nil {

@@ -1,5 +1,3 @@
-// Package service lets a command run jobs without caring whether they go
-// through Redis or to a pool in its own process.
 package service
 
 import (
@@ -7,18 +5,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/jobs"
 )
-
-// ErrFull is in the chain of an error from Submit that may pass once the queue
-// has drained.
-var ErrFull = store.ErrQueueFull
 
 // cancelGrace bounds the wait for a cancelled job's result.
 const cancelGrace = 5 * time.Second
 
-// Backend runs jobs. Its methods are safe for concurrent use.
+// Backend runs the jobs of a caller who stays until they end. Its methods are safe for concurrent use.
 type Backend interface {
 	// Submit starts the job's clock and returns without waiting for it. Jobs of
 	// one scope run in the order in which Submit returned. A job that is

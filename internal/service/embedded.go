@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"sync"
 
 	"github.com/sandq/sandq/internal/config"
 	"github.com/sandq/sandq/jobs"
@@ -11,10 +12,16 @@ import (
 
 // Embedded runs jobs in this process. It opens a sandbox when it is first used.
 type Embedded struct {
+	withoutRedis
 	Pool *pool.Pool
 
 	defined *config.Config
 	slots   int
+	// ledger and inFlight stand in for what Redis would remember and count.
+	ledger   *ledger
+	inFlight inFlight
+	// chores follow the jobs that may outlast their callers.
+	chores sync.WaitGroup
 }
 
 // OpenEmbedded makes a pool of the defined sandboxes. It does not contact Docker.
@@ -24,7 +31,10 @@ func OpenEmbedded(ctx context.Context, defined *config.Config, settings pool.Con
 	if err != nil {
 		return nil, err
 	}
-	return &Embedded{Pool: p, defined: defined, slots: p.Stats().Slots}, nil
+	return &Embedded{
+		Pool: p, defined: defined, slots: p.Stats().Slots,
+		ledger: newLedger(ledgerBytes, ledgerIDs), inFlight: inFlight{byTenant: map[string]int{}},
+	}, nil
 }
 
 // Submit implements [Backend].
@@ -62,8 +72,19 @@ func (e *Embedded) CloseScope(ctx context.Context, scopeKey string) error {
 // ReportBatch implements [Backend]; there is no fleet to tell.
 func (e *Embedded) ReportBatch(context.Context, Progress) (bool, error) { return false, nil }
 
+// CloseSession implements [Service].
+func (e *Embedded) CloseSession(ctx context.Context, scopeKey string) error {
+	return e.CloseScope(ctx, scopeKey)
+}
+
+// Ready implements [Service].
+func (e *Embedded) Ready(context.Context) error { return nil }
+
 // Close implements [Backend].
-func (e *Embedded) Close() error { return e.Pool.Close() }
+func (e *Embedded) Close() error {
+	defer e.chores.Wait()
+	return e.Pool.Close()
+}
 
 type local struct {
 	ticket *pool.Ticket

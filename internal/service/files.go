@@ -1,8 +1,104 @@
 package service
 
-import "strings"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// measureFile prints the size of a regular file, and nothing for anything else.
+const measureFile = `[ -f "./$1" ] && wc -c <"./$1" || :`
+
+// ErrNoFile is for a path with nothing to download.
+var ErrNoFile = errors.New("the session has no readable regular file there; links are not followed")
+
+// TransferError is for a transfer whose job did not do its work.
+type TransferError struct {
+	Status jobs.Status
+	Reason string
+}
+
+func (e *TransferError) Error() string {
+	return fmt.Sprintf("the transfer's job ended as %s: %s", e.Status, e.Reason)
+}
+
+// File is a file of a session. Each transfer is a job, which waits its turn
+// among the session's others.
+type File struct {
+	Jobs   Jobs
+	Caller Caller
+	// Session is a job with nothing but the session's sandbox, scope and identity.
+	Session jobs.Job
+	// Path is relative to the folder in which the session's jobs start.
+	Path string
+}
+
+// Validate refuses a path that no transfer could use.
+func (f *File) Validate() error { return new(f.writing(nil)).Validate() }
+
+func (f *File) writing(data []byte) jobs.Job {
+	job := f.Session
+	job.Command, job.FilesBase64 = []string{"true"}, map[string][]byte{f.Path: data}
+	return job
+}
+
+// Write starts the session if need be, unless its state is required.
+func (f *File) Write(ctx context.Context, data []byte, requireState bool) (reused bool, _ error) {
+	job := f.writing(data)
+	job.RequireState = requireState
+	result, err := f.transfer(ctx, job)
+	return result.Sandbox.Reused, err
+}
+
+// Size never starts the session.
+func (f *File) Size(ctx context.Context) (limits.Bytes, error) {
+	job := f.Session
+	job.Command, job.RequireState = []string{"sh", "-c", measureFile, "sh", f.Path}, true
+	result, err := f.transfer(ctx, job)
+	if err != nil {
+		return 0, err
+	}
+	size, err := strconv.ParseInt(strings.TrimSpace(result.Stdout), 10, 64)
+	if err != nil {
+		return 0, ErrNoFile
+	}
+	return limits.Bytes(size), nil
+}
+
+// Read never starts the session.
+func (f *File) Read(ctx context.Context) ([]byte, error) {
+	job := f.Session
+	job.Command, job.RequireState, job.Collect = []string{"true"}, true, []string{LiteralGlob(f.Path)}
+	result, err := f.transfer(ctx, job)
+	switch data, found := result.File(path.Clean(f.Path)); {
+	case err != nil || found:
+		return data, err
+	case result.Truncated:
+		return nil, &TransferError{jobs.Error, result.Error}
+	default:
+		return nil, ErrNoFile
+	}
+}
+
+func (f *File) transfer(ctx context.Context, job jobs.Job) (jobs.Result, error) {
+	result, err := f.Jobs.Run(ctx, Request{Caller: f.Caller, Job: job, Discard: true})
+	switch {
+	case err != nil || result.Status == jobs.Succeeded:
+		return result, err
+	case result.Status == jobs.Rejected:
+		return result, result.Rejection()
+	default:
+		return result, &TransferError{result.Status, fmt.Sprintf("%s%.200s", result.Error, result.Stderr)}
+	}
+}
 
 var globEscaper = strings.NewReplacer("*", "[*]", "?", "[?]", "[", "[[]", "{", "[{]", "}", "[}]", `\`, `[\\]`)
 
-// LiteralGlob matches only the given path.
+// LiteralGlob is a pattern for a job's collect that matches only the given path.
 func LiteralGlob(name string) string { return globEscaper.Replace(name) }

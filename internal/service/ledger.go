@@ -14,13 +14,13 @@ import (
 
 // The ledger forgets its oldest results, and then its oldest ids, past these.
 const (
-	LedgerBytes = 64 * limits.MiB
-	LedgerIDs   = 50_000
+	ledgerBytes = 64 * limits.MiB
+	ledgerIDs   = 50_000
 )
 
-// Ledger makes ids idempotent in the embedded mode, so that a client can repeat
+// ledger makes ids idempotent in the embedded mode, so that a client can repeat
 // a request there as safely as through Redis.
-type Ledger struct {
+type ledger struct {
 	mostBytes limits.Bytes
 	mostIDs   int
 
@@ -42,12 +42,12 @@ type record struct {
 	err    error
 }
 
-func NewLedger(mostBytes limits.Bytes, mostIDs int) *Ledger {
-	return &Ledger{mostBytes: mostBytes, mostIDs: mostIDs, records: map[store.Ref]*record{}}
+func newLedger(mostBytes limits.Bytes, mostIDs int) *ledger {
+	return &ledger{mostBytes: mostBytes, mostIDs: mostIDs, records: map[store.Ref]*record{}}
 }
 
-// Enter returns the job's record, and whether it is the first with its id.
-func (l *Ledger) Enter(job *jobs.Job, cancel context.CancelFunc) (_ *record, first bool, _ error) {
+// enter returns the job's record, and whether it is the first with its id.
+func (l *ledger) enter(job *jobs.Job, cancel context.CancelFunc) (_ *record, first bool, _ error) {
 	hash := sha256.New()
 	if err := json.NewEncoder(hash).Encode(job); err != nil {
 		return nil, false, err
@@ -68,8 +68,8 @@ func (l *Ledger) Enter(job *jobs.Job, cancel context.CancelFunc) (_ *record, fir
 	}
 }
 
-// Settle ends a record. After an error, its id is free again.
-func (l *Ledger) Settle(r *record, result *jobs.Result, err error) {
+// settle ends a record. After an error, its id is free again.
+func (l *ledger) settle(r *record, result *jobs.Result, err error) {
 	var text []byte
 	if err == nil {
 		text, err = json.Marshal(result)
@@ -93,7 +93,7 @@ func (l *Ledger) Settle(r *record, result *jobs.Result, err error) {
 	l.finished, l.size = append(l.finished, r), l.size+limits.Bytes(len(text))
 }
 
-func (l *Ledger) Wait(ctx context.Context, r *record) (result jobs.Result, err error) {
+func (l *ledger) wait(ctx context.Context, r *record) (result jobs.Result, err error) {
 	select {
 	case <-r.done:
 	case <-ctx.Done():
@@ -108,8 +108,8 @@ func (l *Ledger) Wait(ctx context.Context, r *record) (result jobs.Result, err e
 	return result, err
 }
 
-// Cancel returns the job's result, whether or not it was in time.
-func (l *Ledger) Cancel(ctx context.Context, ref store.Ref) (jobs.Result, error) {
+// cancel returns the job's result, whether or not it was in time.
+func (l *ledger) cancel(ctx context.Context, ref store.Ref) (jobs.Result, error) {
 	l.mu.Lock()
 	r := l.records[ref]
 	l.mu.Unlock()
@@ -117,5 +117,5 @@ func (l *Ledger) Cancel(ctx context.Context, ref store.Ref) (jobs.Result, error)
 		return jobs.Result{}, fmt.Errorf("job: %w", store.ErrNotFound)
 	}
 	r.cancel()
-	return l.Wait(ctx, r)
+	return l.wait(ctx, r)
 }

@@ -14,20 +14,20 @@ import (
 
 func TestTheLedgerForgetsResultsBeforeIDs(t *testing.T) {
 	t.Parallel()
-	l := NewLedger(1000, 4)
+	l := newLedger(1000, 4)
 	enter := func(n int) (*record, bool) {
-		r, first, err := l.Enter(&jobs.Job{ID: strconv.Itoa(n)}, func() {})
+		r, first, err := l.enter(&jobs.Job{ID: strconv.Itoa(n)}, func() {})
 		require.NoError(t, err)
 		return r, first
 	}
 	for n := range 6 {
 		r, _ := enter(n)
-		l.Settle(r, &jobs.Result{Error: strings.Repeat("x", 200)}, nil)
+		l.settle(r, &jobs.Result{Error: strings.Repeat("x", 200)}, nil)
 	}
 	for n, want := range map[int]error{2: store.ErrDiscarded, 3: store.ErrDiscarded, 4: nil, 5: nil} {
 		r, first := enter(n)
 		require.False(t, first)
-		_, err := l.Wait(t.Context(), r)
+		_, err := l.wait(t.Context(), r)
 		assert.Equal(t, want, err, n)
 	}
 	_, first := enter(1)

@@ -3,6 +3,8 @@ package service
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 
 	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
@@ -13,6 +15,8 @@ import (
 type Queue struct {
 	*producer.Producer
 	Store *store.Store
+	// chores are the cancellations that callers left behind.
+	chores sync.WaitGroup
 }
 
 // OpenQueue fails at once if Redis does not answer. Later outages are waited out.
@@ -66,5 +70,28 @@ func (q *Queue) ReportBatch(ctx context.Context, progress Progress) (cancelled b
 	return cancelled, errors.Join(err, reportErr)
 }
 
+// Sessions implements [Service].
+func (q *Queue) Sessions(ctx context.Context, caller Caller) ([]store.Session, error) {
+	all, err := q.Store.Sessions(ctx)
+	return slices.DeleteFunc(all, func(session store.Session) bool { return session.Tenant != caller.Tenant }), err
+}
+
+// CloseSession implements [Service].
+func (q *Queue) CloseSession(ctx context.Context, scopeKey string) error {
+	return q.Store.CloseScope(ctx, scopeKey)
+}
+
+// Durable implements [Service].
+func (q *Queue) Durable() bool { return true }
+
+// Ready implements [Service].
+func (q *Queue) Ready(ctx context.Context) error { return q.Store.Ping(ctx) }
+
+// Fleet implements [Service].
+func (q *Queue) Fleet() *store.Store { return q.Store }
+
 // Close implements [Backend]. The jobs go on.
-func (q *Queue) Close() error { return errors.Join(q.Producer.Close(), q.Store.Close()) }
+func (q *Queue) Close() error {
+	q.chores.Wait()
+	return errors.Join(q.Producer.Close(), q.Store.Close())
+}

@@ -1,7 +1,9 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"mime"
 	"net/http"
@@ -17,6 +19,8 @@ import (
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/api/memory"
 	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/jobs"
 )
 
 const tokenPrefix = "/t/"
@@ -139,4 +143,23 @@ func (s *Server) answersTo(hostPort string) bool {
 	same := func(name string) bool { return strings.EqualFold(name, host) }
 	_, err := netip.ParseAddr(host)
 	return err == nil || same("localhost") || slices.ContainsFunc(s.config.AllowedHosts, same)
+}
+
+// caller is who the service is told has made the request.
+func (s *Server) caller(ctx context.Context) service.Caller {
+	grant := callOf(ctx).grant
+	return service.Caller{Tenant: grant.Tenant, MaxInFlight: grant.MaxInFlight, Patience: s.config.Patience}
+}
+
+// adopt puts the job in the caller's tenant, if the caller may use its sandbox.
+func adopt(grant *tokens.Grant, job *jobs.Job, location string) error {
+	job.Tenant, job.Sandbox = grant.Tenant, cmp.Or(job.Sandbox, jobs.DefaultSandbox)
+	if !grant.Permits(job.Sandbox) {
+		return fieldProblem(http.StatusForbidden, location, forbidden(grant, job.Sandbox))
+	}
+	return nil
+}
+
+func forbidden(grant *tokens.Grant, sandbox string) string {
+	return fmt.Sprintf("this token may not use %.60q, only %q", sandbox, grant.Sandboxes)
 }

@@ -9,21 +9,22 @@ import (
 	"io"
 	"iter"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/google/uuid"
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/batch"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
-const largestBatch = limits.GiB
+var gzipMagic = []byte{0x1f, 0x8b}
 
 type createBatchInput struct {
 	ID string `query:"id" pattern:"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}$" patternDescription:"up to 128 letters, digits and _.:-" doc:"By default a UUID. One that is in use is refused."`
@@ -56,37 +57,40 @@ type resultsPage struct {
 }
 
 func (r router) addBatchRoutes() {
-	const feature = "a batch"
 	takes := bytesOf("application/x-ndjson")
 	takes["application/json"] = &huma.MediaType{Schema: &huma.Schema{Type: huma.TypeArray, Items: jsonOf[jobs.Job](r)["application/json"].Schema}}
 	add(r, route{
 		pattern: "POST /v1/batches", id: "create-batch", summary: "Store a batch for the workers to run",
-		status: http.StatusAccepted, takes: takes, needsRedis: feature,
+		status: http.StatusAccepted, takes: takes, needsRedis: true,
 	}, r.createBatch)
-	add(r, route{pattern: "GET /v1/batches", id: "list-batches", summary: "List open and recent batches", needsRedis: feature}, r.listBatches)
-	add(r, route{pattern: "GET /v1/batches/{id}", id: "get-batch", summary: "Get a batch's progress", needsRedis: feature}, r.getBatch)
+	add(r, route{pattern: "GET /v1/batches", id: "list-batches", summary: "List open and recent batches", needsRedis: true}, r.listBatches)
+	add(r, route{pattern: "GET /v1/batches/{id}", id: "get-batch", summary: "Get a batch's progress", needsRedis: true}, r.getBatch)
 	add(r, route{
-		pattern: "GET /v1/batches/{id}/results", id: "get-batch-results", summary: "Get a page of a batch's results", needsRedis: feature,
+		pattern: "GET /v1/batches/{id}/results", id: "get-batch-results", summary: "Get a page of a batch's results", needsRedis: true,
 	}, r.batchResults)
-	add(r, route{pattern: "POST /v1/batches/{id}/cancel", id: "cancel-batch", summary: "Cancel a batch", needsRedis: feature}, r.cancelBatch)
+	add(r, route{pattern: "POST /v1/batches/{id}/cancel", id: "cancel-batch", summary: "Cancel a batch", needsRedis: true}, r.cancelBatch)
 	add(r, route{
-		pattern: "DELETE /v1/batches/{id}", id: "delete-batch", summary: "Cancel a batch and delete its results", needsRedis: feature,
+		pattern: "DELETE /v1/batches/{id}", id: "delete-batch", summary: "Cancel a batch and delete its results", needsRedis: true,
 	}, r.deleteBatch)
 }
 
 func (s *Server) createBatch(ctx context.Context, input *createBatchInput) (*createBatchOutput, error) {
 	grant, key := callOf(ctx).grant, uuid.New()
-	body, err := s.batchBody(ctx)
+	bounded, err := callOf(ctx).bounded(s.config.LargestBatch)
 	if err != nil {
 		return nil, err
 	}
 	id := cmp.Or(input.ID, key.String())
-	upload, err := s.queue.Store.CreateBatch(ctx, store.NewBatch{Tenant: grant.Tenant, ID: id, MaxInFlight: grant.MaxInFlight})
+	upload, err := s.config.Service.CreateBatch(ctx, s.caller(ctx), id)
 	if err != nil {
 		return nil, err
 	}
-	run := batch.Batch[struct{}]{Backend: s.queue, Items: permittedJobs(grant, body)}
-	total, _, err := run.Detach(ctx, key, upload)
+	body, err := s.batchBody(ctx, bounded)
+	total := 0
+	if err == nil {
+		run := batch.Batch[struct{}]{Backend: s.config.Service, Items: permittedJobs(grant, body)}
+		total, _, err = run.Detach(ctx, key, upload)
+	}
 	if err == nil && total == 0 {
 		err = invalid("body", "holds no job; send JSON Lines or an array")
 	}
@@ -94,29 +98,52 @@ func (s *Server) createBatch(ctx context.Context, input *createBatchInput) (*cre
 		err = upload.Seal(ctx)
 	}
 	if err != nil {
-		abandoning, stop := s.briefly(context.WithoutCancel(ctx))
+		abandoning, stop := context.WithTimeout(context.WithoutCancel(ctx), s.config.Patience)
 		defer stop()
 		_ = upload.Abandon(abandoning) // it expires anyway
 		// The body may still be in the hands of the batch's reader.
 		return nil, withHeader(s.problem(ctx, err), "Connection", "close")
 	}
-	created, err := s.queue.Store.Batch(ctx, grant.Tenant, id)
+	created, err := s.config.Service.Batch(ctx, s.caller(ctx), id)
 	return &createBatchOutput{Location: "/v1/batches/" + id, Body: created}, err
 }
 
-// batchBody reserves memory for the longest line that the body could hold.
-func (s *Server) batchBody(ctx context.Context) (io.Reader, error) {
-	c := callOf(ctx)
-	bounded, err := c.bounded(largestBatch)
-	if err != nil {
-		return nil, err
-	}
-	body := bufio.NewReader(bounded)
+// batchBody unpacks the body, and reserves memory for the longest line that it could hold.
+func (s *Server) batchBody(ctx context.Context, bounded io.Reader) (io.Reader, error) {
+	c, body := callOf(ctx), bufio.NewReader(bounded)
 	longest := min(limits.Bytes(c.length), limits.MaxLine)
-	if start, _ := body.Peek(2); longest < 0 || bytes.Equal(start, []byte("\x1f\x8b")) {
+	if isPacked(body) {
+		unpacked, err := gzip.NewReader(body)
+		if err != nil {
+			return nil, readProblem(err)
+		}
+		body, longest = bufio.NewReader(http.MaxBytesReader(nil, whileWanted{ctx, unpacked}, int64(s.config.LargestBatch))), -1
+		if isPacked(body) { // the batch's reader would unpack it, past the limit
+			return nil, fieldProblem(http.StatusBadRequest, "body", "is gzipped twice")
+		}
+	}
+	if longest < 0 {
 		longest = limits.MaxLine
 	}
 	return body, c.lease.Reserve(ctx, longest, s.config.Patience)
+}
+
+func isPacked(body *bufio.Reader) bool {
+	start, _ := body.Peek(len(gzipMagic))
+	return bytes.Equal(start, gzipMagic)
+}
+
+// whileWanted stops with its request, however much is left to unpack.
+type whileWanted struct {
+	ctx context.Context
+	io.ReadCloser
+}
+
+func (w whileWanted) Read(data []byte) (int, error) {
+	if err := w.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return w.ReadCloser.Read(data)
 }
 
 // permittedJobs gives a job of a forbidden sandbox a rejected result, like any other bad line.
@@ -147,24 +174,22 @@ func (u unnamed) Error() string {
 func (u unnamed) Unwrap() error { return u.error }
 
 func (s *Server) listBatches(ctx context.Context, _ *struct{}) (*reply[batchList], error) {
-	all, err := s.queue.Store.Batches(ctx)
-	others := func(b store.Batch) bool { return b.Tenant != callOf(ctx).grant.Tenant }
-	return &reply[batchList]{batchList{slices.DeleteFunc(all, others)}}, err
+	batches, err := s.config.Service.ListBatches(ctx, s.caller(ctx))
+	return &reply[batchList]{batchList{batches}}, err
 }
 
 func (s *Server) getBatch(ctx context.Context, input *BatchPath) (*reply[store.Batch], error) {
-	found, err := s.queue.Store.Batch(ctx, callOf(ctx).grant.Tenant, input.ID)
+	found, err := s.config.Service.Batch(ctx, s.caller(ctx), input.ID)
 	return &reply[store.Batch]{found}, err
 }
 
 func (s *Server) batchResults(ctx context.Context, input *resultsInput) (*reply[resultsPage], error) {
-	tenant := callOf(ctx).grant.Tenant
-	found, err := s.queue.Store.Batch(ctx, tenant, input.ID)
+	found, err := s.config.Service.Batch(ctx, s.caller(ctx), input.ID)
 	if err = cmp.Or(err, s.awaitMemory(ctx)); err != nil {
 		return nil, err
 	}
-	results, err := s.queue.Store.BatchResults(ctx, tenant, input.ID, input.From, input.Limit)
-	if errors.Is(err, store.ErrNotFound) && !found.Detached {
+	results, err := s.config.Service.BatchResults(ctx, s.caller(ctx), input.ID, input.From, input.Limit)
+	if errors.Is(err, service.ErrNotFound) && !found.Detached {
 		err = huma.Error404NotFound("this batch's results go to the command that runs it")
 	}
 	next := input.From + len(results)
@@ -172,19 +197,12 @@ func (s *Server) batchResults(ctx context.Context, input *resultsInput) (*reply[
 }
 
 func (s *Server) cancelBatch(ctx context.Context, input *BatchPath) (*reply[store.Batch], error) {
-	// The store would also cancel loose jobs that merely name this key.
-	if _, err := s.getBatch(ctx, input); err != nil {
-		return nil, err
-	}
-	if err := s.queue.Store.CancelBatch(ctx, callOf(ctx).grant.Tenant, input.ID); err != nil {
+	if err := s.config.Service.CancelBatch(ctx, s.caller(ctx), input.ID); err != nil {
 		return nil, err
 	}
 	return s.getBatch(ctx, input)
 }
 
 func (s *Server) deleteBatch(ctx context.Context, input *BatchPath) (*struct{}, error) {
-	if _, err := s.getBatch(ctx, input); err != nil {
-		return nil, err
-	}
-	return nil, s.queue.Store.DeleteBatch(ctx, callOf(ctx).grant.Tenant, input.ID)
+	return nil, s.config.Service.DeleteBatch(ctx, s.caller(ctx), input.ID)
 }

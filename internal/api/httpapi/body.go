@@ -52,6 +52,17 @@ func (c *call) bounded(limit limits.Bytes) (io.Reader, error) {
 	return http.MaxBytesReader(nil, c.body, int64(limit)), nil
 }
 
+// problemReader words the errors of a body for its sender.
+type problemReader struct{ io.Reader }
+
+func (p problemReader) Read(data []byte) (int, error) {
+	n, err := p.Reader.Read(data)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = readProblem(err)
+	}
+	return n, err
+}
+
 func readProblem(err error) error {
 	if excess, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return fieldProblem(http.StatusRequestEntityTooLarge, "body", fmt.Sprintf("is larger than the limit of %v", limits.Bytes(excess.Limit)))

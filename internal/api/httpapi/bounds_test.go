@@ -39,9 +39,13 @@ func head(line string, length int) string {
 
 func statusOf(t *testing.T, connection net.Conn) int {
 	t.Helper()
-	reply, err := http.ReadResponse(bufio.NewReader(connection), nil) //nolint:bodyclose // closing would read it; the connection is closed
-	require.NoError(t, err)
-	return reply.StatusCode
+	for replies := bufio.NewReader(connection); ; {
+		reply, err := http.ReadResponse(replies, nil) //nolint:bodyclose // closing would read it; the connection is closed
+		require.NoError(t, err)
+		if reply.StatusCode != http.StatusContinue {
+			return reply.StatusCode
+		}
+	}
 }
 
 func TestAnExcessIsRefusedBeforeItIsSent(t *testing.T) {
@@ -97,11 +101,11 @@ func TestLargeRequestsShareOneBudgetAndSmallOnesPassThem(t *testing.T) {
 	large := strings.Repeat(" ", 16<<20)
 	job, code := dial(t, s, head("POST /v1/jobs", len(large))+large), dial(t, s, head("POST /run_code", len(large))+large)
 	assert.Equal(t, http.StatusServiceUnavailable, statusOf(t, job))
-	assert.Equal(t, http.StatusGatewayTimeout, statusOf(t, code))
 	assert.Equal(t, "small", s.run(t, alice, object{"code": "small"}).Stdout)
 
 	workers.release <- struct{}{}
 	assert.Equal(t, http.StatusOK, testenv.Receive(t, first).status)
+	assert.Equal(t, http.StatusUnprocessableEntity, statusOf(t, code), "/run_code waits for its share")
 	whole := object{"code": "x", "stdin": padding + padding}
 	assert.Len(t, s.run(t, alice, whole).Stdout, 1+2*len(padding), "one that is larger than the budget runs alone")
 }

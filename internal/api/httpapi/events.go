@@ -13,8 +13,8 @@ import (
 
 	"github.com/danielgtaylor/huma/v2"
 
-	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -36,26 +36,13 @@ type outputEvent struct {
 	Base64 []byte `json:"base64,omitempty"`
 }
 
-func (s *Server) attach(ctx context.Context, id string) (*producer.Ticket, error) {
+func (s *Server) followJob(ctx context.Context, input *eventsInput) (*huma.StreamResponse, error) {
 	if err := s.awaitMemory(ctx); err != nil {
 		return nil, err
 	}
-	ctx, stop := s.briefly(ctx)
-	defer stop()
-	return s.queue.Attach(ctx, callOf(ctx).grant.Tenant, id)
-}
-
-func (s *Server) followJob(ctx context.Context, input *eventsInput) (*huma.StreamResponse, error) {
-	ticket, err := s.attach(ctx, input.ID)
+	ticket, err := s.config.Service.FollowJob(ctx, s.caller(ctx), input.ID)
 	if err != nil {
 		return nil, err
-	}
-	select {
-	case <-ticket.Done():
-		if _, err := ticket.Wait(ctx); err != nil {
-			return nil, err
-		}
-	default:
 	}
 	return &huma.StreamResponse{Body: func(response huma.Context) {
 		defer ticket.Drop()
@@ -97,7 +84,7 @@ type eventStream struct {
 	unfinished map[string][]byte
 }
 
-func (e *eventStream) output(event store.Event) error {
+func (e *eventStream) output(event service.Event) error {
 	attempt, _, _ := strings.Cut(event.ID, "-")
 	if e.attempt != "" && attempt != e.attempt {
 		clear(e.unfinished)

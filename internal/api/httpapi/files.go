@@ -2,11 +2,10 @@ package httpapi
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"path"
-	"strconv"
-	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
@@ -16,9 +15,6 @@ import (
 )
 
 const largestFile = 50 * limits.MiB
-
-// measureFile prints the size of a regular file, and nothing for anything else.
-const measureFile = `[ -f "./$1" ] && wc -c <"./$1" || :`
 
 // FilePath names a file of a session.
 type FilePath struct {
@@ -44,12 +40,17 @@ type download struct {
 	Body        []byte
 }
 
-func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploaded], error) {
-	job, err := input.job(ctx)
-	job.RequireState, job.FilesBase64 = input.RequireState, map[string][]byte{input.Path: nil}
-	if err == nil {
-		err = inURL(job.Validate())
+func (s *Server) file(ctx context.Context, input *FilePath) (*service.File, error) {
+	session, err := input.job(ctx)
+	if err != nil {
+		return nil, err
 	}
+	file := &service.File{Jobs: s.config.Service, Caller: s.caller(ctx), Session: session, Path: input.Path}
+	return file, inURL(file.Validate())
+}
+
+func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploaded], error) {
+	file, err := s.file(ctx, &input.FilePath)
 	if err != nil {
 		return nil, err
 	}
@@ -57,70 +58,48 @@ func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploade
 	if err != nil {
 		return nil, err
 	}
-	job.FilesBase64[input.Path] = data
-	result, err := s.transfer(ctx, job)
-	return &reply[uploaded]{uploaded{path.Clean(input.Path), len(data), result.Sandbox.Reused}}, err
+	reused, err := file.Write(ctx, data, input.RequireState)
+	return &reply[uploaded]{uploaded{path.Clean(input.Path), len(data), reused}}, transferProblem(err)
 }
 
 // download asks for the size first, so that it holds memory only for that much,
 // and not while the session's earlier jobs run.
 func (s *Server) download(ctx context.Context, input *FilePath) (*download, error) {
-	fetch, err := input.job(ctx)
-	fetch.RequireState, fetch.Collect = true, []string{service.LiteralGlob(input.Path)}
-	if err == nil {
-		err = inURL(fetch.Validate())
-	}
+	file, err := s.file(ctx, input)
 	if err != nil {
 		return nil, err
 	}
-	measure := fetch
-	measure.Command, measure.Collect = []string{"sh", "-c", measureFile, "sh", input.Path}, nil
-	result, err := s.transfer(ctx, measure)
-	if err != nil {
-		return nil, err
-	}
-	missing := fieldProblem(http.StatusNotFound, "query.path", "the session has no readable regular file there; links are not followed")
 	tooLarge := fieldProblem(http.StatusRequestEntityTooLarge, "query.path", fmt.Sprintf("the file is larger than the limit of %v", largestFile))
-	size, err := strconv.ParseInt(strings.TrimSpace(result.Stdout), 10, 64)
+	size, err := file.Size(ctx)
 	if err != nil {
-		return nil, missing
-	} else if limits.Bytes(size) > largestFile {
+		return nil, transferProblem(err)
+	} else if size > largestFile {
 		return nil, tooLarge
 	}
 
 	lease := &callOf(ctx).lease
-	if err := lease.Reserve(ctx, limits.Bytes(size), s.config.Patience); err != nil {
+	if err := lease.Reserve(ctx, size, s.config.Patience); err != nil {
 		return nil, err
 	}
 	defer lease.Shrink(0) // the response is counted as it is written
-	result, err = s.transfer(ctx, fetch)
-	switch data, found := result.File(path.Clean(input.Path)); {
-	case err != nil:
-		return nil, err
-	case limits.Bytes(len(data)) > largestFile:
+	data, err := file.Read(ctx)
+	if limits.Bytes(len(data)) > largestFile {
 		return nil, tooLarge
-	case found:
-		return &download{"application/octet-stream", "attachment", len(data), data}, nil
-	case result.Truncated:
-		return nil, huma.Error502BadGateway(result.Error)
-	default:
-		return nil, missing
 	}
+	return &download{"application/octet-stream", "attachment", len(data), data}, transferProblem(err)
 }
 
-// transfer runs a job that moves a file, in its turn among the session's jobs.
-func (s *Server) transfer(ctx context.Context, job jobs.Job) (jobs.Result, error) {
-	result, err := s.run(ctx, job, false)
-	switch {
-	case err != nil || result.Status == jobs.Succeeded:
-		return result, err
-	case result.Status == jobs.Rejected:
-		return result, inURL(result.Rejection())
-	case result.Status == jobs.Expired:
-		return result, huma.Error504GatewayTimeout(result.Error)
-	case result.Status.IsVerdict():
-		return result, huma.Error422UnprocessableEntity(fmt.Sprintf("the transfer's job ended as %s: %s%.200s", result.Status, result.Error, result.Stderr))
+func transferProblem(err error) error {
+	switch failure, failed := errors.AsType[*service.TransferError](err); {
+	case errors.Is(err, service.ErrNoFile):
+		return fieldProblem(http.StatusNotFound, "query.path", err.Error())
+	case !failed:
+		return inURL(err)
+	case failure.Status == jobs.Expired:
+		return huma.Error504GatewayTimeout(err.Error())
+	case failure.Status.IsVerdict():
+		return huma.Error422UnprocessableEntity(err.Error())
 	default:
-		return result, huma.Error502BadGateway(fmt.Sprintf("the transfer's job ended as %s: %s", result.Status, result.Error))
+		return huma.Error502BadGateway(err.Error())
 	}
 }

@@ -79,11 +79,11 @@ type option = func(*httpapi.Config)
 
 func tokenless(config *httpapi.Config) { config.Tokens = tokens.Set{} }
 
-func serve(t *testing.T, runner service.Backend, options ...option) *site {
+func serve(t *testing.T, runner service.Service, options ...option) *site {
 	t.Helper()
 	s := &site{t: t, log: &lockedText{}}
 	config := httpapi.Config{
-		Backend: runner, Patience: patience, Logger: slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		Service: runner, Patience: patience, Logger: slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	}
 	for token, grant := range map[string]tokens.Grant{
 		alice: {Tenant: "alice"}, bob: {Tenant: "bob"}, operator: {Operator: true},

@@ -12,8 +12,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/sandq/sandq/internal/api/memory"
-	"github.com/sandq/sandq/internal/broker/producer"
-	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -25,10 +24,6 @@ func fieldProblem(status int, location, reason string) huma.StatusError {
 
 func invalid(location, reason string) error {
 	return fieldProblem(http.StatusUnprocessableEntity, location, reason)
-}
-
-func needsRedis(feature string) error {
-	return huma.Error501NotImplemented(feature + " needs Redis: start the server with --redis or SANDQ_REDIS")
 }
 
 func withHeader(err error, name, value string) error {
@@ -47,20 +42,23 @@ func (s *Server) problem(ctx context.Context, err error) error {
 	if field, ok := errors.AsType[*jobs.FieldError](err); ok {
 		return invalid(strings.TrimSuffix("body."+field.Field, "."), field.Reason)
 	}
+	if lacking, ok := errors.AsType[*service.NeedsRedisError](err); ok {
+		return huma.Error501NotImplemented(lacking.Error() + ": start the server with --redis or SANDQ_REDIS")
+	}
 	switch {
-	case errors.Is(err, store.ErrNotFound):
+	case errors.Is(err, service.ErrNotFound):
 		return huma.Error404NotFound(err.Error())
-	case errors.Is(err, store.ErrConflict):
+	case errors.Is(err, service.ErrConflict):
 		return huma.Error409Conflict(err.Error())
-	case errors.Is(err, store.ErrDiscarded):
+	case errors.Is(err, service.ErrDiscarded):
 		return huma.Error410Gone("the job has run, but its result is no longer kept")
-	case errors.Is(err, store.ErrTenantLimit):
+	case errors.Is(err, service.ErrTenantLimit):
 		return tryLater(http.StatusTooManyRequests, err.Error())
-	case errors.Is(err, store.ErrQueueFull), errors.Is(err, memory.ErrBusy):
+	case errors.Is(err, service.ErrFull), errors.Is(err, memory.ErrBusy):
 		return tryLater(http.StatusServiceUnavailable, err.Error())
-	case errors.Is(context.Cause(ctx), errShutdown), errors.Is(err, producer.ErrClosed):
+	case errors.Is(context.Cause(ctx), errShutdown), errors.Is(err, service.ErrClosed):
 		return tryLater(http.StatusServiceUnavailable, errShutdown.Error())
-	case store.IsAway(err), errors.Is(err, context.Canceled): // Redis's address is not the caller's business
+	case service.IsUnavailable(err), errors.Is(err, context.Canceled): // Redis's address is not the caller's business
 		return tryLater(http.StatusServiceUnavailable, "the queue did not answer in time; try again")
 	}
 	s.logFault("a request failed", err.Error())

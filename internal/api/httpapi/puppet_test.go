@@ -48,7 +48,7 @@ func newPuppet() *puppet {
 func (p *puppet) Submit(ctx context.Context, job jobs.Job, options pool.Options) consumer.Ticket {
 	ticket := p.Pool.Submit(ctx, job, options)
 	if result := ticket.Result(); strings.HasPrefix(result.Error, "require_state") {
-		return rejected{ticket, jobs.Unrun(&job, jobs.Rejected, result.Error)}
+		return rejected{ticket, jobs.Reject(&job, &jobs.FieldError{Field: "require_state", Reason: "no container"})}
 	}
 	return ticket
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/api/memory"
-	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -30,8 +29,8 @@ type route struct {
 	status int
 	takes  content
 	gives  map[string]content
-	// needsRedis names the feature, if the embedded mode lacks it.
-	needsRedis string
+	// needsRedis documents that the embedded mode answers 501.
+	needsRedis bool
 }
 
 // reply is a response with a JSON body.
@@ -50,13 +49,10 @@ func add[I, O any](r router, described route, handle func(context.Context, *I) (
 	if !slices.Contains(publicPaths, path) && !strings.HasPrefix(path, tokenPrefix) {
 		operation.Security = []map[string][]string{{"token": {}}}
 	}
-	if described.needsRedis != "" {
+	if described.needsRedis {
 		operation.Description = "Needs Redis."
 	}
 	huma.Register(r.api, operation, func(ctx context.Context, input *I) (*O, error) {
-		if described.needsRedis != "" && r.queue == nil {
-			return nil, needsRedis(described.needsRedis)
-		}
 		output, err := handle(ctx, input)
 		if err != nil {
 			return nil, r.problem(ctx, err)
@@ -93,12 +89,19 @@ func (size) Schema(huma.Registry) *huma.Schema {
 		OneOf: []*huma.Schema{{Type: huma.TypeInteger}, {Type: huma.TypeString}}}
 }
 
+// schemaName keeps the names that generated clients know.
+func schemaName(t reflect.Type, hint string) string {
+	name := huma.DefaultSchemaNamer(t, hint)
+	return cmp.Or(map[string]string{"JobState": "JobStatus", "Request": "FusionRequest", "Response": "FusionResponse"}[name], name)
+}
+
 func (s *Server) addRoutes() {
 	config := huma.DefaultConfig("sandq", cmp.Or(s.config.Version, "dev"))
 	// No docs page, which would load its scripts from elsewhere, and no "$schema" in bodies.
 	config.DocsPath, config.SchemasPath, config.OpenAPIPath, config.CreateHooks = "", "", "", nil
 	config.RejectUnknownQueryParameters = true
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
+	config.Components.Schemas = huma.NewMapRegistry("#/components/schemas/", schemaName)
 	config.Components.Schemas.RegisterTypeAlias(reflect.TypeFor[limits.Bytes](), reflect.TypeFor[size]())
 	r := router{s, humago.New(s.mux, config)}
 
@@ -124,12 +127,8 @@ func (s *Server) addRoutes() {
 		_, _ = w.Write(document)
 	})
 	s.mux.Handle("GET /{$}", http.RedirectHandler(dashboard.PagePath, http.StatusFound))
-	var fleet *store.Store
-	if s.queue != nil {
-		fleet = s.queue.Store
-	}
 	s.mux.Handle(dashboard.PagePath, dashboard.Page())
-	s.mux.Handle(dashboard.APIPath, http.MaxBytesHandler(dashboard.API(fleet), int64(memory.SmallBody)))
+	s.mux.Handle(dashboard.APIPath, http.MaxBytesHandler(dashboard.API(s.config.Service.Fleet()), int64(memory.SmallBody)))
 	s.mux.HandleFunc("/", s.unrouted)
 }
 
@@ -140,7 +139,7 @@ func says(word string) func(context.Context, *struct{}) (*reply[string], error) 
 func (s *Server) ready(ctx context.Context, _ *struct{}) (*reply[string], error) {
 	ctx, stop := context.WithTimeout(ctx, s.config.Patience/5)
 	defer stop()
-	if s.queue != nil && s.queue.Store.Ping(ctx) != nil {
+	if s.config.Service.Ready(ctx) != nil {
 		return nil, tryLater(http.StatusServiceUnavailable, "Redis does not answer")
 	}
 	return &reply[string]{"ok"}, nil

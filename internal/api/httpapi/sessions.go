@@ -3,7 +3,6 @@ package httpapi
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -30,7 +29,7 @@ func (r router) addSessionRoutes() {
 	const session = "/v1/sessions/{agent}/{user}/{session}"
 	file := bytesOf("application/octet-stream")
 	add(r, route{
-		pattern: "GET /v1/sessions", id: "list-sessions", summary: "List sessions and invocations", needsRedis: "listing sessions",
+		pattern: "GET /v1/sessions", id: "list-sessions", summary: "List sessions and invocations", needsRedis: true,
 	}, r.listSessions)
 	add(r, route{pattern: "DELETE " + session, id: "close-session", summary: "Remove a session's container"}, r.closeSession)
 	add(r, route{pattern: "PUT " + session + "/files", id: "upload-file", summary: "Write a file in a session", takes: file}, r.upload)
@@ -75,9 +74,8 @@ func inURL(err error) error {
 }
 
 func (s *Server) listSessions(ctx context.Context, _ *struct{}) (*reply[sessionList], error) {
-	all, err := s.queue.Store.Sessions(ctx)
-	others := func(session store.Session) bool { return session.Tenant != callOf(ctx).grant.Tenant }
-	return &reply[sessionList]{sessionList{slices.DeleteFunc(all, others)}}, err
+	sessions, err := s.config.Service.Sessions(ctx, s.caller(ctx))
+	return &reply[sessionList]{sessionList{sessions}}, err
 }
 
 func (s *Server) closeSession(ctx context.Context, input *SessionPath) (*struct{}, error) {
@@ -85,8 +83,5 @@ func (s *Server) closeSession(ctx context.Context, input *SessionPath) (*struct{
 	if err != nil {
 		return nil, err
 	}
-	if s.queue != nil { // the store's own call does not wait out an outage
-		return nil, s.queue.Store.CloseScope(ctx, job.ScopeKey())
-	}
-	return nil, s.config.Backend.CloseScope(ctx, job.ScopeKey())
+	return nil, s.config.Service.CloseSession(ctx, job.ScopeKey())
 }

@@ -69,14 +69,14 @@ func TestTheEmbeddedModeServesWhatWaitsAndExplainsTheRest(t *testing.T) {
 	s := serve(t, embedded)
 	for line, described := range operations(t, s, alice) {
 		if described.Description == "Needs Redis." || line == "POST /v1/jobs" {
-			r := s.do(alice, line, nil)
+			r := s.do(alice, line, object{"code": "x"})
 			refused(t, r, http.StatusNotImplemented)
 			assert.Contains(t, r.body, "needs Redis", line)
 		}
 	}
 	assert.Equal(t, "1\n", decode[verdict](t, s.do(narrow, "POST /run_code", fusion("print(1)")), http.StatusOK).Run.Stdout)
 	refused(t, s.do(alice, "POST /run_code?sandbox=absent", fusion("print(1)")), http.StatusUnprocessableEntity)
-	refused(t, s.do(narrow, "POST /run_code", fusion("print(1)", "language", "nodejs")), http.StatusGatewayTimeout)
+	refused(t, s.do(narrow, "POST /run_code", fusion("print(1)", "language", "nodejs")), http.StatusUnprocessableEntity)
 
 	s.do(narrow, "PUT "+file("f"), "a")
 	once := shell("printf b >> f")

@@ -4,6 +4,7 @@ package memory
 import (
 	"context"
 	"errors"
+	"math"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 // SmallBody is the largest that is not counted: the number of connections bounds those.
 const SmallBody = 64 * limits.KiB
 
+// ErrBusy is for a request whose share did not come in time.
 var ErrBusy = errors.New("the server is busy with other large requests; try again")
 
 // Budget counts the bytes of large bodies in memory. A request waits for its
@@ -27,10 +29,12 @@ type Budget struct {
 	freed chan struct{}
 }
 
+// NewBudget returns a budget that is all free.
 func NewBudget(total limits.Bytes) *Budget {
 	return &Budget{total: total, free: total, freed: make(chan struct{})}
 }
 
+// Add gives bytes back or, if the size is negative, overdraws the budget.
 func (b *Budget) Add(size limits.Bytes) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -54,7 +58,7 @@ func (b *Budget) take(size limits.Bytes) (retry <-chan struct{}) {
 // Lease is one request's share of a budget.
 type Lease struct {
 	Budget *Budget
-	Held   limits.Bytes
+	held   limits.Bytes
 }
 
 // Reserve replaces the share. It holds nothing while it waits, so that requests
@@ -78,13 +82,27 @@ func (l *Lease) Reserve(ctx context.Context, size limits.Bytes, patience time.Du
 			return ctx.Err()
 		}
 	}
-	l.Held = size
+	l.held = size
 	return nil
 }
 
+// Await is Reserve for as long as the context lasts.
+func (l *Lease) Await(ctx context.Context, size limits.Bytes) error {
+	return l.Reserve(ctx, size, math.MaxInt64)
+}
+
+// HandOver empties the lease without freeing its share, for work that outlasts
+// the request.
+func (l *Lease) HandOver() (release func()) {
+	share := *l
+	l.held = 0
+	return func() { share.Shrink(0) }
+}
+
+// Shrink frees what the lease holds beyond a size.
 func (l *Lease) Shrink(to limits.Bytes) {
-	if l.Held > to {
-		l.Budget.Add(l.Held - to)
-		l.Held = to
+	if l.held > to {
+		l.Budget.Add(l.held - to)
+		l.held = to
 	}
 }

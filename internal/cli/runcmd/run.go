@@ -12,7 +12,6 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/google/uuid"
 
-	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
@@ -44,7 +43,7 @@ func (c *Command) Run(ctx context.Context, app *cli.App, parsed *kong.Context) e
 		return &cli.ExitError{Code: cli.ExitUsage, Err: err}
 	}
 	err = c.run(ctx, app, job)
-	if _, invalid := errors.AsType[*jobs.FieldError](err); invalid || errors.Is(err, store.ErrConflict) {
+	if _, invalid := errors.AsType[*jobs.FieldError](err); invalid || errors.Is(err, service.ErrConflict) {
 		err = c.conclude(app, new(jobs.Reject(&job, err)))
 	}
 	if _, chosen := errors.AsType[*cli.ExitError](err); err != nil && !chosen {
@@ -61,9 +60,6 @@ func (c *Command) build(ctx context.Context, app *cli.App, rawArgs []string) (jo
 		argv = rawArgs[dashes+1:]
 		files = c.Args[:max(0, len(c.Args)-len(argv))]
 	}
-	if c.Detach && app.Redis == "" {
-		return job, cli.NeedsRedis("--detach")
-	}
 	if err := c.setProgram(ctx, app, &job, files, argv); err != nil {
 		return job, err
 	}
@@ -75,8 +71,15 @@ func (c *Command) build(ctx context.Context, app *cli.App, rawArgs []string) (jo
 	return job, c.setStdin(ctx, app, &job)
 }
 
+func (c *Command) open(ctx context.Context, app *cli.App) (service.Service, error) {
+	if c.Detach {
+		return app.Queue(ctx, "--detach")
+	}
+	return app.Backend(ctx, c.Pool)
+}
+
 func (c *Command) run(ctx context.Context, app *cli.App, job jobs.Job) error {
-	runner, err := app.Backend(ctx, c.Pool)
+	runner, err := c.open(ctx, app)
 	if err != nil {
 		return err
 	}
@@ -98,7 +101,7 @@ func (c *Command) run(ctx context.Context, app *cli.App, job jobs.Job) error {
 	if slots == 0 {
 		app.Noticef("%s", service.NoWorker(name))
 	}
-	if app.Redis == "" && job.Scope.Retained() {
+	if !runner.Durable() && job.Scope.Retained() {
 		app.Noticef("without Redis and a worker, the %s ends with this command", job.Scope)
 	}
 	if c.Detach {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
+	"github.com/sandq/sandq/internal/api/compat/sandboxfusion"
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/api/httpapi"
 	"github.com/sandq/sandq/internal/api/tokens"
@@ -29,9 +30,10 @@ type Command struct {
 	AllowUnauthenticated bool     `env:"SANDQ_ALLOW_UNAUTHENTICATED" help:"Listen beyond loopback with no token. Whoever can connect can then run code."`
 	AllowHost            []string `env:"SANDQ_ALLOW_HOSTS" placeholder:"NAME" help:"A name, besides localhost, that a server with no token answers to."`
 
-	RequestMemory limits.Bytes   `env:"SANDQ_REQUEST_MEMORY" placeholder:"SIZE" default:"256MiB" help:"The most that large request bodies may add up to at once; by default ${default}."`
-	DrainSeconds  limits.Seconds `env:"SANDQ_DRAIN_SECONDS" placeholder:"N" default:"30" help:"How long waiting requests may go on after a signal; by default ${default}."`
-	WaitSeconds   limits.Seconds `env:"SANDQ_WAIT_SECONDS" placeholder:"N" help:"How long to keep trying Redis at start; by default it fails at once."`
+	RequestMemory limits.Bytes            `env:"SANDQ_REQUEST_MEMORY" placeholder:"SIZE" default:"256MiB" help:"The most that large request bodies may add up to at once; by default ${default}."`
+	KeepAlive     sandboxfusion.KeepAlive `env:"SANDQ_KEEP_ALIVE" placeholder:"HOW" enum:"continue,spaces,off" default:"continue" help:"How callers of /run_code are kept waiting: continue (the default), spaces or off."`
+	DrainSeconds  limits.Seconds          `env:"SANDQ_DRAIN_SECONDS" placeholder:"N" default:"30" help:"How long waiting requests may go on after a signal; by default ${default}."`
+	WaitSeconds   limits.Seconds          `env:"SANDQ_WAIT_SECONDS" placeholder:"N" help:"How long to keep trying Redis at start; by default it fails at once."`
 
 	Pool cli.PoolFlags `embed:""`
 	Log  cli.LogFlags  `embed:""`
@@ -55,7 +57,7 @@ func (c *Command) Run(ctx context.Context, app *cli.App) (err error) {
 	logger := app.Logger(c.Log)
 	config := httpapi.Config{
 		AllowedHosts: c.AllowHost, RequestMemory: c.RequestMemory, DrainTime: c.DrainSeconds.Duration(),
-		Version: cli.Version(), Logger: logger,
+		KeepAlive: c.KeepAlive, Version: cli.Version(), Logger: logger,
 	}
 	if config.Tokens, err = c.tokens(); err != nil {
 		return &cli.ExitError{Code: cli.ExitUsage, Err: err}
@@ -64,10 +66,10 @@ func (c *Command) Run(ctx context.Context, app *cli.App) (err error) {
 	if err != nil {
 		return err
 	}
-	if config.Backend, err = c.open(ctx, app, logger); err != nil {
+	if config.Service, err = c.open(ctx, app, logger); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, config.Backend.Close()) }()
+	defer func() { err = errors.Join(err, config.Service.Close()) }()
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
@@ -113,12 +115,12 @@ func (c *Command) address(set *tokens.Set, logger *slog.Logger) (*net.TCPAddr, e
 	return address, nil
 }
 
-func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (service.Backend, error) {
+func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (service.Service, error) {
 	if app.Redis == "" {
 		return c.openEmbedded(ctx, app)
 	}
 	var announce sync.Once
-	return backoff.Retry(ctx, func() (service.Backend, error) {
+	return backoff.Retry(ctx, func() (service.Service, error) {
 		queue, err := service.OpenQueue(ctx, app.StoreOptions(logger))
 		switch {
 		case err == nil:
@@ -133,7 +135,7 @@ func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (
 }
 
 // openEmbedded has every image before the first request, which could not wait for a pull.
-func (c *Command) openEmbedded(ctx context.Context, app *cli.App) (service.Backend, error) {
+func (c *Command) openEmbedded(ctx context.Context, app *cli.App) (service.Service, error) {
 	defined, err := app.LoadConfig()
 	if err != nil {
 		return nil, err

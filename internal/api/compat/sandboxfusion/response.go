@@ -4,9 +4,6 @@ import (
 	"fmt"
 	"math"
 	"path"
-	"strings"
-
-	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/sandq/sandq/jobs"
 )
@@ -14,8 +11,16 @@ import (
 // killedCode is a shell's exit code for a program that was killed.
 const killedCode = 137
 
+const statusSandboxError = "SandboxError"
+
+// NoVerdictError is for a request that may get a verdict if it is sent again.
+type NoVerdictError struct{ Reason string }
+
+func (e *NoVerdictError) Error() string { return e.Reason }
+
+// Response is the body of an answer.
 type Response struct {
-	Status        string            `json:"status" enum:"Success,Failed"`
+	Status        string            `json:"status" enum:"Success,Failed,SandboxError"`
 	Message       string            `json:"message"`
 	CompileResult *fusionPhase      `json:"compile_result"`
 	RunResult     *fusionPhase      `json:"run_result"`
@@ -32,14 +37,17 @@ type fusionPhase struct {
 	Stderr        string   `json:"stderr"`
 }
 
-// Answer words a program's verdict. Any other result is an error.
-func (r *Request) Answer(result *jobs.Result) (Response, error) {
-	response := Response{Status: "Failed", Files: map[string][]byte{}}
+// answer words a program's verdict. Any other result is an error.
+func (r *Request) answer(result *jobs.Result, granted grant) (*Response, error) {
+	response := &Response{Status: "Failed", Files: map[string][]byte{}}
 	if err := r.noVerdict(result); err != nil {
-		return response, err
+		return nil, err
 	}
 	if result.Status == jobs.Succeeded {
 		response.Status = "Success"
+	} else if result.Status == jobs.OutOfMemory && granted.lessThanAsked { // it might have passed with what it asked for
+		response.Status = statusSandboxError
+		response.Message = fmt.Sprintf("the program ran out of memory at the sandbox's limit of %v, which is below memory_limit_MB", granted.memory)
 	}
 	if result.Sandbox.Worker != "" {
 		response.Executor = &result.Sandbox.Worker
@@ -64,21 +72,15 @@ func (r *Request) Answer(result *jobs.Result) (Response, error) {
 
 func (r *Request) noVerdict(result *jobs.Result) error {
 	switch {
-	case result.Status == jobs.Rejected && isCallersFault(result.Rejection()):
-		return result.Rejection()
+	case result.Status == jobs.Rejected:
+		return inRequest(result.Rejection())
 	case !result.Status.IsVerdict():
-		return huma.Error504GatewayTimeout(fmt.Sprintf("%s: %s", result.Status, result.Error))
-	case r.Language == pytestLanguage && result.Stdout == "" && strings.HasSuffix(result.Stderr, ": No module named pytest\n"):
-		return huma.Error504GatewayTimeout("the sandbox's image has no pytest")
+		return &NoVerdictError{fmt.Sprintf("%s: %s", result.Status, result.Error)}
+	case result.Status == jobs.Failed && !result.Started: // the command was not found
+		return invalid("language", fmt.Sprintf("the sandbox's image has no %s; use one that does, such as images/rewards", r.Language))
 	default:
 		return nil
 	}
-}
-
-// isCallersFault is false for what the operator must mend, such as an image with
-// no compiler, and for a sandbox whose definition has just changed.
-func isCallersFault(refusal *jobs.FieldError) bool {
-	return refusal.Field == "files" || strings.HasPrefix(refusal.Reason, "unknown language") || strings.Contains(refusal.Reason, "cannot hold")
 }
 
 // phase shows a program that was stopped for memory or output as a killed one,

@@ -107,7 +107,7 @@ func TestRunCodeOnRealContainers(t *testing.T) {
 			assert.Equal(t, place, refused(t, s.do(alice, "POST /run_code", request), http.StatusUnprocessableEntity))
 		}
 	})
-	t.Run("256 callers on two slots get their own answers or 504", func(t *testing.T) {
+	t.Run("256 callers on two slots get their own answers", func(t *testing.T) {
 		answers := make([]response, 256)
 		var callers sync.WaitGroup
 		for n := range answers {
@@ -116,14 +116,9 @@ func TestRunCodeOnRealContainers(t *testing.T) {
 			callers.Go(func() { answers[n] = s.do(alice, "POST /run_code", request) })
 		}
 		callers.Wait()
-		right := 0
 		for n, answer := range answers {
-			if answer.status != http.StatusGatewayTimeout {
-				assert.Equal(t, &phase{"Finished", fmt.Sprintln(2 * n), "", new(0)}, decode[verdict](t, answer, http.StatusOK).Run)
-				right++
-			}
+			assert.Equal(t, &phase{"Finished", fmt.Sprintln(2 * n), "", new(0)}, decode[verdict](t, answer, http.StatusOK).Run)
 		}
-		assert.Positive(t, right)
 	})
 	t.Run("a tenant's requests share containers, and tenants do not", func(t *testing.T) {
 		hosts := map[string]map[string]bool{alice: {}, bob: {}}
@@ -156,40 +151,30 @@ func TestRunCodeFitsItsJobToTheSandbox(t *testing.T) {
 		seen <- job
 		return nil
 	}})
-	for asked, granted := range map[float64]limits.Bytes{1024: 0, 1e30: 0, -1: 0, 100: 100 * limits.MiB, 1: 24 * limits.MiB} {
+	for asked, granted := range map[float64]limits.Bytes{1024: 512 * limits.MiB, -1: 512 * limits.MiB, 100: 100 * limits.MiB, 1: 24 * limits.MiB} {
 		decode[verdict](t, s.do(alice, "POST /run_code", fusion("x", "memory_limit_MB", asked, "compile_timeout", 99)), http.StatusOK)
 		job := testenv.Receive(t, seen)
 		assert.Equal(t, granted, job.Budget.Memory)
 		assert.Equal(t, jobs.ScopeExecution, job.Scope)
 		assert.EqualValues(t, 10, job.RunTimeoutSeconds)
 	}
+	assert.Contains(t, s.log.String(), "memory_bytes=512MiB memory_limit_MB=1024", "the operator learns of the lower limit")
 }
 
-func TestRunCodeAnswers504ForEveryFaultOfOursBeforeVerlGivesUp(t *testing.T) {
+func TestRunCodeWaitsForItsTenantsRoom(t *testing.T) {
 	t.Parallel()
 	workers := newPuppet()
-	busy, unserved, unreachable := serveQueue(t, workers), serveQueue(t, nil), serveQueue(t, nil)
-	unreachable.redis.Kill()
-	broken := serveQueue(t, &fleettest.Pool{During: func(context.Context, jobs.Job, pool.Options) error { return errors.New("no engine") }})
-	busy.do(narrow, "POST /v1/jobs", object{"id": "first", "code": "hold"})
+	s := serveQueue(t, workers)
+	s.do(narrow, "POST /v1/jobs", object{"id": "first", "code": "hold"})
 	testenv.Receive(t, workers.held)
+	patient, _ := s.begin(narrow, "POST /run_code", fusion("x"))
+	assert.Never(t, func() bool { return len(patient) > 0 }, time.Second, tick)
+	s.do(narrow, "POST /v1/jobs/first/cancel", nil)
+	assert.Equal(t, "Success", decode[verdict](t, testenv.Receive(t, patient), http.StatusOK).Status)
+}
 
-	began := time.Now()
-	var answers []<-chan response
-	for _, c := range []struct {
-		*site
-		token string
-	}{{busy, alice}, {busy, narrow}, {busy, narrow}, {unserved, alice}, {unreachable, alice}, {broken, alice}} {
-		answer, _ := c.begin(c.token, "POST /run_code", fusion("hold", "run_timeout", 0.01, "compile_timeout", 0.01))
-		answers = append(answers, answer)
-	}
-	for _, answer := range answers {
-		refused(t, testenv.Receive(t, answer), http.StatusGatewayTimeout)
-	}
-	assert.Less(t, time.Since(began), 10*time.Second)
-	assert.NotEqual(t, "first", testenv.Receive(t, workers.cancelled))
-
-	patient, _ := busy.begin(narrow, "POST /run_code", fusion("x"))
-	busy.do(narrow, "POST /v1/jobs/first/cancel", nil)
-	assert.Equal(t, "Success", decode[verdict](t, testenv.Receive(t, patient), http.StatusOK).Status, "a request waits for its tenant's room")
+func TestRunCodeAsksForARetryAfterAFaultOfOurs(t *testing.T) {
+	t.Parallel()
+	s := serveQueue(t, &fleettest.Pool{During: func(context.Context, jobs.Job, pool.Options) error { return errors.New("no engine") }})
+	refused(t, s.do(alice, "POST /run_code", fusion("x")), http.StatusGatewayTimeout)
 }

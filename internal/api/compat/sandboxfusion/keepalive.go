@@ -1,0 +1,138 @@
+package sandboxfusion
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// KeepAlive is how a caller is kept from timing out. A client's timeout is
+// usually its longest silence, not the whole call.
+type KeepAlive string
+
+// The ways to keep a caller waiting.
+const (
+	// KeepAliveContinue sends "100 Continue", which leaves the status open, so that
+	// a server that shuts down can still ask for a retry. After many, it sends spaces.
+	KeepAliveContinue KeepAlive = "continue"
+	// KeepAliveSpaces answers 200, and sends spaces ahead of the JSON.
+	KeepAliveSpaces KeepAlive = "spaces"
+	// KeepAliveOff answers 504 just before the caller would give up.
+	KeepAliveOff KeepAlive = "off"
+)
+
+// mostInterim is below the 99 interim responses that Python's client accepts.
+const mostInterim = 90
+
+var errStillWaiting = &NoVerdictError{"the request is still waiting for its verdict; send it again to keep its place"}
+
+// waitingCaller has the use of the response until answer.
+type waitingCaller struct {
+	method KeepAlive
+	giveUp context.CancelCauseFunc
+
+	// mu guards what follows.
+	mu    sync.Mutex
+	w     http.ResponseWriter
+	timer *time.Timer
+	// silence is how long the caller waits for a byte, and lastHeard when it began to.
+	silence   time.Duration
+	lastHeard time.Time
+	interim   int
+	// committed is true once the status has gone out.
+	committed, answered bool
+}
+
+// keepWaiting returns a context that ends if the caller cannot be kept any longer.
+func keepWaiting(w http.ResponseWriter, r *http.Request, method KeepAlive, since time.Time, silence time.Duration) (context.Context, *waitingCaller) {
+	// HTTP/1.0 has no interim responses. It comes from a proxy, which would buffer spaces.
+	if method == KeepAliveContinue && !r.ProtoAtLeast(1, 1) {
+		method = KeepAliveOff
+	}
+	ctx, giveUp := context.WithCancelCause(r.Context())
+	c := &waitingCaller{method: method, giveUp: giveUp, w: w, silence: silence, lastHeard: since}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.timer = time.AfterFunc(c.untilNext(), c.speak)
+	return ctx, c
+}
+
+// allow adds the timeouts of the request, once they are known.
+func (c *waitingCaller) allow(timeouts time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.silence += timeouts
+	c.timer.Reset(c.untilNext())
+}
+
+func (c *waitingCaller) untilNext() time.Duration {
+	const lastMoment, idleProxy = 2 * time.Second, 25 * time.Second
+	if c.method == KeepAliveOff {
+		return time.Until(c.lastHeard.Add(max(c.silence-lastMoment, c.silence/2)))
+	}
+	return time.Until(c.lastHeard.Add(min(c.silence/2, idleProxy)))
+}
+
+// speak ignores a failed write, which ends the request's context.
+func (c *waitingCaller) speak() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.answered:
+		return
+	case c.method == KeepAliveOff:
+		c.giveUp(errStillWaiting)
+		return
+	case c.method == KeepAliveContinue && c.interim < mostInterim:
+		c.interim++
+		c.w.WriteHeader(http.StatusContinue)
+	default:
+		c.commit()
+		_, _ = c.w.Write([]byte(" "))
+		_ = http.NewResponseController(c.w).Flush()
+	}
+	c.lastHeard = time.Now()
+	c.timer.Reset(c.untilNext())
+}
+
+func (c *waitingCaller) commit() {
+	if !c.committed {
+		c.committed = true
+		c.w.Header().Set("Content-Type", "application/json")
+		c.w.Header().Set("X-Accel-Buffering", "no")
+		c.w.WriteHeader(http.StatusOK)
+	}
+}
+
+// answer returns the error instead, if it can still have a status of its own.
+func (c *waitingCaller) answer(response *Response, err error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	defer c.giveUp(nil)
+	c.answered = true
+	c.timer.Stop()
+	if err != nil && !c.committed {
+		return err
+	} else if err != nil {
+		response = &Response{Status: statusSandboxError, Message: explain(err), Files: map[string][]byte{}}
+	}
+	c.commit()
+	encoder := json.NewEncoder(c.w)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(response) // nobody is left to tell
+	return nil
+}
+
+// explain passes on only what was written for callers.
+func explain(err error) string {
+	_, refused := errors.AsType[*jobs.FieldError](err)
+	if _, noVerdict := errors.AsType[*NoVerdictError](err); refused || noVerdict {
+		return err.Error()
+	}
+	return "the server failed or is shutting down; try again"
+}

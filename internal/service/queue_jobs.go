@@ -1,0 +1,130 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+const (
+	// redisRate, in bytes a second, is the least at which a job is expected to reach Redis.
+	redisRate = 2 * limits.MiB
+	// submitGrace is how long a submission goes on after its caller has left, so
+	// that there is a ticket with which to cancel the job.
+	submitGrace = 2 * time.Second
+	// retryWindow is how long a discarded result stays all the same, for a caller
+	// who missed the answer and asks again.
+	retryWindow = time.Minute
+)
+
+func (c Caller) patience() time.Duration { return cmp.Or(c.Patience, 10*time.Second) }
+
+func (q *Queue) enqueue(ctx context.Context, request *Request) (*producer.Ticket, error) {
+	job := request.Job
+	job.Tenant = request.Caller.Tenant
+	allowed := request.Caller.patience() + time.Duration(job.InputBytes()/redisRate)*time.Second
+	submitting, stop := context.WithTimeout(context.WithoutCancel(ctx), allowed)
+	defer stop()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(submitGrace, stop) })()
+	return q.Producer.Submit(submitting, job, producer.Options{Live: request.Live, MaxInFlight: request.Caller.MaxInFlight})
+}
+
+// Run implements [Jobs].
+func (q *Queue) Run(ctx context.Context, request Request) (jobs.Result, error) {
+	named := request.Job.ID != ""
+	request.Live = request.Live && named // or nobody could follow it
+	ticket, err := q.enqueue(ctx, &request)
+	if err != nil {
+		return jobs.Result{}, err
+	} else if !named {
+		return awaitOwn(ctx, ticket, request.Discard, &q.chores)
+	}
+	defer ticket.Drop()
+	result, err := ticket.Wait(ctx)
+	// The id of a job that was rejected at the door may be another job's.
+	if err == nil && request.Discard && result.Status != jobs.Rejected {
+		refs := []store.Ref{store.JobRef(request.Caller.Tenant, request.Job.ID)}
+		time.AfterFunc(retryWindow, func() { _ = q.Store.Shrink(context.Background(), refs) }) // or else it expires
+	}
+	return result, err
+}
+
+// Detach implements [Jobs].
+func (q *Queue) Detach(ctx context.Context, request Request) (JobState, error) {
+	ticket, err := q.enqueue(ctx, &request)
+	if err != nil {
+		return JobState{}, err
+	}
+	ticket.Drop()
+	// A job that is rejected at the door is not stored, so now is the only time to say why.
+	if result, err := ticket.Wait(ctx); err == nil && result.Status == jobs.Rejected {
+		return JobState{}, result.Rejection()
+	}
+	if request.Job.ID != "" { // it may be a repeat, and further on
+		if state, err := q.Job(ctx, request.Caller, request.Job.ID, false); err == nil {
+			return state, nil
+		}
+	}
+	return JobState{ID: ticket.ID(), State: string(store.Queued)}, nil
+}
+
+// Job implements [Jobs].
+func (q *Queue) Job(ctx context.Context, caller Caller, id string, wait bool) (JobState, error) {
+	if wait {
+		ticket, err := q.attach(ctx, caller, id)
+		if err != nil {
+			return JobState{}, err
+		}
+		defer ticket.Drop()
+		if result, err := ticket.Wait(ctx); !errors.Is(err, ErrDiscarded) {
+			return done(&result), err
+		}
+	}
+	info, err := q.Store.Job(ctx, store.JobRef(caller.Tenant, id))
+	if errors.Is(err, ErrNotFound) {
+		err = fmt.Errorf("job %.256q: %w; it was never submitted, or its result has expired", id, ErrNotFound)
+	}
+	if info.State != store.Running && info.State != store.Done {
+		info.State = store.Queued
+	}
+	return JobState{id, string(info.State), info.Status, info.Result}, err
+}
+
+// CancelJob implements [Jobs].
+func (q *Queue) CancelJob(ctx context.Context, caller Caller, id string, wait bool) (JobState, error) {
+	cancelling, stop := context.WithTimeout(ctx, caller.patience())
+	defer stop()
+	if err := q.Cancel(cancelling, caller.Tenant, id); err != nil {
+		return JobState{}, err
+	}
+	return q.Job(ctx, caller, id, wait)
+}
+
+// FollowJob implements [Jobs].
+func (q *Queue) FollowJob(ctx context.Context, caller Caller, id string) (Follower, error) {
+	ticket, err := q.attach(ctx, caller, id)
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-ticket.Done():
+		if _, err := ticket.Wait(ctx); err != nil {
+			return nil, err
+		}
+	default:
+	}
+	return ticket, nil
+}
+
+func (q *Queue) attach(ctx context.Context, caller Caller, id string) (*producer.Ticket, error) {
+	ctx, stop := context.WithTimeout(ctx, caller.patience())
+	defer stop()
+	return q.Attach(ctx, caller.Tenant, id)
+}

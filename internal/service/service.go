@@ -1,0 +1,145 @@
+// Package service is what every door calls: HTTP, MCP and the command line. It
+// is written once for Redis ([Queue]) and once for a pool in the same process
+// ([Embedded]), so that no door asks which of them it has.
+package service
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+// Errors that doors tell apart with [errors.Is]. A request that cannot be granted
+// as it is written gives a [*jobs.FieldError] instead.
+var (
+	// ErrFull and ErrTenantLimit pass once some jobs have ended.
+	ErrFull        = store.ErrQueueFull
+	ErrTenantLimit = store.ErrTenantLimit
+	ErrNotFound    = store.ErrNotFound
+	ErrConflict    = store.ErrConflict
+	// ErrDiscarded is for a job that has run, and whose result is no longer kept.
+	ErrDiscarded = store.ErrDiscarded
+	ErrClosed    = producer.ErrClosed
+)
+
+// IsUnavailable reports whether the service did not answer in time, so that the
+// same call may succeed later. Such an error's text is for operators only.
+func IsUnavailable(err error) bool { return store.IsAway(err) }
+
+// NeedsRedisError is the embedded mode's answer to a call that it cannot serve.
+type NeedsRedisError struct{ Feature string }
+
+func (e *NeedsRedisError) Error() string { return e.Feature + " needs Redis" }
+
+// Service is a [Backend] for callers who come and go, each in a tenant. A caller
+// reaches nothing of another tenant's. Its methods are safe for concurrent use.
+type Service interface {
+	Backend
+	Jobs
+	Batches
+	// Sessions lists the caller's sessions and invocations.
+	Sessions(ctx context.Context, caller Caller) ([]store.Session, error)
+	// CloseSession is CloseScope, but does not wait out an outage.
+	CloseSession(ctx context.Context, scopeKey string) error
+	// Durable reports whether jobs and sessions outlast this process.
+	Durable() bool
+	// Ready returns nil while jobs can be accepted.
+	Ready(ctx context.Context) error
+	// Fleet is the operator's view of all workers and tenants, or nil if there is none.
+	Fleet() *store.Store
+}
+
+// Jobs is the part of a [Service] that deals with single jobs.
+type Jobs interface {
+	// Run submits a job and waits for its result. If the context ends first, a job
+	// with no id is cancelled. One with an id goes on, and the same request again
+	// gives its result without running it twice.
+	Run(ctx context.Context, request Request) (jobs.Result, error)
+	// Detach submits a job and leaves it to the workers.
+	Detach(ctx context.Context, request Request) (JobState, error)
+	// Job looks a job up, after waiting for its end if asked to.
+	Job(ctx context.Context, caller Caller, id string, wait bool) (JobState, error)
+	// CancelJob stops a job, and then answers like Job.
+	CancelJob(ctx context.Context, caller Caller, id string, wait bool) (JobState, error)
+	// FollowJob opens a job's output. The caller drops what it returns.
+	FollowJob(ctx context.Context, caller Caller, id string) (Follower, error)
+}
+
+// Batches is the part of a [Service] that deals with stored batches.
+type Batches interface {
+	CreateBatch(ctx context.Context, caller Caller, id string) (*store.Upload, error)
+	ListBatches(ctx context.Context, caller Caller) ([]store.Batch, error)
+	Batch(ctx context.Context, caller Caller, id string) (store.Batch, error)
+	// BatchResults returns results in input order, up to the first job that is not done.
+	BatchResults(ctx context.Context, caller Caller, id string, from, limit int) ([]jobs.Result, error)
+	CancelBatch(ctx context.Context, caller Caller, id string) error
+	DeleteBatch(ctx context.Context, caller Caller, id string) error
+}
+
+// Caller is whoever a door has let in.
+type Caller struct {
+	Tenant string
+	// MaxInFlight bounds the tenant's unfinished jobs; zero does not.
+	MaxInFlight int
+	// Patience is how long a call waits for Redis; the default is 10 seconds.
+	Patience time.Duration
+}
+
+// Request is a job, and what its caller wants of it.
+type Request struct {
+	Caller Caller
+	Job    jobs.Job
+	// Live stores output as it comes, for FollowJob.
+	Live bool
+	// Discard drops the result soon after Run has returned it.
+	Discard bool
+	// Hold, if set, is called if the job may stay in memory after Run has returned.
+	// What it returns is called when the job has gone.
+	Hold func() (release func())
+}
+
+// JobState is how far a job has got.
+type JobState struct {
+	ID     string       `json:"id"`
+	State  string       `json:"state" enum:"queued,running,done"`
+	Status jobs.Status  `json:"status,omitempty" doc:"Set once it is done."`
+	Result *jobs.Result `json:"result,omitempty" doc:"Set once it is done, for as long as the result is kept."`
+}
+
+func done(result *jobs.Result) JobState {
+	return JobState{result.ID, string(store.Done), result.Status, result}
+}
+
+// Event is a piece of a job's live output.
+type Event = store.Event
+
+// Follower is a job's output.
+type Follower interface {
+	// Follow passes on the events after the one with the given id, and then
+	// returns the result.
+	Follow(ctx context.Context, after string, handle func(Event) error) (jobs.Result, error)
+	Drop()
+}
+
+// awaitOwn waits for a job that nobody else could ask for. If the context ends
+// first it returns at once, and the job is cancelled among the chores.
+func awaitOwn(ctx context.Context, pending Pending, discard bool, chores *sync.WaitGroup) (jobs.Result, error) {
+	result, err := pending.Wait(ctx)
+	if err != nil && errors.Is(err, ctx.Err()) {
+		chores.Go(func() {
+			if _, err := Await(ctx, pending); err == nil {
+				pending.Saved()
+			} else if ticket, ok := pending.(Follower); ok {
+				ticket.Drop()
+			}
+		})
+	} else if err == nil && discard {
+		pending.Saved()
+	}
+	return result, err
+}
