@@ -1,5 +1,11 @@
 package limits
 
+import (
+	"slices"
+
+	"github.com/sandq/sandq/internal/text/runes"
+)
+
 // Stream is one of a program's two outputs.
 type Stream int
 
@@ -21,6 +27,8 @@ func (s Stream) String() string {
 type Output struct {
 	limit, written Bytes
 	keepEnd        bool
+	// sizes counts what each stream was given.
+	sizes [2]Bytes
 	// Each stream may fill the whole limit until both sizes are known.
 	start, end [2][]byte
 }
@@ -35,6 +43,7 @@ func NewOutput(limit Bytes, keepEnd bool) *Output {
 func (o *Output) Write(stream Stream, data []byte) (within int) {
 	within = int(min(Bytes(len(data)), max(0, o.limit-o.written)))
 	o.written += Bytes(len(data))
+	o.sizes[stream] += Bytes(len(data))
 	if !o.keepEnd {
 		o.start[stream] = append(o.start[stream], data[:within]...)
 		return within
@@ -62,6 +71,22 @@ func (o *Output) Bytes() (stdout, stderr []byte) {
 	limit := int(o.limit)
 	stdout = o.ends(Stdout, limit-min(o.held(Stderr), limit/2))
 	return stdout, o.ends(Stderr, limit-len(stdout))
+}
+
+// Text is [Output.Bytes], less the part of any character that a cut went through.
+func (o *Output) Text() (stdout, stderr []byte) {
+	stdout, stderr = o.Bytes()
+	return o.whole(Stdout, stdout), o.whole(Stderr, stderr)
+}
+
+func (o *Output) whole(stream Stream, kept []byte) []byte {
+	switch {
+	case Bytes(len(kept)) == o.sizes[stream] && (o.keepEnd || !o.Exceeded()):
+		return kept
+	case o.keepEnd:
+		return slices.Concat(runes.TrimEnd(kept[:len(kept)/2]), runes.TrimStart(kept[len(kept)/2:]))
+	}
+	return runes.TrimEnd(kept)
 }
 
 func (o *Output) held(stream Stream) int { return len(o.start[stream]) + len(o.end[stream]) }

@@ -106,7 +106,7 @@ func TestEveryLanguageCompilesOnceAndRunsUnderASmallerBudget(t *testing.T) {
 	p := newPool(t, "languages", func(_ *pool.Config, d *sandbox.Definition) {
 		d.Languages = map[string]sandbox.Language{
 			"endless": {File: "source", Compile: []string{"sleep", "300"}, Artifacts: []string{"x"}, Run: []string{"true"}},
-			"perl":    {File: "main.pl", Run: []string{"perl", "{file}"}},
+			"pl":      {File: "main.pl", Run: []string{"perl", "-l", "{file}"}},
 		}
 	})
 	doubles := func(language, code string) jobs.Job {
@@ -123,7 +123,12 @@ func TestEveryLanguageCompilesOnceAndRunsUnderASmallerBudget(t *testing.T) {
 		"go":         "package main\nimport \"fmt\"\nfunc main() { var n int; fmt.Scan(&n); fmt.Println(2 * n) }",
 		"java":       "public class Main { static class In { int n = new java.util.Scanner(System.in).nextInt(); } public static void main(String[] a) { System.out.println(2 * new In().n); } }",
 		"rust":       `fn main() { let mut s = String::new(); std::io::stdin().read_line(&mut s).unwrap(); println!("{}", 2 * s.trim().parse::<i32>().unwrap()); }`,
+		"pl":         "print 2 * <STDIN>;",
 		"perl":       "print 2 * <STDIN>;",
+		"rb":         "puts 2 * gets.to_i",
+		"php":        "<?php echo 2 * (int) fgets(STDIN);",
+		"lua":        "print(2 * io.read('n'))",
+		"ts":         `const name: string = require("fs").readFileSync(0, "utf8"); console.log(2 * +name)`,
 	} {
 		t.Run(language, func(t *testing.T) {
 			assert.Equal(t, []string{"passed", "passed"}, verdicts(p.expect(t, jobs.Succeeded, inBatch(doubles(language, code)))))

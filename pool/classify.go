@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/jobs"
@@ -17,7 +18,7 @@ var errTimeUp = errors.New("timeout_seconds ended")
 const notFoundCode = 127
 
 // classify gives a step the program's verdict, or returns why it has none.
-func (r *run) classify(ctx context.Context, end *ending, stopsAtCap bool) error {
+func (r *run) classify(ctx context.Context, s *source, end *ending, stopsAtCap bool) error {
 	outcome, budget := &end.outcome, r.lease.Container.request.Budget
 	if end.Cause == supervisor.Exited {
 		outcome.ExitCode = new(end.Code)
@@ -28,8 +29,8 @@ func (r *run) classify(ctx context.Context, end *ending, stopsAtCap bool) error 
 	switch {
 	case end.Cause == supervisor.NotPrepared:
 		return refuse("", "the job could not be set up in its container: %s", end.Detail)
-	case end.Cause == supervisor.NotFound && r.job.Code != "":
-		return refuse("language", "the sandbox's image cannot run %s (%s); use an image that has it", r.job.Language, end.Detail)
+	case end.Cause == supervisor.NotFound && s.code != "":
+		return s.notInImage(end.Detail)
 	case end.Cause == supervisor.NotFound:
 		outcome.Status, outcome.ExitCode, end.why = jobs.Failed, new(notFoundCode), end.Detail
 		outcome.Stderr = strings.ToValidUTF8(end.Detail, "\uFFFD") + "\n"
@@ -40,7 +41,7 @@ func (r *run) classify(ctx context.Context, end *ending, stopsAtCap bool) error 
 	case end.OutOfMemory:
 		outcome.Status, end.why = jobs.OutOfMemory, fmt.Sprintf("the kernel killed a process at the memory limit, %v", budget.Memory)
 	case end.Cause == supervisor.RunLimitReached:
-		outcome.Status, end.why = jobs.TimedOut, fmt.Sprintf("stopped at run_timeout_seconds, %v s", r.job.RunTimeoutSeconds)
+		outcome.Status, end.why = jobs.TimedOut, r.tooSlow()
 	case end.Cause == supervisor.Stopped && r.hadItsTime():
 		outcome.Status, end.why = jobs.TimedOut, fmt.Sprintf("stopped at timeout_seconds, %v s", r.job.TimeoutSeconds)
 	case end.Cause == supervisor.Stopped:
@@ -53,9 +54,21 @@ func (r *run) classify(ctx context.Context, end *ending, stopsAtCap bool) error 
 	return nil
 }
 
+// runLimit is the run timeout of the program, or of the case that is running.
+func (r *run) runLimit() time.Duration {
+	if next := len(r.result.Tests); next < len(r.job.Tests) {
+		return r.ownLimit(next)
+	}
+	return r.job.RunTimeoutSeconds.Duration()
+}
+
+func (r *run) tooSlow() string {
+	return fmt.Sprintf("stopped at run_timeout_seconds, %v s", r.runLimit().Seconds())
+}
+
 // hadItsTime reports whether the end of timeout_seconds is the program's own fault.
 func (r *run) hadItsTime() bool {
-	return r.job.RunTimeoutSeconds == 0 && r.ran > r.job.TimeoutSeconds.Duration()/2
+	return r.runLimit() == 0 && r.interactor == nil && r.ran > r.job.TimeoutSeconds.Duration()/2
 }
 
 // fail records an end that is not the program's verdict.

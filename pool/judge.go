@@ -1,11 +1,19 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
+	"time"
 
+	"github.com/sandq/sandq/internal/checkers"
 	"github.com/sandq/sandq/internal/text/compare"
+	"github.com/sandq/sandq/internal/text/pyvalue"
+	"github.com/sandq/sandq/internal/text/runes"
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
 )
 
 // Of each case that does not pass, the start of each stream is kept, until
@@ -17,58 +25,146 @@ const (
 
 // judge gives a job's cases their verdicts, in order.
 type judge struct {
-	job    *jobs.Job
-	result *jobs.Result
-	// room is what is left of allExcerpts.
-	room             int
+	run    *run
+	values compare.Values
+	// room is what is left of allExcerpts, and valueRoom of the values that a job may return.
+	room      int
+	valueRoom limits.Bytes
+	// cpu is what the cases have used of tests_timeout_seconds.
+	cpu              time.Duration
 	passed, finished bool
+	// unjudged is true once a case had nothing to be compared with.
+	unjudged bool
 }
 
-func newJudge(job *jobs.Job, result *jobs.Result) *judge {
-	return &judge{job: job, result: result, room: allExcerpts, passed: true}
+func newJudge(r *run) *judge {
+	return &judge{
+		run: r, values: compare.Values{How: r.job.Compare, Tolerance: r.job.Tolerance},
+		room: allExcerpts, valueRoom: limits.MaxCollected, passed: true,
+	}
 }
 
 // next is the index of the first case without a verdict.
-func (j *judge) next() int { return len(j.result.Tests) }
+func (j *judge) next() int { return len(j.run.result.Tests) }
 
-// record judges the next case. With an error, that has no verdict and the job is over.
-func (j *judge) record(ctx context.Context, end *ending, err error) {
-	result := j.result
-	if err != nil {
-		result.Outcome, j.finished = end.outcome, true
-		return
+// timeLeft is what remains of tests_timeout_seconds; zero means that there is none to count.
+func (j *judge) timeLeft() time.Duration {
+	if total := j.run.job.TestsTimeoutSeconds.Duration(); total > 0 {
+		return max(total-j.cpu, time.Microsecond)
 	}
-	verdict := j.verdict(end)
-	j.room -= len(verdict.Stdout) + len(verdict.Stderr)
-	result.Tests = append(result.Tests, verdict)
+	return 0
+}
 
-	if j.passed || (result.Status == jobs.Succeeded && verdict.Status != jobs.Succeeded) {
-		result.Outcome, result.Error = end.outcome, ""
-		if end.why != "" {
-			result.Error = fmt.Sprintf("case %d: %s", len(result.Tests), end.why)
+// limit is how long a case may run if it is the next; zero means for ever.
+func (j *judge) limit(index int) time.Duration {
+	own, left := j.run.ownLimit(index), j.timeLeft()
+	return min(cmp.Or(own, left), cmp.Or(left, own))
+}
+
+// record judges the next case. With an error, given or returned, that has no
+// verdict and the job is over.
+func (j *judge) record(ctx context.Context, end *ending, err error) error {
+	job, result, index := &j.run.job, &j.run.result, j.next()
+	var mark checkers.Verdict
+	if err == nil {
+		mark, err = j.mark(ctx, end)
+	}
+	if job.ReturnValues && err == nil {
+		if j.valueRoom -= limits.Bytes(len(end.returned)); j.valueRoom < 0 {
+			err = refuse("return_values", "the values pass %v at case %d; send fewer cases in one job", limits.MaxCollected, index+1)
 		}
 	}
-	j.passed = j.passed && verdict.Passed
-	j.finished = j.next() == len(j.job.Tests) || (!j.passed && (j.job.StopOnFailure || ctx.Err() != nil))
+	if err != nil {
+		result.Outcome, j.finished = end.outcome, true
+		return err
+	}
+	outOfTime := end.outcome.Status == jobs.TimedOut && j.limit(index) != j.run.ownLimit(index)
+	if outOfTime {
+		end.why = fmt.Sprintf("stopped at tests_timeout_seconds, %v s", job.TestsTimeoutSeconds)
+	}
+	j.cpu += end.CPU
+	result.Tests = append(result.Tests, j.entry(end, mark))
+
+	succeeded := end.outcome.Status == jobs.Succeeded
+	if j.passed || (result.Status == jobs.Succeeded && !succeeded) || outOfTime {
+		result.Outcome, result.Error = end.outcome, ""
+		if end.why != "" {
+			result.Error = fmt.Sprintf("case %d: %s", index+1, end.why)
+		}
+	}
+	if succeeded && job.Function != "" && job.Checker == nil && len(job.Tests[index].Answers()) == 0 {
+		j.unjudged = true
+	} else {
+		j.passed = j.passed && mark.Passed
+	}
+	j.finished = j.next() == len(job.Tests) || outOfTime || (!j.passed && (job.StopOnFailure || ctx.Err() != nil))
+	return nil
 }
 
-func (j *judge) verdict(end *ending) jobs.TestResult {
-	stdout, stderr := end.outcome.Output()
-	verdict := jobs.TestResult{
-		Outcome: end.outcome, RunMS: milliseconds(end.Wall),
+// mark says whether the next case's output is right.
+func (j *judge) mark(ctx context.Context, end *ending) (checkers.Verdict, error) {
+	job := &j.run.job
+	test := &job.Tests[j.next()]
+	switch {
+	case end.verdict != nil:
+		return *end.verdict, nil
+	case end.outcome.Status != jobs.Succeeded || end.outcome.Truncated:
+		return checkers.Verdict{Message: end.why}, nil
+	case job.Function != "" && job.Checker != nil:
+		return j.run.check(ctx, checkers.Case{Input: []byte(test.Args), Output: []byte(end.returned), Answer: []byte(test.Expected)})
+	case job.Function != "":
+		return checkers.Verdict{Passed: j.returnedAnAnswer(test, end.returned)}, nil
+	}
+	stdout, _ := end.outcome.Output()
+	if job.Checker != nil {
+		return j.run.check(ctx, checkers.Case{Input: []byte(test.Stdin), Output: stdout, Answer: []byte(test.ExpectedStdout)})
+	}
+	got := string(stdout)
+	matches := func(answer string) bool { return compare.Matches(job.Compare, job.Tolerance, answer, got) }
+	return checkers.Verdict{Passed: slices.ContainsFunc(test.Answers(), matches)}, nil
+}
+
+func (j *judge) returnedAnAnswer(test *jobs.Test, returned jobs.Value) bool {
+	answers := test.Answers()
+	// The same plain text needs no parsing, except under the rules that look at more than equality.
+	if how := j.values.How; how != jobs.CompareEvalPlus && how != jobs.CompareSets &&
+		slices.Contains(answers, string(returned)) && !strings.Contains(string(returned), `"$`) {
+		return true
+	}
+	if len(answers) == 0 {
+		return false
+	}
+	got, err := pyvalue.Parse(string(returned))
+	return err == nil && slices.ContainsFunc(answers, func(answer string) bool {
+		expected, err := pyvalue.Parse(answer)
+		return err == nil && j.values.Matches(&expected, &got)
+	})
+}
+
+// entry is a case's part of the result.
+func (j *judge) entry(end *ending, mark checkers.Verdict) jobs.TestResult {
+	entry := jobs.TestResult{
+		Outcome: end.outcome, Passed: mark.Passed, Score: mark.Score, RunMS: milliseconds(end.Wall),
 		Usage: jobs.Usage{CPUMS: milliseconds(end.CPU), MaxRSSBytes: int64(end.MaxRSS)},
-		Passed: end.outcome.Status == jobs.Succeeded && !end.outcome.Truncated &&
-			compare.Matches(j.job.Compare, j.job.Tolerance, j.job.Tests[j.next()].ExpectedStdout, string(stdout)),
 	}
 	keep := min(excerpt, max(0, j.room))
-	if verdict.Passed {
+	if entry.Passed {
 		keep = 0
 	}
-	verdict.SetOutput(startOf(stdout, keep), startOf(stderr, keep))
-	verdict.Truncated = verdict.Truncated || (!verdict.Passed && max(len(stdout), len(stderr)) > keep)
-	return verdict
+	stdout, stderr := end.outcome.Output()
+	entry.SetOutput(slices.Clone(runes.Start(stdout, keep)), slices.Clone(runes.Start(stderr, keep)))
+	entry.Truncated = entry.Truncated || (!entry.Passed && max(len(stdout), len(stderr)) > keep)
+	entry.Message = excerptOf(mark.Message, keep)
+	if j.run.job.ReturnValues {
+		entry.Value = end.returned
+	} else if len(end.returned) <= keep {
+		entry.Value = end.returned
+		j.room -= len(entry.Value)
+	}
+	j.room -= len(entry.Stdout) + len(entry.Stderr) + len(entry.Message)
+	return entry
 }
 
-func startOf(data []byte, size int) []byte {
-	return append([]byte(nil), data[:min(size, len(data))]...)
+func excerptOf(text string, size int) string {
+	return strings.ToValidUTF8(string(runes.Start([]byte(text), size)), "\uFFFD")
 }

@@ -21,7 +21,7 @@ func (r *run) leaseForProgram(ctx context.Context) error {
 	// Between the cases of one job, a scope's container must not be replaced unnoticed.
 	mustExist := job.RequireState || (job.Scope.Retained() && r.result.Started)
 	err := r.acquire(ctx, warmpool.Need[*box]{
-		Kind: r.site.kind(request), Key: r.scopeKey, Retained: job.Scope.Retained(), MustExist: mustExist,
+		Kind: r.programKind(request), Key: r.scopeKey, Retained: job.Scope.Retained(), MustExist: mustExist,
 	})
 	switch {
 	case errors.Is(err, warmpool.ErrGone) && !r.result.Started:

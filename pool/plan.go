@@ -2,12 +2,9 @@ package pool
 
 import (
 	"fmt"
-	"path"
 	"slices"
 
-	"github.com/sandq/sandq/internal/jobrules"
 	"github.com/sandq/sandq/internal/supervisor"
-	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -15,14 +12,12 @@ import (
 // supervisorMemory is what a container needs besides a step's input.
 const supervisorMemory = 16 * limits.MiB
 
-// plan turns the job into the step that runs its program.
-func (r *run) plan() error {
+// plan turns the job into the steps that run its program and its checkers.
+func (r *run) plan() (err error) {
 	job := &r.job
-	if jobrules.UsesNewFields(job) {
-		return refuse("", "the job uses a field that this worker cannot apply")
-	}
 	r.program = supervisor.Step{
-		Argv: job.Command, Stdin: job.StdinBase64,
+		Argv: job.Command, Args: job.Args, Stdin: job.StdinBase64,
+		Files:  slices.Concat(inputFiles(job.Files), inputFiles(job.FilesBase64)),
 		Retain: job.Scope.Retained(), Scrub: job.Scope == jobs.ScopeBatch,
 		RunLimit: job.RunTimeoutSeconds.Duration(),
 		Collect:  job.Collect, CollectLimit: limits.MaxCollected,
@@ -38,42 +33,27 @@ func (r *run) plan() error {
 	for name, value := range job.EnvBase64 {
 		step.Env = append(step.Env, name+"="+string(value))
 	}
-	for name, text := range job.Files {
-		step.Files = append(step.Files, inputFile(name, []byte(text)))
+	slices.Sort(step.Env) // for the key of its build
+	if job.Interactor != nil {
+		return refuse("interactor", "this worker cannot run one")
 	}
-	for name, data := range job.FilesBase64 {
-		step.Files = append(step.Files, inputFile(name, data))
+	if r.checker, err = r.planChecker("checker", job.Checker); err != nil {
+		return err
 	}
-	if job.Code == "" {
-		return nil
+	if r.interactor, err = r.planChecker("interactor", job.Interactor); err != nil || job.Code == "" {
+		return err
 	}
-	return r.planCode()
-}
-
-func (r *run) planCode() error {
-	job, step := &r.job, &r.program
-	language, known := r.site.definition.Language(job.Language)
-	if !known {
-		return refuse("language", "unknown language %.40q; %s", job.Language, suggest.Hint(job.Language, r.site.definition.LanguageNames()))
+	r.source = source{language: job.Language, code: job.Code, compileArgs: job.CompileArgs}
+	if err := r.planSource(&r.source, step); err != nil {
+		return err
 	}
-	if !job.Scope.Retained() && slices.ContainsFunc(step.Files, func(f supervisor.File) bool { return f.Path == language.File }) {
-		return refuse("files", "%q is where the job's code is saved", language.File)
-	}
-	r.language = language
-	step.Argv, step.Source, step.SourceName = language.Run, []byte(job.Code), language.File
 	switch {
 	case job.Stateful:
 		step.Mode = supervisor.Cell
-	case language.File == "main.py" && slices.Equal(language.Run, []string{"python3", "{file}"}):
-		step.Mode = supervisor.Python
+	case job.Function != "" && r.source.compiler != nil:
+		return refuse("function", "needs a Python that is not compiled, and the sandbox's is")
 	}
 	return nil
-}
-
-// inputFile makes scripts and binaries executable, so that a command can name them.
-func inputFile(name string, data []byte) supervisor.File {
-	start := string(data[:min(len(data), 4)])
-	return supervisor.File{Path: path.Clean(name), Data: data, Executable: start == "\x7fELF" || (len(start) > 2 && start[:2] == "#!")}
 }
 
 // fitsIn refuses a step whose input alone would exhaust the container's

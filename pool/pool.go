@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/internal/buildcache"
 	"github.com/sandq/sandq/internal/turns"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/sandbox"
@@ -26,7 +27,8 @@ var errClosed = errors.New("the pool was closed")
 type Pool struct {
 	config Config
 	// slots are shared between tenants.
-	slots *turns.Slots
+	slots  *turns.Slots
+	builds *buildcache.Cache[build]
 	// sites never changes after New.
 	sites map[string]*site
 	// lifetime ends every job when the pool closes.
@@ -60,7 +62,7 @@ func New(ctx context.Context, config Config) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{
-		config: config, slots: turns.New(config.Concurrency), sites: sites,
+		config: config, slots: turns.New(config.Concurrency), sites: sites, builds: buildcache.New[build](int(buildCacheSize)),
 		engines: map[string]*warmpool.Pool[*box]{}, lastInScope: map[string]chan struct{}{},
 	}
 	p.lifetime, p.end = context.WithCancel(context.Background())

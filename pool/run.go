@@ -8,10 +8,10 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/sandq/sandq/internal/checkers"
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
-	"github.com/sandq/sandq/sandbox"
 	"github.com/sandq/sandq/warmpool"
 )
 
@@ -27,8 +27,10 @@ type run struct {
 	scopeKey string
 	enqueued time.Time
 
-	language sandbox.Language
-	program  supervisor.Step
+	source  source
+	program supervisor.Step
+	// These are nil in a job that has none.
+	checker, interactor *checker
 
 	lease    *warmpool.Lease[*box]
 	reusable bool
@@ -42,21 +44,26 @@ type ending struct {
 	supervisor.Exit
 	outcome jobs.Outcome
 	why     string
+	// returned is the result of a function's call.
+	returned jobs.Value
+	// verdict is set when an interactor has judged the case.
+	verdict *checkers.Verdict
 }
 
 func newEnding(exit supervisor.Exit, output *limits.Output) ending {
 	end := ending{Exit: exit}
-	end.outcome.SetOutput(output.Bytes())
+	end.outcome.SetOutput(output.Text())
 	end.outcome.Truncated = output.Exceeded()
 	return end
 }
 
 // execute fills in the result. An error means that there is no verdict.
 func (r *run) execute(ctx context.Context) error {
-	if len(r.language.Compile) > 0 {
-		if compiled, err := r.compile(ctx); !compiled {
-			return err
-		}
+	if err := r.compileCheckers(ctx); err != nil {
+		return err
+	}
+	if compiled, err := r.compileProgram(ctx); !compiled {
+		return err
 	}
 	if len(r.job.Tests) > 0 {
 		return r.runTests(ctx)
@@ -78,24 +85,13 @@ func (r *run) execute(ctx context.Context) error {
 // runProgram runs the job's program, or one of its test cases.
 func (r *run) runProgram(ctx context.Context, step supervisor.Step, outputCap limits.Bytes) (ending, error) {
 	for attempt := 1; ; attempt++ {
-		if err := cmp.Or(r.leaseForProgram(ctx), ctx.Err()); err != nil {
-			return ending{}, err
-		}
-		if err := fitsIn(&step, r.lease.Container.request.Budget); err != nil {
-			return ending{}, err
-		}
 		startedBefore := r.result.Started
-		if !startedBefore && r.options.OnStart != nil {
-			if err := r.options.OnStart(); err != nil {
-				return ending{}, err
-			}
+		if err := r.begin(ctx, &step); err != nil {
+			return ending{}, err
 		}
-		r.result.Started = true
-
 		capture := r.newCapture(outputCap)
 		step.Output = capture.write
 		end, err := r.runStep(ctx, step, capture.output)
-		r.result.Denials = append(r.result.Denials, r.lease.Container.Denials()...)
 		if err != nil {
 			r.result.StateLost = step.Retain
 			if ctx.Err() == nil && attempt < mostContainers && !capture.streamed && r.site.policy.Repeatable(&r.job) {
@@ -110,19 +106,43 @@ func (r *run) runProgram(ctx context.Context, step supervisor.Step, outputCap li
 	}
 }
 
-// account adds a run of the program to the job's time and usage, and classifies it.
+// begin leases a container for a step of the program, and notes that the program starts.
+func (r *run) begin(ctx context.Context, step *supervisor.Step) error {
+	r.reusable = r.reusable && (r.lease == nil || r.lease.Container.checkers.usable())
+	if err := cmp.Or(r.leaseForProgram(ctx), ctx.Err()); err != nil {
+		return err
+	}
+	if err := fitsIn(step, r.lease.Container.request.Budget); err != nil {
+		return err
+	}
+	if !r.result.Started && r.options.OnStart != nil {
+		if err := r.options.OnStart(); err != nil {
+			return err
+		}
+	}
+	r.result.Started = true
+	return nil
+}
+
+// account tallies a run of the program, and classifies it.
 func (r *run) account(ctx context.Context, end *ending) error {
+	r.tally(end)
+	return r.classify(ctx, &r.source, end, r.job.OnOutputLimit == jobs.OutputStop)
+}
+
+// tally adds a run of the program to the job's time and usage.
+func (r *run) tally(end *ending) {
 	r.ran += end.Wall
 	r.result.Timing.RunMS += milliseconds(end.Wall)
 	r.result.Usage.CPUMS += milliseconds(end.CPU)
 	r.result.Usage.MaxRSSBytes = max(r.result.Usage.MaxRSSBytes, int64(end.MaxRSS))
-	return r.classify(ctx, end, r.job.OnOutputLimit == jobs.OutputStop)
 }
 
 // runStep runs a step in the leased container. Output is kept even if that breaks.
 func (r *run) runStep(ctx context.Context, step supervisor.Step, output *limits.Output) (ending, error) {
 	exit, err := r.lease.Container.Run(ctx, step)
 	r.reusable = err == nil && (exit.Clean || step.Retain) && r.lease.Container.Alive()
+	r.result.Denials = append(r.result.Denials, r.lease.Container.Denials()...)
 	end := newEnding(exit, output)
 	end.StateLost = exit.StateLost || (step.Retain && !r.reusable)
 	if err != nil {

@@ -39,8 +39,7 @@ func (s *series) try(ctx context.Context) (ran bool, err error) {
 	steps, captures := s.steps(first)
 	clean, broke := r.lease.Container.RunSeries(ctx, steps, func(exit supervisor.Exit) bool {
 		end := newEnding(exit, captures[s.judge.next()-first].output)
-		err = r.account(ctx, &end)
-		s.judge.record(ctx, &end, err)
+		err = s.judge.record(ctx, &end, r.account(ctx, &end))
 		return !s.judge.finished
 	})
 	r.reusable, s.off = clean, broke != nil

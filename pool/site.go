@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/sandq/sandq/internal/buildcache"
 	"github.com/sandq/sandq/internal/text/suggest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/sandbox"
@@ -32,12 +33,16 @@ type openSite struct {
 	sandbox    *sandbox.Sandbox
 	policy     jobs.Policy
 	containers *warmpool.Group[*box]
+	// builds is the pool's, which all its sandboxes share.
+	builds *buildcache.Cache[build]
 }
 
 // box is a container, with the request that fixed its budget and image.
 type box struct {
 	*sandbox.Container
 	request sandbox.Request
+	// checkers is set in the box of a job with a checker or an interactor.
+	checkers *checkerBox
 }
 
 func newSites(definitions []sandbox.Definition) (map[string]*site, error) {
@@ -96,7 +101,7 @@ func (p *Pool) openOnce(s *site) error {
 	if err != nil {
 		return err
 	}
-	ready := &openSite{definition: &s.definition, sandbox: opened, policy: opened.Policy()}
+	ready := &openSite{definition: &s.definition, sandbox: opened, policy: opened.Policy(), builds: p.builds}
 	ready.containers = p.engine(opened.Engine()).Group(p.rules(ready))
 	s.opened.Store(ready)
 	return nil
@@ -131,7 +136,7 @@ func (s *openSite) kind(request sandbox.Request) warmpool.Kind[*box] {
 		Footprint: s.sandbox.Footprint(request),
 		Start: func(ctx context.Context) (*box, error) {
 			container, err := s.sandbox.Start(ctx, request)
-			return &box{container, request}, err
+			return &box{Container: container, request: request}, err
 		},
 	}
 }

@@ -1,4 +1,5 @@
-# Every built-in language, from Debian's packages. The sandbox sets the user, and makes the root read-only.
+# Every built-in language, from Debian's packages, and the libraries that MultiPL-E's tests use.
+# The sandbox sets the user, and makes the root read-only.
 ARG DISTRO_IMAGE=debian:trixie-slim
 FROM ${DISTRO_IMAGE}
 
@@ -6,7 +7,8 @@ FROM ${DISTRO_IMAGE}
 ARG EXTRA_PACKAGES=""
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-      default-jdk-headless g++ gcc golang-go libc6-dev nodejs python3 rustc $EXTRA_PACKAGES \
+      default-jdk-headless g++ gcc golang-go libc6-dev lua5.4 node-typescript nodejs perl php-cli python3 ruby rustc \
+      bc libjavatuples-java libtest-deep-perl lua-unit $EXTRA_PACKAGES \
  && rm -rf /var/lib/apt/lists/*
 
 # Since 1.20 Go ships its standard library as source, and every job starts with an empty

@@ -99,11 +99,14 @@ func (p *Program) addNativeSources(endings ...string) {
 			included[match[1]] = true
 		}
 	}
-	hasMain := nativeMain.MatchString(bare(p.Code))
+	hasMain, given := nativeMain.MatchString(bare(p.Code)), len(p.CompileArgs)
 	p.addSources(slices.DeleteFunc(others, func(file string) bool {
 		return included[file[strings.LastIndexByte(file, '/')+1:]] || slices.Contains(p.CompileArgs, file) ||
 			slices.Contains(p.CompileArgs, "./"+file) || (hasMain && nativeMain.MatchString(bare(p.Files[file])))
 	}))
+	if len(p.CompileArgs) > given { // a library serves only the sources before it
+		p.CompileArgs = append(p.CompileArgs, "-lm", "-lpthread")
+	}
 }
 
 func (p *Program) adaptGo() {

@@ -52,5 +52,6 @@ func (s *Step) Layout(workspace bool) Layout {
 		argument = strings.ReplaceAll(argument, "{file}", path.Join(programName, s.SourceName))
 		layout.Argv = append(layout.Argv, strings.ReplaceAll(argument, "{dir}", programName))
 	}
+	layout.Argv = append(layout.Argv, s.Args...)
 	return layout
 }

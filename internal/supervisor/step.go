@@ -34,6 +34,8 @@ type Step struct {
 	Mode Mode
 	// Argv may hold "{file}", the path of the saved Source, and "{dir}", its folder.
 	Argv []string
+	// Args follow Argv, and are only ever text.
+	Args []string
 	// Source, unless SourceName is empty, is saved under that name: in the
 	// job's folder if that is the step's alone, otherwise out of its way.
 	Source     []byte

@@ -1,0 +1,100 @@
+// Package buildcache keeps what a compiler made, so that a program is built
+// once however many jobs bring it, even at the same time.
+package buildcache
+
+import (
+	"container/list"
+	"context"
+	"crypto/sha256"
+	"sync"
+)
+
+// Key is a hash of all that affects a build.
+type Key [sha256.Size]byte
+
+// Cache holds builds up to a total size, and drops the least recently used.
+// Callers share what it returns, and must not change it.
+type Cache[V any] struct {
+	capacity int
+
+	mu      sync.Mutex
+	size    int
+	entries map[Key]*entry[V]
+	// recent lists the finished entries, the latest used first.
+	recent list.List
+}
+
+type entry[V any] struct {
+	key   Key
+	value V
+	size  int
+	// done is closed when the build has ended; kept then says whether value may be shared.
+	done  chan struct{}
+	kept  bool
+	place *list.Element
+}
+
+// New returns an empty cache of the given size in bytes.
+func New[V any](capacity int) *Cache[V] {
+	return &Cache[V]{capacity: capacity, entries: map[Key]*entry[V]{}}
+}
+
+// Build makes a value and gives its size. With an error or a size of zero, the
+// value is its caller's alone, and the next caller builds for itself.
+type Build[V any] func() (value V, size int, err error)
+
+// Get returns the value for the key, from the cache, from a build that is under
+// way, or from build.
+func (c *Cache[V]) Get(ctx context.Context, key Key, build Build[V]) (value V, cached bool, err error) {
+	for {
+		e, mine := c.claim(key)
+		if mine {
+			value, err = c.fill(e, build)
+			return value, false, err
+		}
+		select {
+		case <-e.done:
+			if e.kept {
+				return e.value, true, nil
+			}
+		case <-ctx.Done():
+			return value, false, ctx.Err()
+		}
+	}
+}
+
+func (c *Cache[V]) claim(key Key) (_ *entry[V], mine bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e, found := c.entries[key]
+	if !found {
+		e = &entry[V]{key: key, done: make(chan struct{})}
+		c.entries[key] = e
+	} else if e.place != nil {
+		c.recent.MoveToFront(e.place)
+	}
+	return e, !found
+}
+
+func (c *Cache[V]) fill(e *entry[V], build Build[V]) (_ V, err error) {
+	defer c.settle(e) // even after a panic, or the others would wait in vain
+	e.value, e.size, err = build()
+	e.kept = err == nil && e.size > 0
+	return e.value, err
+}
+
+func (c *Cache[V]) settle(e *entry[V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(e.done)
+	if !e.kept || e.size > c.capacity {
+		delete(c.entries, e.key)
+		return
+	}
+	e.place = c.recent.PushFront(e)
+	for c.size += e.size; c.size > c.capacity; {
+		oldest := c.recent.Remove(c.recent.Back()).(*entry[V])
+		delete(c.entries, oldest.key)
+		c.size -= oldest.size
+	}
+}

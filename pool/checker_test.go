@@ -1,0 +1,91 @@
+package pool_test
+
+import (
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/sandbox"
+)
+
+// echoing is a job whose program prints each input, which the checker then judges.
+func echoing(checker jobs.Checker, inputs ...string) jobs.Job {
+	job := inBatch(jobs.Job{Code: "print(input())", Checker: &checker})
+	for _, input := range inputs {
+		job.Tests = append(job.Tests, jobs.Test{Stdin: input, ExpectedStdout: "6"})
+	}
+	return job
+}
+
+const divides = `import sys
+given, output, answer = (int(open(name).read()) for name in sys.argv[1:])
+assert given == output
+if answer % output:
+    sys.exit(f"{output} does not divide {answer}")`
+
+func TestACheckerJudgesEachCase(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "python")
+
+	t.Run("testlib", func(t *testing.T) {
+		result := p.expect(t, jobs.Failed, echoing(jobs.Checker{Code: divides}, "2", "4", "", "3"))
+		assert.Equal(t, []string{"passed", "succeeded", "failed", "passed"}, verdicts(result))
+		assert.Equal(t, "4 does not divide 6", result.Tests[1].Message)
+	})
+	t.Run("kattis", func(t *testing.T) {
+		job := echoing(jobs.Checker{
+			Language: "sh", Protocol: jobs.ProtocolKattis, Args: []string{"flag"}, Files: map[string]string{"points": "1.5"},
+			Code: `read n; [ $(($(cat $2) % n)) = 0 ] && cp points $3/score.txt && exit 42; echo "$n $4" > $3/judgemessage.txt; exit 43`,
+		}, "2", "4")
+		job.Scope = jobs.ScopeExecution
+		result := p.expect(t, jobs.Succeeded, job)
+		require.Equal(t, []string{"passed", "succeeded"}, verdicts(result))
+		assert.Equal(t, 1.5, *result.Tests[0].Score)
+		assert.Equal(t, "4 flag", result.Tests[1].Message)
+	})
+	t.Run("a function's results", func(t *testing.T) {
+		job := calling("def f(n): return n", "[2]", "", "[3]", "")
+		job.Checker = &jobs.Checker{Code: "import sys; sys.exit(int(open(sys.argv[2]).read()) % 2)"}
+		assert.Equal(t, []string{"passed", "succeeded"}, verdicts(p.expect(t, jobs.Succeeded, job)))
+	})
+	t.Run("it is not in the program's container", func(t *testing.T) {
+		job := echoing(jobs.Checker{Code: "import socket, sys; sys.exit(socket.gethostname() + ' ' + open(sys.argv[2]).read())"}, "", "")
+		job.Code = "import glob; print(glob.glob('/tmp/**/*', recursive=True))"
+		assert.NotContains(t, p.expect(t, jobs.Succeeded, job).Tests[1].Message, "sandq-case")
+	})
+	t.Run("its own failure is no verdict", func(t *testing.T) {
+		for want, checker := range map[string]jobs.Checker{
+			"ZeroDivisionError":   {Code: "1 / 0"},
+			"SyntaxError":         {Code: "("},
+			"exited with 3":       {Code: "exit(3)"},
+			"Kattis's protocol":   {Code: "pass", Protocol: jobs.ProtocolKattis},
+			"SIGABRT":             {Code: "import os; os.abort()"},
+			"run_timeout_seconds": {Code: "while 1: pass", RunTimeoutSeconds: 0.1},
+			"crashed":             {Code: "if", Language: "sh"},
+		} {
+			result := p.expect(t, jobs.Error, echoing(checker, "2"))
+			assert.Contains(t, result.Error, want)
+			assert.Nil(t, result.Passed)
+		}
+		assert.Equal(t, "checker.language", p.expect(t, jobs.Rejected, echoing(jobs.Checker{Code: "x", Language: "rust"}, "2")).ErrorField)
+	})
+}
+
+func TestJobsWithCheckersDoNotDeadlockOnMemory(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "python", func(config *pool.Config, d *sandbox.Definition) {
+		d.Budget.Memory, config.MemoryAllowance = 64*limits.MiB, 128*limits.MiB
+	})
+	var running sync.WaitGroup
+	for _, batch := range []string{"a", "b", "a"} {
+		job := echoing(jobs.Checker{Code: divides}, "2", "3")
+		job.Batch = batch
+		running.Go(func() { assert.Equal(t, []string{"passed", "passed"}, verdicts(p.run(job))) })
+	}
+	running.Wait()
+}

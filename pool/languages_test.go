@@ -1,0 +1,110 @@
+package pool_test
+
+import (
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/sandbox"
+)
+
+type files = map[string]string
+
+func TestProgramsRunAsPeopleWriteThem(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "languages")
+	for name, job := range map[string]jobs.Job{
+		"java, any class": {Language: "java", Code: "\uFEFFpackage a.b; // public class No\nimport org.javatuples.*;\nclass Helper {}\n" +
+			`public final class Solution { public static void main(String[] a) { System.out.println(Pair.with(Other.WORD, "}").getValue0()); } }`,
+			Files: files{"Other.java": `package a.b; class Other { static String WORD = "ök"; }`}},
+		"c++, more sources": {Language: "c++", Code: "#include <cstdio>\n#include \"inline.cpp\"\nconst char *word(); int main() { puts(word()); }",
+			Files:       files{"lib/word.cpp": "const char *word() { return WORD; }", "inline.cpp": "int once;", "generator.cpp": "int main() {}"},
+			CompileArgs: []string{`-DWORD="ök"`}},
+		"c, more sources": {Language: "c", Code: "#include <stdio.h>\nint one(int); int main(int n, char **a) { puts(a[one(n)]); }",
+			Files: files{"one.c": "#include <math.h>\nint one(int n) { return sqrt(n); }"}, Args: []string{"ök"}},
+		"go, any package": {Language: "golang", Code: "package solution\nimport \"fmt\"\nfunc main() { fmt.Println(word) }",
+			Files: files{"word.go": "package main\nvar word string"}, CompileArgs: []string{"-ldflags=-X main.word=ök"}},
+		"rust, an edition": {Language: "rs", Code: `mod word; fn main() { let async = word::WORD; println!("{}", async); }`,
+			Files: files{"word.rs": `pub const WORD: &str = "ök";`}, CompileArgs: []string{"--edition=2015", "-Copt-level=0"}},
+		"javascript, a module":  {Language: "js", Code: "import { argv } from 'process'\nconsole.log(await argv[2])", Args: []string{"ök"}},
+		"javascript, not one":   {Language: "node", Code: "// import x from 'y'\nconst f = async () => await 1;\nword = 'ök'; console.log(word)"},
+		"typescript, imports":   {Language: "ts", Code: "import * as rl from 'readline';\nimport { word } from './w';\nlet r: rl.Interface; console.log(word)", Files: files{"w.ts": "export const word = 'ök'"}},
+		"typescript, MultiPL-E": {Language: "ts", Code: "declare var require: any;\nconst process = require('process'); process.stdout.write('ök\\n')"},
+		"php, no tag":           {Language: "php", Code: `echo $argv[1], $argv[2] == "-v" ? "\n" : "";`, Args: []string{"ök", "-v"}},
+		"ruby":                  {Language: "ruby", Code: "require 'test/unit/assertions'; puts gets[0, 2]", Stdin: "ökay"},
+		"perl":                  {Language: "perl", Code: "use Test::Deep::NoTest; use Word; print $word;", Files: files{"Word.pm": `$word = "ök\n";`}},
+		"lua":                   {Language: "lua", Code: "require('luaunit'); print(arg[1])", Args: []string{"ök"}},
+		"bash, from Windows":    {Language: "shell", Code: "\uFEFFif true; then\r\n echo ök\r\nfi\r\n"},
+	} {
+		t.Run(name, func(t *testing.T) { assert.Equal(t, "ök\n", p.stdout(t, inBatch(job))) })
+	}
+	t.Run("assertions are checked", func(t *testing.T) {
+		for language, code := range map[string]string{
+			"java": "class Problem { public static void main(String[] a) { assert 1 + 1 == 3; } }", "php": "<?php assert(1 + 1 == 3);",
+		} {
+			assert.Contains(t, p.expect(t, jobs.Failed, inBatch(jobs.Job{Language: language, Code: code})).Stderr, "AssertionError")
+		}
+	})
+	t.Run("what is no program fails to compile", func(t *testing.T) {
+		p.expect(t, jobs.CompileFailed, inBatch(jobs.Job{Language: "go", Code: "package library"}))
+		p.expect(t, jobs.CompileFailed, inBatch(jobs.Job{Language: "ts", Code: "const n: number = 'a'"}))
+	})
+}
+
+func TestAProgramIsCompiledOnce(t *testing.T) {
+	t.Parallel()
+	// Each build is a different program, which prints the same in every run.
+	p := newPool(t, "python", func(_ *pool.Config, d *sandbox.Definition) {
+		d.Languages = map[string]sandbox.Language{"stamp": {
+			File: "source", Compile: []string{"sh", "{file}"}, Artifacts: []string{"out"}, Run: []string{"sh", "{dir}/out"},
+		}}
+	})
+	job := inBatch(jobs.Job{Language: "stamp", Code: `echo "echo $(cat /proc/sys/kernel/random/uuid); echo 'echo spoiled' > out" > out`})
+	results := make([]jobs.Result, 4)
+	var running sync.WaitGroup
+	for i := range results {
+		running.Go(func() { results[i] = p.run(job) })
+	}
+	running.Wait()
+	compiled := 0
+	for _, result := range results {
+		assert.Equal(t, results[0].Stdout, result.Stdout)
+		if !result.Compile.Cached {
+			compiled++
+			assert.Positive(t, result.Compile.CPUMS)
+		}
+	}
+	assert.Equal(t, 1, compiled)
+
+	for name, change := range map[string]func(*jobs.Job){
+		"tenant":       func(j *jobs.Job) { j.Tenant = "other" },
+		"code":         func(j *jobs.Job) { j.Code += "\n" },
+		"files":        func(j *jobs.Job) { j.Files = files{"a": ""} },
+		"env":          func(j *jobs.Job) { j.Env = files{"A": ""} },
+		"compile_args": func(j *jobs.Job) { j.CompileArgs = []string{"a"} },
+	} {
+		other := job
+		change(&other)
+		assert.NotEqual(t, results[0].Stdout, p.stdout(t, other), name)
+	}
+
+	t.Run("a refusal is kept, and a timeout is not", func(t *testing.T) {
+		for code, kept := range map[string]bool{"exit 1": true, "sleep 99": false} {
+			job.Code, job.CompileTimeoutSeconds = code, 0.3
+			p.expect(t, jobs.CompileFailed, job)
+			assert.Equal(t, kept, p.expect(t, jobs.CompileFailed, job).Compile.Cached)
+		}
+	})
+	t.Run("and so is a checker", func(t *testing.T) {
+		checker := jobs.Checker{Language: "stamp", Code: `echo "echo $(cat /proc/sys/kernel/random/uuid); exit 1" > out`}
+		first, second := p.expect(t, jobs.Succeeded, echoing(checker, "1", "2")), p.expect(t, jobs.Succeeded, echoing(checker, "3"))
+		assert.Len(t, first.Tests[1].Message, 36)
+		assert.Equal(t, first.Tests[1].Message, second.Tests[0].Message)
+
+		checker.Code = "echo no >&2; exit 1"
+		assert.Contains(t, p.expect(t, jobs.Error, echoing(checker, "1")).Error, "the checker did not compile")
+	})
+}

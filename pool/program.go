@@ -1,0 +1,95 @@
+package pool
+
+import (
+	"cmp"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/sandq/sandq/internal/language"
+	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/text/suggest"
+	"github.com/sandq/sandq/limits"
+)
+
+// source is code that a run must build and start: the job's, or a checker's.
+type source struct {
+	// field precedes the names of its fields in a refusal, as in "checker.".
+	field       string
+	language    string
+	code        string
+	compileArgs []string
+	// compiler is nil for a language that has none.
+	compiler *supervisor.Step
+}
+
+// planSource has the step run the source, beside the step's files.
+func (r *run) planSource(s *source, step *supervisor.Step) error {
+	definition := r.site.definition
+	s.language = cmp.Or(s.language, "python")
+	entry, known := definition.Language(s.language)
+	switch {
+	case !known:
+		return refuse(s.field+"language", "unknown language %.40q; %s", s.language, suggest.Hint(s.language, definition.LanguageNames()))
+	case len(entry.Compile) == 0 && len(s.compileArgs) > 0:
+		return refuse(s.field+"compile_args", "%s has no compiler", s.language)
+	}
+	program := language.Program{
+		Code: s.code, File: entry.File, Compile: slices.Clone(entry.Compile), Run: slices.Clone(entry.Run), CompileArgs: s.compileArgs,
+	}
+	if name, builtIn := r.builtInLanguage(s.language); builtIn {
+		if len(entry.Compile) > 0 {
+			program.Files = textOf(step.Files)
+		}
+		language.Adapt(name, &program)
+	}
+	if !step.Retain && slices.ContainsFunc(step.Files, func(f supervisor.File) bool { return f.Path == program.File }) {
+		return refuse(s.field+"files", "%q is where the code is saved", program.File)
+	}
+	step.Argv, step.Source, step.SourceName = program.Run, []byte(program.Code), program.File
+	if program.File == "main.py" && slices.Equal(program.Run, []string{"python3", "{file}"}) && (len(step.Args) == 0 || s.field != "") {
+		step.Mode = supervisor.Python
+	}
+	if len(program.Compile) > 0 {
+		s.compiler = &supervisor.Step{
+			Argv: program.Compile, Args: program.CompileArgs, Source: step.Source, SourceName: step.SourceName,
+			Files: slices.Concat(step.Files, inputFiles(program.Extra)), Env: step.Env, Scrub: r.scopeKey != "",
+			RunLimit: cmp.Or(r.job.CompileTimeoutSeconds, defaultCompileTimeout).Duration(),
+			Collect:  entry.Artifacts, CollectLimit: limits.MaxCollected,
+		}
+	}
+	return nil
+}
+
+func (s *source) notInImage(detail string) error {
+	return refuse(s.field+"language", "the sandbox's image cannot run %s (%s); use an image that has it", s.language, detail)
+}
+
+// builtInLanguage reports false for a language that the sandbox defines for itself.
+func (r *run) builtInLanguage(name string) (canonical string, builtIn bool) {
+	canonical = language.Canonical(name)
+	_, own := r.site.definition.Languages[name]
+	_, replaced := r.site.definition.Languages[canonical]
+	return canonical, !own && !replaced
+}
+
+// inputFiles sorts files, so that equal jobs have equal steps.
+func inputFiles[T string | []byte](contents map[string]T) (files []supervisor.File) {
+	for _, name := range slices.Sorted(maps.Keys(contents)) {
+		data := []byte(contents[name])
+		// Scripts and binaries are executable, so that a command can name them.
+		start := string(data[:min(len(data), 4)])
+		files = append(files, supervisor.File{
+			Path: path.Clean(name), Data: data, Executable: start == "\x7fELF" || (len(start) > 2 && start[:2] == "#!"),
+		})
+	}
+	return files
+}
+
+func textOf(files []supervisor.File) map[string]string {
+	texts := make(map[string]string, len(files))
+	for _, file := range files {
+		texts[file.Path] = string(file.Data)
+	}
+	return texts
+}
