@@ -33,6 +33,21 @@ def test_a_wrong_answer_is_not_ok(client):
     assert result.status == "succeeded" and not result.ok
 
 
+def test_a_functions_values_go_in_and_come_out_as_they_are(client):
+    values = [None, 10**40, 0.1, float("inf"), (1, [2]), {3, (4,)}, {1: b"a", "b": 2j}, {"a": frozenset()}]
+    result = client.run("def f(x): return x", function="f", return_values=True, compare="exact",
+                        tests=[{"args": (value,), "expected": value} for value in values], **WARM)
+    assert result.ok and all(case.has_value for case in result.tests)
+    assert [(type(case.value), case.value) for case in result.tests] == [(type(value), value) for value in values]
+    huge = client.run("f = pow", function="f", return_values=True, tests=[{"args": [10, 5000]}], **WARM)
+    assert huge.tests[0].value == 10**5000 and huge.passed is None
+
+
+def test_a_checkers_message_comes_back(client):
+    result = client.run("pass", tests=[{}], checker={"code": "exit('no')"}, metadata=[float("nan")], **WARM)
+    assert (result.ok, result.tests[0].message, result.metadata) == (False, "no", [None])
+
+
 def test_an_error_names_the_field_and_survives_pickling(client):
     with pytest.raises(sandq.APIError, match='did you mean "pids"') as caught:
         client.run("pass", budget={"pid": 9})

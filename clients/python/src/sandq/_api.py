@@ -13,6 +13,7 @@ import uuid
 from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, Generator, Mapping, TypeVar
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ import httpx
 
 from ._errors import UnavailableError, is_problem, refusal
 from ._results import Result, read_result
+from ._values import write_case
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 # A job may rightly take long to answer. Past the read timeout, the client asks again.
@@ -57,8 +59,8 @@ Operation = Generator[Request, httpx.Response, T]
 
 class API:
     def __init__(self, url: str | None, token: str | None, retry_seconds: float) -> None:
-        self.url = httpx.URL(url or os.environ.get("SANDQ_URL") or DEFAULT_URL)
-        if self.url.scheme not in ("http", "https"):
+        self._url = str(url or os.environ.get("SANDQ_URL") or DEFAULT_URL)
+        if httpx.URL(self._url).scheme not in ("http", "https"):
             raise ValueError(f"the server's URL must start with http:// or https://, as {DEFAULT_URL} does")
         self._token = (os.environ.get("SANDQ_TOKEN", "") if token is None else token).strip()
         if not (self._token.isascii() and self._token.isprintable()):
@@ -68,7 +70,7 @@ class API:
 
     def http_options(self) -> dict[str, Any]:
         return {
-            "base_url": self.url, "headers": {"Authorization": f"Bearer {self._token}"} if self._token else {},
+            "base_url": self._url, "headers": {"Authorization": f"Bearer {self._token}"} if self._token else {},
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=None),
         }
 
@@ -99,7 +101,8 @@ class API:
             pause = min(2 * pause, LONGEST_PAUSE)
 
     def _unavailable(self, trouble: str) -> UnavailableError:
-        return UnavailableError(f"sandq at {self.url.scheme}://{self.url.netloc.decode()} is unavailable: {trouble}")
+        url = httpx.URL(self._url)
+        return UnavailableError(f"sandq at {url.scheme}://{url.netloc.decode()} is unavailable: {trouble}")
 
     def run(self, job: Mapping[str, Any], keep: bool = True) -> Operation[Result]:
         """Runs a job at most once, however often the request is repeated: that is what its id is for."""
@@ -115,7 +118,7 @@ class API:
             yield from self.cancel(str(job["id"]), CANCEL_PAUSES)
             raise
         try:
-            return read_result(response.json())
+            return read_result(response.json(parse_int=whole_number))
         except (ValueError, AttributeError):
             raise refusal(response) from None
 
@@ -128,6 +131,11 @@ class API:
                     return
 
 
+def whole_number(digits: str) -> int:
+    """Has no limit on digits, as int has."""
+    return int(digits if len(digits) < 600 else Decimal(digits))
+
+
 def given(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -138,7 +146,7 @@ def segment(name: str) -> str:
 
 
 def encode(job: Mapping[str, Any]) -> bytes:
-    """Moves bytes to the fields that carry them as base64."""
+    """Moves bytes to the fields that carry them as base64, and gives a function's values their JSON form."""
     wire = dict(job)
     if isinstance(wire.get("stdin"), BINARY):
         wire["stdin_base64"] = b64encode(wire.pop("stdin")).decode()
@@ -148,4 +156,6 @@ def encode(job: Mapping[str, Any]) -> bytes:
             wire[name] = {key: text for key, text in values.items() if key not in binary}
             if binary:
                 wire[f"{name}_base64"] = {**wire.get(f"{name}_base64", {}), **binary}
-    return json.dumps(wire, allow_nan=False).encode()
+    if "function" in wire and isinstance(wire.get("tests"), (list, tuple)):
+        wire["tests"] = [write_case(case) for case in wire["tests"]]
+    return json.dumps(wire).encode()

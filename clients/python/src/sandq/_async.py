@@ -9,6 +9,7 @@ import httpx
 
 from ._api import API, Operation
 from ._batch import CONCURRENCY, Batch, JobLike
+from ._connections import Connections
 from ._errors import SandqError
 from ._results import Result
 from ._session import Content, SessionAPI
@@ -21,7 +22,11 @@ class AsyncClient:
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 60) -> None:
         self._api = API(url, token, retry_seconds)
-        self._http = httpx.AsyncClient(**self._api.http_options())
+        self._connections = Connections(httpx.AsyncClient, self._api.http_options())
+
+    @property
+    def _http(self) -> httpx.AsyncClient:
+        return self._connections.http
 
     async def run(self, code: str | None = None, **fields: Any) -> Result:
         return await self._drive(self._api.run({"code": code, **fields}))

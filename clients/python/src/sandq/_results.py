@@ -5,6 +5,8 @@ from base64 import b64decode
 from dataclasses import dataclass, field
 from typing import Any, Mapping, TypeVar
 
+from ._values import read_value
+
 T = TypeVar("T")
 
 _VERDICTS = {"succeeded", "failed", "compile_failed", "timed_out", "out_of_memory", "output_limit_exceeded"}
@@ -50,17 +52,28 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Compilation(Outcome):
+    """With `cached`, another job's compilation was used, and the times are zero."""
+
     run_ms: float = 0
+    cpu_ms: float = 0
+    cached: bool = False
 
 
 @dataclass(frozen=True)
 class CaseResult(Outcome):
-    """One test case's verdict. Only a case that did not pass keeps its output."""
+    """One test case's verdict. Only a case that did not pass keeps its output.
+
+    `value` is what a function returned, if `has_value`. `message` and `score` are a checker's.
+    """
 
     passed: bool = False
     run_ms: float = 0
     cpu_ms: float = 0
     max_rss_bytes: int = 0
+    value: Any = None
+    has_value: bool = False
+    message: str = ""
+    score: float | None = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +116,8 @@ def read_result(raw: Mapping[str, Any]) -> Result:
     return _outcome(
         Result, raw, raw=raw, files=files,
         compile=_outcome(Compilation, raw["compile"]) if raw.get("compile") else None,
-        tests=[_outcome(CaseResult, case) for case in raw.get("tests", [])],
+        tests=[_outcome(CaseResult, case, value=read_value(case.get("value")), has_value="value" in case)
+               for case in raw.get("tests", [])],
         figures=[b64decode(figure) for figure in raw.get("figures", [])],
         timing=_known(Timing, raw.get("timing", {})),
         usage=_known(Usage, raw.get("usage", {})),

@@ -13,6 +13,7 @@ from ._results import Result
 Content = Union[bytes, str, "os.PathLike[str]"]
 
 LARGEST_FILE = 50 << 20
+PYTHON = {"python", "python3", "python 3", "py", "py3"}
 
 
 class SessionAPI:
@@ -30,7 +31,7 @@ class SessionAPI:
 
     def run(self, fields: Mapping[str, Any]) -> Operation[Result]:
         job = {**self._defaults, **given(fields), **self._place}
-        if "code" in job and "tests" not in job and job.get("language", "python").lower() == "python":
+        if "code" in job and not job.keys() & {"tests", "args"} and job.get("language", "python").lower() in PYTHON:
             job.setdefault("stateful", True)
         return self._api.run(job)
 

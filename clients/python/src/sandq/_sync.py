@@ -10,6 +10,7 @@ import httpx
 
 from ._api import API, CANCEL_PAUSES, Operation
 from ._batch import CONCURRENCY, Batch, JobLike
+from ._connections import Connections
 from ._errors import SandqError
 from ._results import Result
 from ._session import Content, SessionAPI
@@ -18,14 +19,18 @@ T = TypeVar("T")
 
 
 class Client:
-    """A connection to `enqueue serve`, which threads may share.
+    """A connection to `enqueue serve`, which threads may share, and which survives a fork and pickling.
 
     `url` and `token` default to SANDQ_URL and SANDQ_TOKEN. An outage is waited out for `retry_seconds`.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 60) -> None:
         self._api = API(url, token, retry_seconds)
-        self._http = httpx.Client(**self._api.http_options())
+        self._connections = Connections(httpx.Client, self._api.http_options())
+
+    @property
+    def _http(self) -> httpx.Client:
+        return self._connections.http
 
     def run(self, code: str | None = None, **fields: Any) -> Result:
         """Runs one job. The keywords are a job's fields, such as `language`, `stdin` and `run_timeout_seconds`."""
@@ -87,7 +92,8 @@ class Client:
             if not wait(unfinished, timeout=1).not_done:
                 return
 
-    def _drive(self, operation: Operation[T], stopped: threading.Event = threading.Event()) -> T:
+    def _drive(self, operation: Operation[T], stopped: threading.Event | None = None) -> T:
+        stopped = stopped or threading.Event()
         try:
             request = next(operation)
             while not stopped.is_set():
