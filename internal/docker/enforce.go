@@ -7,19 +7,21 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/docker/docker/api/types/system"
-
+	"github.com/sandq/sandq/internal/docker/engine"
 	"github.com/sandq/sandq/internal/text/suggest"
+	"github.com/sandq/sandq/jobs"
 )
 
-// enforceable refuses an engine that would drop one of the definition's
-// settings, which Docker does with no more than a warning.
-func enforceable(s *Spec, info *system.Info) error {
-	const advice = "enable that cgroup controller on the engine's host (rootless Docker needs cgroup v2 with delegation)"
-	seccomp := slices.ContainsFunc(info.SecurityOptions, func(option string) bool {
-		return strings.HasPrefix(option, "name=seccomp") && !strings.Contains(option, "unconfined")
-	})
-	_, hasRuntime := info.Runtimes[s.Runtime]
+const swapAdvice = "enable swap accounting on its host, or set floor: off"
+
+// enforceable refuses an engine that would drop one of the spec's settings,
+// which engines do with no more than a warning.
+func enforceable(s *Spec, e *engine.Engine) error {
+	info := &e.System
+	advice := "enable that cgroup controller on the engine's host"
+	if e.Rootless {
+		advice = `a rootless engine needs cgroup v2, and "Delegate=cpu memory pids" in systemd's user@.service`
+	}
 	switch {
 	case info.OSType != "linux":
 		return fmt.Errorf("the engine runs %s containers; switch it to Linux containers", info.OSType)
@@ -28,15 +30,44 @@ func enforceable(s *Spec, info *system.Info) error {
 	case !info.PidsLimit:
 		return errors.New("the engine cannot limit pids: " + advice)
 	case !info.CPUCfsQuota && s.CapsCPU:
-		return errors.New("the engine cannot limit cpu: " + advice + ", or set cpu: 0 in budget and compile_budget")
+		return errors.New("the engine cannot limit cpu: " + advice + "; a sandbox with no services can instead set cpu: 0 in budget and compile_budget")
 	// On cgroup v1, a swappiness of zero does the same job.
 	case !info.SwapLimit && info.CgroupVersion == "2" && !s.FloorOff:
-		return errors.New("the engine cannot keep containers out of swap: enable swap accounting on its host, or set floor: off")
-	case !seccomp && !s.FloorOff:
+		return errors.New("the engine cannot keep containers out of swap: " + swapAdvice)
+	case e.Seccomp == engine.SeccompUnavailable && !s.FloorOff:
 		return errors.New("the engine filters no system calls: enable its default seccomp profile, or set floor: off")
+	}
+	return usableRuntime(s, e)
+}
+
+func usableRuntime(s *Spec, e *engine.Engine) error {
+	_, registered := e.System.Runtimes[s.Runtime]
+	switch {
+	case e.Podman && s.Runtime != "" && s.Runtime != e.System.DefaultRuntime:
+		return fmt.Errorf("through its Docker API, Podman ignores runtime %q and would use %q: set runtime in the [engine] table of its containers.conf",
+			s.Runtime, e.System.DefaultRuntime)
 	// A containerd shim, like io.containerd.kata.v2, need not be registered.
-	case s.Runtime != "" && !hasRuntime && !strings.Contains(s.Runtime, "."):
-		return fmt.Errorf("the engine has no runtime %q; %s", s.Runtime, suggest.Hint(s.Runtime, slices.Sorted(maps.Keys(info.Runtimes))))
+	case s.Runtime != "" && !registered && !strings.Contains(s.Runtime, "."):
+		return fmt.Errorf("the engine has no runtime %q; %s", s.Runtime, suggest.Hint(s.Runtime, slices.Sorted(maps.Keys(e.System.Runtimes))))
+	case !e.GVisor(s.Runtime):
+		return nil
+	case e.RuntimeFlag(s.Runtime, "ignore-cgroups") == "true":
+		return errors.New("gVisor runs with --ignore-cgroups, so no budget would hold: remove that flag from its runtimeArgs in daemon.json")
+	case e.RuntimeFlag(s.Runtime, "network") == "none" && (len(s.Services) > 0 || s.Network.Policy != jobs.NetworkNone):
+		return errors.New("gVisor runs with --network=none, so jobs could reach neither services nor other hosts: remove that flag from its runtimeArgs in daemon.json")
+	}
+	return nil
+}
+
+// droppedLimit reads the warnings with which an engine created a container.
+func droppedLimit(warnings []string, floorOff bool) error {
+	for _, warning := range warnings {
+		switch {
+		case strings.Contains(warning, "discarded"):
+			return fmt.Errorf("the engine dropped a limit: %s", warning)
+		case strings.Contains(warning, "without swap") && !floorOff:
+			return fmt.Errorf("the engine cannot keep containers out of swap (%s): %s", warning, swapAdvice)
+		}
 	}
 	return nil
 }

@@ -37,6 +37,7 @@ func (t *topology) furnish(b *blueprint, r Request, private, outer *bridge) (fol
 	case private != nil:
 		b.join(private, private.fixedAt(jobHost))
 	}
+	b.nameServices(t.spec.Services, private)
 	if t.egress != nil {
 		t.useProxy(b, private)
 	}

@@ -20,6 +20,8 @@ type blueprint struct {
 	config   container.Config
 	host     container.HostConfig
 	networks network.NetworkingConfig
+	// internal is set if the container's first network has no way out.
+	internal bool
 }
 
 // lockdown is the configuration that every container starts from, whatever its role.
@@ -57,6 +59,10 @@ func lockdown(image *images.Image, user Account, budget limits.Budget, info *sys
 	}
 	if !info.CPUCfsQuota { // only the proxy gets here with a cap
 		b.host.NanoCPUs = 0
+	}
+	if info.CgroupVersion == "2" {
+		// An engine may default to the host's, whose counters would be taken for the container's.
+		b.host.CgroupnsMode = container.CgroupnsModePrivate
 	}
 	if !info.SwapLimit {
 		b.host.MemorySwap = -1

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/docker/engine"
 	"github.com/sandq/sandq/internal/docker/images"
 	"github.com/sandq/sandq/limits"
 )
@@ -20,34 +21,17 @@ func capableEngine(cgroupVersion string) *system.Info {
 	}
 }
 
-func TestAnEngineThatWouldDropASettingIsRefused(t *testing.T) {
-	spec := Spec{Runtime: "runsc", CapsCPU: true}
-	require.NoError(t, enforceable(&spec, capableEngine("2")))
-	for want, weaken := range map[string]func(*system.Info){
-		"Linux containers":    func(info *system.Info) { info.OSType = "windows" },
-		"cannot limit memory": func(info *system.Info) { info.MemoryLimit = false },
-		"cannot limit pids":   func(info *system.Info) { info.PidsLimit = false },
-		"cannot limit cpu":    func(info *system.Info) { info.CPUCfsQuota = false },
-		"out of swap":         func(info *system.Info) { info.SwapLimit = false },
-		"seccomp":             func(info *system.Info) { info.SecurityOptions = []string{"name=seccomp,profile=unconfined"} },
-		`no runtime "runsc"`:  func(info *system.Info) { info.Runtimes = nil },
-	} {
-		info := capableEngine("2")
-		weaken(info)
-		assert.ErrorContains(t, enforceable(&spec, info), want)
-	}
-}
-
 func TestTheLockdownKeepsToItsBudgetOnEitherCgroupVersion(t *testing.T) {
 	budget := limits.Budget{CPU: 0.5, Memory: limits.GiB, PIDs: 9, Scratch: limits.MiB}
 	host := lockdown(&images.Image{}, nobody, budget, capableEngine("2")).host
 	assert.Equal(t, container.Resources{
 		NanoCPUs: 5e8, Memory: 1 << 30, MemorySwap: 1 << 30, PidsLimit: new(int64(9)), Ulimits: []*container.Ulimit{{Name: "core"}},
 	}, host.Resources)
+	assert.Equal(t, container.CgroupnsModePrivate, host.CgroupnsMode)
 
 	old := capableEngine("1")
 	old.SwapLimit, budget.CPU = false, 64
-	require.NoError(t, enforceable(&Spec{CapsCPU: true}, old))
+	require.NoError(t, enforceable(&Spec{CapsCPU: true}, &engine.Engine{System: *old}))
 	host = lockdown(&images.Image{}, nobody, budget, old).host
 	assert.Equal(t, new(int64(0)), host.MemorySwappiness)
 	assert.EqualValues(t, 4e9, host.NanoCPUs)

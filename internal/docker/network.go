@@ -3,15 +3,16 @@ package docker
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"iter"
 	"math/rand/v2"
 	"net/netip"
-	"strings"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/network"
 
+	"github.com/sandq/sandq/internal/docker/engine"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -19,11 +20,10 @@ import (
 const SubnetBits = 28
 
 const (
-	mtuOption = "com.docker.network.driver.mtu"
 	// subnetTries is how many taken subnets it takes to call the pool full.
 	subnetTries = 64
-	// Docker hands out a subnet's addresses from the bottom, so the top two can be fixed.
-	jobHost, proxyHost = 13, 14
+	// Every container's place in its subnet is fixed, so that others know it before it starts.
+	firstServiceHost, jobHost, proxyHost = 2, 13, 14
 )
 
 // bridge is a network of one topology.
@@ -75,25 +75,14 @@ func (t *topology) createBridges(ctx context.Context) (private, outer *bridge, e
 func (t *topology) createBridge(ctx context.Context, part string, internal bool) (*bridge, error) {
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	options := network.CreateOptions{
-		Driver: network.NetworkBridge, Internal: internal, EnableIPv6: new(false), Labels: t.labels(roleNetwork), Options: map[string]string{},
-	}
-	if internal {
-		// With an address on the bridge, the host's own servers could be reached.
-		options.Options["com.docker.network.bridge.inhibit_ipv4"] = "true"
-	} else if usual, err := t.engine.NetworkInspect(ctx, network.NetworkBridge, network.InspectOptions{}); err == nil && usual.Options[mtuOption] != "" {
-		// A new bridge does not inherit the engine's MTU, and too large a one stalls transfers.
-		options.Options[mtuOption] = usual.Options[mtuOption]
-	}
 	name := t.name(part)
 	record(t, &t.networks, name)
 	pool := t.spec.Network.SubnetPool
 	tries := 0
 	for subnet := range subnets(pool) {
-		options.IPAM = &network.IPAM{Config: []network.IPAMConfig{{Subnet: subnet.String()}}}
-		_, err := t.engine.NetworkCreate(ctx, name, options)
-		if err == nil || !strings.Contains(err.Error(), "overlap") {
-			return &bridge{name, subnet, internal}, t.engine.Failed("creating a network", err)
+		err := t.engine.CreateBridge(ctx, engine.Bridge{Name: name, Subnet: subnet, Internal: internal, Labels: t.labels(roleNetwork)})
+		if !errors.Is(err, engine.ErrSubnetTaken) {
+			return &bridge{name, subnet, internal}, err
 		}
 		if tries++; tries == subnetTries {
 			break
@@ -111,9 +100,21 @@ func (b *bridge) fixedAt(n uint32) *network.EndpointSettings {
 func (b *blueprint) join(to *bridge, endpoint *network.EndpointSettings) {
 	b.host.NetworkMode = container.NetworkMode(to.name)
 	b.networks.EndpointsConfig = map[string]*network.EndpointSettings{to.name: endpoint}
-	if to.internal {
+	if b.internal = to.internal; to.internal {
 		// Older engines forward unknown names to the host's resolver even from an
 		// internal network. This sends them to the container's own loopback.
 		b.host.DNS, b.host.DNSSearch = []string{"127.0.0.1"}, []string{"."}
 	}
 }
+
+// nameServices puts the services in /etc/hosts. The engine's DNS server is out
+// of gVisor's reach, and Podman's internal bridges have none.
+func (b *blueprint) nameServices(services []Service, private *bridge) {
+	for i := range services {
+		for _, name := range services[i].names() {
+			b.host.ExtraHosts = append(b.host.ExtraHosts, name+":"+private.address(serviceHost(i)).String())
+		}
+	}
+}
+
+func serviceHost(index int) uint32 { return firstServiceHost + uint32(index) }

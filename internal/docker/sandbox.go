@@ -56,15 +56,19 @@ func Dial(ctx context.Context, spec Spec, host Host) (*Sandbox, error) {
 }
 
 // Enforceable fails if the engine cannot enforce the spec.
-func (s *Sandbox) Enforceable() error { return enforceable(&s.spec, &s.engine.System) }
+func (s *Sandbox) Enforceable() error { return enforceable(&s.spec, s.engine) }
 
 // Prepare opens the workspace and gets the images, and returns the id of the
 // sandbox's own. policy is nil unless jobs go out through the proxy.
 func (s *Sandbox) Prepare(ctx context.Context, hostVariables []string, policy *egress.Policy) (imageID string, err error) {
 	s.hostVariables, s.egress = hostVariables, policy
 	if s.spec.Workspace != nil {
-		if s.workspace, err = openWorkspace(*s.spec.Workspace, s.spec.User); err != nil {
+		if s.workspace, err = openWorkspace(*s.spec.Workspace, s.spec.User, s.engine.Rootless); err != nil {
 			return "", within("workspace", err)
+		}
+		if s.spec.User == "" && s.workspace.user.UID == 0 {
+			s.host.Logger.Warn("the engine is rootless, so to use the workspace jobs run as their container's root, with no capabilities; batch scope reuses no container")
+			s.spec.User = s.workspace.user.String()
 		}
 	}
 	all, err := s.images.GetAll(ctx, s.spec.sources())
@@ -113,15 +117,19 @@ func (s *Sandbox) Ping(ctx context.Context) error {
 
 // Footprint is the memory that the request's containers may use together.
 func (s *Sandbox) Footprint(r Request) limits.Bytes {
-	total := r.Budget.Memory
+	var overhead limits.Bytes
+	if s.engine.GVisor(s.spec.Runtime) {
+		overhead = gVisorMemory
+	}
+	total := r.Budget.Memory + overhead
 	if r.Compiler {
 		return total
 	}
 	for i := range s.spec.Services {
-		total += s.spec.Services[i].Budget.Memory
+		total += s.spec.Services[i].Budget.Memory + overhead
 	}
 	if s.spec.Network.Policy == jobs.NetworkAllowlist {
-		total += proxyBudget.Memory
+		total += proxyBudget.Memory + overhead
 	}
 	return total
 }

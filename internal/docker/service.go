@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/network"
 	"github.com/docker/docker/api/types/system"
 
 	"github.com/sandq/sandq/internal/docker/engine"
@@ -31,7 +30,7 @@ func (s *Service) account(image *images.Image) Account {
 	return nobody
 }
 
-func (s *Service) blueprint(image *images.Image, private *bridge, info *system.Info) (*blueprint, error) {
+func (s *Service) blueprint(image *images.Image, info *system.Info) (*blueprint, error) {
 	user, budget := s.account(image), s.Budget
 	b := lockdown(image, user, budget, info)
 	// Databases insist on owning their folders, and keep their sockets in /run.
@@ -41,7 +40,6 @@ func (s *Service) blueprint(image *images.Image, private *bridge, info *system.I
 	b.config.Hostname, b.config.Cmd = s.Name, s.Command
 	b.config.Env = assignments(s.Environment)
 	b.host.LogConfig = container.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "1m", "max-file": "2"}}
-	b.join(private, &network.EndpointSettings{Aliases: s.names()})
 
 	ports := map[string]struct{}{}
 	for _, port := range s.Ports {
@@ -56,10 +54,14 @@ func (t *topology) startService(ctx context.Context, service *Service, private *
 	if err != nil {
 		return err
 	}
-	b, err := service.blueprint(image, private, &t.engine.System)
+	b, err := service.blueprint(image, &t.engine.System)
 	if err != nil {
 		return err
 	}
+	place := private.fixedAt(serviceHost(slices.IndexFunc(t.spec.Services, func(other Service) bool { return other.Name == service.Name })))
+	place.Aliases = service.names() // for programs that ask only DNS
+	b.join(private, place)
+	b.nameServices(t.spec.Services, private)
 	id, err := t.create(ctx, roleService, "service-"+service.Name, b)
 	if err != nil {
 		return err

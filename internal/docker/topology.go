@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -64,6 +63,7 @@ func (t *topology) create(ctx context.Context, role, part string, b *blueprint) 
 	name := t.name(part)
 	b.config.Labels, b.config.Env = t.labels(role), lastWins(b.config.Env)
 	b.host.Runtime = cmp.Or(b.host.Runtime, t.spec.Runtime)
+	b.adapt(t.engine)
 	record(t, &t.containers, name)
 	created, err := t.engine.ContainerCreate(ctx, &b.config, &b.host, &b.networks, nil, name)
 	if errdefs.IsNotFound(err) {
@@ -72,10 +72,8 @@ func (t *topology) create(ctx context.Context, role, part string, b *blueprint) 
 	if err != nil {
 		return "", t.engine.Failed("creating a container", err)
 	}
-	for _, warning := range created.Warnings {
-		if strings.Contains(warning, "discarded") {
-			return "", fmt.Errorf("the engine dropped a limit: %s", warning)
-		}
+	if err := droppedLimit(created.Warnings, t.spec.FloorOff); err != nil {
+		return "", err
 	}
 	return created.ID, nil
 }

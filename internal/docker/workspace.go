@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/docker/docker/api/types/mount"
+	"github.com/moby/sys/userns"
 
 	"github.com/sandq/sandq/internal/docker/engine"
 	"github.com/sandq/sandq/internal/supervisor"
@@ -31,9 +32,11 @@ type workspace struct {
 	root *os.Root
 	// user runs the jobs, so that the host's user owns what they create.
 	user Account
+	// owner is that user as the worker sees it. The two differ on a rootless engine.
+	owner Account
 }
 
-func openWorkspace(settings Workspace, user string) (*workspace, error) {
+func openWorkspace(settings Workspace, user string, rootless bool) (*workspace, error) {
 	w := &workspace{Workspace: settings}
 	var err error
 	if w.Path, err = filepath.Abs(w.Path); err != nil {
@@ -49,13 +52,19 @@ func openWorkspace(settings Workspace, user string) (*workspace, error) {
 	}
 	var set bool
 	if w.user, set = ParseAccount(user); set {
+		w.owner = w.user
 		return w, nil
 	}
-	w.user = Account{uint64(os.Geteuid()), uint64(os.Getegid())}
-	if info, err := w.root.Stat("."); err == nil && w.user.UID == 0 {
-		w.user = ownerOf(info)
+	w.owner = Account{uint64(os.Geteuid()), uint64(os.Getegid())}
+	if info, err := w.root.Stat("."); err == nil && w.owner.UID == 0 {
+		w.owner = ownerOf(info)
 	}
-	w.user = w.user.withoutRoot()
+	// On a rootless engine the host's user is a container's 0, and no other id can
+	// write its files. A worker in a container of that engine shares its ids.
+	if !rootless || userns.RunningInUserNS() {
+		w.owner = w.owner.withoutRoot()
+		w.user = w.owner
+	}
 	return w, nil
 }
 
@@ -119,7 +128,7 @@ func (t *topology) admit(folder string) error {
 		}
 	}
 	info, err := w.root.Stat(folder)
-	if err != nil || os.Geteuid() != 0 || ownerOf(info).UID != 0 || w.user.UID == 0 {
+	if err != nil || os.Geteuid() != 0 || ownerOf(info).UID != 0 || w.owner.UID == 0 {
 		return err
 	}
 	switch others := info.Mode() & 0o007; {
@@ -128,9 +137,9 @@ func (t *topology) admit(folder string) error {
 	case folder == "." && w.ReadOnly:
 		return errors.New("only root can read the folder, and jobs never run as root: chown it, or chmod o+rX")
 	case folder == ".":
-		t.host.Logger.Warn("the workspace belonged to root; giving the folder, but not its contents, to the jobs' user", "path", w.Path, "user", w.user.String())
+		t.host.Logger.Warn("the workspace belonged to root; giving the folder, but not its contents, to the jobs' user", "path", w.Path, "user", w.owner.String())
 	}
-	return w.root.Lchown(folder, int(w.user.UID), int(w.user.GID))
+	return w.root.Lchown(folder, int(w.owner.UID), int(w.owner.GID))
 }
 
 // confirmWorkspace shows that the engine mounted the folder that was meant. A

@@ -17,6 +17,9 @@ import (
 
 // Info describes a Docker engine.
 type Info struct {
+	// Product is "Docker" or "Podman".
+	Product       string
+	Rootless      bool
 	ID, Version   string
 	Address       string
 	CgroupVersion string
@@ -28,7 +31,9 @@ type Info struct {
 type Engine struct {
 	*client.Client
 	Address string
-	System  system.Info
+	// System is corrected where the engine is known to misreport itself.
+	System system.Info
+	Traits
 }
 
 // Connect reaches the engine at baseURL, or else the one that the docker command would use.
@@ -43,7 +48,7 @@ func Connect(ctx context.Context, baseURL string) (*Engine, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	if e.System, err = e.Info(ctx); err != nil {
+	if err := e.identify(ctx); err != nil {
 		_ = e.Close()
 		return nil, e.Unreachable(err)
 	}
@@ -72,7 +77,12 @@ func (e *Engine) Failed(action string, err error) error {
 
 // Describe is what the engine said of itself at [Connect].
 func (e *Engine) Describe() Info {
+	product := "Docker"
+	if e.Podman {
+		product = "Podman"
+	}
 	return Info{
+		Product: product, Rootless: e.Rootless,
 		ID: e.System.ID, Version: e.System.ServerVersion, Address: e.Address, CgroupVersion: e.System.CgroupVersion,
 		CPUs: e.System.NCPU, Memory: limits.Bytes(e.System.MemTotal),
 	}

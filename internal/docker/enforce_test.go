@@ -1,0 +1,47 @@
+package docker
+
+import (
+	"testing"
+
+	"github.com/docker/docker/api/types/system"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/docker/engine"
+	"github.com/sandq/sandq/jobs"
+)
+
+func TestAnEngineThatWouldDropASettingIsRefused(t *testing.T) {
+	spec := Spec{Runtime: "runsc", CapsCPU: true, Network: Network{Policy: jobs.NetworkAllowlist}}
+	require.NoError(t, enforceable(&spec, &engine.Engine{System: *capableEngine("2")}))
+	runsc := func(args ...string) func(*engine.Engine) {
+		return func(e *engine.Engine) {
+			e.System.Runtimes["runsc"] = system.RuntimeWithStatus{Runtime: system.Runtime{Args: args}}
+		}
+	}
+	for want, weaken := range map[string]func(*engine.Engine){
+		"Linux containers":       func(e *engine.Engine) { e.System.OSType = "windows" },
+		"cannot limit memory":    func(e *engine.Engine) { e.System.MemoryLimit = false },
+		"cannot limit pids":      func(e *engine.Engine) { e.System.PidsLimit = false },
+		"cannot limit cpu":       func(e *engine.Engine) { e.System.CPUCfsQuota = false },
+		"Delegate=cpu":           func(e *engine.Engine) { e.System.CPUCfsQuota, e.Rootless = false, true },
+		"out of swap":            func(e *engine.Engine) { e.System.SwapLimit = false },
+		"seccomp":                func(e *engine.Engine) { e.Seccomp = engine.SeccompUnavailable },
+		`no runtime "runsc"`:     func(e *engine.Engine) { e.System.Runtimes = nil },
+		"Podman ignores runtime": func(e *engine.Engine) { e.Podman, e.System.DefaultRuntime = true, "crun" },
+		"--ignore-cgroups":       runsc("-ignore-cgroups", "--debug"),
+		"--network=none":         runsc("--network", "none"),
+	} {
+		e := &engine.Engine{System: *capableEngine("2")}
+		weaken(e)
+		assert.ErrorContains(t, enforceable(&spec, e), want)
+	}
+}
+
+func TestAWarningThatALimitWasDroppedIsAnError(t *testing.T) {
+	const swap = "Your kernel does not support swap limit capabilities or the cgroup is not mounted. Memory limited without swap."
+	assert.ErrorContains(t, droppedLimit([]string{swap}, false), "swap accounting")
+	assert.NoError(t, droppedLimit([]string{swap}, true))
+	assert.Error(t, droppedLimit([]string{"Your kernel does not support pids limit capabilities. PIDs limit discarded."}, true))
+	assert.NoError(t, droppedLimit([]string{"IPv4 forwarding is disabled. Networking will not work."}, false))
+}
