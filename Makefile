@@ -3,13 +3,16 @@ DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
 GO_TEST = go test -p 2 -timeout 30m
 
-.PHONY: help build demo test test-all test-long chaos helm-test fuzz lint bench services
+.PHONY: help build supervisor demo test test-all test-long chaos helm-test fuzz lint bench services
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
 
 build: ## Build bin/enqueue and bin/worker
 	go build -o bin/ ./cmd/...
+
+supervisor: ## Rebuild the embedded supervisor, after a change to it
+	go run ./internal/supervisor/rebuild
 
 demo: build ## Run example jobs through Redis and a worker
 	scripts/demo.sh
@@ -40,5 +43,5 @@ lint: ## Run the linters and type checkers
 	scripts/lint.sh
 
 bench: build services ## Measure speed and capacity against their baselines
-	go run ./bench/speed --image "$$(scripts/image.sh python)" $(addprefix --humaneval=,$(wildcard $(DATA)/HumanEval.jsonl.gz)) $(BENCH_FLAGS)
+	go run ./bench/speed --image "$$(scripts/image.sh python)" --plain-image "$$(scripts/image.sh plain)" $(addprefix --humaneval=,$(wildcard $(DATA)/HumanEval.jsonl.gz)) $(BENCH_FLAGS)
 	go run ./bench/capacity

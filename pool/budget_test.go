@@ -83,6 +83,14 @@ print(numpy.random.random())`))
 	assert.NotEqual(t, p.stdout(t, draw), p.stdout(t, draw))
 }
 
+func TestASmallBudgetIsNotSpentOnSpeed(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "python")
+	job := inBatch(python(`print(any(row.split()[1] == "r-xp" and len(row.split()) == 5 for row in open("/proc/self/maps")))`))
+	job.Budget.Memory = 64 * limits.MiB
+	assert.Equal(t, "False\n", p.stdout(t, job), "the interpreter's code is the file's, not a copy")
+}
+
 func TestAPreloadThatCannotBeImportedIsOurError(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "python", func(_ *pool.Config, d *sandbox.Definition) { d.Preload = []string{"absent_module"} })

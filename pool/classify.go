@@ -46,6 +46,8 @@ func (r *run) classify(ctx context.Context, s *source, end *ending, stopsAtCap b
 		outcome.Status, end.why = jobs.TimedOut, fmt.Sprintf("stopped at timeout_seconds, %v s", r.job.TimeoutSeconds)
 	case end.Cause == supervisor.Stopped:
 		return errTimeUp
+	case end.ranOutOfHeap():
+		outcome.Status, end.why = jobs.OutOfMemory, fmt.Sprintf("the program's heap filled the memory budget, %v", budget.Memory)
 	case *outcome.ExitCode != 0:
 		outcome.Status = jobs.Failed
 	default:

@@ -7,6 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/sandbox"
 )
 
 const plantEverything = `
@@ -113,9 +116,52 @@ func TestABatchsNextJobFindsNothing(t *testing.T) {
 	}
 }
 
-func TestOnlyJobsOfOneScopeShareAContainer(t *testing.T) {
+// A command is the supervisor's child, not the zygote's, and so has neither the zygote's filter nor its memory.
+func TestACommandLeavesNothingToTheNextForkedJob(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "python")
+	pristine := p.expect(t, jobs.Succeeded, inBatch(python(lookAround)))
+	const others = "import os, resource\nfor pid in {int(name) for name in os.listdir('/proc') if name.isdigit()} - {1, os.getpid()}: "
+	for _, code := range []string{
+		plantEverything, attackSupervisor,
+		others + "os.setpriority(os.PRIO_PROCESS, pid, 19)",
+		others + "resource.prlimit(pid, resource.RLIMIT_NOFILE, (99, 99))",
+		others + "os.sched_setscheduler(pid, os.SCHED_BATCH, os.sched_param(0))",
+		others + "assert os.system(f'head -c 1 /proc/{pid}/environ 2>/dev/null')",
+	} {
+		job := jobs.Job{Command: []string{"python3", "-c", code, "planted-secret"}, Stdin: "planted-input"}
+		assert.NotContains(t, p.stdout(t, inBatch(job)), "was allowed")
+		assert.Equal(t, "0\n", p.stdout(t, inBatch(python(searchOwnMemory))))
+		after := p.expect(t, jobs.Succeeded, inBatch(python(lookAround)))
+		assert.Equal(t, []string{pristine.Stdout, pristine.Sandbox.Container}, []string{after.Stdout, after.Sandbox.Container}, code)
+	}
+}
+
+func TestWithoutPythonABatchsNextJobFindsNothing(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "plain")
+	look := inBatch(sh(`ls -A . /tmp "$HOME" "$HOME/.." /dev/shm /dev/mqueue; stat -c %a . /tmp "$HOME" /dev/shm; set -- /proc/[0-9]*; echo $#
+		cat /proc/sysvipc/* /proc/self/limits; nice; taskset -p $$ | cut -d: -f2`))
+	pristine := p.expect(t, jobs.Succeeded, look)
+	for _, leftover := range []string{
+		`for folder in . /tmp "$HOME" "$HOME/.." /dev/shm; do mkdir -p "$folder/.a/b"; touch "$folder/.a/b/c"; ln -s /etc "$folder/link"; chmod 0 "$folder/.a/b"; done`,
+		"touch /dev/mqueue/x", "ipcmk -Q -S 1 -M 4096 -p 0 >/dev/null", "setsid sleep 300 &", "rm -r /tmp/job; ln -s /dev/shm /tmp/job", "chmod 0 . $HOME",
+		`for thread in $(ls /proc/1/task); do
+			for signal in $(seq 64); do kill -$signal $thread; done
+			renice 19 $thread; taskset -p 1 $thread; prlimit --pid $thread --nofile=0; chrt --idle -p 0 $thread; ionice -c 3 -p $thread
+		done >/dev/null 2>&1; true`,
+		`! head -c 1 /proc/1/environ 2>/dev/null && ! ls /proc/1/fd 2>/dev/null && ! touch /.sandq/current/x 2>/dev/null`,
+	} {
+		p.stdout(t, inBatch(sh(leftover)))
+		after := p.expect(t, jobs.Succeeded, look)
+		assert.Equal(t, []string{pristine.Stdout, pristine.Sandbox.Container}, []string{after.Stdout, after.Sandbox.Container}, leftover)
+	}
+	assert.Equal(t, "0\n", p.stdout(t, inBatch(sh("cut -d' ' -f19 /proc/1/task/*/stat | sort -u"))), "no thread's priority has changed")
+}
+
+func TestOnlyJobsOfOneScopeShareAContainer(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "python", func(c *pool.Config, _ *sandbox.Definition) { c.MemoryAllowance = 16 * limits.GiB })
 	batch, session := inBatch(sh("true")), inSession("s", sh("true"))
 	vary := func(job jobs.Job, change func(*jobs.Job)) jobs.Job { change(&job); return job }
 	invocation := vary(session, func(j *jobs.Job) { j.Scope, j.Identity.Invocation = jobs.ScopeInvocation, "1" })

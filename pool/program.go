@@ -44,7 +44,7 @@ func (r *run) planSource(s *source, step *supervisor.Step) error {
 		language.Adapt(name, &program)
 	}
 	if !step.Retain && slices.ContainsFunc(step.Files, func(f supervisor.File) bool { return f.Path == program.File }) {
-		return refuse(s.field+"files", "%q is where the code is saved", program.File)
+		return refuse(s.field+"files", "%q is where the job's code is saved", program.File)
 	}
 	step.Argv, step.Source, step.SourceName = program.Run, []byte(program.Code), program.File
 	if program.File == "main.py" && slices.Equal(program.Run, []string{"python3", "{file}"}) && (len(step.Args) == 0 || s.field != "") {

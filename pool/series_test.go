@@ -99,7 +99,7 @@ func TestCasesOfEverySizeKeepTheirOrder(t *testing.T) {
 func TestLiveOutputOfCasesComesOnce(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "python")
-	job := amongQuickCases("print('x' * 101)")
+	job := amongQuickCases("exit(1)")
 	var live strings.Builder
 	p.Submit(context.Background(), job, pool.Options{OnOutput: func(chunk jobs.Chunk) { live.Write(chunk.Data) }}).Result()
 	assert.Equal(t, 6, strings.Count(live.String(), "main.py"))

@@ -111,7 +111,7 @@ if os.fork() == 0:
         except OSError: time.sleep(0.01)
     time.sleep(300)`))).Sandbox.Container
 	require.Eventually(t, func() bool {
-		return strings.Count(testenv.Output(t, "docker", "top", container), "main.py") == 8
+		return strings.Count(testenv.Output(t, "docker", "top", container), "main.py") == 7 // and the supervisor
 	}, time.Minute, 100*time.Millisecond)
 	result := p.expect(t, jobs.Rejected, inSession("s", sh("true")))
 	assert.Contains(t, result.Error, "used up the budget")

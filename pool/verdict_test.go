@@ -118,6 +118,29 @@ func TestEachProgramGetsItsVerdictInEveryScope(t *testing.T) {
 	}
 }
 
+func TestAnImageWithoutPythonGivesTheSameVerdicts(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "plain")
+	for _, c := range verdictCases() {
+		if (c.job.Code != "" && c.job.Language == "") || strings.Contains(c.job.Code, "python3") {
+			continue
+		}
+		t.Run(c.name, func(t *testing.T) {
+			for _, job := range []jobs.Job{inBatch(c.job), inSession("s", c.job)} {
+				if result := p.expect(t, c.status, job); c.check != nil {
+					c.check(t, result)
+				}
+			}
+		})
+	}
+	t.Run("usage is measured", func(t *testing.T) {
+		result := p.expect(t, jobs.Succeeded, inBatch(jobs.Job{Command: []string{"dd", "if=/dev/zero", "of=/dev/null", "bs=40M", "count=1"}}))
+		assert.Positive(t, result.Usage.CPUMS)
+		assert.InDelta(t, 42<<20, result.Usage.MaxRSSBytes, 4<<20)
+	})
+	assert.EqualValues(t, 2, p.Stats().Sandboxes["default"].ColdStarts, "no case costs its container")
+}
+
 func TestAJobThatAsksForTooMuchIsRejectedUnrun(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "python")
@@ -126,7 +149,7 @@ func TestAJobThatAsksForTooMuchIsRejectedUnrun(t *testing.T) {
 		"budget.memory_bytes: 1GiB":    {Code: "1", Budget: limits.Budget{Memory: limits.GiB}},
 		"network_policy":               {Code: "1", NetworkPolicy: jobs.NetworkUnrestricted},
 		`did you mean "default"`:       {Code: "1", Sandbox: "defaul"},
-		`did you mean "python"`:        {Code: "1", Language: "python3"},
+		`did you mean "python"`:        {Code: "1", Language: "pyton"},
 		"is where the job's code":      {Code: "1", Files: map[string]string{"./main.py": ""}},
 		"cannot hold the job's code":   {Code: "1", Stdin: strings.Repeat("x", 20<<20), Budget: limits.Budget{Memory: 32 * limits.MiB}},
 		"could not be set up in its c": {Code: "1", Files: map[string]string{"big": strings.Repeat("x", 2<<20)}, Budget: limits.Budget{Scratch: limits.MiB}},

@@ -29,8 +29,8 @@ func TestAJobRunsLockedDown(t *testing.T) {
 		assert.Contains(t, run(t, c, shell("touch /var/tmp/x")).stderr, "Read-only file system")
 		assert.Equal(t, "lo", succeed(t, c, shell("ls /sys/class/net | grep -E '^(lo|eth)'")))
 	})
-	t.Run("with nothing on the host's disk", func(t *testing.T) {
-		assert.Equal(t, `[] "" null`, inspect(t, "container", c.ID(), "{{json .Mounts}} {{json .LogPath}} {{json (index .State \"Health\")}}"))
+	t.Run("with nothing on the host's disk but the supervisor, read-only", func(t *testing.T) {
+		assert.Equal(t, `volume /.sandq false "" null`, inspect(t, "container", c.ID(), "{{range .Mounts}}{{.Type}} {{.Destination}} {{.RW}} {{end}}{{json .LogPath}} {{json (index .State \"Health\")}}"))
 	})
 	t.Run("with each writable folder bounded", func(t *testing.T) {
 		for folder, size := range map[string]string{"/tmp": "1", "/opt": "1", "$HOME": "2", "/dev/shm": "3"} {

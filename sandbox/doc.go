@@ -8,5 +8,4 @@
 //
 // A job costs no call to the Docker API: it travels over one attached stream to
 // the supervisor, the container's PID 1, which exits when that stream closes.
-// Only an image without python3 falls back on Docker exec.
 package sandbox

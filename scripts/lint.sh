@@ -10,12 +10,13 @@ set -x
 go mod tidy -diff
 go vet -tags long,chaos ./...
 GOOS=darwin go build ./cmd/...
+go run ./internal/supervisor/rebuild -check
 scripts/newer-docker-cli.sh
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
 shellcheck scripts/*.sh .ci/run
 # Debian's copies, which see the packages installed above.
 /usr/bin/flake8
-/usr/bin/mypy --strict --python-version 3.8 internal/supervisor/python/{main,bootstrap}.py
+/usr/bin/mypy --strict --python-version 3.8 internal/supervisor/python/{main,cells,compile_library}.py
 /usr/bin/mypy --strict internal/egress/python internal/eval/harness bench/speed
 /usr/bin/mypy --config-file clients/python/pyproject.toml clients/python/src examples/python

@@ -33,7 +33,7 @@ func (b *bench) unpackImage() error {
 		return err
 	}
 	_, err := b.output("sh", "-ec", `id=$(docker create "$0" true); docker export "$id" | tar -x -C "$1" --exclude='dev/*'; docker rm "$id"`, b.Image, b.path("root"))
-	files := map[string]string{"one": printOne, "double": double}
+	files := map[string]string{"one": printOne, "double": double, "prints": manyPrints}
 	for i, program := range b.programs {
 		files[strconv.Itoa(i)] = program
 	}
@@ -61,11 +61,17 @@ func (b *bench) plain(name, stdin string) error {
 }
 
 func (b *bench) startIdleContainer() (err error) {
-	b.idleContainer, err = b.output("docker", slices.Concat([]string{"run", "--detach", "--rm", "--cpus", fmt.Sprint(b.Concurrency)}, lockdown, []string{b.Image, "sleep", "3600"})...)
-	if err == nil {
-		b.atClose(exec.Command("docker", "rm", "--force", b.idleContainer).Run)
-	}
+	b.idleContainer, err = b.startIdle(b.Image)
 	return err
+}
+
+// startIdle starts a container for docker exec.
+func (b *bench) startIdle(image string) (id string, err error) {
+	id, err = b.output("docker", slices.Concat([]string{"run", "--detach", "--rm", "--cpus", fmt.Sprint(b.Concurrency)}, lockdown, []string{image, "sleep", "3600"})...)
+	if err == nil {
+		b.atClose(exec.Command("docker", "rm", "--force", id).Run)
+	}
+	return id, err
 }
 
 func (b *bench) dockerExec(argv ...string) error {

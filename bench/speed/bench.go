@@ -55,7 +55,8 @@ func (b *bench) setUp() (err error) {
 
 func (b *bench) writeConfig() error {
 	config := fmt.Sprintf("sandboxes:\n  default: {image: %q}\n  %s: {image: %[1]q, spares: 0}\n", b.Image, withoutSpares)
-	return os.WriteFile(b.path("sandq.yaml"), []byte(config), 0o600)
+	more, err := b.imageSandboxes()
+	return errors.Join(err, os.WriteFile(b.path("sandq.yaml"), []byte(config+more), 0o600))
 }
 
 func (b *bench) startServices() error {

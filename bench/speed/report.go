@@ -58,13 +58,14 @@ func printRows(title, unit string, rows []*row) {
 	}
 }
 
+var outcomes = map[bool]string{true: "met", false: "**missed**"}
+
 func (r *row) verdict(ratio float64) string {
-	outcome := map[bool]string{true: "met", false: "**missed**"}
 	switch {
 	case r.atLeast > 0:
-		return fmt.Sprintf("≥ %v: %s", r.atLeast, outcome[ratio >= r.atLeast])
+		return fmt.Sprintf("≥ %v: %s", r.atLeast, outcomes[ratio >= r.atLeast])
 	case r.atMost > 0:
-		return fmt.Sprintf("≤ %v: %s", r.atMost, outcome[ratio <= r.atMost])
+		return fmt.Sprintf("≤ %v: %s", r.atMost, outcomes[ratio <= r.atMost])
 	}
 	return ""
 }

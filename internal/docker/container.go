@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"time"
@@ -17,21 +18,16 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// runner runs steps in a container: the supervisor, or Docker exec.
-type runner interface {
-	Run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error)
-}
-
-// Container runs the steps of one scope, one at a time.
+// Container runs the steps of one scope.
 type Container struct {
 	topology *topology
 	id       string
 	image    *images.Image
+	// runImage is the id of image, or of that with bytecode.
+	runImage string
 	stream   *engine.Stream
-	runner   runner
+	conn     *supervisor.Conn
 	proxy    *egress.Proxy
-	// reusable is false if a scrub could not reach all that a job can change.
-	reusable bool
 
 	// life ends when the container is known to be unusable.
 	life context.Context
@@ -49,6 +45,11 @@ func (c *Container) Image() string { return c.image.ID }
 // Alive reports, without asking Docker, whether the container can still run steps.
 func (c *Container) Alive() bool { return c.life.Err() == nil }
 
+// Abilities says which path the container's steps take, and why.
+func (c *Container) Abilities() supervisor.Abilities { return c.conn.Abilities() }
+
+func (c *Container) reusable() bool { return c.Abilities().NoReuse == "" }
+
 // Denials lists what the egress proxy has refused since the last call.
 func (c *Container) Denials() []jobs.Denial {
 	if c.proxy == nil {
@@ -62,13 +63,13 @@ func (c *Container) Denials() []jobs.Denial {
 	return denials
 }
 
-// Run runs one step; the end of ctx stops it. After an error the container is unusable.
+// Run is [supervisor.Conn.Run].
 func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error) {
 	began := time.Now()
-	step.Scrub = step.Scrub && c.reusable
-	exit, err := c.runner.Run(ctx, step)
-	if err == nil {
-		return exit, nil
+	step.Scrub = step.Scrub && c.reusable()
+	exit, err := c.conn.Run(ctx, step)
+	if err == nil || errors.Is(err, supervisor.ErrTooManySteps) {
+		return exit, err
 	}
 	wall := time.Since(began)
 	c.discard()
@@ -78,14 +79,12 @@ func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.E
 	return exit, c.stream.Explain(err)
 }
 
-// RunSeries is [supervisor.Conn.RunSeries]. It runs nothing in a container
-// that has no supervisor, or cannot be scrubbed.
+// RunSeries is [supervisor.Conn.RunSeries]. It runs nothing in a container that cannot be scrubbed.
 func (c *Container) RunSeries(ctx context.Context, steps []supervisor.Step, done func(supervisor.Exit) (more bool)) (clean bool, err error) {
-	conn, supervised := c.runner.(*supervisor.Conn)
-	if !supervised || !c.reusable {
+	if !c.reusable() {
 		return false, nil
 	}
-	if clean, err = conn.RunSeries(ctx, steps, done); err != nil {
+	if clean, err = c.conn.RunSeries(ctx, steps, done); err != nil {
 		c.discard()
 	}
 	return clean && c.Alive(), err

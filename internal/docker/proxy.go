@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"net/netip"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/network"
 
 	"github.com/sandq/sandq/internal/docker/engine"
 	"github.com/sandq/sandq/internal/egress"
+	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -24,13 +26,8 @@ const (
 // proxyBudget has a thread for each connection that the proxy accepts.
 var proxyBudget = limits.Budget{CPU: 1, Memory: 128 * limits.MiB, PIDs: egress.MaxConnections + 8, Scratch: limits.MiB}
 
-// installTrust adds stdin to the image's own roots, which tunnelled hosts still need.
-const installTrust = `{
-for roots in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem; do
-	[ -r $roots ] && cat $roots && echo && break
-done
-cat
-} >"$0" && chmod 644 "$0"`
+// imageRoots are where images keep their own root certificates, which tunnelled hosts still need.
+var imageRoots = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"}
 
 // useProxy points a job container's tools at the proxy.
 func (t *topology) useProxy(b *blueprint, private *bridge) {
@@ -48,7 +45,7 @@ func (t *topology) installTrust(ctx context.Context, id string) error {
 	if t.egress.Trust() == "" {
 		return nil
 	}
-	install := engine.Command{Container: id, User: "0", Argv: []string{"sh", "-c", installTrust, trustBundle}, Stdin: strings.NewReader(t.egress.Trust())}
+	install := engine.Command{Container: id, User: "0", Argv: append([]string{supervisor.Program, "extend", trustBundle}, imageRoots...), Stdin: strings.NewReader(t.egress.Trust())}
 	if _, err := t.engine.Execute(ctx, install, engine.MaxComplaint); err != nil {
 		return fmt.Errorf("installing the proxy's certificate: %w", err)
 	}
@@ -80,4 +77,11 @@ func (t *topology) startProxy(ctx context.Context, private *bridge) (*egress.Pro
 	}
 	proxy, err := t.egress.Start(ctx, attached, attached.Abort, netip.AddrPortFrom(private.address(proxyHost), proxyPort), private.address(jobHost))
 	return proxy, attached.Explain(err)
+}
+
+// lacksPython knows the words of runc, crun and gVisor.
+func lacksPython(err error) bool {
+	return err != nil && slices.ContainsFunc([]string{
+		`"python3": executable file not found`, "executable file `python3` not found", `error finding executable "python3"`,
+	}, func(words string) bool { return strings.Contains(err.Error(), words) })
 }

@@ -23,6 +23,9 @@ type Sandbox struct {
 	images  *images.Store
 	machine string
 
+	volume   supervisorVolume
+	bytecode *bytecodeImages
+
 	// These are set by Prepare.
 	hostVariables []string
 	workspace     *workspace
@@ -51,7 +54,7 @@ func Dial(ctx context.Context, spec Spec, host Host) (*Sandbox, error) {
 	}
 	return &Sandbox{
 		spec: spec, host: host, engine: connected,
-		images: images.NewStore(connected, host.Progress), machine: machineID(connected.Address),
+		images: images.NewStore(connected, host.Progress), machine: machineID(connected.Address), bytecode: newBytecodeImages(),
 	}, nil
 }
 
@@ -75,6 +78,7 @@ func (s *Sandbox) Prepare(ctx context.Context, hostVariables []string, policy *e
 	if err != nil {
 		return "", err
 	}
+	s.prepareBytecode(ctx, all[0])
 	return all[0].ID, nil
 }
 
@@ -136,6 +140,7 @@ func (s *Sandbox) Footprint(r Request) limits.Bytes {
 
 // Close ends pulls in progress and disconnects. Remove the containers first.
 func (s *Sandbox) Close() error {
+	s.bytecode.close()
 	s.images.Close()
 	if s.workspace != nil {
 		_ = s.workspace.root.Close()

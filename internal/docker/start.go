@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/docker/docker/api/types/container"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandq/sandq/internal/docker/engine"
@@ -15,7 +15,10 @@ import (
 	"github.com/sandq/sandq/internal/supervisor"
 )
 
-var errNoPython = errors.New("the image has no python3 that the supervisor can use")
+// noSupervisorError is a failure to start that a missing or empty volume would explain.
+type noSupervisorError struct{ error }
+
+func (e noSupervisorError) Unwrap() error { return e.error }
 
 // Start returns a container that is ready to run steps, its services ready
 // too. If it fails, or ctx ends first, nothing is left.
@@ -23,9 +26,7 @@ func (s *Sandbox) Start(ctx context.Context, r Request) (*Container, error) {
 	c, err := s.startOnce(ctx, r)
 	if errors.Is(err, errImageGone) {
 		s.images.ForgetAll()
-		c, err = s.startOnce(ctx, r)
-	}
-	if errors.Is(err, errNoPython) {
+		s.bytecode.forgetAll()
 		c, err = s.startOnce(ctx, r)
 	}
 	return c, err
@@ -40,18 +41,40 @@ func (s *Sandbox) startOnce(ctx context.Context, r Request) (*Container, error) 
 	if err != nil {
 		return nil, err
 	}
-	c := &Container{topology: s.newTopology(), image: image}
-	c.life, c.die = context.WithCancel(context.Background())
-	if r.Compiler {
-		err = c.startJob(ctx, r, nil, nil)
-	} else {
-		err = c.startAll(ctx, r)
+	id := s.fastest(ctx, image)
+	c, err := s.startFrom(ctx, r, image, id)
+	if err != nil || id != image.ID || !c.Abilities().LacksBytecode || !s.awaitBytecode(ctx, image) {
+		return c, err
 	}
-	if err != nil {
-		return nil, errors.Join(err, c.Remove())
+	if err := c.Remove(); err != nil {
+		return nil, err
 	}
-	c.background.Go(c.watch)
-	return c, nil
+	return s.startFrom(ctx, r, image, s.fastest(ctx, image))
+}
+
+// startFrom runs the image with the given id: image itself, or that with bytecode.
+func (s *Sandbox) startFrom(ctx context.Context, r Request, image *images.Image, id string) (*Container, error) {
+	for inDoubt := false; ; inDoubt = true {
+		if err := s.provideSupervisor(ctx, image, inDoubt); err != nil {
+			return nil, err
+		}
+		c := &Container{topology: s.newTopology(), image: image, runImage: id}
+		c.life, c.die = context.WithCancel(context.Background())
+		var err error
+		if r.Compiler {
+			err = c.startJob(ctx, r, nil, nil)
+		} else {
+			err = c.startAll(ctx, r)
+		}
+		if err == nil {
+			c.background.Go(c.watch)
+			return c, nil
+		}
+		err = errors.Join(err, c.Remove())
+		if _, doubtful := errors.AsType[noSupervisorError](err); inDoubt || !doubtful || ctx.Err() != nil {
+			return nil, err
+		}
+	}
 }
 
 func (c *Container) startAll(ctx context.Context, r Request) error {
@@ -85,7 +108,7 @@ func (c *Container) startAll(ctx context.Context, r Request) error {
 
 // startJob starts the container in which steps run.
 func (c *Container) startJob(ctx context.Context, r Request, private, outer *bridge) (err error) {
-	t, role, plain := c.topology, roleCompiler, c.image.Plain.Load()
+	t, role := c.topology, roleCompiler
 	b := t.spec.jobBlueprint(r, c.image, &t.engine.System)
 	folder := ""
 	if !r.Compiler {
@@ -94,10 +117,7 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 			return err
 		}
 	}
-	user := b.config.User
-	if b.tether(supervisor.Command()); plain {
-		b.idle()
-	}
+	t.supervise(b, c.runImage)
 	if c.id, err = t.create(ctx, role, role, b); err != nil {
 		return err
 	}
@@ -107,8 +127,27 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 		}
 	}
 	if c.stream, err = t.startAttached(ctx, c.id); err != nil {
-		return c.diagnose(err, plain)
+		return noSupervisorError{err}
 	}
+	if err := c.greet(ctx, r, b, folder); err != nil {
+		return noSupervisorError{c.stream.Explain(err)} // some runtimes start a container that has no program
+	}
+	return nil
+}
+
+// supervise makes the supervisor the container's PID 1.
+func (t *topology) supervise(b *blueprint, imageID string) {
+	b.config.Image = imageID
+	b.tether([]string{supervisor.Program})
+	b.host.Mounts = append(b.host.Mounts, t.volume.mount(true))
+	if limit := b.host.PidsLimit; limit != nil && *limit > 0 {
+		b.host.PidsLimit = new(*limit + supervisor.ExtraPIDs)
+	}
+}
+
+// greet finishes what only a running container allows, and then has the supervisor set itself up.
+func (c *Container) greet(ctx context.Context, r Request, b *blueprint, folder string) (err error) {
+	t := c.topology
 	mounts := writableMounts(b)
 	c.openVolumes(ctx, mounts)
 	if folder != "" && folder != "." {
@@ -121,16 +160,16 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 			return err
 		}
 	}
-	if plain {
-		c.runner = &execRunner{engine: t.engine, container: c.id, user: user, workspace: folder != "", discard: c.discard, draining: &c.background, life: c.life}
-		return nil
+	hasLimit := func(name string) bool {
+		return slices.ContainsFunc(b.host.Ulimits, func(limit *container.Ulimit) bool { return limit.Name == name })
 	}
-	c.reusable = r.Compiler || t.spec.scrubbable()
-	c.runner, err = supervisor.Start(ctx, c.stream, c.stream, c.stream.Abort, supervisor.Config{
-		Mounts: mounts, Workspace: folder != "", Preload: t.spec.Preload,
+	c.conn, err = supervisor.Start(ctx, c.stream, c.stream, c.stream.Abort, supervisor.Config{
+		Mounts: mounts, Workspace: folder != "", Reusable: r.Compiler || t.spec.scrubbable(),
+		Zygote: !r.Compiler, Preload: t.spec.Preload,
 		CPUs: min(r.Budget.CPU, float64(t.engine.System.NCPU)), Memory: r.Budget.Memory,
+		OwnStack: hasLimit("stack"), OwnOpenFiles: hasLimit("nofile"),
 	})
-	return c.diagnose(c.stream.Explain(err), plain)
+	return err
 }
 
 // openVolumes makes the tmpfs over an image's volumes writable: older versions
@@ -139,27 +178,8 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 func (c *Container) openVolumes(ctx context.Context, mounts []string) {
 	volumes := slices.DeleteFunc(slices.Clone(mounts), func(mount string) bool { return !slices.Contains(c.image.Volumes, mount) })
 	if len(volumes) > 0 {
-		_, _ = c.topology.engine.Execute(ctx, engine.Command{Container: c.id, User: "0", Argv: append([]string{"chmod", "1777"}, volumes...)}, 0)
+		_, _ = c.topology.engine.Execute(ctx, engine.Command{Container: c.id, User: "0", Argv: append([]string{supervisor.Program, "share"}, volumes...)}, 0)
 	}
-}
-
-// diagnose turns a failure to start the supervisor into errNoPython if that is why.
-func (c *Container) diagnose(err error, plain bool) error {
-	if plain || !lacksPython(err) {
-		return err
-	}
-	if !c.image.Plain.Swap(true) {
-		c.topology.host.Logger.Info("the image has no python3 of version 3.8 or later, so its jobs go through Docker exec", "image", c.image.ID)
-	}
-	return errNoPython
-}
-
-// lacksPython knows the words of runc, crun, gVisor and an old interpreter.
-func lacksPython(err error) bool {
-	return err != nil && slices.ContainsFunc([]string{
-		`"python3": executable file not found`, "executable file `python3` not found", `error finding executable "python3"`,
-		"python3 is too old",
-	}, func(words string) bool { return strings.Contains(err.Error(), words) })
 }
 
 // within says which part of a sandbox an error is about.

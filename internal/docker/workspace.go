@@ -151,7 +151,7 @@ func (t *topology) confirmWorkspace(ctx context.Context, id, folder string) erro
 		return err
 	}
 	defer func() { _ = t.workspace.root.Remove(path.Join(folder, token)) }()
-	check := engine.Command{Container: id, Argv: []string{"sh", "-c", `test -f "$0"`, path.Join(supervisor.Workspace, token)}}
+	check := engine.Command{Container: id, Argv: []string{supervisor.Program, "find", path.Join(supervisor.Workspace, token)}}
 	if _, err := t.engine.Execute(ctx, check, 0); err != nil {
 		return fmt.Errorf("the engine did not mount the worker's %s; the path must be the same for both: %w", folder, err)
 	}

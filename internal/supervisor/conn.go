@@ -4,110 +4,192 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"time"
+	"slices"
+	"strings"
+	"sync"
 
-	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// grace is how long a supervisor may take to end a stopped step, or to scrub,
-// before its stream is aborted.
-const grace = 10 * time.Second
-
-// Conn is the worker's end of one supervisor's stream. It runs one step at a time.
+// Conn is the worker's end of one supervisor's stream. It is safe for concurrent use.
 type Conn struct {
-	stdin  io.Writer
-	stdout *bufio.Reader
-	abort  func()
-	config Config
+	config    Config
+	abilities Abilities
+	abort     func()
 
+	writing sync.Mutex
+	stdin   io.Writer
+
+	// sharing is held for reading by a step that retains, and for writing by one that ends every process.
+	sharing sync.RWMutex
+	// cells is held by a running cell, and guards hasInterpreter.
+	cells          sync.Mutex
 	hasInterpreter bool
-	// used is true from a step's start until a scrub has shown the container clean.
-	used bool
+
+	mu     sync.Mutex // guards the rest
+	lastID uint32
+	// seats holds the exchanges under way; nil marks a free one.
+	seats []*exchange
+	// kept are the artifacts that the supervisor has a copy of.
+	kept []File
+
+	// broken is closed, after failure is set, when the stream has ended.
+	broken  chan struct{}
+	failure error
 }
 
-// Start sends the supervisor to a container that runs [Command], and waits
-// until it is ready. abort must unblock both streams.
+// Start greets a container that runs [Program], and waits until it is ready.
+// abort must unblock both streams; it is also the way to close the Conn.
 func Start(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config) (*Conn, error) {
 	defer context.AfterFunc(ctx, abort)()
-	conn := &Conn{stdin: stdin, stdout: newFrameReader(stdout), abort: abort, config: config}
-	if err := conn.greet(); err != nil {
+	c := &Conn{stdin: stdin, abort: abort, config: config, broken: make(chan struct{})}
+	frames := bufio.NewReader(stdout)
+	if err := c.greet(frames); err != nil {
 		return nil, fmt.Errorf("the supervisor did not start: %w", cmp.Or(ctx.Err(), err))
 	}
-	return conn, nil
+	go c.dispatch(frames)
+	return c, nil
 }
 
-func (c *Conn) greet() error {
-	files, err := bundle(&c.config)
+func (c *Conn) greet(frames io.Reader) error {
+	// If it has died, the read fails too, and has collected its last words by then.
+	_ = c.write(wire.Append(nil, wire.Hello, wire.Version, c.config.encode()))
+	ready, err := readFrame(frames)
 	if err != nil {
 		return err
 	}
-	if _, err := c.stdin.Write(files); err != nil {
-		return err
+	if ready.Kind != wire.Ready || ready.ID != wire.Version {
+		return fmt.Errorf("%w: it does not speak version %d", wire.ErrProtocol, wire.Version)
 	}
-	kind, _, err := readFrame(c.stdout)
-	if err == nil && kind != frameReady {
-		return errProtocol
+	a := &c.abilities
+	err = wire.Decode(ready.Payload, (*wire.Abilities)(a))
+	for _, text := range []*string{&a.Python, &a.NoFork, &a.NoReuse, &a.NoLoadFreeClock, &a.NoOOMCounter} {
+		*text = printable(*text)
 	}
 	return err
 }
 
-// Run runs one step, stopping it if the context ends. An error means that the
-// container is unusable.
+// printable makes a container's words fit for one line of a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r < ' ' || (r >= 0x7f && r < 0xa0) {
+			return ' '
+		}
+		return r
+	}, fmt.Sprintf("%.500s", text))
+}
+
+// Abilities are those that the container started with.
+func (c *Conn) Abilities() Abilities { return c.abilities }
+
+func readFrame(stream io.Reader) (wire.Frame, error) {
+	var header [wire.HeaderSize]byte
+	if _, err := io.ReadFull(stream, header[:]); err != nil {
+		return wire.Frame{}, err
+	}
+	frame, size, err := wire.ParseHeader(header)
+	if err != nil || size > wire.Chunk { // only requests are larger
+		return wire.Frame{}, wire.ErrProtocol
+	}
+	frame.Payload = make([]byte, size)
+	_, err = io.ReadFull(stream, frame.Payload)
+	return frame, err
+}
+
+// dispatch hands each frame to its exchange, until the stream ends.
+func (c *Conn) dispatch(frames io.Reader) {
+	defer close(c.broken)
+	defer c.abort()
+	for {
+		frame, err := readFrame(frames)
+		if err != nil {
+			c.failure = err
+			return
+		}
+		e := c.find(frame.ID)
+		if e == nil {
+			c.failure = wire.ErrProtocol
+			return
+		}
+		select {
+		case e.frames <- frame:
+		case <-e.over:
+		}
+	}
+}
+
+func (c *Conn) find(id uint32) *exchange {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.seats {
+		if e != nil && e.id == id {
+			return e
+		}
+	}
+	return nil
+}
+
+// seat gives an exchange its id and the lowest free seat.
+func (c *Conn) seat(e *exchange) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e.seat = slices.Index(c.seats, nil); e.seat < 0 {
+		if len(c.seats) == wire.MostSteps {
+			return ErrTooManySteps
+		}
+		e.seat, c.seats = len(c.seats), append(c.seats, nil)
+	}
+	c.lastID = max(1, c.lastID+1)
+	e.id, c.seats[e.seat] = c.lastID, e
+	return nil
+}
+
+// ErrTooManySteps refuses a step, and leaves the container as it was.
+var ErrTooManySteps = errors.New("too many steps overlap in the container")
+
+func (c *Conn) write(frames []byte) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	_, err := c.stdin.Write(frames)
+	return err
+}
+
+// Run runs one step, stopping it if the context ends. An error, but for
+// [ErrTooManySteps], means that the container is unusable.
+//
+// Steps that retain may overlap; any other waits to have the container to
+// itself. While one's Output blocks, the output of the others waits too.
 func (c *Conn) Run(ctx context.Context, step Step) (Exit, error) {
-	program := step
-	program.Scrub = step.Scrub && len(step.Collect) == 0
-	answer, err := c.exchange(ctx, &program)
+	if step.Retain {
+		c.sharing.RLock()
+		defer c.sharing.RUnlock()
+	} else {
+		c.sharing.Lock()
+		defer c.sharing.Unlock()
+	}
+	if step.Mode == Cell {
+		c.cells.Lock()
+		defer c.cells.Unlock()
+	}
+	e, err := c.begin(ctx)
 	if err != nil {
-		return Exit{}, fmt.Errorf("the supervisor's stream ended: %w", err)
+		return Exit{}, err
 	}
-	if step.Mode == Cell && (answer.Cause != NotPrepared || answer.newInterpreter || c.hasInterpreter) {
-		answer.StateLost = !answer.interpreterAlive || (answer.newInterpreter && c.hasInterpreter)
-		c.hasInterpreter = answer.interpreterAlive
+	defer e.end()
+	if err := e.request(&step); err != nil {
+		return Exit{}, e.failed(err)
 	}
-	switch {
-	case len(step.Collect) == 0:
-	case ctx.Err() != nil:
-		answer.LeftOut = "the job's time ran out before its files were collected"
-	case c.collect(ctx, &step, &answer.Exit) != nil:
-		c.abort() // the verdict stands; the container does not
+	answer, err := e.receive(&step)
+	if err != nil {
+		return Exit{}, e.failed(err)
+	}
+	if step.Mode == Cell && (answer.ran() || c.hasInterpreter) {
+		alive := answer.ending.InterpreterAlive || !answer.ran()
+		answer.StateLost = !alive || (answer.ending.NewInterpreter && c.hasInterpreter)
+		c.hasInterpreter = alive
 	}
 	return answer.Exit, nil
-}
-
-func (c *Conn) exchange(ctx context.Context, step *Step) (reply, error) {
-	stopper := stopper{conn: c}
-	defer stopper.finish()
-	if err := stopper.begin(ctx, step.encode(&c.config, !c.used), step.Stdin); err != nil {
-		return reply{}, err
-	}
-	return c.receive(step, &stopper)
-}
-
-// receive reads all that the supervisor has to say of one step.
-func (c *Conn) receive(step *Step, stopper *stopper) (reply, error) {
-	refused := false
-	answer, err := readReply(c.stdout, func(stream limits.Stream, data []byte) {
-		if step.Output != nil && !refused && !step.Output(stream, data) {
-			refused = true
-			stopper.stop()
-		}
-	})
-	answer.refused = refused
-	if err == nil && step.Scrub {
-		answer.Clean = c.awaitScrub()
-		c.used = !answer.Clean
-	}
-	return answer, err
-}
-
-func (c *Conn) awaitScrub() (clean bool) {
-	defer time.AfterFunc(grace, c.abort).Stop()
-	kind, payload, err := readFrame(c.stdout)
-	if err != nil || kind != frameClean {
-		c.abort()
-		return false
-	}
-	return string(payload) == "\x01"
 }

@@ -2,50 +2,62 @@ package supervisor
 
 import (
 	"path"
+	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// Layout is where a step runs and where its files go.
-type Layout struct {
+// layout is where a step runs and where its files go.
+type layout struct {
 	// Folder is where the step starts; Fresh asks that it be emptied first.
 	Folder string
 	Fresh  bool
-	// Files have absolute paths, and begin with the source if there is one.
-	Files []File
+	// Source, Artifacts and Files have absolute paths. Source holds at most one file.
+	Source, Artifacts, Files []File
 	// Argv has its placeholders filled in.
 	Argv []string
 }
 
-// Layout places the step in a container, with or without a workspace.
-func (s *Step) Layout(workspace bool) Layout {
-	layout := Layout{Folder: jobFolder}
-	programFolder, programName := jobFolder, "."
+// layout places the step in a container, with or without a workspace. Steps
+// that overlap have different seats, and so never share a hidden folder.
+func (s *Step) layout(workspace bool, seat int) layout {
+	layout := layout{Folder: wire.JobFolder}
+	programFolder, programName, hidden := wire.JobFolder, ".", hiddenFolder
+	if seat > 0 {
+		hidden += "-" + strconv.Itoa(seat)
+	}
 	switch {
 	case s.OwnFolder && s.Retain:
-		layout.Folder, layout.Fresh = hiddenFolder+"/case", true
-		programFolder, programName = hiddenFolder, hiddenFolder
+		layout.Folder, layout.Fresh = hidden+"/case", true
+		programFolder, programName = hidden, hidden
 	case s.OwnFolder:
 	case workspace:
 		layout.Folder = Workspace
 		fallthrough
 	case s.Retain: // the folder is the user's, and may have a main.py of its own
-		programFolder, programName = hiddenFolder, hiddenFolder
+		programFolder, programName = hidden, hidden
 	}
 
-	place := func(folder string, files ...File) {
+	if s.Dir != "" {
+		programName = programFolder
+	}
+
+	place := func(folder string, files ...File) (placed []File) {
 		for _, file := range files {
 			file.Path = path.Join(folder, file.Path)
-			layout.Files = append(layout.Files, file)
+			placed = append(placed, file)
 		}
+		return placed
 	}
 	if s.SourceName != "" {
-		place(programFolder, File{Path: s.SourceName, Data: s.Source})
+		layout.Source = place(programFolder, File{Path: s.SourceName, Data: s.Source})
 	}
-	place(programFolder, s.Artifacts...)
-	place(layout.Folder, s.Files...)
+	layout.Artifacts, layout.Files = place(programFolder, s.Artifacts...), place(layout.Folder, s.Files...)
 
 	if s.SourceName == "" && len(s.Artifacts) == 0 {
-		layout.Argv = s.Argv // a user's own command, whose braces are text
+		layout.Argv = slices.Concat(s.Argv, s.Args) // a user's own command, whose braces are text
 		return layout
 	}
 	for _, argument := range s.Argv {

@@ -1,129 +1,115 @@
 package supervisor
 
 import (
-	"bufio"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"math"
+	"io/fs"
 	"time"
 
+	"github.com/sandq/sandq/internal/supervisor/wire"
 	"github.com/sandq/sandq/limits"
 )
 
-// These mirror python/_sandq/wire.py and child.py.
-const (
-	frameStdout = iota
-	frameStderr
-	frameReport
-	frameExit
-	frameClean
-	frameReady
-	frameSeriesEnd
+var errFault = errors.New("the supervisor failed")
 
-	noteOutOfMemory      = 1
-	noteNewInterpreter   = 2
-	noteInterpreterAlive = 4
-
-	frameHeaderSize = 5
-	exitSize        = 30
-	largestFrame    = 64 << 10
-	largestReport   = 16 << 20
-)
-
-var errProtocol = errors.New("the supervisor broke its protocol")
-
-// reply is what the supervisor said of one step.
+// reply is what the supervisor has said of one step. It takes the frames only in their order, and within their bounds.
 type reply struct {
 	Exit
-	newInterpreter, interpreterAlive bool
-	// refused is true if the step's Output would take no more.
-	refused bool
+	step   *Step
+	ending wire.Ending
+	report []byte
+	// refused is true once the step's Output would take no more.
+	refused      bool
+	exited, done bool
+	// missing is what has yet to come of the last file, and collected the size of all.
+	missing, collected int64
 }
 
-func newFrameReader(stream io.Reader) *bufio.Reader {
-	return bufio.NewReaderSize(stream, frameHeaderSize+largestFrame)
-}
-
-// readFrame's payload is valid until the next read.
-func readFrame(stream *bufio.Reader) (kind byte, payload []byte, err error) {
-	header, err := stream.Peek(frameHeaderSize)
+// receive reads all that the supervisor has to say of one step.
+func (e *exchange) receive(step *Step) (*reply, error) {
+	taken := make(chan struct{}, 1)
+	if step.Input != nil {
+		go e.feed(step.Input, taken)
+	}
+	first, err := e.next(step.Controls)
 	if err != nil {
-		return 0, nil, err
+		return nil, err
 	}
-	size := binary.LittleEndian.Uint32(header[1:])
-	if size > largestFrame {
-		return 0, nil, errProtocol
-	}
-	frame, err := stream.Peek(frameHeaderSize + int(size))
-	if err != nil {
-		return 0, nil, err
-	}
-	_, err = stream.Discard(len(frame))
-	return frame[0], frame[frameHeaderSize:], err
+	return e.receiveFrom(first, step, taken)
 }
 
-// readReply reads up to and including the EXIT frame.
-func readReply(stream *bufio.Reader, output func(limits.Stream, []byte)) (reply, error) {
-	var report []byte
-	for {
-		kind, payload, err := readFrame(stream)
+func (e *exchange) receiveFrom(frame wire.Frame, step *Step, taken chan<- struct{}) (_ *reply, err error) {
+	r := &reply{step: step}
+	for ; err == nil; frame, err = e.next(step.Controls) {
+		wasRefused := r.refused
+		if err = r.take(frame); err != nil || r.done {
+			break
+		}
 		switch {
-		case err != nil:
-			return reply{}, err
-		case kind == frameStdout:
-			output(limits.Stdout, payload)
-		case kind == frameStderr:
-			output(limits.Stderr, payload)
-		case kind == frameReport && len(report) < largestReport:
-			report = append(report, payload...)
-		case kind == frameExit && len(payload) == exitSize && Cause(payload[0]) <= RunLimitReached:
-			answer := parseExit(payload)
-			return answer, answer.addReport(report)
-		default:
-			return reply{}, errProtocol
+		case r.refused && !wasRefused:
+			e.stop(false)
+		case frame.Kind == wire.InputTaken:
+			select {
+			case taken <- struct{}{}:
+			default:
+			}
+		case frame.Kind == wire.Exit && len(step.Collect) == 0: // only the scrub is left
+			defer time.AfterFunc(grace, e.conn.abort).Stop()
 		}
 	}
+	if r.Cause == NotPrepared {
+		e.conn.setKept(nil) // it may be incomplete
+	}
+	if err != nil && r.exited { // the verdict stands; the container does not
+		e.conn.abort()
+		r.finish(&wire.Cleanup{Abandoned: len(step.Collect) > 0})
+		return r, nil
+	}
+	return r, err
 }
 
-func parseExit(payload []byte) reply {
-	number := func(offset int) uint64 { return binary.LittleEndian.Uint64(payload[offset:]) }
-	notes, waitStatus := payload[1], binary.LittleEndian.Uint32(payload[2:])
-	return reply{
-		Exit: Exit{
-			Cause:       Cause(payload[0]),
-			Code:        int(waitStatus >> 8 & 0xff),
-			Signal:      int(waitStatus & 0x7f),
-			OutOfMemory: notes&noteOutOfMemory != 0,
-			Wall:        duration(math.Float64frombits(number(6))),
-			CPU:         duration(math.Float64frombits(number(14))),
-			MaxRSS:      limits.Bytes(uint32(number(22))) * limits.KiB,
-		},
-		newInterpreter:   notes&noteNewInterpreter != 0,
-		interpreterAlive: notes&noteInterpreterAlive != 0,
+// ran is false if the step never got as far as its program.
+func (r *reply) ran() bool { return r.Cause != NotPrepared && r.Cause != NotFound }
+
+func (r *reply) take(frame wire.Frame) error {
+	if r.exited {
+		return r.takeAfterExit(frame)
 	}
+	switch frame.Kind {
+	case wire.Stdout, wire.Stderr:
+		stream := limits.Stdout
+		if frame.Kind == wire.Stderr {
+			stream = limits.Stderr
+		}
+		r.refused = r.refused || (r.step.Output != nil && !r.step.Output(stream, frame.Payload))
+	case wire.InputTaken:
+	case wire.Report:
+		if r.step.Mode != Cell || len(r.report)+len(frame.Payload) > wire.LargestReport {
+			return wire.ErrProtocol
+		}
+		r.report = append(r.report, frame.Payload...)
+	case wire.Exit:
+		return r.takeExit(frame.Payload)
+	default:
+		return wire.ErrProtocol
+	}
+	return nil
 }
 
-func duration(seconds float64) time.Duration {
-	if limits.Seconds(seconds).Validate() != nil {
-		return 0
+func (r *reply) takeExit(payload []byte) error {
+	end := &r.ending
+	if err := wire.Decode(payload, end); err != nil {
+		return err
 	}
-	return limits.Seconds(seconds).Duration()
-}
-
-func (r *reply) addReport(report []byte) error {
-	if len(report) == 0 {
-		return nil
+	if end.Cause == wire.Fault {
+		return fmt.Errorf("%w: %s", errFault, printable(end.Detail))
 	}
-	kind, text := report[0], report[1:]
-	switch kind {
-	case 'N':
-		r.Cause, r.Detail = NotFound, fmt.Sprintf("%.500s", text)
-	case 'P':
-		r.Cause, r.Detail = NotPrepared, fmt.Sprintf("%.500s", text)
-	case 'C':
+	r.Exit = Exit{
+		Cause: end.Cause, Detail: fmt.Sprintf("%.500s", end.Detail), Code: end.Code, Signal: end.Signal, OutOfMemory: end.OutOfMemory,
+		Wall: plausible(end.Wall.Seconds()), CPU: plausible(end.CPU.Seconds()), MaxRSS: limits.Bytes(end.PeakBytes),
+	}
+	if len(r.report) > 0 {
 		var cell struct {
 			Code       uint8    `json:"code"`
 			Value      *string  `json:"value"`
@@ -131,13 +117,69 @@ func (r *reply) addReport(report []byte) error {
 			CPUSeconds float64  `json:"cpu_seconds"`
 			MaxRSSKiB  uint32   `json:"max_rss_kib"`
 		}
-		if json.Unmarshal(text, &cell) != nil {
-			return errProtocol
+		if json.Unmarshal(r.report, &cell) != nil {
+			return wire.ErrProtocol
 		}
 		r.Code, r.Value, r.Figures = int(cell.Code), cell.Value, cell.Figures
-		r.CPU, r.MaxRSS = duration(cell.CPUSeconds), limits.Bytes(cell.MaxRSSKiB)*limits.KiB
+		r.CPU, r.MaxRSS = plausible(cell.CPUSeconds), limits.Bytes(cell.MaxRSSKiB)*limits.KiB
+	}
+	r.exited = true
+	return nil
+}
+
+// plausible keeps sums of durations from overflowing.
+func plausible(seconds float64) time.Duration {
+	if limits.Seconds(seconds).Validate() != nil {
+		return 0
+	}
+	return limits.Seconds(seconds).Duration()
+}
+
+func (r *reply) takeAfterExit(frame wire.Frame) error {
+	switch size := int64(len(frame.Payload)); {
+	case frame.Kind == wire.File && r.missing == 0 && len(r.Files) < limits.MaxFiles:
+		var file wire.FileHeader
+		if wire.Decode(frame.Payload, &file) != nil || file.Size > int64(r.step.CollectLimit)-r.collected {
+			return wire.ErrProtocol
+		}
+		r.missing, r.collected = file.Size, r.collected+file.Size
+		r.Files = append(r.Files, File{Path: file.Path, Data: make([]byte, 0, file.Size), Executable: file.Executable})
+	case frame.Kind == wire.Data && size > 0 && size <= r.missing:
+		last := &r.Files[len(r.Files)-1]
+		last.Data, r.missing = append(last.Data, frame.Payload...), r.missing-size
+	case frame.Kind == wire.Done:
+		var cleanup wire.Cleanup
+		if wire.Decode(frame.Payload, &cleanup) != nil || (r.missing > 0 && !cleanup.Abandoned) {
+			return wire.ErrProtocol
+		}
+		r.finish(&cleanup)
 	default:
-		return errProtocol
+		return wire.ErrProtocol
 	}
 	return nil
+}
+
+// finish keeps the files that are whole and have fit names.
+func (r *reply) finish(cleanup *wire.Cleanup) {
+	r.done, r.Clean = true, cleanup.Clean && r.step.Scrub
+	received := r.Files
+	if r.missing > 0 {
+		received = received[:len(received)-1]
+	}
+	r.Files = nil
+	for _, file := range received {
+		if fs.ValidPath(file.Path) && file.Path != "." {
+			r.Files = append(r.Files, file)
+		} else {
+			r.LeftOut = fmt.Sprintf("%.200q is not a UTF-8 path inside the job's folder", file.Path)
+		}
+	}
+	switch {
+	case cleanup.Abandoned:
+		r.LeftOut = "the job's time ran out, or its container was lost, before its files were collected"
+	case cleanup.TooMany:
+		r.LeftOut = fmt.Sprintf("more than %d files matched", limits.MaxFiles)
+	case cleanup.TooLarge != "":
+		r.LeftOut = fmt.Sprintf("%.200q would take the files past %v", cleanup.TooLarge, r.step.CollectLimit)
+	}
 }

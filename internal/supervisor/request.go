@@ -1,84 +1,106 @@
 package supervisor
 
 import (
-	"encoding/binary"
-	"math"
+	"bytes"
+	"path"
 	"slices"
-	"strings"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+	"github.com/sandq/sandq/limits"
 )
 
-// These mirror python/_sandq/wire.py and request.py.
-const (
-	requestRun    = 1
-	requestStop   = 2
-	requestSeries = 3
+// keptShare bounds the part of a container's memory that the copy of a compiled program may take.
+const keptShare = 16
 
-	flagLive   = 1
-	flagRetain = 2
-	flagSweep  = 4
-	flagScrub  = 8
-	flagCell   = 16
-	flagPlain  = 32
-	flagSpawn  = 64
-
-	modeCollect = Cell + 1
-
-	headerSize     = 50
-	sourceNameSize = 32
-	largestPlain   = 64 << 10
-)
-
-var stopRequest = append([]byte{requestStop}, make([]byte, headerSize-1)...)
-
-// encode returns the step's header and request; its stdin follows them.
-func (s *Step) encode(config *Config, pristine bool) []byte {
-	layout := s.Layout(config.Workspace)
-	// The commonest step needs no more than its source, which spares its child much work.
-	plain := pristine && s.Mode == Python && len(s.Env) == 0 && len(s.Source) <= largestPlain &&
-		len(layout.Files) == 1 && layout.Files[0].Path == jobFolder+"/main.py"
-	out := make([]byte, headerSize)
-	if plain {
-		out = append(out, s.Source...)
-	} else {
-		out = s.appendRequest(out, &layout)
-	}
-
-	out[0] = requestRun
-	for flag, set := range map[byte]bool{
-		flagLive: s.Live, flagRetain: s.Retain, flagSweep: s.OwnFolder, flagScrub: s.Scrub,
-		flagCell: s.Mode == Cell, flagPlain: plain, flagSpawn: s.Mode == Exec && !s.Retain && config.roomy(),
-	} {
-		if set {
-			out[1] |= flag
+// request sends a step, from Prepare to Run, in few writes and without a copy of the whole.
+func (e *exchange) request(step *Step) (err error) {
+	var pending []byte
+	flush := func() {
+		if err == nil {
+			err = e.conn.write(pending)
 		}
+		pending = pending[:0]
 	}
-	binary.LittleEndian.PutUint32(out[2:], uint32(len(out)-headerSize))
-	binary.LittleEndian.PutUint32(out[6:], uint32(len(s.Stdin)))
-	binary.LittleEndian.PutUint64(out[10:], math.Float64bits(s.RunLimit.Seconds()))
-	// The quick scrub removes this one file.
-	if len(layout.Files) == 1 && len(s.Files) == 0 {
-		copy(out[headerSize-sourceNameSize:headerSize], strings.TrimPrefix(layout.Files[0].Path, jobFolder+"/"))
-	}
-	return out
+	layout := step.layout(e.conn.config.Workspace, e.seat)
+	e.conn.encode(step, &layout, e.conn.keep(step, layout.Artifacts), func(kind wire.Kind, payload []byte) {
+		if len(pending) >= 4*wire.Chunk {
+			flush()
+		}
+		pending = wire.Append(pending, kind, e.id, payload)
+	})
+	flush()
+	return err
 }
 
-func (s *Step) appendRequest(out []byte, layout *Layout) []byte {
-	files, size := make([]any, len(layout.Files)), 512
-	for i, file := range layout.Files {
-		permissions := 0o666
-		if file.Executable {
-			permissions = 0o777
-		}
-		files[i] = []any{file.Path, file.Data, permissions}
-		size += len(file.Path) + len(file.Data) + 32
+// keep decides how a step's artifacts travel, and notes what the supervisor has from then on.
+func (c *Conn) keep(step *Step, artifacts []File) wire.Origin {
+	if c.hasKept(artifacts) {
+		return wire.Kept
 	}
-	env := make(map[string]string, len(s.Env))
-	for _, variable := range s.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		env[name] = value
+	size := 0
+	for _, file := range artifacts {
+		size += len(file.Data)
 	}
-	cluttered := s.Retain || layout.Folder == Workspace || len(s.Files) > 0
-	return marshal(slices.Grow(out, size), []any{
-		int(s.Mode), layout.Folder, layout.Fresh, cluttered, files, layout.Argv, env, int(s.CollectLimit),
+	if size > 0 && step.Scrub && !step.Retain && limits.Bytes(size) <= c.config.Memory/keptShare {
+		c.setKept(artifacts)
+		return wire.SentToKeep
+	}
+	c.setKept(nil)
+	return wire.Sent
+}
+
+func (c *Conn) setKept(artifacts []File) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.kept = artifacts
+}
+
+func (c *Conn) hasKept(artifacts []File) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(artifacts) > 0 && slices.EqualFunc(c.kept, artifacts, func(a, b File) bool {
+		return a.Path == b.Path && bytes.Equal(a.Data, b.Data)
 	})
+}
+
+// encode gives a step's frames to add, in order.
+func (c *Conn) encode(step *Step, layout *layout, artifacts wire.Origin, add func(wire.Kind, []byte)) {
+	spec := wire.Spec{
+		Mode: step.Mode, Folder: layout.Folder, Dir: path.Join(layout.Folder, step.Dir), Fresh: layout.Fresh,
+		Argv: layout.Argv, Env: step.Env, RunLimit: step.RunLimit,
+		Cluttered: step.Retain || layout.Folder == Workspace || len(step.Files) > 0,
+		Retain:    step.Retain, Sweep: step.OwnFolder, Scrub: step.Scrub, UsesKept: artifacts == wire.Kept,
+		LiveInput: step.Input != nil, LiveOutput: step.Live, MergeOutput: step.MergeOutput, Terminal: *bounded(step.Terminal),
+		Collect: step.Collect, CollectBytes: int64(step.CollectLimit), CollectFiles: limits.MaxFiles,
+	}
+	if path.IsAbs(step.Dir) {
+		spec.Dir = path.Clean(step.Dir)
+	}
+	if len(layout.Source) > 0 {
+		spec.Source = layout.Source[0].Path
+	}
+	if step.Mode == Cell { // its interpreter is not started with these
+		spec.Argv = []string{"python3"}
+	}
+	add(wire.Prepare, wire.Encode(&spec))
+
+	addFiles := func(files []File, origin wire.Origin) {
+		for _, file := range files {
+			add(wire.File, wire.Encode(&wire.FileHeader{Path: file.Path, Size: int64(len(file.Data)), Executable: file.Executable, Origin: origin}))
+			if origin != wire.Kept {
+				for chunk := range slices.Chunk(file.Data, wire.Chunk) {
+					add(wire.Data, chunk)
+				}
+			}
+		}
+	}
+	addFiles(layout.Source, wire.Sent)
+	addFiles(layout.Artifacts, artifacts)
+	addFiles(layout.Files, wire.Sent)
+	if step.Input == nil && step.Terminal == (Size{}) {
+		for chunk := range slices.Chunk(step.Stdin, wire.Chunk) {
+			add(wire.Stdin, chunk)
+		}
+	}
+	add(wire.Run, nil)
 }

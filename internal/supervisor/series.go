@@ -2,63 +2,82 @@ package supervisor
 
 import (
 	"context"
-	"encoding/binary"
-	"fmt"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// largestSeries mirrors python/_sandq/wire.py.
-const largestSeries = 256 << 10
-
 // RunSeries runs, in one exchange, as many of the steps as fit in it, which
-// may be none. They must ask for a scrub and collect nothing.
+// may be none. The container must be clean. The steps must ask for a scrub,
+// and have no files to collect and no live input.
 //
 // The supervisor runs ahead of its replies. So when done or a step's Output
 // returns false, later steps may have run unreported, and an error cannot be
 // laid at any one step's door. It reports whether the container is still clean.
 func (c *Conn) RunSeries(ctx context.Context, steps []Step, done func(Exit) (more bool)) (clean bool, _ error) {
-	request, count := c.encodeSeries(steps)
-	if count == 0 {
-		return !c.used, nil
+	c.sharing.Lock()
+	defer c.sharing.Unlock()
+	e, err := c.begin(ctx)
+	if err != nil {
+		return false, err
 	}
-	stopper := stopper{conn: c}
-	defer stopper.finish()
-	err := stopper.begin(ctx, request, nil)
-	for i, wanted := 0, true; err == nil; i++ {
-		if kind, _ := c.stdout.Peek(1); len(kind) == 1 && kind[0] == frameSeriesEnd {
-			_, _, err = readFrame(c.stdout)
-			break
-		} else if i == count {
-			err = errProtocol
-			break
+	defer e.end()
+	request, count := e.encodeSeries(steps)
+	if count == 0 {
+		return true, nil
+	}
+	e.send(wire.Series, request)
+	clean = true
+	for i, wanted := 0, true; ; i++ {
+		frame, err := e.next(nil)
+		switch {
+		case err != nil:
+			return false, e.failed(err)
+		case frame.Kind == wire.SeriesEnd:
+			return clean, nil
+		case i == count || !clean:
+			return false, e.failed(wire.ErrProtocol)
 		}
 		step := steps[i]
 		if !wanted {
 			step.Output = nil
 		}
-		var answer reply
-		if answer, err = c.receive(&step, &stopper); err == nil && wanted {
+		answer, err := e.receiveFrom(frame, &step, nil)
+		if err != nil {
+			return false, e.failed(err)
+		}
+		if clean = answer.Clean; wanted {
 			if wanted = done(answer.Exit) && !answer.refused; !wanted {
-				stopper.stop()
+				e.stop(true)
 			}
 		}
 	}
-	if err != nil {
-		return false, fmt.Errorf("the supervisor's stream ended: %w", err)
-	}
-	return !c.used, nil
 }
 
-func (c *Conn) encodeSeries(steps []Step) (request []byte, count int) {
-	request = make([]byte, headerSize)
+// encodeSeries stops at a step that would change what the supervisor keeps, since a series may end anywhere.
+func (e *exchange) encodeSeries(steps []Step) (request []byte, count int) {
+	c := e.conn
 	for i := range steps {
-		// The series ends at a step that leaves the container unclean.
-		longer := append(append(request, steps[i].encode(&c.config, !c.used)...), steps[i].Stdin...)
-		if len(longer)-headerSize > largestSeries {
+		layout, origin, longer := steps[i].layout(c.config.Workspace, e.seat), wire.Sent, request
+		if c.hasKept(layout.Artifacts) {
+			origin = wire.Kept
+		} else if c.keepsAny() {
+			break
+		}
+		c.encode(&steps[i], &layout, origin, func(kind wire.Kind, payload []byte) {
+			if len(longer) <= wire.LargestSeries {
+				longer = wire.Append(longer, kind, e.id, payload)
+			}
+		})
+		if len(longer) > wire.LargestSeries {
 			break
 		}
 		request, count = longer, count+1
 	}
-	request[0] = requestSeries
-	binary.LittleEndian.PutUint32(request[2:], uint32(len(request)-headerSize))
 	return request, count
+}
+
+func (c *Conn) keepsAny() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.kept) > 0
 }

@@ -1,32 +1,35 @@
 package supervisor
 
 import (
+	"io"
 	"time"
 
+	"github.com/sandq/sandq/internal/supervisor/wire"
 	"github.com/sandq/sandq/limits"
 )
 
-// Folders inside a container. The mounts /tmp and /sandq belong to root, so
-// that a job cannot change them; these are made afresh inside them.
+// Folders inside a container.
 const (
-	jobFolder    = "/tmp/job"
-	HomeFolder   = "/sandq/home"
-	Workspace    = "/workspace"
+	HomeFolder = wire.HomeFolder
+	Workspace  = wire.Workspace
+	// hiddenFolder holds what would clutter a folder that is the user's.
 	hiddenFolder = "/tmp/.sandq"
 )
 
 // Mode says how a step's program is started.
-type Mode int
+type Mode = wire.Mode
 
 // The modes.
 const (
 	// Exec executes Argv.
-	Exec Mode = iota
+	Exec = wire.Exec
 	// Python has the effect of Exec, where Argv is "python3 {file}", by
-	// forking the running interpreter.
-	Python
+	// forking a running interpreter if it can.
+	Python = wire.Python
 	// Cell runs Source in the container's long-lived interpreter.
-	Cell
+	Cell = wire.Cell
+	// Transfer runs nothing: it only writes Files and collects.
+	Transfer = wire.Transfer
 )
 
 // Step is one process to run in a container: a program, a compiler or a test case.
@@ -36,21 +39,27 @@ type Step struct {
 	Argv []string
 	// Args follow Argv, and are only ever text.
 	Args []string
+	// Dir is where the program starts: absolute, or relative to the step's folder.
+	Dir string
 	// Source, unless SourceName is empty, is saved under that name: in the
 	// job's folder if that is the step's alone, otherwise out of its way.
 	Source     []byte
 	SourceName string
-	// Artifacts are a compiler's output, saved where Source would be.
+	// Artifacts are a compiler's output, saved where Source would be. They
+	// cross only once for steps that follow a scrub, so never change their Data.
 	Artifacts []File
 	// Files are written into the folder where the step starts.
 	Files []File
 	Env   []string // NAME=value
 	Stdin []byte
+	// Input, if set, takes the place of Stdin and is read while the program
+	// runs. A Read may still be waiting when the step has ended.
+	Input io.Reader
 	// OwnFolder starts the step in an empty folder and ends its processes with
 	// it, even in a container that keeps files or has a workspace.
 	OwnFolder bool
 	// Retain leaves the step's background processes running: it belongs to a
-	// session or an invocation.
+	// session or an invocation. Only such steps may overlap.
 	Retain bool
 	// Scrub asks that the container be left as new; see Exit.Clean.
 	Scrub bool
@@ -65,6 +74,22 @@ type Step struct {
 	// Returning false stops the step. Live asks for it without delay.
 	Output func(stream limits.Stream, data []byte) (more bool)
 	Live   bool
+	// MergeOutput sends stderr into stdout, in order.
+	MergeOutput bool
+	// Terminal, unless it is zero, gives the program a terminal of that size
+	// for all three streams. What is typed comes from Input.
+	Terminal Size
+	// Controls act on the program while it runs.
+	Controls <-chan Control
+}
+
+// Size is a terminal's.
+type Size = wire.Size
+
+// Control is a signal for a step's process group, by Linux's number, or else a new size for its terminal.
+type Control struct {
+	Signal int
+	Resize Size
 }
 
 // File is a file that goes into or comes out of the job's folder.
@@ -75,20 +100,20 @@ type File struct {
 }
 
 // Cause says what ended a step.
-type Cause int
+type Cause = wire.Cause
 
 // The causes.
 const (
 	// Exited means that the program ended by itself, or by a signal not ours.
-	Exited Cause = iota
+	Exited = wire.Exited
 	// Stopped means that the context ended or Output returned false.
-	Stopped
+	Stopped = wire.Stopped
 	// RunLimitReached means that Step.RunLimit was used up.
-	RunLimitReached
+	RunLimitReached = wire.RunLimitReached
 	// NotFound means that Argv[0] could not be executed; see Exit.Detail.
-	NotFound
+	NotFound = wire.NotFound
 	// NotPrepared means that the step's files could not be written; see Exit.Detail.
-	NotPrepared
+	NotPrepared = wire.NotPrepared
 )
 
 // Exit is how a step ended.
@@ -116,21 +141,3 @@ type Exit struct {
 	// Clean reports that the container was scrubbed and then verified.
 	Clean bool
 }
-
-// Config describes the container to its supervisor.
-type Config struct {
-	// Mounts lists every writable mount but the workspace.
-	Mounts []string
-	// Workspace makes steps start in the mounted workspace.
-	Workspace bool
-	// CPUs is the container's cap; zero means none.
-	CPUs float64
-	// Memory is the container's limit.
-	Memory limits.Bytes
-	// Preload lists modules to import besides the usual ones.
-	Preload []string
-}
-
-// roomy reports whether the supervisor may spend a few MiB of the container's
-// memory on speed: on huge pages, and on the modules that spawn commands.
-func (c *Config) roomy() bool { return c.Memory >= 256*limits.MiB }

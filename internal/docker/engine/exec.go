@@ -20,8 +20,8 @@ type Command struct {
 	Stdin     io.Reader
 }
 
-// Process is a started command. Docker cannot kill one: abort only hangs up.
-type Process struct {
+// process is a started command. Docker cannot kill one: abort only hangs up.
+type process struct {
 	*Stream
 	engine  *Engine
 	id      string
@@ -36,14 +36,14 @@ type ExitError struct {
 
 func (e *ExitError) Error() string { return fmt.Sprintf("exit code %d: %s", e.Code, e.Output) }
 
-func (e *Engine) Spawn(ctx context.Context, c Command) (*Process, error) {
+func (e *Engine) spawn(ctx context.Context, c Command) (*process, error) {
 	created, err := e.ContainerExecCreate(ctx, c.Container, container.ExecOptions{
 		User: c.User, Cmd: c.Argv, AttachStdin: c.Stdin != nil, AttachStdout: true, AttachStderr: true,
 	})
 	if err != nil {
 		return nil, e.Failed("starting a process", err)
 	}
-	p := &Process{engine: e, id: created.ID}
+	p := &process{engine: e, id: created.ID}
 	p.Stream, err = Attach(ctx, func() (types.HijackedResponse, error) {
 		return e.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{})
 	})
@@ -56,13 +56,13 @@ func (e *Engine) Spawn(ctx context.Context, c Command) (*Process, error) {
 	return p, nil
 }
 
-func (p *Process) Close() {
+func (p *process) close() {
 	p.Abort()
 	p.feeding.Wait()
 }
 
-// ExitCode is for a process whose output has ended, which the engine may learn first.
-func (p *Process) ExitCode(ctx context.Context) (int, error) {
+// exitCode is for a process whose output has ended, which the engine may learn first.
+func (p *process) exitCode(ctx context.Context) (int, error) {
 	for {
 		state, err := p.engine.ContainerExecInspect(ctx, p.id)
 		if err != nil || !state.Running {
@@ -75,15 +75,15 @@ func (p *Process) ExitCode(ctx context.Context) (int, error) {
 // Execute runs a command to its end and returns up to limit bytes of its
 // stdout. An exit code other than zero is an [*ExitError].
 func (e *Engine) Execute(ctx context.Context, c Command, limit int64) ([]byte, error) {
-	p, err := e.Spawn(ctx, c)
+	p, err := e.spawn(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	defer p.Close()
+	defer p.close()
 	defer context.AfterFunc(ctx, p.Abort)()
 	stdout, _ := io.ReadAll(io.LimitReader(p, limit))
 	_, _ = io.Copy(io.Discard, p) // the exit code tells whether the stream broke
-	code, err := p.ExitCode(ctx)
+	code, err := p.exitCode(ctx)
 	if err == nil && code != 0 {
 		said := p.Complaint()
 		if said == "" { // where the engine itself reports a missing program

@@ -20,16 +20,16 @@ const (
 	MaxComplaint = 4096
 )
 
-// Frames splits Docker's multiplexed output. Unlike stdcopy, it needs no
+// frames splits Docker's multiplexed output. Unlike stdcopy, it needs no
 // goroutine, and a frame's claimed size allocates nothing.
-type Frames struct {
+type frames struct {
 	source *bufio.Reader
 	kind   stdcopy.StdType
 	left   int
 }
 
-// Next reads some of the current frame, and says which stream it belongs to.
-func (f *Frames) Next(buffer []byte) (stdcopy.StdType, int, error) {
+// next reads some of the current frame, and says which stream it belongs to.
+func (f *frames) next(buffer []byte) (stdcopy.StdType, int, error) {
 	for f.left == 0 {
 		header, err := f.source.Peek(frameHeaderSize)
 		if err != nil {
@@ -47,7 +47,7 @@ func (f *Frames) Next(buffer []byte) (stdcopy.StdType, int, error) {
 // stdout, and the end of its stderr is kept.
 type Stream struct {
 	net.Conn
-	Frames Frames
+	frames frames
 
 	mu     sync.Mutex // guards stderr
 	stderr []byte
@@ -76,7 +76,7 @@ func Attach(ctx context.Context, dial func() (types.HijackedResponse, error)) (*
 		if result.err != nil {
 			return nil, result.err
 		}
-		return &Stream{Conn: result.response.Conn, Frames: Frames{source: bufio.NewReaderSize(result.response.Reader, 32<<10)}}, nil
+		return &Stream{Conn: result.response.Conn, frames: frames{source: bufio.NewReaderSize(result.response.Reader, 32<<10)}}, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
@@ -84,7 +84,7 @@ func Attach(ctx context.Context, dial func() (types.HijackedResponse, error)) (*
 
 func (s *Stream) Read(buffer []byte) (int, error) {
 	for len(buffer) > 0 {
-		kind, n, err := s.Frames.Next(buffer)
+		kind, n, err := s.frames.next(buffer)
 		if kind == stdcopy.Stdout {
 			return n, err
 		}

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/containerd/errdefs"
 
@@ -36,8 +35,6 @@ type Image struct {
 	User    string
 	Path    string // its PATH
 	Volumes []string
-	// Plain is set once the image has turned out to have no usable python3.
-	Plain atomic.Bool
 }
 
 // Store gets each image once, however many callers want it at a time.

@@ -1,1 +1,1 @@
-"""The supervisor: standard library only, Python 3.8 or later. The Go package comment gives the protocol."""
+"""The Python that runs in containers: standard library only, 3.8 or later. ../../pid1 starts it and talks to it."""

@@ -2,40 +2,76 @@
 from __future__ import annotations
 
 import _signal
+import _socket
 import os
-import resource
 import site
+import struct
 import sys
 from types import ModuleType
+from typing import NoReturn
 
-from . import figures, linux, program, request
+from . import figures, request, streams
 
 LONGEST_VALUE = 1 << 20
 
 
+def serve(socket_fd: int) -> NoReturn:
+    """Takes each cell's three streams and request from the supervisor, and replaces the request with a report."""
+    socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, socket_fd)
+    os.set_inheritable(socket_fd, False)
+    interpreter = Interpreter()
+    while socket.send(b"!"):
+        _, [(_, _, rights)], _, _ = socket.recvmsg(8, 64, _socket.MSG_CMSG_CLOEXEC)
+        *standard, request_fd = [_above_standard(fd) for fd in struct.unpack("4i", rights)]
+        for number, fd in enumerate(standard):
+            os.dup2(fd, number)
+            os.close(fd)
+        step = request.Request(request_fd)
+        request.note_beginning(request_fd)
+        report = interpreter.run(step).encode()
+        os.ftruncate(request_fd, 0)
+        os.pwrite(request_fd, report, 0)
+        os.close(request_fd)
+    os._exit(0)
+
+
+def _above_standard(fd: int) -> int:
+    """If a cell has closed a standard stream, a descriptor may arrive under its number."""
+    while fd <= 2:
+        fd = os.dup(fd)
+    return fd
+
+
 class Interpreter:
     def __init__(self) -> None:
+        # Loaded before the job's folder is searched, where a file may have one of their names.
+        del sys.path[0]
+        for name in "ast", "importlib", "json", "linecache", "resource", "traceback":
+            __import__(name)
+        self._user_site = site.getusersitepackages()
         self._main = sys.modules["__main__"] = ModuleType("__main__")
         self._figures = figures.Gallery()
         self._pid = os.getpid()
         self._count = 0
         self._running = False
-        sys.argv[0] = sys.path[0] = ""
+        sys.argv[0] = ""
+        sys.path.insert(0, "")
 
     def run(self, step: request.Request) -> str:
         """Runs one cell and returns its report, as JSON."""
         import importlib
         import json
+        import resource
         self._count += 1
         started = _cpu_seconds()
         shadowed = {name: os.environb.get(name) for name in step.env}
         os.environb.update(step.env)
-        os.lseek(0, 0, os.SEEK_SET)
-        program.reopen_stdin()
-        if program.USER_SITE not in sys.path and os.path.isdir(program.USER_SITE):
-            site.addsitedir(program.USER_SITE)
+        os.chdir(step.folder)
+        streams.reopen_stdin()
+        if self._user_site not in sys.path and os.path.isdir(self._user_site):
+            site.addsitedir(self._user_site)
         importlib.invalidate_caches()  # another job may have installed a package
-        _signal.signal(linux.SIGINT, self._interrupt)
+        _signal.signal(_signal.SIGINT, self._interrupt)
 
         code, value = self._evaluate(step.source)
 
@@ -92,4 +128,5 @@ def _print_traceback(error: BaseException) -> None:
 
 
 def _cpu_seconds() -> float:
+    import resource
     return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

@@ -1,66 +1,51 @@
-"""A process forked ahead of its step, which then reads that step for itself."""
+"""A process forked ahead of its step, which then reads that step for itself.
+
+Until the job's code begins, it answers any trouble by leaving: the supervisor then starts a real interpreter.
+"""
 from __future__ import annotations
 
 import _socket
-from os import _exit, chdir, close, kill, pread, read, set_inheritable, setsid
-from typing import Callable, NoReturn, Optional, Tuple
+import struct
+from os import _exit, chdir, pread, setsid
+from typing import Callable
 
-from . import collect, linux, program, request
-from .cell import Interpreter
-from .folders import JOB
-from .request import FILE
+from . import cell, linux, program
+from .request import Request
 
-# Python source, and the request that it came in unless the step is plain.
-Program = Tuple[bytes, Optional[request.Request]]
-
-# The descriptor after the request's. Only an interpreter has it, and it rings for each later cell.
-BELL = 4
-# The message for a step whose request is just its main.py, already in place; any other is the step's mark.
-PLAIN = b"P"
-LARGEST_PLAIN = 64 << 10
+# The supervisor's message says what the last of its four descriptors is.
+SOURCE, REQUEST, CELLS = b"S", b"R", b"C"
+LARGEST_SOURCE = 64 << 10
+# Relative to where the zygote works: on a FUSE storage driver, each walk through "/" is a call to its daemon.
+JOB_FOLDER = b"job"
+# The zygote has closed these, and only these, so descriptors arrive under their numbers.
+LAST = 4
+EXPECTED = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("4i", 0, 1, 2, LAST))]
 
 reseeders: list[Callable[[], object]] = []
 _prctl, _receive, _close = linux.cheap_libc.prctl, _socket.socket.recvmsg, _socket.socket.close
 
 
-def live(socket: _socket.socket) -> Program:
-    """Returns only to run a Python program."""
-    setsid()
-    _prctl(4, 1)  # dumpable again, or /proc/self would belong to root
-    for reseed in reseeders:
-        reseed()
-    message = _receive(socket, 8, 64)[0]
-    _close(socket)
-    if message == PLAIN:
-        source = pread(FILE, LARGEST_PLAIN, 0)
-        close(FILE)
-        chdir(JOB)
-        return source, None
-
-    step = _prepare(message)
-    if step.mode == request.PYTHON and program.adopt(step):
-        close(FILE)
-        return step.source, step
-    if step.mode == request.COLLECT:
-        collect.send(step.argv, step.collect_limit)
-        _exit(0)
-    if step.mode == request.CELL:
-        _run_cells(step)
+def live(socket: _socket.socket) -> tuple[bytes, int, bool]:
+    """Returns only to run a program: its source, the descriptor that it came by, and whether output may be buffered."""
     try:
-        program.execute(step)
-    except OSError as error:
-        request.report_not_found(step, error)
-        _exit(request.NOT_RUN)
-
-
-def _run_cells(step: request.Request) -> NoReturn:
-    set_inheritable(BELL, False)
-    interpreter = Interpreter()
-    while True:
-        request.report(request.CELL_DONE, interpreter.run(step))
-        kill(1, linux.SIGCHLD)
-        step = _prepare(read(BELL, 8) or _exit(0))
-
-
-def _prepare(message: bytes) -> request.Request:
-    return request.receive(int.from_bytes(message, "little")) or _exit(request.NOT_RUN)
+        setsid()
+        _prctl(4, 1)  # dumpable again, or /proc/self would belong to root
+        for reseed in reseeders:
+            reseed()
+        message, descriptors, _, _ = _receive(socket, 8, 64)
+        _close(socket)
+        if descriptors != EXPECTED:
+            pass
+        elif message == SOURCE:
+            chdir(JOB_FOLDER)
+            return pread(LAST, LARGEST_SOURCE, 0), LAST, True
+        elif message == REQUEST:
+            step = Request(LAST)
+            chdir(step.folder)
+            if program.adopt(step):
+                return step.source, LAST, not step.unbuffered
+        elif message == CELLS:
+            cell.serve(LAST)
+    except BaseException:
+        pass
+    _exit(1)

@@ -1,18 +1,26 @@
-"""The zygote's usual work: forking one child ahead of each step."""
+"""The zygote's work: forking one child ahead of each step.
+
+After a fork, the parent faults on every page that it writes, and on a virtual machine such faults are most of
+a small job's cost. So this loop does nothing else, and calls libc where os would touch more pages.
+"""
 from __future__ import annotations
 
 import _socket
+import ctypes
 import gc
 import os
+import struct
 import sys
 from types import ModuleType
 from typing import Any, Callable
 
-from . import child, linux, news, spawning
+from . import child, linux
 
-FORK, SPAWN_INSTEAD = b"F", b"S"
+FORK = b"F"
+# A file that the supervisor reads: a wait status, then a struct rusage.
+ENDINGS, ENDING_SIZE, USAGE_OFFSET = child.LAST, struct.calcsize("i18l"), struct.calcsize("i0l")
 
-# Whether the interpreter has only the supervisor's own choice of modules; startup sets it.
+# Whether the interpreter has only our own choice of modules; startup sets it.
 bare = False
 # What a child would otherwise spend page faults on freeing.
 _kept: list[object] = []
@@ -22,8 +30,14 @@ def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> None:
     """Returns only in a child."""
     # Bound beforehand, since even looking a name up can write to a page.
     channel, read, fork = socket.fileno(), os.read, _choose_fork()
-    follow = news.Reporter(channel).follow
-    _kept.append(follow)
+    write, wait = linux.cheap_libc.write, linux.cheap_libc.wait4
+    ending = (ctypes.c_char * ENDING_SIZE).from_address(linux.uninherited_view(ENDINGS, ENDING_SIZE))
+    first_number, usage = memoryview(ending).cast("B").cast("i"), ctypes.byref(ending, USAGE_OFFSET)
+    _kept.extend((ending, first_number, usage))
+    version = sys.version.split()[0].encode()
+    socket.send(b"Python " + version + (b"" if _has_bytecode() else b" uncompiled"))
+    for fd in 0, 1, 2, ENDINGS:
+        os.close(fd)
     gc.freeze()
     gc.enable()
     # Made after the freeze and left unnamed, so that a shutdown finalizes what a program leaves in it.
@@ -35,12 +49,18 @@ def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> None:
             if order == FORK:
                 if (pid := fork()) == 0:
                     return
-                follow(pid)
-            elif order == SPAWN_INSTEAD:
-                spawning.serve(socket)
+                first_number[0] = pid
+                if pid < 0 or write(channel, ending, 4) != 4 or wait(pid, ending, 0, usage) != pid:
+                    break
+                write(channel, ending, 1)
     except BaseException:
         pass
     os._exit(1)
+
+
+def _has_bytecode() -> bool:
+    spec = sys.modules["typing"].__spec__
+    return not (spec and spec.cached and os.path.isfile(spec.origin or "")) or os.path.exists(spec.cached)
 
 
 def _choose_fork() -> Callable[[], int]:

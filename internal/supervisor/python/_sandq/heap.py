@@ -21,6 +21,8 @@ def settle() -> None:
     for size, free in _free_small_blocks():
         for _ in range(free):
             ctypes.pythonapi.PyObject_Malloc(size)
+    if not hasattr(linux.libc, "gnu_get_libc_version"):
+        return
     malloc, sbrk = linux.libc.malloc, linux.libc.sbrk
     malloc.restype = sbrk.restype = ctypes.c_ulong
     top = sbrk(0) - (140 << 10)  # glibc keeps 128 KiB of room there
@@ -32,11 +34,11 @@ def settle() -> None:
 
 def _free_small_blocks() -> list[tuple[int, int]]:
     """Python tells these only in a table on stderr."""
-    table, stderr = os.memfd_create("table"), os.dup(2)
+    table, stderr = 0, os.dup(2)  # the zygote's stdin is a scratch file
     os.dup2(table, 2)
     sys._debugmallocstats()
     os.dup2(stderr, 2)
     rows = re.findall(rb"(?m)^ +\d+ +(\d+) +\d+ +\d+ +(\d+)$", os.pread(table, 65536, 0))
-    os.close(table)
+    os.lseek(table, 0, os.SEEK_SET)
     os.close(stderr)
     return [(int(size), min(int(free), MOST_HOLES)) for size, free in rows]

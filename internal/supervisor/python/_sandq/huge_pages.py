@@ -19,7 +19,11 @@ MOST_PAGES = 3
 
 
 def hold_the_interpreter() -> None:
-    setting = linux.read_file("/sys/kernel/mm/transparent_hugepage/enabled")
+    try:
+        with open("/sys/kernel/mm/transparent_hugepage/enabled", "rb") as file:
+            setting = file.read()
+    except OSError:
+        return
     if b"[always]" in setting or b"[madvise]" in setting:
         with open("/proc/self/maps") as maps:
             code = ctypes.cast(ctypes.pythonapi.PyEval_EvalCode, c_void_p).value or 0

@@ -1,8 +1,7 @@
-"""Running a step's program: by exec, or in this forked interpreter just as "python3 main.py" would."""
+"""Running a program in this forked interpreter just as "python3 main.py" would."""
 from __future__ import annotations
 
 import _signal
-import io
 import os
 import site
 import sys
@@ -13,7 +12,7 @@ from time import process_time
 from types import FunctionType, ModuleType
 from typing import NoReturn
 
-from . import linux, request
+from . import linux, printing, request, streams
 
 # Variables that Python, libc or a maths library reads only as it starts.
 READ_AT_START = (
@@ -21,7 +20,6 @@ READ_AT_START = (
     b"OMP_", b"OPENBLAS_", b"MKL_", b"NUMEXPR_", b"NPY_", b"MPL", b"CUDA_",
 )
 USER_SITE = site.getusersitepackages()
-SEARCH_PATH = [os.fsencode(folder or ".") + b"/" for folder in os.get_exec_path()]
 # main.py's and run's, which a real interpreter would not have.
 OWN_FRAMES = 2
 # Beside a program this long, a real shutdown costs little.
@@ -53,16 +51,6 @@ def hide_own_frames() -> None:
     vars(sys).update(getrecursionlimit=getrecursionlimit, setrecursionlimit=setrecursionlimit)
 
 
-def reopen_stdin() -> None:
-    """sys.stdin remembers what kind of file it was opened on, and what it has read ahead."""
-    raw = io.FileIO(0, closefd=False)
-    raw.name = "<stdin>"
-    old = sys.__stdin__
-    stdin = io.TextIOWrapper(io.BufferedReader(raw), old.encoding, old.errors, "\n", write_through=old.write_through)
-    vars(stdin).update(mode="r")
-    vars(sys).update(stdin=stdin, __stdin__=stdin)
-
-
 def adopt(step: request.Request) -> bool:
     """Gives this interpreter the state that a new one would have, unless only a new one will do."""
     if step.env:
@@ -71,6 +59,12 @@ def adopt(step: request.Request) -> bool:
         os.environb.update(step.env)
     if step.cluttered and (os.access(USER_SITE, os.F_OK) or _shadows_a_preloaded_module()):
         return False
+    if step.live_input:
+        streams.reopen_stdin()
+    if len(step.argv) > 2:
+        arguments = [os.fsdecode(argument) for argument in step.argv[2:]]
+        sys.argv += arguments
+        getattr(sys, "orig_argv", []).extend(arguments)
     if step.argv[1] == step.source_path:  # saved out of the folder's way
         path = os.fsdecode(step.source_path)
         sys.argv[0] = path
@@ -87,32 +81,19 @@ def _shadows_a_preloaded_module() -> bool:
     return False
 
 
-def execute(step: request.Request) -> NoReturn:
-    if step.env:
-        os.environb.update(step.env)
-    if step.mode == request.PYTHON and step.argv[1] == step.source_path:
-        os.environb[b"PYTHONPATH"] = b":".join(filter(None, [step.folder, os.environb.get(b"PYTHONPATH")]))
-    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)  # Python ignores these two, and exec would keep that
-    _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
-    name = step.argv[0]
-    if b"/" not in name and b"PATH" not in step.env:  # execvp's own search costs a child far more
-        for folder in SEARCH_PATH:
-            if os.access(folder + name, os.X_OK) and not os.access(folder + name + b"/", os.F_OK):
-                os.execv(folder + name, step.argv)
-    os.execvp(name, step.argv)
-
-
-def run(source: bytes, step: request.Request | None) -> NoReturn:
+def run(source: bytes, request_fd: int, may_buffer: bool) -> NoReturn:
     main = sys.modules["__main__"].__dict__
     try:
         code = compile(source, main["__file__"], "exec", 0, True)
     except Exception:  # a real interpreter words these errors in its own way
-        if step:
-            execute(step)
-        os.execvp("python3", ["python3", "main.py"])
+        _exit(1)
+    if may_buffer:
+        printing.source = source
+    request.note_beginning(request_fd)
+    os.close(request_fd)
     # Called as a function, the module's code adds exactly one frame on every version.
     body = FunctionType(code, main)
-    del main, source, step
+    del main, source
     status: object = 0
     uncaught = None
     try:
@@ -134,8 +115,9 @@ def _print_uncaught(error: BaseException) -> int:
     sys.excepthook(type(error), error, error.__traceback__)
     if type(error) is KeyboardInterrupt:
         _run_exitfuncs()
-        _signal.signal(linux.SIGINT, _signal.SIG_DFL)
-        os.kill(os.getpid(), linux.SIGINT)
+        printing.flush()
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+        os.kill(os.getpid(), _signal.SIGINT)
     return 1
 
 
@@ -147,6 +129,7 @@ def _finish_quickly() -> bool:
     try:
         sys.stdout.flush()
         sys.stderr.flush()
+        printing.flush()
         # What existed before the fork is frozen, so these are the program's own objects.
         for kind in set(map(type, get_objects())) - _harmless:
             if hasattr(kind, "__del__"):

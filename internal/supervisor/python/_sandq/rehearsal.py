@@ -8,11 +8,8 @@ import _socket
 import contextlib
 import io
 import os
-import resource
 import sys
 import time
-
-from . import processes
 
 PROGRAM = b"""
 from typing import *
@@ -33,14 +30,14 @@ def rehearse() -> None:
     near.close()
     far.close()
 
-    resource.setrlimit(processes.RLIMIT_LOCKS, resource.getrlimit(processes.RLIMIT_LOCKS))
     os.access("/", os.F_OK)
     streams = sys.stdin, sys.stdout
-    with io.FileIO(os.memfd_create("rehearsal"), "r+") as file:
-        file.truncate()
+    with io.FileIO(os.dup(0), "r+") as file:  # the zygote's stdin is a scratch file
         os.pwrite(file.fileno(), b"2 1\n", 0)
         sys.stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(file.fileno(), closefd=False)))
         sys.stdout = io.TextIOWrapper(file, write_through=True)
         exec(compile(PROGRAM, "", "exec", dont_inherit=True), {})
         sys.stdin, sys.stdout = streams
+    os.lseek(0, 0, os.SEEK_SET)
+    os.pread(0, os.fstat(0).st_size, 0)
     time.process_time()

@@ -1,65 +1,74 @@
-"""Turning a new interpreter into a supervisor that is cheap to fork."""
+"""Turning a new interpreter into a zygote that is cheap to fork."""
 from __future__ import annotations
 
-import _signal
+import _socket
 import gc
 import marshal
 import os
 import sys
+from typing import Any
 
-from . import folders, forking, heap, huge_pages, linux, program, rehearsal, wire
-from .children import Children
-from .loop import Supervisor
-from .zygote import Zygote
+from . import forking, heap, huge_pages, linux, printing, program, rehearsal, streams
 
 # What most small programs import. Each module makes every fork a little dearer.
 USUAL_MODULES = (
     "bisect", "collections", "copy", "functools", "heapq", "itertools", "math", "operator", "random", "re", "string",
     "typing", "warnings",
 )
+# The supervisor opened it before Python could open anything.
+SOCKET = 3
+JOB_FOLDER = "/tmp/job"
+EXIT_BAD_PRELOAD = 3
 
 
-def start() -> Supervisor:
+def start(blank_globals: dict[str, Any]) -> _socket.socket:
     gc.disable()
-    linux.set_dumpable(False)
-    child_signals = linux.child_signals()
-    stream = _take_stream()
-    with open("_sandq/config", "rb") as file:
-        mounts, cpus, preload, roomy = marshal.load(file)
-    os.chdir(folders.JOB_PARENT)
-    if roomy:
+    linux.become_unreadable()
+    socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, SOCKET)
+    pid, preload, huge, own_filter = marshal.loads(socket.recv(1 << 17))
+    if pid != os.getpid():
+        sys.exit("python3 is a wrapper that does not exec the interpreter")
+    linux.filter_system_calls(own_filter)
+    if huge:
         huge_pages.hold_the_interpreter()
 
     for name in [name for name in sys.modules if name.startswith("_sandq")]:
         del sys.modules[name]
     untouched = not preload and "random" not in sys.modules  # an image's site hooks may import anything
-    for name in [*USUAL_MODULES, *map(os.fsdecode, preload)]:
+    for name in USUAL_MODULES:
         __import__(name)
+    _preload(preload)
     forking.bare = untouched and "threading" not in sys.modules
     rehearsal.rehearse()
     program.preloaded.update(name.partition(".")[0] for name in sys.modules)
     program.hide_own_frames()
-    program.reopen_stdin()
-    sys.path_importer_cache.pop(sys.path[0], None)
-    sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
-
-    # With no handlers, PID 1 gets no signal from inside its container.
-    for signal in _signal.valid_signals():
-        if callable(_signal.getsignal(signal)):
-            _signal.signal(signal, _signal.SIG_DFL)
-    supervisor = Supervisor(stream, Children(stream, child_signals, Zygote()), mounts, cpus or os.cpu_count() or 1)
+    streams.reopen_stdin()
+    printing.install()
+    _move_to_job_folder(blank_globals)
     program.note_harmless_types()
     heap.settle()
-    stream.queue(wire.READY, b"")
-    stream.flush()
-    return supervisor
+    return socket
 
 
-def _take_stream() -> wire.Wire:
-    """Moves the worker's stream off descriptors 0 and 1, where a preloaded module might use it."""
-    stream = wire.Wire(linux.keep(os.dup(0)), linux.keep(os.dup(1)))
-    os.dup2(2, 1)
-    empty = os.memfd_create("stdin")
-    os.dup2(empty, 0)
-    os.close(empty)
-    return stream
+def _preload(names: list[bytes]) -> None:
+    for name in names:
+        try:
+            __import__(os.fsdecode(name))
+        except BaseException as error:
+            print(type(error).__name__ + ":", *str(error).split(), file=sys.stderr, flush=True)
+            os._exit(EXIT_BAD_PRELOAD)
+
+
+def _move_to_job_folder(blank_globals: dict[str, Any]) -> None:
+    """Leaves no sign that this main.py was not the job's."""
+    own_folder = os.getcwd()
+
+    def moved(path: str) -> str:
+        return JOB_FOLDER + path[len(own_folder):] if path.startswith(own_folder) else path
+
+    sys.path[:] = map(moved, sys.path)
+    for folder in [folder for folder in sys.path_importer_cache if moved(folder) != folder]:
+        del sys.path_importer_cache[folder]
+    file = moved(blank_globals["__file__"])
+    blank_globals.update(__file__=file, __loader__=type(blank_globals["__loader__"])("__main__", file))
+    os.chdir(os.path.dirname(JOB_FOLDER))

@@ -1,0 +1,97 @@
+package supervisor
+
+import (
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+	"github.com/sandq/sandq/limits"
+)
+
+const (
+	// ExtraPIDs is what a container needs above its budget, so that the supervisor's threads count as one.
+	ExtraPIDs = wire.Threads - 1
+	// openFiles is below the hard limit of any engine, rootless ones included.
+	openFiles = 16384
+	// mostThreads is what maths libraries get in a container without a CPU cap:
+	// a thread for each core of a large host would use up the pids budget.
+	mostThreads = 8
+)
+
+// Config describes the container to its supervisor.
+type Config struct {
+	// Mounts lists every writable mount but the workspace. The supervisor finds those that the engine adds.
+	Mounts []string
+	// Workspace makes steps start in the mounted workspace.
+	Workspace bool
+	// CPUs is the container's cap; zero means none.
+	CPUs float64
+	// Memory is the container's limit.
+	Memory limits.Bytes
+	// Reusable is false if a scrub could not reach all that a job can change.
+	Reusable bool
+	// Zygote starts the Python zygote ahead of the first step that needs it.
+	Zygote bool
+	// Preload lists modules to import besides the usual ones.
+	Preload []string
+	// OwnStack and OwnOpenFiles leave those limits as the container was given them.
+	OwnStack, OwnOpenFiles bool
+}
+
+func (c *Config) encode() []byte {
+	config := wire.Config{
+		Mounts: c.Mounts, Preload: c.Preload, Reusable: c.Reusable, Zygote: c.Zygote,
+		HugePages: c.Memory >= 256*limits.MiB, MilliCPUs: int64(c.CPUs * 1000),
+	}
+	if !c.OwnStack {
+		config.StackBytes = int64(c.Memory / limits.MiB * limits.MiB)
+	}
+	if !c.OwnOpenFiles {
+		config.OpenFiles = openFiles
+	}
+	return wire.Encode(&config)
+}
+
+// Env is the environment that every step starts from.
+func Env(cpus float64, memory limits.Bytes) []string {
+	threads := mostThreads
+	if cpus > 0 {
+		threads = int(math.Ceil(cpus))
+	}
+	// The rest is for the runtime's own code and stacks, the job's files and the supervisor.
+	heap := strconv.FormatInt(int64(max(memory*3/4, memory-128*limits.MiB)/limits.MiB), 10)
+	env := []string{
+		"HOME=" + HomeFolder, "USER=sandq", "LOGNAME=sandq", "LANG=C.UTF-8",
+		"PYTHONHASHSEED=0",   // forks share one seed anyway, and a fixed one makes verdicts repeat
+		"PYTHONUNBUFFERED=1", // what a killed program printed is kept; see python/_sandq/printing.py
+		// A collector that does not know the budget lets garbage fill it.
+		"GOMEMLIMIT=" + heap + "MiB", "NODE_OPTIONS=--max-old-space-size=" + heap,
+		"SANDQ_MEMORY_BYTES=" + strconv.FormatInt(int64(memory), 10),
+	}
+	for _, name := range []string{"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS", "GOMAXPROCS"} {
+		env = append(env, name+"="+strconv.Itoa(threads))
+	}
+	return env
+}
+
+// Abilities says how a container runs its steps, and why.
+type Abilities wire.Abilities
+
+// String is one line for an operator.
+func (a Abilities) String() string {
+	parts := []string{"Python jobs are forked from " + a.Python, "batch containers are reused"}
+	if a.NoFork != "" {
+		parts[0] = "Python jobs are not forked (" + a.NoFork + ")"
+	}
+	if a.NoReuse != "" {
+		parts[1] = "batch containers are not reused (" + a.NoReuse + ")"
+	}
+	if a.NoLoadFreeClock != "" {
+		parts = append(parts, "run time includes waiting for a CPU ("+a.NoLoadFreeClock+")")
+	}
+	if a.NoOOMCounter != "" {
+		parts = append(parts, "only the death of a whole container is seen as out_of_memory ("+a.NoOOMCounter+")")
+	}
+	return strings.Join(parts, "; ")
+}

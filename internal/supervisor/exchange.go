@@ -1,0 +1,133 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// grace is how long a supervisor may take to end a stopped step, or to scrub,
+// before its stream is aborted.
+const grace = 10 * time.Second
+
+// exchange is the traffic of one step, or one series. It belongs to the goroutine that runs that.
+type exchange struct {
+	conn *Conn
+	id   uint32
+	seat int
+	// cancelled is the context's channel, until it has been acted on.
+	cancelled <-chan struct{}
+	frames    chan wire.Frame
+	over      chan struct{}
+
+	// watchdog aborts the stream, once it has been armed.
+	watchdog *time.Timer
+	arming   sync.Once
+	unwatch  func() bool
+}
+
+func (c *Conn) begin(ctx context.Context) (*exchange, error) {
+	e := &exchange{conn: c, cancelled: ctx.Done(), frames: make(chan wire.Frame, 8), over: make(chan struct{})}
+	if err := c.seat(e); err != nil {
+		return nil, err
+	}
+	e.unwatch = context.AfterFunc(ctx, e.arm) // which also ends a write that is stuck
+	return e, nil
+}
+
+func (e *exchange) arm() {
+	e.arming.Do(func() { e.watchdog = time.AfterFunc(grace, e.conn.abort) })
+}
+
+func (e *exchange) end() {
+	e.unwatch()
+	if e.arming.Do(func() {}); e.watchdog != nil {
+		e.watchdog.Stop()
+	}
+	close(e.over)
+	e.conn.mu.Lock()
+	defer e.conn.mu.Unlock()
+	e.conn.seats[e.seat] = nil
+}
+
+// failed gives the container up.
+func (e *exchange) failed(err error) error {
+	e.conn.abort()
+	if errors.Is(err, errFault) {
+		return err
+	}
+	return fmt.Errorf("the supervisor's stream ended: %w", err)
+}
+
+// send ignores errors: a broken stream fails the read too.
+func (e *exchange) send(kind wire.Kind, payload []byte) {
+	_ = e.conn.write(wire.Append(nil, kind, e.id, payload))
+}
+
+// stop ends the step. Unless it is abandoned, its files are still collected.
+func (e *exchange) stop(abandon bool) {
+	e.arm()
+	e.send(wire.Stop, wire.Encode(&wire.Stopping{Abandon: abandon}))
+}
+
+// next waits for a frame, and meanwhile passes on controls and the end of the context.
+func (e *exchange) next(controls <-chan Control) (wire.Frame, error) {
+	for {
+		select {
+		case frame := <-e.frames:
+			return frame, nil
+		case <-e.cancelled:
+			e.cancelled = nil
+			e.stop(true)
+		case control, open := <-controls:
+			switch {
+			case !open:
+				controls = nil
+			case control.Signal > 0 && control.Signal <= 64:
+				e.send(wire.Signal, wire.Encode(&wire.Signalling{Number: control.Signal}))
+			case control.Resize != Size{}:
+				e.send(wire.Resize, wire.Encode(bounded(control.Resize)))
+			}
+		case <-e.conn.broken:
+			if len(e.frames) > 0 {
+				return <-e.frames, nil
+			}
+			return wire.Frame{}, e.conn.failure
+		}
+	}
+}
+
+func bounded(size Size) *Size {
+	const most = 1<<16 - 1
+	return &Size{Rows: min(size.Rows, most), Columns: min(size.Columns, most)}
+}
+
+// feed sends live input, each piece once the last has been taken.
+func (e *exchange) feed(input io.Reader, taken <-chan struct{}) {
+	buffer := make([]byte, wire.Chunk)
+	for {
+		n, err := input.Read(buffer)
+		select {
+		case <-e.over:
+			return
+		default:
+		}
+		if n > 0 {
+			e.send(wire.Input, buffer[:n])
+			select {
+			case <-taken:
+			case <-e.over:
+				return
+			}
+		}
+		if err != nil {
+			e.send(wire.InputEnd, nil)
+			return
+		}
+	}
+}

@@ -1,0 +1,145 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// interruptGrace is how long an interrupted cell has to stop before its interpreter is killed.
+const interruptGrace = time.Second
+
+// interpreter is a session's long-lived Python. It gets each cell's
+// descriptors over a socket, and answers with a byte once it has replaced the
+// request with its report. A first byte says that it has started.
+type interpreter struct {
+	process *process
+	// The supervisor holds both ends, so that a cell which closes its own cannot make the loop spin.
+	socket, theirs int
+}
+
+func (s *supervisor) dropInterpreter() {
+	if s.interpreter != nil {
+		s.interpreter.process.signal(unix.SIGKILL)
+		release(&s.interpreter.socket, &s.interpreter.theirs)
+		s.interpreter = nil
+	}
+}
+
+func (st *step) runCell() {
+	defer func() {
+		if st.interpreter != nil && st.interpreter.process.ended {
+			st.dropInterpreter()
+		}
+		st.ending.InterpreterAlive = st.interpreter != nil
+	}()
+	if st.interpreter == nil || st.interpreter.process.ended {
+		st.dropInterpreter()
+		if !st.startInterpreter() {
+			return
+		}
+		st.ending.NewInterpreter = true
+	}
+	socket := st.interpreter.socket
+	st.process = st.interpreter.process
+	message, err := st.openRequest()
+	if err = errors.Join(err, st.takeMark(st.process.pid)); err == nil {
+		err = sendFiles(socket, message, st.theirs[0], st.theirs[1], st.theirs[2], st.request)
+	}
+
+	reported := false
+	done := func() bool {
+		reported = reported || len(receive(socket)) > 0
+		return reported || st.process.ended
+	}
+	if err == nil {
+		st.watch(done, readable(socket))
+	}
+	if err == nil && !done() {
+		st.process.signal(unix.SIGINT)
+		st.killProcesses(st.process.pid)
+		for deadline := time.Now().Add(interruptGrace); !done() && time.Now().Before(deadline); {
+			st.serve(deadline, readable(socket))
+		}
+	}
+	if reported {
+		st.sendReport()
+		return
+	}
+	st.endProgram()
+	if st.ending.Cause == wire.Exited && !st.programBegan() {
+		st.fault(errors.Join(errors.New("the session's interpreter ended before it ran the cell"), err))
+	}
+}
+
+// startInterpreter takes the zygote's child, which has the preloaded modules, or else starts a real interpreter.
+func (st *step) startInterpreter() bool {
+	for _, forked := range []bool{true, false} {
+		ours, theirs, err := socketPair()
+		if err != nil {
+			st.fault(err)
+			return false
+		}
+		var started bool
+		if forked {
+			started = st.adoptChild(theirs)
+		} else {
+			started = st.execute(command{
+				argv: []string{"python3", wire.OwnFolder + "/cells.py"}, dir: wire.OwnFolder, files: append(st.theirs[:], theirs),
+			})
+		}
+		ready := false
+		for started && !ready && st.process.alive() && !st.stopped {
+			st.task.wait(never, readable(ours))
+			ready = len(receive(ours)) > 0
+		}
+		if ready {
+			st.interpreter, st.ending.Wall = &interpreter{st.process, ours, theirs}, 0
+			return true
+		}
+		release(&ours, &theirs)
+		if started {
+			st.process.signal(unix.SIGKILL)
+			st.task.until(st.programEnded)
+		}
+		if started && !forked && st.stopped {
+			st.ending.Cause = wire.Stopped
+		} else if started && !forked {
+			n, _ := unix.Read(st.ours[2], scratch[:])
+			st.ending.Cause = wire.NotFound
+			st.ending.Detail = "stateful jobs need python3 3.8 or later: " + lastWords(scratch[:max(0, n)], st.process.status)
+		}
+	}
+	return false
+}
+
+func (st *step) adoptChild(socket int) bool {
+	z := st.zygote
+	if z.taken || (!z.ready && len(st.config.Preload) == 0) {
+		return false
+	}
+	defer z.giveBack()
+	child := z.take(st.task, func() bool { return st.stopped })
+	if child == nil || st.handOver(child, givesCells, socket) != nil {
+		return false
+	}
+	z.end(st.task) // it would wait for this child for ever
+	return true
+}
+
+func (st *step) sendReport() {
+	for offset := 0; offset < wire.LargestReport; {
+		st.awaitRoom()
+		n, _ := unix.Pread(st.request, scratch[:min(len(scratch), wire.LargestReport-offset)], int64(offset))
+		if n <= 0 {
+			return
+		}
+		st.stream.send(wire.Report, st.id, scratch[:n])
+		offset += n
+	}
+}

@@ -1,0 +1,103 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	tick = 50 * time.Millisecond
+	// longestUnheard is how long the news of a program's end may take, on a busy machine, before the clock runs again.
+	longestUnheard = 5 * time.Second
+)
+
+// runClock charges a step what it would have taken on an idle machine. While
+// any of its threads can run, it pays for the CPU that it got; otherwise, for the time asleep.
+type runClock struct {
+	step *step
+	left time.Duration
+	// due is when to call usedUp; never, if the step has no limit.
+	due, readAt time.Time
+	cpu         time.Duration
+	// waited is each thread's time spent waiting for a CPU.
+	waited map[int]time.Duration
+	// seenAlive is when a survey last found the program itself.
+	seenAlive time.Time
+}
+
+func newRunClock(st *step) runClock {
+	c := runClock{step: st, left: st.spec.RunLimit}
+	if c.left > 0 {
+		c.cpu, c.readAt = st.othersCPU(), time.Now()
+		c.due, c.seenAlive = c.readAt.Add(min(c.left, tick)), c.readAt
+	}
+	return c
+}
+
+func (c *runClock) usedUp(now time.Time) bool {
+	if c.due.IsZero() || now.Before(c.due) {
+		return false
+	}
+	elapsed, cpu := now.Sub(c.readAt), c.step.othersCPU()
+	runnable, waited := c.survey(now)
+	if c.seenAlive.Before(now) && now.Sub(c.seenAlive) < longestUnheard {
+		elapsed = 0
+	}
+	if c.step.counters.cpu != none {
+		cpus := float64(c.step.config.MilliCPUs) / 1000
+		if cpus == 0 {
+			cpus = float64(runtime.NumCPU())
+		}
+		charge := time.Duration(float64(cpu-c.cpu) / min(cpus, float64(max(1, runnable))))
+		if runnable == 0 {
+			charge = max(charge, elapsed-waited)
+		}
+		elapsed = min(elapsed, charge)
+	}
+	c.left -= max(0, elapsed)
+	c.cpu, c.readAt = cpu, now
+	c.due = now.Add(min(max(c.left, time.Millisecond), tick))
+	return c.left <= 0
+}
+
+// survey counts the runnable threads, and how long threads waited for a CPU since the last survey.
+func (c *runClock) survey(now time.Time) (runnable int, growth time.Duration) {
+	waited := make(map[int]time.Duration, len(c.waited))
+	for _, pid := range c.step.processes() {
+		tasks, _ := openFolder(c.step.children.proc, strconv.Itoa(pid)+"/task")
+		threads, _ := listNumbers(tasks) // none, if it has just ended
+		for _, thread := range threads {
+			name := strconv.Itoa(thread)
+			stat := readShort(tasks, name+"/stat")
+			state := string(stat[bytes.LastIndexByte(stat, ')')+1:])
+			if strings.HasPrefix(state, " R") {
+				runnable++
+			}
+			if pid == c.step.process.pid && state != "" && !strings.HasPrefix(state, " Z") && !strings.HasPrefix(state, " X") {
+				c.seenAlive = now
+			}
+			waited[thread] = time.Duration(numberAfter(readShort(tasks, name+"/schedstat"), " "))
+			growth += max(0, waited[thread]-c.waited[thread])
+		}
+		release(&tasks)
+	}
+	c.waited = waited
+	return runnable, growth
+}
+
+// othersCPU is the CPU time of the whole container but the supervisor.
+func (s *supervisor) othersCPU() time.Duration {
+	if s.counters.cpu == none {
+		return 0
+	}
+	var own unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &own)
+	return s.counters.cpuUsed() - time.Duration(own.Nano())
+}

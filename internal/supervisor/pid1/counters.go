@@ -1,0 +1,58 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"time"
+)
+
+// counters are the container's own, on cgroup v2 or v1. A sandboxed kernel may have neither.
+type counters struct{ memory, cpu int }
+
+func openCounters(root string) counters {
+	c := counters{
+		memory: openFirst(root+"/memory.events", root+"/memory/memory.oom_control"),
+		cpu:    openFirst(root+"/cpu.stat", root+"/cpuacct/cpuacct.usage"),
+	}
+	if c.cpuUsed() == 0 { // it does not count, or it would have counted this process's start
+		release(&c.cpu)
+	}
+	return c
+}
+
+// missing words what follows from each counter that is not there.
+func (c counters) missing() (cpu, memory string) {
+	if c.cpu == none {
+		cpu = "the container cannot read its CPU counter"
+	}
+	if c.memory == none {
+		memory = "the container cannot read its OOM counter"
+	}
+	return cpu, memory
+}
+
+func (c counters) oomKills() int64 {
+	// The line break keeps "oom_kill_disable" and "oom_group_kill" out.
+	return numberAfter(reread(c.memory), "\noom_kill ")
+}
+
+func (c counters) cpuUsed() time.Duration {
+	text := reread(c.cpu)
+	if microseconds := numberAfter(text, "usage_usec "); microseconds > 0 {
+		return time.Duration(microseconds) * time.Microsecond
+	}
+	return time.Duration(numberAfter(text, ""))
+}
+
+// numberAfter reads the digits that follow the first label. It is zero if there are none.
+func numberAfter(text []byte, label string) (number int64) {
+	_, text, _ = bytes.Cut(text, []byte(label))
+	for _, digit := range text {
+		if digit < '0' || digit > '9' {
+			break
+		}
+		number = 10*number + int64(digit-'0')
+	}
+	return number
+}

@@ -1,0 +1,157 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// supervisor is all the state of PID 1.
+type supervisor struct {
+	stream   stream
+	config   wire.Config
+	greeted  bool
+	children *children
+	counters counters
+	folders  folders
+	scrubber *scrubber
+	zygote   *zygote
+	// interpreter runs a session's cells; nil if it has none.
+	interpreter *interpreter
+
+	tasks  []*task
+	steps  map[uint32]*step
+	series *series
+	// kept holds a copy of each file of a compiled program, by its path.
+	kept map[string]int
+	// drains are pipes to which ended steps' background processes may still write.
+	drains []int
+}
+
+func serve() error {
+	s := &supervisor{steps: map[uint32]*step{}, kept: map[string]int{}}
+	for !s.greeted {
+		poll([]unix.PollFd{readable(incoming)}, never)
+		if err := s.stream.receive(s.handle); err != nil {
+			return err
+		}
+	}
+	for fds := []unix.PollFd(nil); ; {
+		if err := s.advance(); err != nil {
+			return err
+		}
+		var err error
+		if fds, err = s.sleep(fds[:0]); err != nil {
+			return err
+		}
+	}
+}
+
+// greet sets the supervisor up, and answers once the zygote has started or failed to.
+func (s *supervisor) greet(hello wire.Frame) (err error) {
+	if hello.Kind != wire.Hello || hello.ID != wire.Version {
+		return errors.New("the worker speaks another version of the protocol")
+	}
+	if err := wire.Decode(hello.Payload, &s.config); err != nil {
+		return err
+	}
+	s.greeted, s.counters = true, openCounters("/sys/fs/cgroup")
+	if s.children, err = newChildren(); err != nil {
+		return err
+	}
+	if s.zygote, err = newZygote(s.children, &s.config); err != nil {
+		return err
+	}
+	if s.folders, err = openFolders(); err != nil {
+		return err
+	}
+	if err := errors.Join(harden(&s.config), unix.SetNonblock(outgoing, true)); err != nil {
+		return err
+	}
+	go s.children.awaitChanges()
+	s.tasks = append(s.tasks, newTask(func(t *task) {
+		if s.config.Zygote {
+			s.zygote.start(t, func() bool { return false })
+		}
+		s.scrubber = newScrubber(&s.config)
+		s.zygote.forkAhead()
+		abilities := s.zygote.abilities
+		abilities.NoReuse = s.scrubber.obstacle
+		abilities.NoLoadFreeClock, abilities.NoOOMCounter = s.counters.missing()
+		s.stream.send(wire.Ready, wire.Version, wire.Encode(&abilities))
+		s.stream.hurry()
+	}))
+	return nil
+}
+
+// advance runs each task until it waits.
+func (s *supervisor) advance() error {
+	for next := 0; next < len(s.tasks) || s.series != nil; {
+		if next == len(s.tasks) {
+			if began, err := s.continueSeries(); !began || err != nil {
+				return err
+			}
+		}
+		if _, alive := s.tasks[next].resume(); alive {
+			next++
+		} else {
+			s.tasks = slices.Delete(s.tasks, next, next+1)
+		}
+	}
+	return s.zygote.badPreload
+}
+
+// sleep sends what is due, polls once, and attends to all that is no task's.
+func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
+	wasFull := s.stream.full()
+	blocked, err := s.stream.flush()
+	if err != nil {
+		return nil, err
+	}
+	const worker, deaths, news, room, firstDrain = 0, 1, 2, 3, 4
+	fds = append(fds, readable(incoming), readable(s.children.changed), readable(s.zygote.socket), writable(none))
+	wakeAt := s.stream.due
+	if blocked {
+		fds[room], wakeAt = writable(outgoing), never
+	}
+	if wasFull && !s.stream.full() {
+		wakeAt = atOnce
+	}
+	for _, fd := range s.drains {
+		fds = append(fds, readable(fd))
+	}
+	ours := len(fds)
+	for _, t := range s.tasks {
+		fds, wakeAt = append(fds, t.fds...), earliest(wakeAt, t.wakeAt)
+	}
+
+	poll(fds, wakeAt)
+
+	theirs := fds[ours:]
+	for _, t := range s.tasks {
+		theirs = theirs[copy(t.fds, theirs):]
+	}
+	for i := range s.drains {
+		if fds[firstDrain+i].Revents != 0 {
+			if n, err := unix.Read(s.drains[i], scratch[:]); n <= 0 && !errors.Is(err, unix.EAGAIN) {
+				release(&s.drains[i])
+			}
+		}
+	}
+	s.drains = slices.DeleteFunc(s.drains, func(fd int) bool { return fd == none })
+	if fds[deaths].Revents != 0 {
+		s.children.reap()
+	}
+	if fds[deaths].Revents|fds[news].Revents != 0 {
+		s.zygote.hear()
+	}
+	if fds[worker].Revents != 0 {
+		err = s.stream.receive(s.handle)
+	}
+	return fds, err
+}

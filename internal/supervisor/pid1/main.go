@@ -1,0 +1,42 @@
+//go:build linux
+
+// Command pid1 is the supervisor: PID 1 of every container that runs steps.
+//
+// It shares its user, its memory limit and its pids limit with hostile code.
+// So it has no signal handler, starts all its threads ahead, never blocks on
+// anything that a job holds, and passes files through without keeping them.
+//
+// One loop polls every descriptor. Each step is a coroutine of that loop (see
+// task), so nothing here needs a lock.
+//
+// After changing it, run "make supervisor".
+package main
+
+import (
+	"errors"
+	"os"
+)
+
+func main() {
+	var err error
+	switch {
+	case len(os.Args) > 1:
+		err = runTool(os.Args[1], os.Args[2:])
+	case os.Getpid() != 1:
+		err = errors.New("the supervisor must be PID 1: the container can have no init, and no other pid namespace")
+	default:
+		err = serve()
+	}
+	if err != nil && !errors.Is(err, errHungUp) {
+		_, _ = os.Stderr.WriteString(err.Error() + "\n")
+		os.Exit(1)
+	}
+}
+
+// during says what was being done when an error came.
+func during(action string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return os.NewSyscallError(action, err)
+}

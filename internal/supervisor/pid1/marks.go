@@ -1,0 +1,88 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// In a session, a step's processes must be told from those of other steps. So
+// each step has a mark: a hard limit that the kernel ignores, lower than all
+// earlier ones. It survives fork, setsid and exec, and cannot be raised again.
+const (
+	markLimit = unix.RLIMIT_RSS // gVisor refuses to set RLIMIT_LOCKS, the other such limit
+	firstMark = 1 << 60
+)
+
+// mark gives a new mark to a process; pid 0 is the supervisor, for the next one that it starts.
+func (c *children) mark(pid int) (uint64, error) {
+	c.lastMark--
+	return c.lastMark, unix.Prlimit(pid, markLimit, &unix.Rlimit{Cur: c.lastMark, Max: c.lastMark}, nil)
+}
+
+// bears also holds for a process that has lowered the limit itself, which could otherwise hide.
+func (c *children) bears(pid int, mark uint64) bool {
+	var limit unix.Rlimit
+	err := unix.Prlimit(pid, markLimit, nil, &limit)
+	if errors.Is(err, unix.EPERM) { // it has become another user
+		_, row, _ := bytes.Cut(readShort(c.proc, strconv.Itoa(pid)+"/limits"), []byte("Max resident set"))
+		if fields := bytes.Fields(row); len(fields) > 1 {
+			limit.Max, err = strconv.ParseUint(string(fields[1]), 10, 64)
+		}
+	}
+	return err == nil && (limit.Max == mark || limit.Max < c.lastMark)
+}
+
+// processes lists those of the step: with no mark, all but the supervisor and the zygote.
+// None can hide by forking: each descends from a child of those two, which stays listed until it is reaped.
+func (st *step) processes() []int {
+	pids, err := listNumbers(st.children.proc)
+	if err != nil {
+		panic(during("listing processes", err)) // nothing can be shown to have ended
+	}
+	return slices.DeleteFunc(pids, func(pid int) bool {
+		return pid == 1 || st.zygote.is(pid) || (st.spec.Retain && !st.children.bears(pid, st.mark))
+	})
+}
+
+// killProcesses kills the step's processes but one, and reports whether there were any.
+// A killed process can fork no more, so a pass that finds nobody new is the last.
+func (st *step) killProcesses(spared int) bool {
+	const mostPasses = 100 // the caller tries again, after the loop has had a turn
+	killed := map[int]bool{spared: true}
+	for range mostPasses {
+		before := len(killed)
+		for _, pid := range st.processes() {
+			if !killed[pid] {
+				killed[pid] = true
+				_ = unix.Kill(pid, unix.SIGKILL)
+			}
+		}
+		if len(killed) == before {
+			break
+		}
+	}
+	return len(killed) > 1
+}
+
+// sweep returns once the step's processes have gone. In a session it gives
+// up after a second, since another step's process may be the one to reap them.
+func (st *step) sweep() {
+	const patience, pause = time.Second, 2 * time.Millisecond
+	for began := time.Now(); st.killProcesses(0); st.task.wait(time.Now().Add(pause)) {
+		ring(st.children.asked)
+		switch {
+		case time.Since(began) < patience:
+		case st.spec.Retain:
+			return
+		default: // at the cost of the zygote, one call that nothing outruns
+			_ = unix.Kill(-1, unix.SIGKILL)
+		}
+	}
+}

@@ -1,0 +1,134 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// upload is a file that is arriving. It goes straight to its place, since the
+// supervisor's memory is the job's.
+type upload struct {
+	wire.FileHeader
+	fd      int
+	written int64
+}
+
+// prepare makes a step and its folders. What goes wrong from here to Run is
+// the step's to report, and no fault of the protocol.
+func (s *supervisor) prepare(frame wire.Frame) error {
+	st := newStep(s, frame.ID)
+	if err := wire.Decode(frame.Payload, &st.spec); err != nil {
+		return err
+	}
+	if st.spec.Mode != wire.Transfer && len(st.spec.Argv) == 0 {
+		return wire.ErrProtocol
+	}
+	s.steps[st.id] = st
+	if !st.spec.UsesKept {
+		for path, fd := range s.kept {
+			release(&fd)
+			delete(s.kept, path)
+		}
+	}
+	st.note(wire.HomeFolder, s.folders.make(wire.HomeFolder))
+	st.note(st.spec.Folder, s.folders.make(st.spec.Folder))
+	if st.spec.Fresh && st.unprepared == nil {
+		st.note(st.spec.Folder, s.folders.empty(st.spec.Folder))
+	}
+	if !st.spec.LiveInput && st.spec.Terminal == (wire.Size{}) {
+		// A file, as with "<": programs ask for its size, and a large one cannot deadlock.
+		var err error
+		st.theirs[0], err = memoryFile("stdin", nil)
+		st.note("stdin", err)
+	}
+	return nil
+}
+
+// note keeps the first reason why the step cannot run.
+func (st *step) note(subject string, err error) {
+	st.unprepared = cmp.Or(st.unprepared, during(subject, err))
+}
+
+// supply takes a frame of the step's files or stdin, or the Run that follows them.
+func (st *step) supply(frame wire.Frame) error {
+	file := &st.upload
+	if missing := file.Size - file.written; frame.Kind == wire.Data {
+		if int64(len(frame.Payload)) > missing || missing == 0 {
+			return wire.ErrProtocol
+		}
+		st.note(file.Path, writeAt(file.fd, frame.Payload, file.written))
+		file.written += int64(len(frame.Payload))
+		st.finishFile()
+		return nil
+	} else if missing > 0 {
+		return wire.ErrProtocol
+	}
+	switch frame.Kind {
+	case wire.File:
+		return st.beginFile(frame.Payload)
+	case wire.Stdin:
+		st.note("stdin", writeAt(st.theirs[0], frame.Payload, st.stdinSize))
+		st.stdinSize += int64(len(frame.Payload))
+	default:
+		st.running = true
+		st.tasks = append(st.tasks, newTask(st.run))
+	}
+	return nil
+}
+
+func (st *step) beginFile(header []byte) (err error) {
+	st.upload = upload{fd: none}
+	file := &st.upload
+	if err := wire.Decode(header, &file.FileHeader); err != nil {
+		return err
+	}
+	switch file.Origin {
+	case wire.Sent:
+		file.fd, err = st.folders.create(file.Path, file.Executable)
+	case wire.SentToKeep:
+		if _, twice := st.kept[file.Path]; twice {
+			return wire.ErrProtocol
+		}
+		file.fd, err = memoryFile("kept", nil)
+		st.kept[file.Path] = file.fd
+	case wire.Kept:
+		file.written = file.Size
+	}
+	st.note(file.Path, err)
+	st.finishFile()
+	return nil
+}
+
+// finishFile does nothing until the file is whole.
+func (st *step) finishFile() {
+	switch file := &st.upload; {
+	case file.written < file.Size:
+	case file.Origin == wire.Sent:
+		release(&file.fd)
+	default:
+		st.note(file.Path, st.copyKept(&file.FileHeader))
+	}
+}
+
+// copyKept gives the step a copy of its own, which it may change as it likes.
+func (st *step) copyKept(file *wire.FileHeader) error {
+	original, found := st.kept[file.Path]
+	if !found {
+		return errors.New("it was not kept")
+	}
+	fd, err := st.folders.create(file.Path, file.Executable)
+	defer release(&fd)
+	for offset := int64(0); err == nil && offset < file.Size; {
+		var n int
+		if n, err = unix.Sendfile(fd, original, &offset, int(file.Size-offset)); n == 0 && err == nil {
+			return errors.New("its kept copy is incomplete")
+		}
+	}
+	return err
+}

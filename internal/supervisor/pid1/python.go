@@ -1,0 +1,115 @@
+//go:build linux
+
+package main
+
+import (
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// These mirror python/_sandq/child.py and printing.py.
+const (
+	// The message with a step's descriptors says what the last of them is: the source, a request or a socket for cells.
+	givesSource, givesRequest, givesCells = "S", "R", "C"
+	largestBareSource                     = 64 << 10
+	// A program buffers its output only after this many writes, and flushSignal makes it flush and die.
+	writesBeforeBuffering = 200
+	flushSignal           = unix.Signal(63)
+)
+
+// runForked runs a Python step in the zygote's child. It reports false, with
+// nothing of the program run, if only a real interpreter will do: whether the
+// child says so, or it or the zygote has failed.
+func (st *step) runForked() bool {
+	if st.zygote.taken || st.onTerminal() {
+		return false
+	}
+	defer st.zygote.giveBack()
+	defer release(&st.request)
+	child := st.zygote.take(st.task, func() bool { return st.stopped })
+	if child == nil {
+		return false
+	}
+	message, err := st.openRequest()
+	if err != nil || st.handOver(child, message, st.request) != nil {
+		child.signal(unix.SIGKILL)
+		st.task.until(func() bool { return child.ended })
+		return false
+	}
+	st.watch(st.programEnded)
+	if child.alive() && st.relayed+pending(st.ours[1]) >= writesBeforeBuffering {
+		st.awaitFlush()
+	}
+	st.endProgram()
+	if st.ending.Cause == wire.Exited && !st.programBegan() {
+		st.process, st.ending = nil, wire.Ending{}
+		return false
+	}
+	return true
+}
+
+// programBegan reads the position of the request, which a Python process moves just before it runs the job's code.
+func (st *step) programBegan() bool {
+	position, _ := unix.Seek(st.request, 0, unix.SEEK_CUR)
+	return position != 0
+}
+
+func (st *step) handOver(child *process, message string, last int) error {
+	if err := st.takeMark(child.pid); err != nil {
+		return err
+	}
+	if st.spec.Retain { // a background process may have stopped it
+		child.signal(unix.SIGCONT)
+	}
+	err := sendFiles(st.zygote.socket, message, st.theirs[0], st.theirs[1], st.theirs[2], last)
+	if err == nil {
+		st.process = child
+	}
+	return err
+}
+
+// openRequest spares the commonest step all but its source, which saves its child much work.
+func (st *step) openRequest() (message string, err error) {
+	spec := &st.spec
+	unbuffered := spec.LiveInput || spec.LiveOutput || spec.MergeOutput
+	if spec.Mode == wire.Python && spec.Source == wire.JobFolder+"/main.py" && spec.Dir == wire.JobFolder && len(spec.Argv) == 2 &&
+		len(spec.Env) == 0 && !spec.Cluttered && !unbuffered && st.upload.Path == spec.Source && st.upload.Size <= largestBareSource {
+		st.request, err = openFile(unix.AT_FDCWD, shorten(spec.Source))
+		return givesSource, err
+	}
+	st.request, err = memoryFile("request", marshal(spec.Dir, spec.Source, spec.Argv, spec.Env, spec.Cluttered, spec.LiveInput, unbuffered))
+	return givesRequest, err
+}
+
+// awaitFlush lets a program that is about to be killed write out what it has
+// printed. One that goes on computing is in a call that takes no signals.
+func (st *step) awaitFlush() {
+	const longest, mostCPU, pause = time.Second, 50 * time.Millisecond, 10 * time.Millisecond
+	st.process.signal(flushSignal)
+	for began, cpu := time.Now(), st.othersCPU(); st.process.alive() && time.Since(began) < longest && st.othersCPU()-cpu < mostCPU; {
+		st.serve(time.Now().Add(pause))
+	}
+}
+
+// pending is the number of bytes in a pipe.
+func pending(pipe int) int {
+	n, _ := unix.IoctlGetUint32(pipe, unix.TIOCINQ)
+	return int(n)
+}
+
+// realInterpreter is the environment with which "python3 SOURCE" finds the same modules as a forked child.
+func (st *step) realInterpreter() []string {
+	if len(st.spec.Argv) < 2 || st.spec.Argv[1] != st.spec.Source {
+		return st.spec.Env
+	}
+	// The source was saved out of the folder's way.
+	searchPath := st.spec.Dir
+	if more := variable(slices.Concat(unix.Environ(), st.spec.Env), "PYTHONPATH"); more != "" {
+		searchPath += ":" + more
+	}
+	return append(st.spec.Env, "PYTHONPATH="+searchPath)
+}

@@ -1,0 +1,116 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// mostSignals bounds those that wait for a program to start.
+const mostSignals = 64
+
+// series holds the frames of steps that run in turn. They are taken off the
+// stream at once, so that a Stop is not stuck behind them.
+type series struct {
+	id      uint32
+	backlog []byte
+}
+
+// handle acts on one frame from the worker.
+func (s *supervisor) handle(frame wire.Frame) error {
+	if !s.greeted {
+		return s.greet(frame)
+	}
+	st := s.steps[frame.ID]
+	switch frame.Kind {
+	case wire.Series:
+		if st != nil || s.series != nil {
+			return wire.ErrProtocol
+		}
+		s.series = &series{frame.ID, bytes.Clone(frame.Payload)}
+		return nil
+	case wire.Prepare:
+		if st != nil || len(s.steps) == wire.MostSteps {
+			return wire.ErrProtocol
+		}
+		return s.prepare(frame)
+	case wire.File, wire.Data, wire.Stdin, wire.Run:
+		if st == nil || st.running {
+			return wire.ErrProtocol
+		}
+		return st.supply(frame)
+	case wire.Stop, wire.Input, wire.InputEnd, wire.Signal, wire.Resize:
+		if frame.Kind == wire.Stop {
+			s.dropBacklog(frame.ID)
+		}
+		if st == nil {
+			return nil
+		}
+		return st.control(frame)
+	default:
+		return wire.ErrProtocol
+	}
+}
+
+// dropBacklog makes a step the last of its series.
+func (s *supervisor) dropBacklog(id uint32) {
+	if s.inSeries(id) {
+		s.series.backlog = nil
+	}
+}
+
+func (s *supervisor) inSeries(id uint32) bool { return s.series != nil && s.series.id == id }
+
+// continueSeries begins the series' next step if its turn has come, or ends the series.
+func (s *supervisor) continueSeries() (began bool, err error) {
+	id := s.series.id
+	if s.steps[id] != nil || s.stream.full() {
+		return false, nil
+	}
+	if len(s.series.backlog) == 0 {
+		s.series = nil
+		s.stream.send(wire.SeriesEnd, id, nil)
+		s.stream.hurry()
+		return false, nil
+	}
+	for frame := (wire.Frame{}); frame.Kind != wire.Run; {
+		if frame, s.series.backlog, err = wire.Cut(s.series.backlog); err != nil || frame.ID != id {
+			return false, wire.ErrProtocol
+		}
+		if err := s.handle(frame); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// control acts on a frame that is about a step under way.
+func (st *step) control(frame wire.Frame) (err error) {
+	switch frame.Kind {
+	case wire.Stop:
+		var stopping wire.Stopping
+		err = wire.Decode(frame.Payload, &stopping)
+		st.stopped, st.abandoned = true, st.abandoned || stopping.Abandon
+	case wire.Input:
+		if len(st.input) > 0 {
+			return wire.ErrProtocol
+		}
+		st.input = bytes.Clone(frame.Payload)
+	case wire.InputEnd:
+		st.inputEnded = true
+	case wire.Signal:
+		var signalling wire.Signalling
+		err = wire.Decode(frame.Payload, &signalling)
+		if len(st.signals) < mostSignals {
+			st.signals = append(st.signals, unix.Signal(signalling.Number))
+		}
+	default:
+		err = wire.Decode(frame.Payload, &st.spec.Terminal)
+		st.resize()
+	}
+	return err
+}

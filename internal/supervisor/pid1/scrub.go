@@ -1,0 +1,176 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+const messageQueues = "/dev/mqueue"
+
+// scrubber returns the container to how it started, and shows that it has.
+type scrubber struct {
+	// obstacle is why it never can, or empty.
+	obstacle string
+	roots    []scrubRoot
+	sockstat int
+	sockets  int
+}
+
+// scrubRoot is a folder that jobs can write in but not change, since it is not theirs.
+type scrubRoot struct {
+	fd int
+	// fixed are its entries that are not theirs either.
+	fixed []string
+}
+
+func newScrubber(config *wire.Config) *scrubber {
+	s := &scrubber{sockstat: openFirst("/proc/self/net/sockstat")}
+	if !config.Reusable {
+		s.obstacle = "its settings let a job change what no scrub reaches"
+		return s
+	}
+	mountinfo, err := os.ReadFile("/proc/self/mountinfo")
+	mounts := slices.Concat(config.Mounts, memoryMounts(string(mountinfo)))
+	slices.Sort(mounts)
+	mounts = slices.Compact(mounts)
+	for _, mount := range mounts {
+		err = errors.Join(err, s.survey(mount, mounts))
+	}
+	if s.sockets = s.countSockets(); err != nil {
+		s.obstacle = err.Error()
+	}
+	return s
+}
+
+// memoryMounts finds the writable mounts that an engine adds unasked, such as Podman's /run and /var/tmp.
+func memoryMounts(mountinfo string) (mounts []string) {
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for line := range strings.Lines(mountinfo) {
+		before, after, _ := strings.Cut(line, " - ")
+		fields := strings.Fields(before)
+		if len(fields) < 6 || !strings.HasPrefix(fields[5], "rw") || (!strings.HasPrefix(after, "tmpfs ") && !strings.HasPrefix(after, "mqueue ")) {
+			continue
+		}
+		if mount := unescape.Replace(fields[4]); !strings.HasPrefix(mount+"/", wire.Workspace+"/") {
+			mounts = append(mounts, mount)
+		}
+	}
+	return mounts
+}
+
+// survey finds the folders at or below name in which a job can write, and empties them.
+func (s *scrubber) survey(name string, mounts []string) error {
+	var status unix.Stat_t
+	if unix.Lstat(name, &status) != nil || (!isFolder(&status) && !isRegular(&status)) {
+		return nil
+	}
+	writable := unix.Access(name, unix.W_OK) == nil
+	if int(status.Uid) == os.Getuid() || (writable && isRegular(&status)) {
+		return errors.New("a job can change " + name + " itself")
+	}
+	if isRegular(&status) || unix.Access(name, unix.X_OK) != nil {
+		return nil
+	}
+	fd, err := openFolder(unix.AT_FDCWD, name)
+	if err != nil {
+		return during(name, err)
+	}
+	names, err := list(fd)
+	root := scrubRoot{fd: fd}
+	for _, entry := range names {
+		below := path.Join(name, entry)
+		var entryStatus unix.Stat_t
+		switch {
+		case slices.Contains(mounts, below): // it has its own turn
+		case unix.Lstat(below, &entryStatus) != nil || (isFolder(&entryStatus) && entryStatus.Dev != status.Dev):
+		case writable && (int(entryStatus.Uid) == os.Getuid() || status.Mode&unix.S_ISVTX == 0):
+			continue // a job could remove it, so none will find it
+		default:
+			err = errors.Join(err, s.survey(below, mounts))
+		}
+		root.fixed = append(root.fixed, entry)
+	}
+	if !writable {
+		release(&fd)
+		return err
+	}
+	s.roots = append(s.roots, root)
+	return errors.Join(err, during(name, emptyFolder(root.fd, root.fixed)))
+}
+
+// scrub reports whether the container is as new. No job's process may be left.
+func (s *scrubber) scrub(t *task) bool {
+	if s.obstacle != "" {
+		return false
+	}
+	for _, root := range s.roots {
+		if emptyFolder(root.fd, root.fixed) != nil {
+			return false
+		}
+	}
+	for _, kind := range ipcKinds {
+		if kind.count() > 0 {
+			if kind.removeAll(); kind.count() > 0 {
+				return false
+			}
+		}
+	}
+	// The kernel frees closed sockets a moment later.
+	for deadline := time.Now().Add(100 * time.Millisecond); s.countSockets() > s.sockets; t.wait(time.Now().Add(5 * time.Millisecond)) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *scrubber) countSockets() int { return int(numberAfter(reread(s.sockstat), "sockets: used ")) }
+
+// ipcKind is one kind of System V object, all of which outlive their process.
+type ipcKind struct {
+	table string
+	call  uintptr
+	// info is the command that counts them, and field the index of the count in its answer.
+	info, field uintptr
+}
+
+var ipcKinds = []ipcKind{
+	{"/proc/sysvipc/shm", unix.SYS_SHMCTL, 14, 0},
+	{"/proc/sysvipc/sem", unix.SYS_SEMCTL, 19, 7},
+	{"/proc/sysvipc/msg", unix.SYS_MSGCTL, 12, 0},
+}
+
+// count asks the kernel, since gVisor's tables are always empty.
+func (k ipcKind) count() int32 {
+	var answer [32]int32
+	if k.call == unix.SYS_SEMCTL {
+		_, _, _ = unix.Syscall6(k.call, 0, 0, k.info, uintptr(unsafe.Pointer(&answer)), 0, 0)
+	} else {
+		_, _, _ = unix.Syscall(k.call, 0, k.info, uintptr(unsafe.Pointer(&answer)))
+	}
+	return answer[k.field]
+}
+
+func (k ipcKind) removeAll() {
+	table, _ := os.ReadFile(k.table)
+	for row := range bytes.Lines(table) {
+		if fields := bytes.Fields(row); len(fields) > 1 {
+			if id, err := strconv.Atoi(string(fields[1])); err == nil {
+				_, _, _ = unix.Syscall(k.call, uintptr(id), unix.IPC_RMID, unix.IPC_RMID)
+			}
+		}
+	}
+}

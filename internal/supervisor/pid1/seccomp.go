@@ -1,0 +1,120 @@
+//go:build linux
+
+package main
+
+import (
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// rule makes a system call return errno, without running, if all its conditions hold.
+type rule struct {
+	call  uint32
+	errno unix.Errno
+	when  []condition
+}
+
+// condition holds if the low half of an argument is one of the values.
+type condition struct {
+	argument uint32
+	values   []int
+}
+
+func argumentIs(argument uint32, values ...int) []condition { return []condition{{argument, values}} }
+
+// rulesToProtect keep a job, which has the same user, from starving some
+// threads or changing what later jobs inherit from them.
+func rulesToProtect(threads ...int) (rules []rule) {
+	for _, call := range []uint32{unix.SYS_PRLIMIT64, unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR} {
+		rules = append(rules, rule{call, unix.EPERM, argumentIs(0, threads...)})
+	}
+	return append(rules,
+		rule{unix.SYS_SETPRIORITY, unix.EPERM, argumentIs(1, threads...)},
+		rule{unix.SYS_IOPRIO_SET, unix.EPERM, argumentIs(1, threads...)},
+	)
+}
+
+// rulesForAll is the filter of the supervisor, which every job inherits, on top of the engine's.
+func rulesForAll(threads []int) []rule {
+	const ioprioOfUser, setNonBlocking = 3, 0x5421
+	rules := append(rulesToProtect(threads...),
+		rule{unix.SYS_SETPRIORITY, unix.EPERM, argumentIs(0, unix.PRIO_USER)},
+		rule{unix.SYS_IOPRIO_SET, unix.EPERM, argumentIs(0, ioprioOfUser)},
+		// Kernel surface that only newer engines deny.
+		rule{unix.SYS_IO_URING_SETUP, unix.EPERM, nil},
+		rule{unix.SYS_SOCKET, unix.EPERM, argumentIs(0, unix.AF_ALG, unix.AF_VSOCK)},
+		// Node makes its output pipes non-blocking, and at exit drops what they did not take. They stay blocking, as a file is.
+		rule{unix.SYS_IOCTL, 0, append(argumentIs(0, 1, 2), argumentIs(1, setNonBlocking)...)},
+	)
+	// Linux drops these signals to PID 1 by itself; gVisor does not.
+	for _, call := range []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO} {
+		rules = append(rules, rule{call, 0, argumentIs(0, threads...)})
+	}
+	if unix.Access(messageQueues, unix.F_OK) != nil { // a scrub could not find them
+		rules = append(rules, rule{unix.SYS_MQ_OPEN, unix.ENOSYS, nil})
+	}
+	return rules
+}
+
+func assemble(rules []rule) []unix.SockFilter {
+	const callOffset, architectureOffset, argumentsOffset, firstX32Call = 0, 4, 16, 0x40000000
+	architecture := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
+	load := func(offset uint32) unix.SockFilter {
+		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
+	}
+	jump := func(test uint16, value uint32, ifTrue, ifFalse int) unix.SockFilter {
+		return unix.SockFilter{Code: unix.BPF_JMP | test, K: value, Jt: uint8(ifTrue), Jf: uint8(ifFalse)}
+	}
+	answer := func(action uint32) unix.SockFilter { return unix.SockFilter{Code: unix.BPF_RET, K: action} }
+
+	program := []unix.SockFilter{
+		// The 32-bit tables number calls differently, and would be a way round the rules.
+		load(architectureOffset), jump(unix.BPF_JEQ, architecture, 0, 2),
+		load(callOffset), jump(unix.BPF_JGE, firstX32Call, 0, 1),
+		answer(unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)),
+	}
+	for _, r := range rules {
+		end := len(program) + 3
+		for _, c := range r.when {
+			end += 1 + len(c.values)
+		}
+		program = append(program, load(callOffset))
+		program = append(program, jump(unix.BPF_JEQ, r.call, 0, end-len(program)-1))
+		for _, c := range r.when {
+			program = append(program, load(argumentsOffset+8*c.argument))
+			for i, value := range c.values {
+				others, otherwise := len(c.values)-1-i, 0
+				if others == 0 {
+					otherwise = end - len(program) - 1
+				}
+				program = append(program, jump(unix.BPF_JEQ, uint32(value), others, otherwise))
+			}
+		}
+		program = append(program, answer(unix.SECCOMP_RET_ERRNO|uint32(r.errno)))
+	}
+	return append(program, answer(unix.SECCOMP_RET_ALLOW))
+}
+
+// installFilter covers every thread, since any of them may start a step.
+func installFilter(program []unix.SockFilter) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	header := unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}
+	straggler, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&header)))
+	switch {
+	case errno != 0:
+		return errno
+	case straggler != 0:
+		return unix.ESRCH
+	}
+	return nil
+}
+
+func filterBytes(program []unix.SockFilter) string {
+	return string(unsafe.Slice((*byte)(unsafe.Pointer(&program[0])), len(program)*unix.SizeofSockFilter))
+}

@@ -1,0 +1,196 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// step is one request of the worker's, from Prepare to Done.
+type step struct {
+	*supervisor
+	id   uint32
+	spec wire.Spec
+	task *task
+
+	upload     upload
+	stdinSize  int64
+	unprepared error
+	running    bool
+
+	// What the worker has asked since Run.
+	stopped, abandoned bool
+	signals            []unix.Signal
+	input              []byte
+	inputEnded         bool
+
+	// theirs are the program's three streams, and ours the other ends. The
+	// supervisor holds both, so that the program's exit wakes it only once.
+	theirs, ours [3]int
+	// relayed counts the bytes of output. Until restUntil, more of it is left to gather.
+	relayed   int
+	restUntil time.Time
+	// request is a file that tells a Python process its step.
+	request int
+
+	process *process
+	mark    uint64
+	ending  wire.Ending
+}
+
+func newStep(s *supervisor, id uint32) *step {
+	closed := [3]int{none, none, none}
+	return &step{supervisor: s, id: id, upload: upload{fd: none}, theirs: closed, ours: closed, request: none}
+}
+
+// run is the step's task.
+func (st *step) run(t *task) {
+	st.task = t
+	oomKills, orphansCPU := st.counters.oomKills(), st.children.orphansCPU
+	forked := false
+	if st.spec.Mode != wire.Transfer && st.unprepared == nil {
+		st.note("making the program's streams", st.openStreams())
+		st.note(st.spec.Dir, unix.Access(shorten(st.spec.Dir)+"/.", unix.X_OK))
+	}
+	switch {
+	case st.unprepared != nil:
+		st.ending = wire.Ending{Cause: wire.NotPrepared, Detail: st.unprepared.Error()}
+	case st.spec.Mode == wire.Cell:
+		st.runCell()
+	case st.spec.Mode == wire.Python:
+		if forked = st.runForked(); !forked {
+			st.runCommand(st.realInterpreter())
+		}
+	case st.spec.Mode == wire.Exec:
+		st.runCommand(st.spec.Env)
+	}
+
+	ending := &st.ending
+	if !st.spec.Retain {
+		st.zygote.dismissChild(t)
+		st.sweep()
+		ending.CPU += st.children.orphansCPU - orphansCPU
+	} else if st.process != nil && !ending.InterpreterAlive && (ending.Cause != wire.Exited || st.spec.Sweep) {
+		st.sweep()
+	}
+	st.closeStreams()
+	if ending.Code != 0 || ending.Signal != 0 || ending.Cause != wire.Exited {
+		ending.OutOfMemory = st.counters.oomKills() > oomKills
+	}
+	ending.Detail = ending.Detail[:min(len(ending.Detail), longestReason)]
+	st.stream.send(wire.Exit, st.id, wire.Encode(ending))
+	if ending.OutOfMemory { // the verdict must get out even if the supervisor is next
+		st.stream.hurry()
+		t.wait(atOnce)
+	}
+	st.finish(forked)
+}
+
+// finish collects and scrubs.
+func (st *step) finish(forked bool) {
+	cleanup := st.collect()
+	if st.spec.Scrub && !st.spec.Retain {
+		if !forked && st.zygote.changed() {
+			st.zygote.end(st.task)
+		}
+		st.dropInterpreter()
+		cleanup.Clean = st.scrubber.scrub(st.task)
+	}
+	if !cleanup.Clean {
+		st.dropBacklog(st.id)
+	}
+	if st.spec.Mode == wire.Python && (cleanup.Clean || st.spec.Retain) {
+		st.zygote.forkAhead()
+	}
+	delete(st.steps, st.id)
+	st.stream.send(wire.Done, st.id, wire.Encode(&cleanup))
+	if !st.inSeries(st.id) {
+		st.stream.hurry()
+	}
+}
+
+// runCommand executes the step's Argv.
+func (st *step) runCommand(env []string) {
+	st.zygote.dismissChild(st.task)
+	if st.execute(command{argv: st.spec.Argv, env: env, dir: st.spec.Dir, files: st.theirs[:], terminal: st.onTerminal()}) {
+		st.watch(st.programEnded)
+		st.endProgram()
+	}
+}
+
+// execute starts the step's process, or notes why it cannot.
+func (st *step) execute(cmd command) bool {
+	if st.stopped {
+		st.ending.Cause = wire.Stopped
+		return false
+	}
+	err := st.takeMark(0)
+	if err != nil {
+		st.fault(err)
+		return false
+	}
+	began := time.Now()
+	st.process, err = st.children.start(cmd)
+	st.ending.Wall = time.Since(began)
+	switch {
+	case err == nil:
+		return true
+	case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM):
+		st.ending.Cause, st.ending.Detail = wire.NotPrepared, "earlier jobs' processes have used up the budget"
+	case errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE):
+		st.fault(err)
+	default:
+		reason := err.Error()
+		st.ending.Cause, st.ending.Detail = wire.NotFound, cmd.argv[0]+": "+strings.ToUpper(reason[:1])+reason[1:]
+	}
+	return false
+}
+
+func (st *step) takeMark(pid int) (err error) {
+	if st.spec.Retain {
+		st.mark, err = st.children.mark(pid)
+	}
+	return during("marking a step's processes", err)
+}
+
+func (st *step) fault(err error) { st.ending.Cause, st.ending.Detail = wire.Fault, err.Error() }
+
+func (st *step) programEnded() bool { return st.process.ended }
+
+// watch serves the program until it is done or must be stopped, and notes which.
+func (st *step) watch(done func() bool, also ...unix.PollFd) {
+	began, clock := time.Now(), newRunClock(st)
+	for st.ending.Cause == wire.Exited && !done() {
+		switch {
+		case st.stopped:
+			st.ending.Cause = wire.Stopped
+		case clock.usedUp(time.Now()):
+			st.ending.Cause = wire.RunLimitReached
+		default:
+			st.serve(clock.due, also...)
+		}
+	}
+	st.ending.Wall += time.Since(began)
+}
+
+// endProgram kills the program if it is still running, and notes how it ended.
+func (st *step) endProgram() {
+	p := st.process
+	if p.alive() {
+		p.signal(unix.SIGKILL)
+		st.killProcesses(0) // one of them may be its tracer, which would hold back its end
+		st.task.until(st.programEnded)
+	}
+	st.ending.CPU, st.ending.PeakBytes = cpuTime(&p.usage), p.usage.Maxrss<<10
+	if p.status.Signaled() {
+		st.ending.Signal = int(p.status.Signal())
+	} else {
+		st.ending.Code = p.status.ExitStatus()
+	}
+}
