@@ -30,8 +30,8 @@ test-all: services ## Run those, and the ones that need compilers, Chromium, Pro
 test-long: services ## Run the tests with the slow ones: whole benchmarks, 200,000 jobs
 	$(GO_TEST) -timeout 3h -tags long $(TEST_FLAGS) ./...
 
-chaos: services ## Run 10,000 jobs while workers, Redis and containers fail
-	$(GO_TEST) -tags chaos -count 1 -v ./test/chaos
+chaos: services ## Run 100,000 jobs while workers, Redis and containers fail
+	$(GO_TEST) -timeout 2h -tags chaos -count 1 -v ./test/chaos
 
 helm-test: services ## Lint, render and validate the Helm chart; builds Helm first
 	go test -C deploy/helm -count 1 -timeout 30m ./...

@@ -35,13 +35,7 @@ func (w *window[T]) room(e *entry[T]) (room, ahead bool) {
 	if slots == 0 {
 		return e.lane.inFlight < unservedDepth, true
 	}
-	busy := 0 // of every sandbox, since one worker's sandboxes share its slots
-	for _, l := range w.planner.fleet.known() {
-		if l.slots.Load() > 0 {
-			busy += l.inFlight
-		}
-	}
-	if busy < slots {
+	if w.planner.fleet.busy(e.lane.name) < slots {
 		return true, false
 	}
 	patient := e.repeatable && e.timeout >= patientTimeout && e.requeues == 0
@@ -94,10 +88,18 @@ func (w *window[T]) execute(ctx context.Context, e *entry[T]) jobs.Result {
 }
 
 func (w *window[T]) submit(ctx context.Context, e *entry[T]) (service.Pending, error) {
+	// A session that stays open is evicted soon enough, so that is no reason to stop the batch.
+	if e.makeWay != "" {
+		_ = w.batch.Backend.CloseScope(ctx, e.makeWay)
+		e.makeWay = ""
+	}
 	if e.closeFirst {
 		if err := w.batch.Backend.CloseScope(ctx, e.session); err != nil {
 			return nil, err
 		}
+	}
+	if w.batch.Keeper != nil {
+		return w.batch.Keeper.Submit(ctx, e.value, e.requeues+e.retries)
 	}
 	job := e.job
 	job.ID = fmt.Sprintf("%s.%d.%d", w.planner.fleet.batch, e.number, e.requeues+e.retries)

@@ -1,5 +1,6 @@
 // Package batch runs a stream of jobs through a bounded window, writes their
-// results in input order, and resumes from the results of an earlier run.
+// results in input order, and resumes from the results of an earlier run. The
+// same window runs a detached batch, in a worker.
 package batch
 
 import (
@@ -52,6 +53,11 @@ type Batch[T any] struct {
 	// from an earlier run or an earlier item with the same id. The two are
 	// called in input order, from Run's goroutine.
 	Kept func(value T, line []byte) error
+
+	// Keeper, if set, takes the place of Results. TakenOver says that an earlier
+	// window has run some of the batch.
+	Keeper    Keeper[T]
+	TakenOver bool
 
 	// SystemRetries is how often a job that was expired, lost or hit an error
 	// runs again. The jobs of sessions and invocations never do.

@@ -75,7 +75,7 @@ func (e *earlier) gather(results string) error {
 
 // find locates a job's earlier verdict.
 func (e *earlier) find(job *plan) (place span, found bool, err error) {
-	if place, found, err = e.byFingerprint.get(job.fingerprint()); found || err != nil {
+	if place, found, err = e.byFingerprint.get(job.fingerprint()); found || err != nil || job.corrected {
 		return place, found, err
 	}
 	return e.byFingerprint.get(job.strictFingerprint())

@@ -26,6 +26,8 @@ type lane struct {
 	// These belong to the window's goroutine. quick is true while the last job
 	// to finish was short enough for round trips to matter.
 	inFlight int
+	// sessions counts those that the batch has open.
+	sessions int
 	quick    bool
 }
 
@@ -35,6 +37,7 @@ type fleet struct {
 	batch    string
 	progress *progress
 	detached bool
+	seating  atomic.Pointer[seating]
 	// refreshed has a value when lanes may have changed.
 	refreshed chan struct{}
 
@@ -43,7 +46,9 @@ type fleet struct {
 }
 
 func newFleet(backend service.Backend, batch string, progress *progress) *fleet {
-	return &fleet{backend: backend, batch: batch, progress: progress, refreshed: make(chan struct{}, 1)}
+	f := &fleet{backend: backend, batch: batch, progress: progress, refreshed: make(chan struct{}, 1)}
+	f.seating.Store(new(seating))
+	return f
 }
 
 func (f *fleet) lane(ctx context.Context, name string) (*lane, error) {
@@ -57,6 +62,9 @@ func (f *fleet) lane(ctx context.Context, name string) (*lane, error) {
 	added := &lane{name: name}
 	added.slots.Store(-1)
 	if err := f.refresh(ctx, added); err != nil {
+		return nil, err
+	}
+	if err := f.reseat(ctx); err != nil {
 		return nil, err
 	}
 	f.mutex.Lock()
@@ -91,6 +99,14 @@ func (f *fleet) refresh(ctx context.Context, l *lane) error {
 	return nil
 }
 
+func (f *fleet) reseat(ctx context.Context) error {
+	seats, err := f.backend.Seats(ctx)
+	if err == nil {
+		f.seating.Store(newSeating(seats))
+	}
+	return err
+}
+
 // watch ignores errors: through an outage, the last known state will do.
 func (f *fleet) watch(ctx context.Context, abort context.CancelCauseFunc) {
 	ticker := time.NewTicker(refreshInterval)
@@ -104,6 +120,7 @@ func (f *fleet) watch(ctx context.Context, abort context.CancelCauseFunc) {
 		for _, l := range f.known() {
 			_ = f.refresh(ctx, l)
 		}
+		_ = f.reseat(ctx)
 		if f.report(ctx, service.Progress{Unadmitted: f.progress.unadmitted()}) {
 			abort(fmt.Errorf("batch %s was cancelled", f.batch))
 		}

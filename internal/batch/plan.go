@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/internal/jobrules"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -33,13 +34,19 @@ type plan struct {
 	opens      bool
 	repeatable bool
 	timeout    limits.Seconds
+	// corrected is true if the first release could have given the job a wrong verdict.
+	corrected bool
 	// lineage identifies the job together with those that shape its result.
 	lineage digest
 }
 
 // fingerprint is equal in two runs only if the job, its limits and its image are.
 func (p *plan) fingerprint() digest {
-	return digestOf(p.lineage.raw(), cmp.Or(p.policy.VerdictRevision, p.policy.Revision), p.policy.Image)
+	parts := []string{p.lineage.raw(), cmp.Or(p.policy.VerdictRevision, p.policy.Revision), p.policy.Image}
+	if p.corrected {
+		parts = append(parts, "corrected")
+	}
+	return digestOf(parts...)
 }
 
 // strictFingerprint covers the sandbox's whole definition. The first release wrote these.
@@ -110,7 +117,10 @@ func (p *planner) prepare(planned *plan) {
 	if err != nil && !planned.served {
 		err = job.Validate() // the worker that comes may grant more
 	}
-	planned.rejection, planned.policy = err, policy
+	if err == nil {
+		err = job.Validate() // only this holds a new job's id to the rules
+	}
+	planned.rejection, planned.policy, planned.corrected = err, policy, p.tracing && jobrules.Corrected(job)
 	planned.repeatable, planned.timeout = policy.Repeatable(&resolved), resolved.TimeoutSeconds
 	if resolved.Scope.Retained() {
 		planned.session = resolved.ScopeKey()

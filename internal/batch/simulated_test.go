@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -29,10 +30,11 @@ type simulated struct {
 	refuse  func(job jobs.Job) error
 
 	mutex                  sync.Mutex
-	slots                  int
+	slots, maxScopes       int
 	submitted              []jobs.Job
 	runs                   map[string]int
-	closed                 []string
+	closed, scopes         []string
+	evictions              int
 	reports                []service.Progress
 	inFlight, mostInFlight int
 	lookups, saved         int
@@ -89,6 +91,7 @@ func (s *simulated) run(ctx context.Context, job jobs.Job) jobs.Result {
 		result.Started, result.Timing.QueueMS = true, float64(time.Since(submitted).Milliseconds())
 		var runs int
 		s.locked(func() { s.runs[job.Code]++; runs = s.runs[job.Code] })
+		s.enter(&job, &result)
 		duration, _ := time.ParseDuration(job.Code)
 		started := time.Now()
 		select {
@@ -111,6 +114,23 @@ func (s *simulated) run(ctx context.Context, job jobs.Job) jobs.Result {
 	return result
 }
 
+// enter gives a session's job its container, and evicts the oldest beyond maxScopes.
+func (s *simulated) enter(job *jobs.Job, result *jobs.Result) {
+	if !job.Scope.Retained() {
+		return
+	}
+	s.locked(func() {
+		job.Sandbox = "default"
+		key := job.ScopeKey()
+		if result.Sandbox.Reused = slices.Contains(s.scopes, key); !result.Sandbox.Reused {
+			s.scopes = append(s.scopes, key)
+		}
+		if s.maxScopes > 0 && len(s.scopes) > s.maxScopes {
+			s.scopes, s.evictions = s.scopes[1:], s.evictions+1
+		}
+	})
+}
+
 func (s *simulated) Policy(_ context.Context, sandbox string) (policy jobs.Policy, _ error) {
 	if sandbox != "default" {
 		return policy, &jobs.FieldError{Field: "sandbox", Reason: "unknown"}
@@ -124,8 +144,16 @@ func (s *simulated) Slots(context.Context, string) (slots int, _ error) {
 	return slots, nil
 }
 
+func (s *simulated) Seats(context.Context) (seats service.Seats, _ error) {
+	s.locked(func() { seats = service.Seats{"default": {"only": {Slots: s.slots, MaxScopes: s.maxScopes}}} })
+	return seats, nil
+}
+
 func (s *simulated) CloseScope(_ context.Context, key string) error {
-	s.locked(func() { s.closed = append(s.closed, key) })
+	s.locked(func() {
+		s.closed = append(s.closed, key)
+		s.scopes = slices.DeleteFunc(s.scopes, func(open string) bool { return open == key })
+	})
 	return nil
 }
 

@@ -17,6 +17,10 @@ const (
 	// every entry counts for at least entryBytes, it bounds their number too.
 	mostResultBytes = 24 * limits.MiB
 	entryBytes      = 1536
+	// mostReady bounds the jobs that are read past in search of one for an idle sandbox.
+	mostReady = 1024
+	// silence is how long a stream may say nothing before sessions stop waiting for it.
+	silence = 2 * time.Second
 )
 
 // entry is an item between its admission and its line of results.
@@ -30,6 +34,8 @@ type entry[T any] struct {
 
 	// closeFirst removes what an earlier run left of the job's session.
 	closeFirst bool
+	// makeWay is the scope key of a session that must be closed for this job's to fit.
+	makeWay string
 	// ahead is true if the job was submitted with no slot free for it.
 	ahead bool
 	// requeues and retries count why the job was submitted again.
@@ -50,29 +56,39 @@ type window[T any] struct {
 	abort   context.CancelCauseFunc
 	summary Summary
 
-	// unwritten is in input order; ready waits for slots; sessions has, for each
-	// session with a job under way, the jobs that wait for that one.
+	// unwritten is in input order, and ready waits for slots: those of the blocked lanes.
 	unwritten, ready []*entry[T]
-	sessions         map[string][]*entry[T]
+	blocked          []*lane
+	// unopened sessions wait for room; idle ones are open with no step to run, the longest idle first.
+	sessions       map[string]*session[T]
+	unopened, idle []*session[T]
+	marks          Marks
+	localMarks     localMarks
 	// unfinished is nil until a resumed batch meets a session.
 	unfinished *table[digest]
 
 	finished              chan *entry[T]
-	admitted              int
+	admitted, undone      int
+	inputEnded            bool
 	jobBytes, resultBytes limits.Bytes
 	writeFailed           bool
 }
 
 func newWindow[T any](batch *Batch[T], results *Results, planner *planner, abort context.CancelCauseFunc) *window[T] {
-	return &window[T]{
+	w := &window[T]{
 		batch: batch, results: results, planner: planner, abort: abort,
 		summary:  Summary{started: time.Now()},
-		sessions: map[string][]*entry[T]{}, finished: make(chan *entry[T]),
+		sessions: map[string]*session[T]{}, finished: make(chan *entry[T]),
 	}
+	if w.marks = batch.Keeper; batch.Keeper == nil {
+		w.marks = &w.localMarks
+	}
+	return w
 }
 
 func (w *window[T]) close() {
 	w.planner.close()
+	w.localMarks.close()
 	if w.unfinished != nil {
 		w.unfinished.close()
 	}
@@ -80,23 +96,23 @@ func (w *window[T]) close() {
 
 // run returns the input's error, if any. Other errors abort the context.
 func (w *window[T]) run(ctx context.Context) (inputErr error) {
-	input, interrupted := fetch(ctx, w.batch.Items), ctx.Done()
+	input, interrupted, heard := fetch(ctx, w.batch.Items), ctx.Done(), time.Now()
 	for {
 		if ctx.Err() != nil {
 			input, interrupted = nil, nil
 		}
-		w.launch(ctx)
-		w.write()
-		if input == nil && len(w.unwritten) == 0 {
+		w.inputEnded = input == nil
+		w.launch(ctx, w.inputEnded || !w.batch.Rereadable && time.Since(heard) > silence)
+		if w.write(); input == nil && w.undone == 0 {
 			return inputErr
 		}
 		offered := input
-		if len(w.ready) > 0 || w.jobBytes >= mostJobBytes || w.resultBytes >= mostResultBytes {
-			offered = nil
+		if w.full() || len(w.ready) >= mostReady || len(w.ready) > 0 && !w.planner.fleet.idleElsewhere(w.blocked) {
+			offered, heard = nil, time.Now()
 		}
 		select {
 		case next, more := <-offered:
-			if !more || next.err != nil {
+			if heard = time.Now(); !more || next.err != nil {
 				input, inputErr = nil, next.err
 			} else if err := w.admit(ctx, &next.item); err != nil {
 				w.abort(err)
@@ -107,6 +123,10 @@ func (w *window[T]) run(ctx context.Context) (inputErr error) {
 		case <-interrupted:
 		}
 	}
+}
+
+func (w *window[T]) full() bool {
+	return w.jobBytes >= mostJobBytes || w.resultBytes >= mostResultBytes
 }
 
 func (w *window[T]) admit(ctx context.Context, item *Item[T]) error {
@@ -124,49 +144,70 @@ func (w *window[T]) admit(ctx context.Context, item *Item[T]) error {
 		}
 	}
 	w.admitted++
+	w.undone++
 	w.planner.fleet.progress.admitted.Add(1)
-	w.unwritten = append(w.unwritten, e)
+	if w.batch.Keeper == nil {
+		w.unwritten = append(w.unwritten, e)
+	}
 	w.jobBytes += e.jobBytes
 	w.resultBytes += e.resultBytes
 
-	waiting, busy := w.sessions[e.session]
 	switch {
 	case e.rejection != nil:
-		w.complete(e, new(jobs.Reject(&e.job, e.rejection)))
+		w.complete(ctx, e, new(jobs.Reject(&e.job, e.rejection)))
 	case e.repeat || e.earlier != nil:
-		w.complete(e, nil)
-	case busy: // its clock must not start before its turn
-		w.sessions[e.session] = append(waiting, e)
+		w.complete(ctx, e, nil)
+	case e.session != "":
+		w.addStep(ctx, e)
 	default:
-		if e.session != "" {
-			w.sessions[e.session] = nil
-		}
 		w.ready = append(w.ready, e)
 	}
 	return nil
 }
 
-// launch submits the jobs that the fleet has room for or, once the context has
-// ended, gives them their results.
-func (w *window[T]) launch(ctx context.Context) {
-	for len(w.ready) > 0 {
-		e := w.ready[0]
-		room, ahead := w.room(e)
-		if !room && ctx.Err() == nil {
+// launch submits the jobs that the fleet has room for, and gives their results to
+// those that must not run. quiet says that no input is to be waited for.
+func (w *window[T]) launch(ctx context.Context, quiet bool) {
+	w.blocked = w.blocked[:0]
+	for i := 0; ; {
+		if w.openSessions(ctx, quiet || w.full()); i == len(w.ready) {
 			return
 		}
-		w.ready = slices.Delete(w.ready, 0, 1)
-		if ctx.Err() != nil {
-			w.leave(e, new(jobs.Unrun(&e.job, jobs.Cancelled, stoppedEarly)))
+		e := w.ready[i]
+		if unrun := w.mustNotRun(ctx, e); unrun != nil {
+			w.ready = slices.Delete(w.ready, i, i+1)
+			w.leave(ctx, e, unrun)
+			i, w.blocked = 0, w.blocked[:0] // its session's next step is now the first
 			continue
 		}
-		e.ahead = ahead
+		if w.planner.fleet.competes(e.lane.name, w.blocked) {
+			i++
+			continue
+		}
+		room, ahead := w.room(e)
+		if !room {
+			i, w.blocked = i+1, append(w.blocked, e.lane)
+			continue
+		}
+		w.ready = slices.Delete(w.ready, i, i+1)
+		// After a takeover, the try that is found in the queue may have been sent ahead.
+		e.ahead = ahead || w.batch.TakenOver
 		e.lane.inFlight++
 		go func() {
 			e.result = new(w.execute(ctx, e))
 			w.finished <- e
 		}()
 	}
+}
+
+func (w *window[T]) mustNotRun(ctx context.Context, e *entry[T]) *jobs.Result {
+	if ctx.Err() != nil {
+		return new(jobs.Unrun(&e.job, jobs.Cancelled, stoppedEarly))
+	}
+	if s := w.sessions[e.session]; s != nil && s.broken {
+		return unrunStep(e)
+	}
+	return nil
 }
 
 func (w *window[T]) land(ctx context.Context, e *entry[T]) {
@@ -178,33 +219,41 @@ func (w *window[T]) land(ctx context.Context, e *entry[T]) {
 	case ctx.Err() == nil && e.failedByUs() && e.retries < w.batch.SystemRetries:
 		e.retries++
 	default:
-		w.leave(e, e.result)
+		if s := w.sessions[e.session]; s != nil {
+			w.judgeStep(ctx, s, e.result)
+		}
+		w.leave(ctx, e, e.result)
 		return
 	}
 	w.ready = slices.Insert(w.ready, 0, e)
 }
 
 // leave completes a job that had its turn, and passes the turn on in its session.
-func (w *window[T]) leave(e *entry[T], result *jobs.Result) {
-	w.complete(e, result)
-	if waiting := w.sessions[e.session]; len(waiting) > 0 {
-		// Ahead of other work, so that the session is not evicted for being idle.
-		w.ready = slices.Insert(w.ready, 0, waiting[0])
-		waiting[0], w.sessions[e.session] = nil, waiting[1:]
-	} else {
-		delete(w.sessions, e.session)
+func (w *window[T]) leave(ctx context.Context, e *entry[T], result *jobs.Result) {
+	w.complete(ctx, e, result)
+	if s := w.sessions[e.session]; s != nil {
+		w.passTurn(s)
 	}
 }
 
-func (w *window[T]) complete(e *entry[T], result *jobs.Result) {
+func (w *window[T]) complete(ctx context.Context, e *entry[T], result *jobs.Result) {
 	e.done, e.result, e.job = true, result, jobs.Job{}
+	w.undone--
 	w.jobBytes -= e.jobBytes
 	w.planner.fleet.progress.advance()
-	if result != nil {
-		label(result, e.id, e.line)
-		result.Attempt += e.retries
+	if result == nil {
+		return
+	}
+	label(result, e.id, e.line)
+	result.Attempt += e.retries
+	if w.batch.Keeper == nil {
 		size := resultSize(result)
 		e.resultBytes += size
 		w.resultBytes += size
+		return
+	}
+	if w.resultBytes -= e.resultBytes; ctx.Err() == nil {
+		w.summary.Add(result)
+		w.batch.Keeper.Keep(ctx, e.value, result)
 	}
 }

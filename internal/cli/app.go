@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 
 	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/sandq/sandq/internal/config"
 	"github.com/sandq/sandq/internal/text/redact"
@@ -49,6 +50,7 @@ func Main(name, description string, commands any) {
 			_ = os.Unsetenv(name)
 		}
 	}
+	logging.Disable() // what go-redis would print also comes back as errors
 	app := &App{Name: name, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	os.Exit(app.Run(app.watchSignals(), commands, os.Args[1:], kong.Description(description)))
 }

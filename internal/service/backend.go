@@ -26,6 +26,8 @@ type Backend interface {
 	// Slots is how many jobs of the sandbox can run at once; zero means that
 	// no worker serves it.
 	Slots(ctx context.Context, sandbox string) (int, error)
+	// Seats says which workers serve each sandbox, and so which sandboxes share slots.
+	Seats(ctx context.Context) (Seats, error)
 	// CloseScope removes the container of a session or invocation, by its
 	// [jobs.Job.ScopeKey].
 	CloseScope(ctx context.Context, scopeKey string) error

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hibiken/asynq"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -177,12 +178,21 @@ func (d *deployment) checkNothingIsLeft() {
 	client, ctx := d.store.NewClient(), t.Context()
 	defer func() { _ = client.Close() }()
 	state := "sandq:" + d.instance + ":state"
-	// asynq's own lists of servers are trimmed a minute after a kill.
-	for _, key := range client.Keys(ctx, "*").Val() {
+	for _, key := range client.Keys(ctx, "sandq:*").Val() {
 		if client.TTL(ctx, key).Val() == -1 {
-			assert.Contains(t, []string{state, "asynq:servers", "asynq:workers"}, key, "a key that never expires")
+			assert.Equal(t, state, key, "a key that never expires")
 		}
 	}
+	// asynq keeps a killed worker's tasks for a minute or two, but no others.
+	inspector, tasks := asynq.NewInspectorFromRedisClient(client), 0
+	queues, err := inspector.Queues()
+	require.NoError(t, err)
+	for _, queue := range queues {
+		info, err := inspector.GetQueueInfo(queue)
+		require.NoError(t, err)
+		tasks += info.Size
+	}
+	assert.Less(t, tasks, 100, "tasks left in asynq")
 	assert.Equal(t, []any{nil, nil}, client.HMGet(ctx, state, "jobs", "bytes").Val(), "still counted as unfinished")
 }
 

@@ -7,7 +7,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hibiken/asynq"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/testenv"
 )
@@ -43,6 +45,32 @@ var faults = []fault{
 		time.Sleep(time.Duration(random.IntN(3000)) * time.Millisecond)
 		d.redis.Start()
 		d.start(victim)
+	}},
+	{"pause the queues, and kill a worker meanwhile", func(d *deployment, victim int, _ *rand.Rand) {
+		client := d.store.NewClient()
+		defer func() { _ = client.Close() }()
+		inspector := asynq.NewInspectorFromRedisClient(client)
+		queues, err := inspector.Queues()
+		require.NoError(d.t, err)
+		dequeued := func() (count int) {
+			for _, queue := range queues {
+				if info, err := inspector.GetQueueInfo(queue); err == nil { // a dead worker's may be deleted
+					count += info.Active + info.ProcessedTotal - info.FailedTotal
+				}
+			}
+			return count
+		}
+		for _, queue := range queues {
+			require.NoError(d.t, inspector.PauseQueue(queue))
+		}
+		before := dequeued()
+		d.kill(victim)
+		d.start(victim)
+		d.settle()
+		assert.LessOrEqual(d.t, dequeued(), before, "a paused queue gave out a task")
+		for _, queue := range queues {
+			require.NoError(d.t, inspector.UnpauseQueue(queue))
+		}
 	}},
 	{"cut connections", func(d *deployment, _ int, random *rand.Rand) {
 		for range 20 {

@@ -2,4 +2,4 @@
 
 package chaos
 
-const defaultJobs, defaultCycles = 10_000, 5
+const defaultJobs, defaultCycles = 100_000, 5

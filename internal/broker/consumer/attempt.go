@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -21,6 +23,8 @@ type attempt struct {
 	submitted time.Time
 	ctx       context.Context
 	stop      context.CancelCauseFunc
+	// freeSlot has no effect after its first call.
+	freeSlot func()
 	// unmarked is set if the job's time ended before Redis could record its start.
 	unmarked bool
 }
@@ -30,6 +34,7 @@ func (a *attempt) run() {
 	defer w.forget(a)
 
 	var job jobs.Job
+	defer func() { a.survive(&job, recover()) }()
 	err := w.store.Persist(w.life, func() (err error) {
 		job, err = w.member.Job(w.life, claim)
 		return err
@@ -40,7 +45,7 @@ func (a *attempt) run() {
 		err = w.pool.CloseScope(w.life, claim.ScopeKey)
 	}
 	if err != nil {
-		w.free(1)
+		a.freeSlot()
 		if !a.pass() {
 			a.finish(&job, jobs.Unrun(&job, jobs.Error, err.Error()))
 		}
@@ -66,6 +71,19 @@ func (a *attempt) run() {
 	a.finish(&job, result)
 }
 
+// survive turns a panic into the job's result, so that it costs no other job and no slot.
+func (a *attempt) survive(job *jobs.Job, panicked any) {
+	if panicked == nil {
+		return
+	}
+	a.worker.logger.Error("a job's attempt panicked", "job", job.ID, "panic", panicked, "stack", string(debug.Stack()))
+	a.stop(errCancelled)
+	a.freeSlot()
+	result := jobs.Unrun(job, jobs.Error, fmt.Sprint("sandq failed while it ran the job: ", panicked))
+	result.Started = true // for all we know
+	a.finish(job, result)
+}
+
 func (a *attempt) execute(job jobs.Job) jobs.Result {
 	w := a.worker
 	options := pool.Options{Waited: time.Since(a.submitted)}
@@ -81,7 +99,7 @@ func (a *attempt) execute(job jobs.Job) jobs.Result {
 	w.tasks.Go(func() {
 		select {
 		case <-ticket.Freed():
-			w.free(1)
+			a.freeSlot()
 		case <-w.life.Done():
 		}
 	})

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/sandq/sandq/internal/broker/store"
@@ -14,37 +15,37 @@ var (
 	errAbandoned = errors.New("the job is no longer this worker's")
 )
 
-// claim takes up to want jobs. Only the intake calls it.
-func (w *Worker) claim(want int) (attempts []*attempt, more bool, err error) {
+// claim returns an attempt, or nil, for each task. Only the intake calls it. A
+// claim that has no answer when the context ends is undone by the next heartbeat.
+func (w *Worker) claim(ctx context.Context, tasks []store.Task, spare int) (attempts []*attempt, survey store.Survey, err error) {
 	w.mu.Lock()
 	first, state := w.settled+1, w.stateLocked()
-	w.claiming = state != store.Unready
+	w.claiming = len(tasks) > 0
 	clear(w.cancelled)
 	w.mu.Unlock()
-	if state == store.Unready {
-		return nil, false, nil
-	}
-	// This claim answers any wake-up so far.
-	select {
-	case <-w.wake:
-	default:
-	}
-	claims, more, err := w.member.Claim(w.life, want, first, state == store.Ready)
+	var claims []*store.Claim
+	err = w.store.Persist(ctx, func() (err error) {
+		claims, survey, err = w.member.Claim(w.life, tasks, first, state, spare)
+		return err
+	})
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.settled, w.claiming = w.settled+int64(want), false
-	for _, claim := range claims {
-		a := &attempt{worker: w, claim: claim, submitted: time.Now().Add(-claim.Waited)}
+	w.settled, w.claiming = w.settled+int64(len(tasks)), false
+	attempts = make([]*attempt, len(tasks))
+	for i, claim := range claims {
+		if claim == nil {
+			continue
+		}
+		a := &attempt{worker: w, claim: claim, submitted: time.Now().Add(-claim.Waited), freeSlot: sync.OnceFunc(w.gate.release)}
 		a.ctx, a.stop = context.WithCancelCause(w.life)
 		if w.cancelled[claim.Ref] {
 			a.stop(errCancelled)
 		}
-		w.attempts[claim.Token] = a
+		w.attempts[claim.Token], attempts[i] = a, a
 		w.unfinished.Add(1)
-		attempts = append(attempts, a)
 	}
-	return attempts, more, err
+	return attempts, survey, err
 }
 
 // forget ends the worker's hold. If the job has no result, the next heartbeat hands it on.
@@ -82,7 +83,9 @@ func (w *Worker) stopAll(cause error) {
 func (w *Worker) receive(notice store.Notice) {
 	switch notice.Kind {
 	case store.NoticeWake:
-		signal(w.wake)
+		w.gate.wake(notice.Text)
+	case store.NoticeDrive:
+		signal(w.driveNow)
 	case store.NoticeConnected:
 		signal(w.beatNow)
 	case store.NoticeCancel:

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sandq/sandq/internal/broker/consumer"
 	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
+	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
@@ -97,4 +98,36 @@ sentinel failover-timeout main 5000
 	assert.True(t, after.Sandbox.Reused)
 	assert.Equal(t, []string{"hold", "queued", "after"}, s.order())
 	assert.Equal(t, replica.Addr, strings.Join(sentinel.GetMasterAddrByName(r.ctx, "main").Val(), ":"))
+}
+
+func TestARedisUserThatLacksAPermissionIsRefusedAtTheStart(t *testing.T) {
+	r := newRig(t)
+	for user, rules := range map[string][]any{
+		"no-channels": {"~*", "resetchannels"},
+		"no-asynq":    {"~sandq:*", "&*"},
+		"enough":      {"~sandq:*", "~asynq:*", "resetchannels", "&sandq:*", "&asynq:*"},
+	} {
+		require.NoError(t, r.client().Do(r.ctx, append([]any{"ACL", "SETUSER", user, "on", ">pw", "+@all"}, rules...)...).Err())
+		_, err := r.open("redis://" + user + ":pw@" + r.redis.Addr).Check(r.ctx)
+		if user != "enough" {
+			require.ErrorContains(t, err, "the channels &sandq:*", user)
+		}
+	}
+	limited := rigAt(t, "redis://enough:pw@"+r.redis.Addr, r.instance)
+	must(limited.store.Check(r.ctx))(t)
+	limited.worker(&fleettest.Pool{}, consumer.Config{})
+	assert.Equal(t, jobs.Succeeded, limited.run(inSession("s", "x")).Status)
+}
+
+func TestAnIdIsNeverTakenForAnOutage(t *testing.T) {
+	r := newRig(t)
+	for _, id := range []string{"BUSY x", "LOADING y", "redis: all sentinels specified"} {
+		_, err := r.producer.Attach(r.ctx, "", id)
+		require.ErrorIs(t, err, store.ErrNotFound)
+		assert.False(t, store.IsAway(err))
+		r.submit(jobs.Job{ID: id, Code: "x"})
+		_, err = r.producer.Submit(r.ctx, jobs.Job{ID: id, Code: "y"}, producer.Options{})
+		require.ErrorIs(t, err, store.ErrConflict)
+		assert.NotContains(t, err.Error(), r.redis.Addr)
+	}
 }

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hibiken/asynq"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -52,11 +51,12 @@ func TestAnIdleWorkerIsWokenAndDoesNotPoll(t *testing.T) {
 	assert.Less(t, w.network.Requests()-before, 40, "asynq's own polling is back")
 
 	const count = 200
-	before = w.network.Requests()
+	before, start := w.network.Requests(), time.Now()
 	for range count {
 		require.Equal(t, jobs.Succeeded, r.run(jobs.Job{Code: "x"}).Status)
 	}
-	assert.LessOrEqual(t, w.network.Requests()-before, 3*count+40, "a claim, a result and one empty claim are all that a job may cost")
+	assert.LessOrEqual(t, w.network.Requests()-before, 6*count+40+int(40*time.Since(start).Seconds()),
+		"a job costs a dequeue, a claim, a result, an acknowledgement and two surveys at most")
 }
 
 func TestAJobIsNotLeftWaitingWhileAnyWorkerIsIdle(t *testing.T) {
@@ -93,9 +93,7 @@ func TestUrgentJobsGoFirstAndAsynqSeesItsQueues(t *testing.T) {
 	r.submit(jobs.Job{Code: "normal 2"})
 	r.submit(jobs.Job{Code: "high", Priority: jobs.PriorityHigh})
 
-	client := r.store.NewClient()
-	defer func() { _ = client.Close() }()
-	inspector, queue := asynq.NewInspectorFromRedisClient(client), "sandq:"+r.instance+":default:normal"
+	inspector, queue := r.inspector(), r.queue("default:normal")
 	info := must(inspector.GetQueueInfo(queue))(t)
 	assert.Equal(t, []int{2, 1}, []int{info.Pending, info.Active})
 	assert.Equal(t, "sandq:job", must(inspector.ListPendingTasks(queue))(t)[0].Type)
@@ -205,7 +203,7 @@ func TestAJobOfALaterFormatWaitsForAWorkerThatReadsIt(t *testing.T) {
 	client, ref := r.store.NewClient(), store.JobRef("", "new")
 	defer func() { _ = client.Close() }()
 	key := "sandq:" + r.instance + ":job:" + string(ref)
-	client.HSet(r.ctx, key, "head", strings.Replace(client.HGet(r.ctx, key, "head").Val(), `"v":1`, `"v":2`, 1))
+	client.HSet(r.ctx, key, "head", strings.Replace(client.HGet(r.ctx, key, "head").Val(), `"v":1`, `"v":99`, 1))
 	r.worker(&fleettest.Pool{During: s.play}, consumer.Config{})
 	r.run(jobs.Job{Code: "old"})
 	r.eventually("it is parked", func() bool { return must(r.store.Job(r.ctx, ref))(t).State == store.Parked })

@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -21,7 +24,10 @@ import (
 	"github.com/sandq/sandq/pool"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	logging.Disable()
+	goleak.VerifyTestMain(m)
+}
 
 const (
 	patience = 40 * time.Second
@@ -137,13 +143,23 @@ func (r *rig) eventually(what string, holds func() bool) {
 	require.Eventually(r.t, holds, patience, 5*time.Millisecond, what)
 }
 
-// lastingKeys lists the keys that will never expire, without the instance's prefix.
-func (r *rig) lastingKeys() (keys []string) {
+func (r *rig) client() *redis.Client {
 	client := r.store.NewClient()
-	defer func() { _ = client.Close() }()
+	r.t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func (r *rig) inspector() *asynq.Inspector { return asynq.NewInspectorFromRedisClient(r.client()) }
+
+func (r *rig) queue(rest string) string { return "sandq:" + r.instance + ":" + rest }
+
+// lastingKeys lists the keys that will never expire, without the instance's prefix.
+// It leaves out asynq's list of queues and its count for each, which it never deletes.
+func (r *rig) lastingKeys() (keys []string) {
+	client := r.client()
 	for _, key := range client.Keys(r.ctx, "*").Val() {
-		if client.TTL(r.ctx, key).Val() == -1 {
-			keys = append(keys, strings.TrimPrefix(key, "sandq:"+r.instance+":"))
+		if client.TTL(r.ctx, key).Val() == -1 && key != "asynq:queues" && !strings.HasSuffix(key, "}:processed") {
+			keys = append(keys, strings.TrimPrefix(key, r.queue("")))
 		}
 	}
 	return keys

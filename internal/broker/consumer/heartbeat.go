@@ -23,7 +23,7 @@ func (w *Worker) keepBeating(ctx context.Context) {
 	ticker := time.NewTicker(w.config.Interval)
 	defer ticker.Stop()
 	for {
-		routed, err := h.beat(ctx)
+		busy, err := h.beat(ctx)
 		if ctx.Err() != nil {
 			return
 		}
@@ -34,11 +34,10 @@ func (w *Worker) keepBeating(ctx context.Context) {
 		if w.setFault(&w.redisFault, err) && err != nil && !store.IsAway(err) {
 			w.logger.Error("heartbeat failed", "error", err)
 		}
-		if routed == 0 && w.idleInDrain() {
+		if !busy && w.idleInDrain() {
 			w.endDrain()
 		}
-		// In case a wake-up was lost, or went to a worker that has since stopped.
-		signal(w.wake)
+		w.gate.doubt()
 		select {
 		case <-ctx.Done():
 			return
@@ -48,25 +47,28 @@ func (w *Worker) keepBeating(ctx context.Context) {
 	}
 }
 
-// beat returns how many jobs the worker holds or has been routed.
-func (h *heart) beat(ctx context.Context) (int, error) {
+// beat returns whether the worker holds a job or has been routed one.
+func (h *heart) beat(ctx context.Context) (busy bool, err error) {
 	record, holdings := h.record(), h.holdings()
 	if record.State != store.Unready {
 		h.fine = time.Now()
 	} else if len(holdings.Claims) == 0 && time.Since(h.fine) > missedBeats*h.config.Interval {
 		// The scopes' jobs are better off with new containers elsewhere.
 		if err := h.member.Leave(ctx, "its worker's engine failed"); err != nil {
-			return 0, err
+			return false, err
 		}
 		h.fine = time.Now()
-		return 0, h.publish(ctx, record)
+		return false, h.publish(ctx, record)
 	}
 	pulse, err := h.member.Beat(ctx, record, holdings)
 	if err != nil {
-		return 0, err
+		return false, err
 	}
 	for _, token := range pulse.Stop {
 		h.stop(token)
+	}
+	if pulse.Batches {
+		signal(h.driveNow)
 	}
 	if !pulse.Member {
 		h.logger.Warn("the fleet took this worker for dead, or Redis lost its data; dropping jobs and sessions, and joining again")
@@ -81,7 +83,7 @@ func (h *heart) beat(ctx context.Context) (int, error) {
 	if record.State != h.published {
 		err = h.publish(ctx, record)
 	}
-	return pulse.Jobs, err
+	return pulse.Busy, err
 }
 
 func (h *heart) publish(ctx context.Context, record *store.Worker) error {
@@ -89,6 +91,7 @@ func (h *heart) publish(ctx context.Context, record *store.Worker) error {
 	err := h.member.Join(ctx, record)
 	if err == nil {
 		h.published = record.State
+		signal(h.joined)
 	}
 	return err
 }

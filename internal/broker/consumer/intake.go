@@ -3,175 +3,159 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
-	"strconv"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/internal/broker/store"
 )
 
-// intake runs the asynq server. Left alone, asynq polls each queue in turn with
-// a round trip, sleeps when all are empty, and dequeues without recording who
-// took a task. So a hook on its client answers its dequeue command instead: it
-// waits for a free slot and a wake-up, and claims from all queues in one script.
-// The hook also answers the acknowledgement, which storing the result has done.
-//
-// It recognises both commands by asynq's private key names; a test fails if a
-// new version of asynq changes them.
+// mostServers bounds a worker's asynq servers. Each dequeues one task a round trip.
+const mostServers = 4
+
+// intake runs the asynq servers, which dequeue a task for each free slot and
+// acknowledge it once its job has a result.
 type intake struct {
-	worker *Worker
-	server *asynq.Server
-	client *redis.Client
+	worker  *Worker
+	gate    *gate
+	client  *redis.Client
+	servers []*asynq.Server
+	// dequeueKeys gives a queue's place in the gate by the first keys of its dequeue.
+	dequeueKeys map[[2]string]int
+	// dequeued takes tasks from their handlers to be claimed.
+	dequeued chan dequeued
+	claiming sync.WaitGroup
 	// open lasts until stop.
 	open context.Context
 	shut context.CancelFunc
+}
 
-	// These belong to asynq's one dequeuing goroutine.
-	claimed []*attempt
-	// more is false while a wake-up is needed before another claim is worth a round trip.
-	more  bool
-	pause *backoff.ExponentialBackOff
+// dequeued is answered with the job's attempt, or with nil if the task is stale.
+type dequeued struct {
+	store.Task
+	claimed chan *attempt
 }
 
 func (w *Worker) startIntake() (*intake, error) {
-	in := &intake{worker: w, client: w.store.NewClient(), more: true, pause: store.NewBackoff()}
+	in := &intake{worker: w, gate: w.gate, client: w.store.NewClient(), dequeueKeys: map[[2]string]int{}, dequeued: make(chan dequeued)}
 	in.open, in.shut = context.WithCancel(w.life)
-	in.client.AddHook(in)
-	queues := map[string]int{}
-	for _, name := range w.member.Queues() {
-		queues[name] = 1
+	in.claiming.Go(in.keepClaiming)
+	order := map[string]int{}
+	for i, queue := range in.gate.queues {
+		in.dequeueKeys[[2]string{queue.PendingKey(), queue.PausedKey()}] = i
+		order[queue.Name] = len(in.gate.queues) - queue.Rank
 	}
-	in.server = asynq.NewServerFromRedisClient(in.client, asynq.Config{
-		Queues: queues, StrictPriority: true,
-		// Beyond the slots, this bounds the results that wait to be stored.
-		Concurrency: 2*w.description.Slots + 8,
-		// No task is ever scheduled, retried or retained by asynq.
-		DelayedTaskCheckInterval: time.Hour, JanitorInterval: time.Hour,
-		TaskCheckInterval: time.Millisecond, Logger: asynqLog{w.logger}, LogLevel: asynq.WarnLevel,
-	})
-	if err := in.server.Start(asynq.HandlerFunc(in.handle)); err != nil {
-		in.shut()
-		return nil, errors.Join(err, in.client.Close())
+	slots := w.description.Slots
+	count := min((slots+1)/2, mostServers)
+	for range count {
+		server := asynq.NewServerFromRedisClient(&gatedClient{Client: in.client, intake: in, chosen: -1, pause: store.NewBackoff()}, asynq.Config{
+			Queues: order, StrictPriority: true,
+			// Beyond the slots, this bounds the results that wait to be stored.
+			Concurrency: (2*slots+8)/count + 1,
+			// The gate does the waiting.
+			TaskCheckInterval: time.Microsecond,
+			// Only a dead worker's tasks are retried, and their jobs have new ones by then.
+			RetryDelayFunc:           func(int, error, *asynq.Task) time.Duration { return 0 },
+			DelayedTaskCheckInterval: 20 * time.Second, JanitorInterval: time.Hour,
+			Logger: store.LibraryLog{Logger: w.logger}, LogLevel: asynq.WarnLevel,
+		})
+		if err := server.Start(asynq.HandlerFunc(in.handle)); err != nil {
+			in.stop()
+			in.close()
+			return nil, err
+		}
+		in.servers = append(in.servers, server)
 	}
 	return in, nil
 }
 
-// stop returns once no more jobs will start.
+// stop returns once no more jobs will be claimed. The sweep replaces a task that
+// was dequeued too late.
 func (in *intake) stop() {
 	in.shut()
-	in.server.Stop()
-	for _, a := range in.claimed {
-		in.worker.forget(a)
-	}
+	in.gate.close()
+	in.eachServer((*asynq.Server).Stop)
+	in.claiming.Wait()
 }
 
 func (in *intake) close() {
-	in.server.Shutdown()
+	in.eachServer((*asynq.Server).Shutdown)
 	_ = in.client.Close()
 }
 
-// handle ignores asynq's context, which ends with asynq's 30-second lease. That
-// starts before the wait for a job, and does not survive an outage.
-func (in *intake) handle(_ context.Context, task *asynq.Task) error {
-	token, _ := strconv.ParseInt(string(task.Payload()), 10, 64)
-	in.worker.mu.Lock()
-	a := in.worker.attempts[token]
-	in.worker.mu.Unlock()
-	a.run()
+func (in *intake) eachServer(do func(*asynq.Server)) {
+	var all sync.WaitGroup
+	for _, server := range in.servers {
+		all.Go(func() { do(server) })
+	}
+	all.Wait()
+}
+
+// handle takes nothing but names from asynq's context. That ends with asynq's
+// 30-second lease, which does not survive an outage as a job must.
+func (in *intake) handle(ctx context.Context, _ *asynq.Task) error {
+	task := dequeued{claimed: make(chan *attempt, 1)}
+	task.Queue, _ = asynq.GetQueueName(ctx)
+	task.ID, _ = asynq.GetTaskID(ctx)
+	if !in.gate.take() {
+		return nil
+	}
+	select {
+	case in.dequeued <- task:
+	case <-in.open.Done():
+		return nil
+	}
+	if a := <-task.claimed; a != nil {
+		a.run()
+	} else {
+		in.gate.release()
+	}
 	return nil
 }
 
-// next blocks until it has claimed a job, or returns nil after stop.
-func (in *intake) next() *attempt {
-	w := in.worker
-	for len(in.claimed) == 0 {
-		if !in.more && !in.receive(w.wake) || !in.receive(w.slots) {
-			return nil
+// keepClaiming claims, in one script, all the tasks that have been dequeued since the last.
+func (in *intake) keepClaiming() {
+	pause := store.NewBackoff()
+	for {
+		var waiting []dequeued
+		select {
+		case task := <-in.dequeued:
+			waiting = append(waiting, task)
+		case <-in.gate.surveyWanted:
+		case <-in.open.Done():
+			return
 		}
-		want := 1
-		for ; len(w.slots) > 0; want++ {
-			<-w.slots
-		}
-		var err error
-		in.claimed, in.more, err = w.claim(want)
-		w.free(want - len(in.claimed))
-		if err == nil {
-			in.pause.Reset()
-			continue
-		}
-		if w.store.Observe(err); !store.IsAway(err) {
-			w.logger.Error("could not take jobs", "error", err)
-		}
-		// A claim whose reply was lost is undone by the next heartbeat, which also wakes us.
-		store.Sleep(in.open, in.pause.NextBackOff())
-	}
-	a := in.claimed[0]
-	in.claimed = in.claimed[1:]
-	return a
-}
-
-func (in *intake) receive(channel <-chan struct{}) bool {
-	select {
-	case <-channel:
-		return in.open.Err() == nil
-	case <-in.open.Done():
-		return false
-	}
-}
-
-// ProcessHook is part of [redis.Hook].
-func (in *intake) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, command redis.Cmder) error {
-		script, ok := command.(*redis.Cmd)
-		if !ok || command.Name() != "evalsha" {
-			return next(ctx, command)
-		}
-		switch {
-		case hasKey(script, 0, "}:pending") && hasKey(script, 1, "}:paused"):
-			a := in.next()
-			if a == nil {
-				return redis.Nil
+		for more := true; more; {
+			select {
+			case task := <-in.dequeued:
+				waiting = append(waiting, task)
+			default:
+				more = false
 			}
-			// The task's payload, protobuf's field 2, tells handle which claim it is.
-			token := strconv.FormatInt(a.claim.Token, 10)
-			script.SetVal(a.claim.Task + string([]byte{2<<3 | 2, byte(len(token))}) + token)
-		case hasKey(script, 0, "}:active") && hasKey(script, 4, "}:processed"):
-			script.SetVal("OK")
-		default:
-			return next(ctx, command)
 		}
-		return nil
+		tasks := make([]store.Task, len(waiting))
+		for i, task := range waiting {
+			tasks[i] = task.Task
+		}
+		attempts, survey, err := in.worker.claim(in.open, tasks, in.gate.beginSurvey())
+		if err == nil {
+			pause.Reset()
+		} else {
+			in.report(err)
+			store.Sleep(in.open, pause.NextBackOff())
+		}
+		in.gate.endSurvey(survey)
+		for i, task := range waiting {
+			task.claimed <- attempts[i]
+		}
 	}
 }
 
-// DialHook is part of [redis.Hook].
-func (in *intake) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-// ProcessPipelineHook is part of [redis.Hook].
-func (in *intake) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func hasKey(script *redis.Cmd, index int, suffix string) bool {
-	const firstKey = 3 // after EVALSHA, the hash and the number of keys
-	if args := script.Args(); firstKey+index < len(args) {
-		key, _ := args[firstKey+index].(string)
-		return strings.HasSuffix(key, suffix)
+func (in *intake) report(err error) {
+	w := in.worker
+	if w.store.Observe(err); !store.IsAway(err) && !errors.Is(err, context.Canceled) {
+		w.logger.Error("could not take jobs", "error", err)
 	}
-	return false
 }
-
-// asynqLog logs at debug level: asynq complains only of outages, which the store reports once.
-type asynqLog struct{ logger *slog.Logger }
-
-func (l asynqLog) Debug(args ...any) { l.logger.Debug(fmt.Sprint(args...), "library", "asynq") }
-func (l asynqLog) Info(args ...any)  { l.Debug(args...) }
-func (l asynqLog) Warn(args ...any)  { l.Debug(args...) }
-func (l asynqLog) Error(args ...any) { l.Debug(args...) }
-func (l asynqLog) Fatal(args ...any) { l.logger.Error(fmt.Sprint(args...), "library", "asynq") }

@@ -2,6 +2,7 @@ package consumer_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -47,21 +48,85 @@ func TestAdmissionLeavesRedisRoomForResults(t *testing.T) {
 	}
 }
 
-func TestQueuedJobsFinishInARedisThatIsOutOfMemory(t *testing.T) {
+func TestARunningJobFinishesInARedisThatIsOutOfMemoryAndTheRestWait(t *testing.T) {
 	r, s := newRig(t), newStage()
 	r.worker(&fleettest.Pool{During: s.play}, consumer.Config{})
-	list := []jobs.Job{{Code: "hold"}, {Code: "plain"}, inSession("s", "session")}
+	list := []jobs.Job{{Code: "hold"}, {Code: "plain"}, inSession("s", "session"), {Code: "brief", TimeoutSeconds: 4}}
 	tickets := must(r.producer.SubmitAll(r.ctx, list, producer.Options{}))(t)
 	testenv.Receive(t, s.held)
-	client := r.store.NewClient()
-	defer func() { _ = client.Close() }()
-	require.NoError(t, client.ConfigSet(r.ctx, "maxmemory", "1").Err())
+	require.NoError(t, r.client().ConfigSet(r.ctx, "maxmemory", "1").Err())
 	_, err := r.producer.Submit(r.ctx, jobs.Job{Code: "more"}, producer.Options{})
 	require.ErrorIs(t, err, store.ErrQueueFull)
 	s.release()
+	assert.Equal(t, jobs.Succeeded, r.wait(tickets[0]).Status)
+	brief := r.wait(tickets[3])
+	assert.Equal(t, jobs.Expired, brief.Status)
+	assert.Contains(t, brief.Error, "waiting for room in Redis")
+
+	require.NoError(t, r.client().ConfigSet(r.ctx, "maxmemory", "0").Err())
+	assert.Equal(t, []jobs.Status{jobs.Succeeded, jobs.Succeeded}, []jobs.Status{r.wait(tickets[1]).Status, r.wait(tickets[2]).Status})
+}
+
+func TestWorkersWaitForRoomForResults(t *testing.T) {
+	r := newRig(t, "--maxmemory", "24mb")
+	tickets := must(r.producer.SubmitAll(r.ctx, numbered(60, jobs.Job{Code: "x"}), producer.Options{}))(t)
+	var finished atomic.Int64
+	// A slot that waits for its result to be stored keeps the overshoot to one result.
+	stored := make(chan struct{}, len(tickets))
+	r.worker(&fleettest.Pool{Stdout: strings.Repeat("#", 1e6), Scrub: func() { <-stored }},
+		consumer.Config{OnResult: func(jobs.Result) { finished.Add(1); stored <- struct{}{} }})
+	r.eventually("Redis fills", func() bool { return finished.Load() >= 10 })
+	time.Sleep(time.Second)
+	assert.Less(t, finished.Load(), int64(24))
 	for _, ticket := range tickets {
-		result := r.wait(ticket)
-		assert.Equal(t, jobs.Succeeded, result.Status, result.Error)
+		assert.Len(t, r.wait(ticket).Stdout, 1e6)
+		ticket.Saved()
+	}
+}
+
+func TestTheNewestWorkersLimitsOutlastAnOlderOnesStop(t *testing.T) {
+	r := newRig(t)
+	old := r.worker(&fleettest.Pool{}, consumer.Config{Limits: store.Limits{MaxQueuedJobs: 1}})
+	time.Sleep(2 * time.Millisecond)
+	r.worker(&fleettest.Pool{}, consumer.Config{Limits: store.Limits{MaxQueuedJobs: 3}})
+	old.drain()
+	testenv.Receive(t, old.stopped)
+	_, err := r.producer.SubmitAll(r.ctx, numbered(4, jobs.Job{Code: "x", Sandbox: "unserved"}), producer.Options{})
+	require.ErrorContains(t, err, "limit of 3 jobs")
+}
+
+func TestMadeUpSandboxesAreSummedNotListed(t *testing.T) {
+	r := newRig(t)
+	r.worker(&fleettest.Pool{}, consumer.Config{})
+	var entries []*store.Entry
+	for i, job := range numbered(5000, jobs.Job{Code: "x"}) {
+		job.ID, job.Sandbox = job.Code, fmt.Sprint("s", i)
+		entries = append(entries, must(store.NewEntry(job, false))(t))
+	}
+	for len(entries) > 0 {
+		entries = entries[len(must(r.store.Submit(r.ctx, store.Submission{}, entries))(t)):]
+	}
+	queues, waiting := must(r.store.Queues(r.ctx))(t), 0
+	for _, queue := range queues {
+		waiting += queue.Waiting
+	}
+	assert.Equal(t, []any{102, 5000, "default", 1}, []any{len(queues), waiting, queues[0].Sandbox, queues[0].Workers})
+}
+
+func TestManyParkedJobsAreRoutedInChunksAndInOrder(t *testing.T) {
+	r, s := newRig(t), newStage()
+	list := numbered(1000, inSession("s", "step"))
+	must(r.producer.SubmitAll(r.ctx, list, producer.Options{}))(t)
+	member := r.store.Member(store.Membership{ID: "w", Liveness: never, Offers: (&fleettest.Pool{}).Offers()})
+	require.NoError(t, member.Join(r.ctx, &store.Worker{ID: "w", State: store.Ready}))
+	assert.GreaterOrEqual(t, r.client().LLen(r.ctx, r.queue("parked:default")).Val(), int64(500), "joining routed them all")
+	last := r.submit(inSession("s", "last"))
+	require.NoError(t, member.Leave(r.ctx, ""))
+
+	r.worker(&fleettest.Pool{During: s.play}, consumer.Config{})
+	r.wait(last)
+	for i, code := range s.order()[:len(list)] {
+		require.Equal(t, list[i].Code, code)
 	}
 }
 

@@ -7,12 +7,13 @@ import (
 	"github.com/sandq/sandq/internal/broker/store"
 )
 
-// keepReaping removes what other workers have left on this worker's engines,
-// whenever one has gone. A killed worker's sandboxes end by themselves, but not
+// keepReaping removes what other workers have left in asynq and on this worker's
+// engines, whenever one has gone. A killed worker's sandboxes end by themselves, but not
 // its services and networks, nor anything of a worker that is only frozen.
 func (w *Worker) keepReaping(ctx context.Context) {
 	var reaped time.Time
 	for store.Sleep(ctx, 2*w.config.Interval) {
+		_ = w.store.DeleteRetiredQueues(ctx) // it is tried again next time
 		last, err := w.store.LastGone(ctx)
 		if err != nil || last.Equal(reaped) {
 			continue

@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -51,7 +52,9 @@ func TestADeadWorkersJobRunsAgainOnlyIfThatIsSafe(t *testing.T) {
 			result := r.wait(ticket)
 			assert.Equal(t, []any{c.status, c.attempt, true}, []any{result.Status, result.Attempt, result.Started}, result.Error)
 			for _, key := range r.lastingKeys() {
-				assert.NotContains(t, key, first.id)
+				if !strings.HasPrefix(key, "asynq:") { // its own queues go once asynq's lease has run out
+					assert.NotContains(t, key, first.id)
+				}
 			}
 
 			s.release()

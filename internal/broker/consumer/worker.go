@@ -55,10 +55,10 @@ type Worker struct {
 	// life lasts until Run has stored what results it can.
 	life context.Context
 
-	// slots holds a token for each slot that is free.
-	slots chan struct{}
-	// wake has the intake look for jobs, and beatNow brings the next heartbeat forward.
-	wake, beatNow chan struct{}
+	gate *gate
+	// beatNow brings the next heartbeat forward, driveNow has the worker look for
+	// batches to drive, and joined for parked jobs.
+	beatNow, driveNow, joined chan struct{}
 	// drained closes when a drain has nothing left to wait for.
 	drained    chan struct{}
 	endDrain   func()
@@ -104,15 +104,13 @@ func New(st *store.Store, pool Pool, config Config) *Worker {
 			ID: config.ID, Host: host, Version: config.Version, Started: time.Now().UTC(),
 			Slots: pool.Stats().Slots, Engines: pool.Engines(),
 		},
-		wake: make(chan struct{}, 1), beatNow: make(chan struct{}, 1), drained: make(chan struct{}),
+		beatNow: make(chan struct{}, 1), driveNow: make(chan struct{}, 1), joined: make(chan struct{}, 1), drained: make(chan struct{}),
 		attempts: map[int64]*attempt{}, cancelled: map[store.Ref]bool{}, redisFault: errors.New("the worker has not joined the fleet"),
 	}
 	w.endDrain = sync.OnceFunc(func() { close(w.drained) })
 	for _, offer := range w.offers {
 		w.description.Sandboxes = append(w.description.Sandboxes, offer.Policy.Sandbox)
 	}
-	w.slots = make(chan struct{}, w.description.Slots)
-	w.free(w.description.Slots)
 	return w
 }
 
@@ -151,27 +149,42 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.tasks.Go(func() { w.store.Listen(life, w.config.ID, w.receive) })
 	w.tasks.Go(func() { w.watchEngine(life) })
 	w.tasks.Go(func() { w.keepReaping(life) })
+	w.tasks.Go(func() { w.keepUnparking(beating) })
+	feeding, stopFeeding := context.WithCancel(ctx)
+	defer stopFeeding()
+	w.tasks.Go(func() { w.feed(feeding) })
 
 	intake, err := w.startIntake()
 	if err == nil {
 		w.logger.Info("taking jobs", "worker", w.config.ID, "slots", w.description.Slots, "sandboxes", w.description.Sandboxes)
 		w.drain(ctx)
+		stopFeeding()
 		intake.stop()
 		w.stopAll(errAbandoned)
 		// A result that is ready is worth a moment, but not a wait for Redis.
 		patience := time.AfterFunc(missedBeats*w.config.Interval, die)
 		w.unfinished.Wait()
 		patience.Stop()
-		defer intake.close()
 	}
 	stopBeating()
 	heart.Wait()
-	brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*store.Interval)
+	w.leave(context.WithoutCancel(ctx), intake)
+	return err
+}
+
+func (w *Worker) leave(ctx context.Context, intake *intake) {
+	brief, cancel := context.WithTimeout(ctx, 2*store.Interval)
 	defer cancel()
-	if err := w.member.Leave(brief, "worker "+w.config.ID+" was stopped before the job ended"); err != nil {
+	err := w.member.Leave(brief, "worker "+w.config.ID+" was stopped before the job ended")
+	if intake != nil {
+		intake.close()
+	}
+	if err == nil {
+		err = w.store.DeleteRetiredQueues(brief)
+	}
+	if err != nil {
 		w.logger.Warn("could not leave the fleet; the other workers will clear up", "error", err)
 	}
-	return err
 }
 
 func (w *Worker) join(ctx context.Context) error {
@@ -183,6 +196,7 @@ func (w *Worker) join(ctx context.Context) error {
 		ID: w.config.ID, Offers: w.offers, Limits: w.config.Limits, Deployment: deployment,
 		Interval: w.config.Interval, Liveness: missedBeats * w.config.Interval,
 	})
+	w.gate = newGate(w.member.Queues(), w.description.Slots)
 	if err := w.member.Join(ctx, w.record()); err != nil {
 		return err
 	}
@@ -206,12 +220,6 @@ func (w *Worker) drain(ctx context.Context) {
 	case <-w.drained:
 	case <-time.After(w.config.DrainTime):
 		w.logger.Warn("the drain time has ended; handing on what is left")
-	}
-}
-
-func (w *Worker) free(slots int) {
-	for range slots {
-		w.slots <- struct{}{}
 	}
 }
 

@@ -17,6 +17,10 @@ var (
 	maxScopes       = describe("sandq_max_scopes", "The most sessions and invocations that this worker keeps.", "sandbox")
 	warmHits        = describe("sandq_warm_hits_total", "Times that a job found its container started.", "sandbox")
 	coldStarts      = describe("sandq_cold_starts_total", "Times that a job waited for Docker to start its container.", "sandbox")
+	roomWaiting     = describe("sandq_room_waiting_jobs", "Jobs that have a slot and wait for memory, or for room for their scope.", "sandbox")
+	roomWaits       = describe("sandq_room_waits_total", "Times that a job has had to wait for room.", "sandbox")
+	roomWaitTime    = describe("sandq_room_wait_seconds_total", "How long those waits took.", "sandbox")
+	strays          = describe("sandq_stray_containers", "Containers whose removal failed and is being tried again.")
 	evictions       = describe("sandq_evictions_total", "Idle containers removed to make room.", "sandbox")
 )
 
@@ -27,6 +31,7 @@ func poolCollector(snapshot func() pool.Stats) prometheus.CollectorFunc {
 		gauge(out, slotsBusy, stats.Busy)
 		gauge(out, memoryAllowance, stats.MemoryAllowance)
 		gauge(out, memoryPromised, stats.MemoryPromised)
+		gauge(out, strays, stats.Strays)
 		for name, counts := range stats.Sandboxes {
 			gauge(out, containers, counts.Spares, name, "spare")
 			gauge(out, containers, counts.IdleBatch, name, "batch")
@@ -34,6 +39,9 @@ func poolCollector(snapshot func() pool.Stats) prometheus.CollectorFunc {
 			gauge(out, maxScopes, counts.MaxScopes, name)
 			counter(out, warmHits, counts.WarmHits, name)
 			counter(out, coldStarts, counts.ColdStarts, name)
+			gauge(out, roomWaiting, counts.Waiting, name)
+			counter(out, roomWaits, counts.Waits, name)
+			counter(out, roomWaitTime, counts.WaitTime.Seconds(), name)
 			counter(out, evictions, counts.Evictions, name)
 		}
 	}

@@ -45,6 +45,9 @@ type known struct {
 
 // New returns once results can be received. Close it before the store.
 func New(ctx context.Context, st *store.Store) (*Producer, error) {
+	if err := st.Probe(ctx); err != nil {
+		return nil, err
+	}
 	p := &Producer{
 		store: st, id: uuid.NewString(), nudge: make(chan struct{}, 1),
 		tickets: map[store.Ref][]*Ticket{}, doubted: map[*Ticket]struct{}{}, sandboxes: map[string]known{},
@@ -97,6 +100,15 @@ func (p *Producer) Policy(ctx context.Context, sandbox string) (jobs.Policy, err
 func (p *Producer) Slots(ctx context.Context, sandbox string) (int, error) {
 	found, err := p.sandbox(ctx, sandbox, 0)
 	return found.Slots, err
+}
+
+// Seats says which workers serve each sandbox.
+func (p *Producer) Seats(ctx context.Context) (seats map[string]map[string]store.Seat, err error) {
+	err = p.store.Persist(ctx, func() error {
+		seats, err = p.store.Seats(ctx)
+		return err
+	})
+	return seats, err
 }
 
 // CloseScope removes a session's container, after its running job.

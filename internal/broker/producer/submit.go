@@ -107,10 +107,12 @@ func (p *Producer) refusal(ctx context.Context, job *jobs.Job, maxAge time.Durat
 	if err != nil {
 		return nil, err
 	}
-	if sandbox.Workers == 0 {
-		return job.Validate(), nil
+	if sandbox.Workers > 0 {
+		_, refusal = sandbox.Policy.Resolve(*job)
 	}
-	_, refusal = sandbox.Policy.Resolve(*job)
+	if refusal == nil {
+		refusal = job.Validate()
+	}
 	return refusal, nil
 }
 
@@ -128,6 +130,27 @@ func (p *Producer) send(ctx context.Context, tickets []*Ticket, entries []*store
 		})
 	}
 	return sent, err
+}
+
+// SubmitTaken starts the clock of a detached batch's job; see [store.Drive.Submit].
+func (p *Producer) SubmitTaken(ctx context.Context, drive *store.Drive, taken *store.BatchJob, try int) (*Ticket, error) {
+	ticket := p.newTicket(drive.Tenant, taken.Job.ID)
+	ticket.ref, ticket.job.Sandbox, ticket.job.Metadata = taken.Ref, taken.Job.Sandbox, taken.Job.Metadata
+	if err := p.register(ticket); err != nil {
+		return nil, err
+	}
+	err := p.store.Persist(ctx, func() error {
+		receipt, err := drive.Submit(ctx, p.id, taken.Index, try)
+		if err == nil {
+			ticket.accepted(receipt)
+		}
+		return err
+	})
+	if err != nil {
+		ticket.Drop()
+		return nil, err
+	}
+	return ticket, nil
 }
 
 // Attach returns a ticket for a job that was submitted before, by anyone of the

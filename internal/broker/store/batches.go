@@ -16,7 +16,7 @@ import (
 var errNoBatch = fmt.Errorf("batch: %w", ErrNotFound)
 
 // Batch is the progress of a batch. A detached one is stored in Redis and
-// admitted by workers; an attached one is fed by its producer.
+// admitted by a worker; an attached one is fed by its producer.
 type Batch struct {
 	ID     string `json:"id"`
 	Tenant string `json:"tenant,omitempty"`
@@ -24,6 +24,8 @@ type Batch struct {
 	Sandbox  string    `json:"sandbox"`
 	Detached bool      `json:"detached"`
 	Created  time.Time `json:"created"`
+	// Uploading is true until a detached batch has all its jobs. None runs before.
+	Uploading bool `json:"uploading,omitempty"`
 	// Ended is zero until every job has its result.
 	Ended     time.Time `json:"ended,omitzero"`
 	Cancelled bool      `json:"cancelled"`
@@ -118,6 +120,10 @@ func (s *Store) batches(ctx context.Context, refs []string) ([]Batch, error) {
 			Created: moment(f["created"]), Ended: moment(f["ended"]), Statuses: statusCounts(f), StoredBytes: limits.Bytes(number(f["bytes"])),
 			Unadmitted: number(f["unadmitted"]), InFlight: int(reply[1].(*redis.IntCmd).Val()), Done: number(f["done"]),
 		}
+		if batch.Detached { // its driver reads ahead of what it admits
+			batch.Unadmitted = max(number(f["total"])-batch.InFlight-batch.Done, 0)
+			batch.Uploading = f["uploaded"] == "" && f["sealed"] == ""
+		}
 		batch.Total = batch.Unadmitted + batch.InFlight + batch.Done
 		if f["held_by"] != "" {
 			batch.HeldBack = refusal(f["held_by"], int64(number(f["held_limit"]))).Error()
@@ -131,7 +137,7 @@ func (s *Store) batches(ctx context.Context, refs []string) ([]Batch, error) {
 // given index up to the first job that has none yet. It returns at most limit,
 // and fewer if they are large: none means that the next is not there.
 func (s *Store) BatchResults(ctx context.Context, tenant, id string, from, limit int) ([]jobs.Result, error) {
-	texts, err := resultsScript.Run(ctx, s.bulk, nil, s.prefix, batchRef(tenant, id), from, min(limit, 4*chunk), chunkBytes).StringSlice()
+	texts, err := s.startOn(ctx, s.bulk, resultsScript, batchRef(tenant, id), from, min(limit, 4*chunk), chunkBytes).StringSlice()
 	if errors.Is(err, redis.Nil) {
 		return nil, errNoBatch
 	}
@@ -162,5 +168,5 @@ func (s *Store) DeleteBatch(ctx context.Context, tenant, id string) error {
 	if err := s.CancelBatch(ctx, tenant, id); err != nil {
 		return err
 	}
-	return s.run(ctx, deleteBatchScript, batchRef(tenant, id)).Err()
+	return s.run(ctx, deleteBatchScript, batchRef(tenant, id), "").Err()
 }

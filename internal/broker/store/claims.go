@@ -12,9 +12,7 @@ import (
 type Claim struct {
 	Ref Ref
 	// Token is unique among the worker's claims, and grows.
-	Token int64
-	// Task is the asynq message that stands for the job.
-	Task    string
+	Token   int64
 	Attempt int
 	// Waited is how much of the job's time had gone when it was claimed.
 	Waited time.Duration
@@ -35,29 +33,52 @@ type Claim struct {
 	meta, body string
 }
 
-// Claim takes up to want jobs, the most urgent first, and gives them the tokens
-// from first on. With shared false it takes only what is routed to this worker.
-// If more is false, the worker is sent [NoticeWake] when there is work again.
-func (m *Member) Claim(ctx context.Context, want int, first int64, shared bool) (claims []*Claim, more bool, err error) {
-	reply, err := m.store.run(ctx, claimScript, m.id, want, first, shared, m.served).Slice()
-	if err != nil {
-		return nil, false, err
+// Survey is what a worker learns of its queues with each call of [Member.Claim].
+type Survey struct {
+	// Depths counts, for each of [Member.Queues], the tasks that the worker may take.
+	Depths []int
+	// Rest means that there is none, and that [NoticeWake] will say when there is.
+	Rest bool
+	// Room is false while Redis has too little memory for more results.
+	Room bool
+}
+
+// Claim takes the jobs that dequeued tasks point to, and gives them the tokens from
+// first on. A claim is nil if its task was stale, or if a worker in this state may not
+// take it. spare is how many more slots are free. With no tasks, it only surveys.
+func (m *Member) Claim(ctx context.Context, tasks []Task, first int64, state WorkerState, spare int) ([]*Claim, Survey, error) {
+	args := append(make([]any, 0, 6+3*len(m.queues)+2*len(tasks)), m.id, string(state), spare, m.served, first, len(m.queues))
+	args = append(args, m.queueKeys...)
+	for _, task := range tasks {
+		args = append(args, task.Queue, task.ref())
 	}
-	for _, item := range reply[1:] {
-		f := item.([]any)
+	reply, err := m.store.start(ctx, claimScript, args...).Slice()
+	if err != nil {
+		return nil, Survey{}, err
+	}
+	survey := Survey{Rest: reply[0] == int64(1), Room: reply[1] == int64(1)}
+	for _, depth := range reply[2].([]any) {
+		survey.Depths = append(survey.Depths, int(depth.(int64)))
+	}
+	claims := make([]*Claim, len(tasks))
+	for i, item := range reply[3].([]any) {
+		f, claimed := item.([]any)
+		if !claimed {
+			continue
+		}
 		claim := &Claim{
 			Token: f[0].(int64), Waited: time.Duration(f[1].(int64)) * time.Microsecond, Attempt: int(f[2].(int64)),
 			Pure: f[3] == int64(1), Warm: f[4] == int64(1), Ran: f[5] == int64(1),
-			Task: f[6].(string), Scope: jobs.Scope(f[7].(string)), ScopeKey: f[8].(string), Revision: f[9].(string),
-			meta: f[11].(string), body: f[12].(string),
+			Scope: jobs.Scope(f[6].(string)), ScopeKey: f[7].(string), Revision: f[8].(string),
+			meta: f[10].(string), body: f[11].(string),
 		}
-		if err := decode(f[10].(string), &claim.head); err != nil {
-			return nil, false, err
+		if err := decode(f[9].(string), &claim.head); err != nil {
+			return nil, Survey{}, err
 		}
 		claim.Ref, claim.Live = claim.head.Ref, claim.head.Live
-		claims = append(claims, claim)
+		claims[i] = claim
 	}
-	return claims, reply[0] == int64(1), nil
+	return claims, survey, nil
 }
 
 // Job returns the claimed job, fetching it if it is large. Even with an error,
@@ -82,7 +103,7 @@ func (m *Member) Start(ctx context.Context, claim *Claim) (bool, error) {
 // Finish stores the result and sends it to whoever waits. It returns false if
 // the claim no longer stands.
 func (m *Member) Finish(ctx context.Context, claim *Claim, result *jobs.Result) (bool, error) {
-	return m.store.run(ctx, finishScript, claim.Ref, m.id, claim.Token, string(result.Status), encode(result), result.Timing.RunMS).Bool()
+	return m.store.start(ctx, finishScript, claim.Ref, m.id, claim.Token, string(result.Status), encode(result), result.Timing.RunMS).Bool()
 }
 
 // Release treats the job as if its worker had died. started says whether its

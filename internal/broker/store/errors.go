@@ -29,11 +29,15 @@ func refusal(word string, limit int64) error {
 	case "bytes":
 		return fmt.Errorf("%w: this job would take it past its limit of %v; try later or add workers", ErrQueueFull, limits.Bytes(limit))
 	case "stored":
-		return fmt.Errorf("%w: detached batches may hold %v of jobs; delete finished ones, or run this one attached", ErrQueueFull, limits.Bytes(limit))
+		return fmt.Errorf("%w: detached batches may hold %v of jobs, and this tenant has its share; delete finished ones, or run this one attached", ErrQueueFull, limits.Bytes(limit))
 	case "results":
-		return fmt.Errorf("%w: detached batches and their results have passed %v; delete finished ones", ErrQueueFull, limits.Bytes(limit))
+		return fmt.Errorf("%w: detached batches and their results have passed %v, and this tenant has its share; delete finished ones", ErrQueueFull, limits.Bytes(limit))
 	case "memory":
 		return fmt.Errorf("%w: the rest of Redis's maxmemory is kept for results; try later or raise it", ErrQueueFull)
+	case "replaced":
+		return fmt.Errorf("%w by a later upload, or this one was deleted", ErrConflict)
+	case "dismissed":
+		return ErrDismissed
 	default:
 		return ErrNotFound
 	}

@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -75,6 +74,37 @@ func (s *Store) LastGone(ctx context.Context) (time.Time, error) {
 	return time.UnixMilli(int64(last[0].Score)), nil
 }
 
+// Seat is one worker's part in a sandbox.
+type Seat struct {
+	// Slots is zero if the worker takes no new jobs.
+	Slots     int `json:"slots"`
+	MaxScopes int `json:"max_scopes"`
+}
+
+// Seats has, for each sandbox that is served, the workers that serve it.
+func (s *Store) Seats(ctx context.Context) (map[string]map[string]Seat, error) {
+	workers, err := s.Workers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, worker := range workers {
+		names = append(names, worker.Sandboxes...)
+	}
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	records, err := s.hashes(ctx, "offers", names)
+	seats := map[string]map[string]Seat{}
+	for i, offers := range records {
+		seats[names[i]] = map[string]Seat{}
+		for worker, offer := range offers {
+			var seat Seat
+			err = cmp.Or(err, decode(offer, &seat))
+			seats[names[i]][worker] = seat
+		}
+	}
+	return seats, err
+}
+
 // hashes reads many hashes of one kind in one round trip.
 func (s *Store) hashes(ctx context.Context, kind string, names []string) ([]map[string]string, error) {
 	replies, err := s.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
@@ -88,55 +118,4 @@ func (s *Store) hashes(ctx context.Context, kind string, names []string) ([]map[
 		all[i] = reply.(*redis.MapStringStringCmd).Val()
 	}
 	return all, err
-}
-
-// Queue is the backlog of one sandbox.
-type Queue struct {
-	Sandbox string `json:"sandbox"`
-	Workers int    `json:"workers"`
-	Slots   int    `json:"slots"`
-	// Waiting counts every accepted job that has not reached a slot.
-	Waiting int `json:"waiting"`
-	// Queued is the part of Waiting that any worker could take now. The rest
-	// waits for a worker to join, for its scope or for its scope's worker.
-	Queued map[jobs.Priority]int `json:"queued"`
-	// OldestSeconds is the age of the oldest job at the front of a queue.
-	OldestSeconds float64 `json:"oldest_seconds"`
-	// Unadmitted counts the jobs that batches, attached or not, have yet to submit.
-	Unadmitted int `json:"unadmitted"`
-}
-
-// Queues lists, by name, every sandbox that has a worker or a backlog.
-func (s *Store) Queues(ctx context.Context) ([]Queue, error) {
-	names, err := s.client.SMembers(ctx, s.key("sandboxes")).Result()
-	if err != nil {
-		return nil, err
-	}
-	open, err := s.openBatches(ctx)
-	if err != nil {
-		return nil, err
-	}
-	unadmitted := map[string]int{}
-	for _, name := range names {
-		unadmitted[name] = 0
-	}
-	for _, batch := range open {
-		unadmitted[cmp.Or(batch.Sandbox, jobs.DefaultSandbox)] += batch.Unadmitted
-	}
-	queues := make([]Queue, 0, len(unadmitted))
-	for _, name := range slices.Sorted(maps.Keys(unadmitted)) {
-		reply, err := s.run(ctx, backlogScript, name).Int64Slice()
-		if err != nil {
-			return nil, err
-		}
-		queue := Queue{
-			Sandbox: name, Workers: int(reply[0]), Slots: int(reply[1]), Waiting: int(reply[2]), Unadmitted: unadmitted[name],
-			OldestSeconds: (time.Duration(reply[3]) * time.Millisecond).Seconds(), Queued: map[jobs.Priority]int{},
-		}
-		for i, priority := range jobs.Priorities() {
-			queue.Queued[priority] = int(reply[4+i])
-		}
-		queues = append(queues, queue)
-	}
-	return queues, nil
 }

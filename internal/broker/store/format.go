@@ -12,14 +12,17 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
 
+	"github.com/sandq/sandq/internal/jobrules"
 	"github.com/sandq/sandq/jobs"
 )
 
-// Format is the version of every stored record. A worker leaves a job of a
-// later format to another worker.
+// Format is the version of every stored record, but for jobs of a later one.
 const Format = 1
 
-const taskType = "sandq:job"
+// newestJobFormat is that of a job with a field that format 1 lacks. A worker
+// leaves a job of a later format than it reads to another worker, so that no
+// job is judged with a field ignored.
+const newestJobFormat = 2
 
 // lenient lets metadata through as its owner wrote it, and keeps an error
 // message that is not UTF-8 from costing a result. Zero fields are left out, so
@@ -94,6 +97,9 @@ func NewEntry(job jobs.Job, live bool) (*Entry, error) {
 		Size: len(body) + len(meta), Scope: job.Scope, TimeoutMS: milliseconds(job.TimeoutSeconds.Duration()),
 		Retries: job.Retries, Live: live,
 	}}
+	if jobrules.UsesNewFields(&job) {
+		entry.head.Format = newestJobFormat
+	}
 	if job.Batch != "" {
 		entry.head.Batch = batchRef(job.Tenant, job.Batch)
 	}
@@ -122,8 +128,8 @@ func (h *head) stub(meta string) jobs.Job {
 
 func (h *head) job(meta, body string) (jobs.Job, error) {
 	job := h.stub(meta)
-	if h.Format > Format {
-		return job, fmt.Errorf("the job is stored in format %d, and this version of sandq reads only %d", h.Format, Format)
+	if h.Format > newestJobFormat {
+		return job, fmt.Errorf("the job is stored in format %d, and this version of sandq reads only up to %d", h.Format, newestJobFormat)
 	}
 	err := decode(body, &job)
 	return job, err

@@ -19,13 +19,13 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-var update = flag.Bool("update", false, "rewrite testdata/format1.txt")
+var update = flag.Bool("update", false, "rewrite testdata/records.txt")
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // Workers of different versions share these records, so a change here is either
 // an addition that old ones ignore, or a new Format.
-func TestFormat1IsUnchanged(t *testing.T) {
+func TestTheStoredRecordsAreUnchanged(t *testing.T) {
 	ctx := t.Context()
 	s, err := Open(ctx, Options{URL: testenv.StartRedis(t).URL})
 	require.NoError(t, err)
@@ -47,9 +47,9 @@ func TestFormat1IsUnchanged(t *testing.T) {
 		ID: "running", Tenant: "t", Code: "x", Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "a", User: "u", Session: "s"},
 		TimeoutSeconds: 1000.5, Retries: 1, Metadata: []byte(`{"m": 1}`),
 	}
-	submit(jobs.Job{ID: "done", Code: "x"})
-	submit(session)
-	claims, _, err := member.Claim(ctx, 2, 1, true)
+	queue := s.key("default", "normal")
+	tasks := []Task{{queue, string(submit(jobs.Job{ID: "done", Code: "x"}))}, {queue, string(submit(session))}}
+	claims, _, err := member.Claim(ctx, tasks, 1, Ready, 0)
 	require.NoError(t, err)
 	_, err = member.Finish(ctx, claims[0], &jobs.Result{ID: "done", Outcome: jobs.Outcome{Status: jobs.Succeeded}})
 	require.NoError(t, err)
@@ -73,18 +73,24 @@ func TestFormat1IsUnchanged(t *testing.T) {
 		require.NoError(t, upload.Add(ctx, jobs.Job{ID: id, Code: "x"}))
 	}
 	require.NoError(t, upload.Seal(ctx))
+	drives, err := member.Drives(ctx)
+	require.NoError(t, err)
+	_, err = drives[0].Take(ctx, -1)
+	require.NoError(t, err)
+	_, err = drives[0].Submit(ctx, "w1", 0, 0)
+	require.NoError(t, err)
 
 	got := dump(t, s)
 	if *update {
-		require.NoError(t, os.WriteFile("testdata/format1.txt", []byte(got), 0o600))
+		require.NoError(t, os.WriteFile("testdata/records.txt", []byte(got), 0o600))
 	}
-	want, err := os.ReadFile("testdata/format1.txt")
+	want, err := os.ReadFile("testdata/records.txt")
 	require.NoError(t, err)
 	assert.Equal(t, string(want), got)
 }
 
 var (
-	instant  = regexp.MustCompile(`\b\d{13}(\d{6}|\.\d+)?\b`)
+	instant  = regexp.MustCompile(`\b\d{13}(\d{3}|\.\d+)?\b`)
 	duration = regexp.MustCompile(`("(?:queue|total)_ms":)[\d.e-]+`)
 )
 
@@ -93,7 +99,7 @@ func dump(t *testing.T, s *Store) string {
 	var out strings.Builder
 	ctx := t.Context()
 	for _, key := range slices.Sorted(slices.Values(s.client.Keys(ctx, "*").Val())) {
-		if strings.HasPrefix(key, s.key("stats")) {
+		if strings.HasPrefix(key, s.key("stats")) || !strings.HasPrefix(key, s.prefix) {
 			continue
 		}
 		var lines []string

@@ -19,7 +19,7 @@ type State string
 const (
 	Parked  State = "parked"  // no worker serves its sandbox
 	Waiting State = "waiting" // behind another job of its scope
-	Queued  State = "queued"
+	Queued  State = "queued"  // in asynq, or waiting for its tenant's turn
 	Running State = "running"
 	Done    State = "done"
 	Missing State = "missing" // never submitted, or no longer kept
@@ -56,11 +56,11 @@ func (s *Store) Submit(ctx context.Context, submission Submission, entries []*En
 	}
 	receipts := make([]Receipt, 0, len(replies))
 	for i, reply := range replies {
-		word, value := pair(reply)
-		if word != "accepted" && word != "known" {
-			return receipts, fmt.Errorf("job %q: %w", entries[i].head.ID, refusal(word, value))
+		receipt, err := receiptOf(reply)
+		if err != nil {
+			return receipts, fmt.Errorf("job %q: %w", entries[i].head.ID, err)
 		}
-		receipts = append(receipts, Receipt{Known: word == "known", Left: time.Duration(value) * time.Microsecond})
+		receipts = append(receipts, receipt)
 	}
 	return receipts, err
 }
@@ -119,7 +119,7 @@ func (s *Store) Shrink(ctx context.Context, refs []Ref) error {
 }
 
 // Sweep does what a worker's heartbeat does for the fleet: it recovers dead
-// workers' jobs, expires jobs and admits batches. Call it every interval.
+// workers' jobs, expires jobs and replaces lost tasks. Call it every interval.
 func (s *Store) Sweep(ctx context.Context, interval time.Duration) error {
 	return s.run(ctx, sweepScript, interval.Milliseconds()).Err()
 }

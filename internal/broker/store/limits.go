@@ -7,7 +7,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Limits bound what an instance keeps in Redis. The last worker to join sets
+// Limits bound what an instance keeps in Redis. The newest worker sets
 // them; a zero field takes its default.
 type Limits struct {
 	// MaxQueuedJobs bounds unfinished jobs; the default is 100,000.
@@ -15,7 +15,7 @@ type Limits struct {
 	// MaxQueuedBytes bounds their size; the default is 1 GiB.
 	MaxQueuedBytes limits.Bytes
 	// MaxStoredBytes bounds detached batches, half of it being kept for their
-	// results; the default is 2 GiB.
+	// results; the default is 2 GiB. Past it, each tenant has an equal share.
 	MaxStoredBytes limits.Bytes
 	// ResultTTL is how long a result is kept; the default is an hour.
 	ResultTTL time.Duration

@@ -16,7 +16,8 @@ type NoticeKind byte
 const (
 	// NoticeConnected comes first on each connection: notices may have been missed.
 	NoticeConnected NoticeKind = 0
-	NoticeWake      NoticeKind = 'w' // to a worker: there are jobs
+	NoticeWake      NoticeKind = 'w' // to a worker: there are tasks, in the queue Text if that is set
+	NoticeDrive     NoticeKind = 'd' // to a worker: a detached batch needs a driver
 	NoticeCancel    NoticeKind = 'x' // to a worker: stop the job
 	NoticeRequest   NoticeKind = 'q' // to a worker: Text is for [Store.Answer]
 	NoticeResult    NoticeKind = 'r' // to a producer: Text is for [DecodeResult]

@@ -71,27 +71,30 @@ type Member struct {
 	id         string
 	membership Membership
 	served     []byte
+	queues     []TaskQueue
+	// queueKeys is the part of a claim's arguments that names the queues.
+	queueKeys []any
+	joined    bool
 }
 
 // Member prepares a worker's calls; [Member.Join] is the first.
 func (s *Store) Member(membership Membership) *Member {
+	m := &Member{store: s, id: membership.ID, membership: membership, queues: s.queuesOf("@"+membership.ID, "")}
 	served := map[string]any{}
 	for _, offer := range membership.Offers {
-		served[offer.Policy.Sandbox] = map[string]any{"max_scopes": offer.MaxScopes, "side_effects": offer.Policy.SideEffects}
+		name := offer.Policy.Sandbox
+		served[name] = map[string]any{"max_scopes": offer.MaxScopes, "side_effects": offer.Policy.SideEffects}
+		m.queues = append(m.queues, s.queuesOf(name, name)...)
 	}
-	return &Member{store: s, id: membership.ID, membership: membership, served: encode(served)}
+	for _, queue := range m.queues {
+		m.queueKeys = append(m.queueKeys, queue.Sandbox, queue.PendingKey(), queue.PausedKey())
+	}
+	m.served = encode(served)
+	return m
 }
 
-// Queues names the asynq queues that the worker takes from.
-func (m *Member) Queues() (names []string) {
-	for _, priority := range jobs.Priorities() {
-		names = append(names, m.store.key("@"+m.id, string(priority)))
-		for _, offer := range m.membership.Offers {
-			names = append(names, m.store.key(offer.Policy.Sandbox, string(priority)))
-		}
-	}
-	return names
-}
+// Queues lists the asynq queues that the worker takes from.
+func (m *Member) Queues() []TaskQueue { return m.queues }
 
 // Join publishes the worker and its sandboxes. Call it again when its state changes.
 func (m *Member) Join(ctx context.Context, worker *Worker) error {
@@ -102,12 +105,25 @@ func (m *Member) Join(ctx context.Context, worker *Worker) error {
 	offers := map[string]any{}
 	for _, offer := range m.membership.Offers {
 		offers[offer.Policy.Sandbox] = map[string]any{
-			"format": Format, "since": worker.Started.UnixMilli(), "slots": slots, "max_scopes": offer.MaxScopes, "policy": string(encode(offer.Policy)),
+			"format": newestJobFormat, "since": worker.Started.UnixMilli(), "slots": slots, "max_scopes": offer.MaxScopes, "policy": string(encode(offer.Policy)),
 			"scope": offer.Policy.Scope, "timeout": milliseconds(offer.Policy.TimeoutSeconds.Duration()), "revision": offer.Policy.Revision,
 		}
 	}
-	return m.store.run(ctx, joinScript, m.id, m.membership.Liveness.Milliseconds(), encode(worker), encode(offers),
-		encode(m.membership.Limits.stored()), m.membership.Deployment).Err()
+	err := m.store.run(ctx, joinScript, m.id, m.membership.Liveness.Milliseconds(), encode(worker), encode(offers),
+		encode(m.membership.Limits.stored()), m.membership.Deployment, worker.Started.UnixMilli(), !m.joined).Err()
+	m.joined = m.joined || err == nil
+	return err
+}
+
+// Unpark routes the jobs that were waiting for a worker of these sandboxes, a
+// chunk to a script. The sweep does it too, but only a chunk an interval.
+func (m *Member) Unpark(ctx context.Context) (err error) {
+	for _, offer := range m.membership.Offers {
+		for more := true; more && err == nil; {
+			more, err = m.store.run(ctx, unparkScript, offer.Policy.Sandbox).Bool()
+		}
+	}
+	return err
 }
 
 // Holdings is what a worker has. Whatever else Redis thinks that it has is
@@ -123,21 +139,23 @@ type Holdings struct {
 type Pulse struct {
 	// Member is false if the worker was declared dead, or Redis lost its data.
 	Member bool
-	// Jobs counts those that the worker holds or that are routed to it.
-	Jobs int
+	// Busy is true if the worker holds a job, or one is routed to it.
+	Busy bool
+	// Batches is true if [Member.Drives] may list any.
+	Batches bool
 	// Stop lists the tokens of claims that were cancelled or no longer stand.
 	Stop []int64
 }
 
 // Beat keeps the worker alive, and does a [Store.Sweep].
 func (m *Member) Beat(ctx context.Context, worker *Worker, holdings Holdings) (Pulse, error) {
-	reply, err := m.store.run(ctx, beatScript, m.id, m.membership.Interval.Milliseconds(), encode(worker), encode(holdings)).Int64Slice()
+	reply, err := m.store.start(ctx, beatScript, m.id, m.membership.Interval.Milliseconds(), encode(worker), encode(holdings)).Int64Slice()
 	if errors.Is(err, redis.Nil) {
 		return Pulse{}, nil
 	} else if err != nil {
 		return Pulse{}, err
 	}
-	return Pulse{Member: true, Jobs: int(reply[0]), Stop: reply[1:]}, nil
+	return Pulse{Member: true, Busy: reply[0] == 1, Batches: reply[1] == 1, Stop: reply[2:]}, nil
 }
 
 // Leave hands on the worker's jobs and scopes, and deletes its keys. A job that

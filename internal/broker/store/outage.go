@@ -24,9 +24,19 @@ func IsAway(err error) bool {
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, redis.ErrPoolTimeout) {
 		return true
 	}
-	// Inside a script, Redis 6.2 puts the code in the middle of the message.
-	signs := []string{"LOADING ", "READONLY ", "MASTERDOWN ", "BUSY ", "NOREPLICAS ", "MISCONF ", "max number of clients", "sentinels specified"}
-	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(err.Error(), sign) })
+	// Only Redis's own words are matched: ours may quote a job's id. Inside a
+	// script, Redis 6.2 puts the code in the middle of the message.
+	if reply, ok := errors.AsType[redis.Error](err); ok {
+		signs := []string{"LOADING ", "READONLY ", "MASTERDOWN ", "BUSY ", "NOREPLICAS ", "MISCONF ", "max number of clients"}
+		return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(reply.Error(), sign) })
+	}
+	// go-redis has no type for this one, so it is known by how it begins.
+	for ; err != nil; err = errors.Unwrap(err) {
+		if strings.HasPrefix(err.Error(), "redis: all sentinels specified") {
+			return true
+		}
+	}
+	return false
 }
 
 // outage lets a process log the start and the end of an outage once each.

@@ -33,7 +33,6 @@ type Method func(ctx context.Context, params func(into any) error) (any, error)
 func (s *Store) Ask(ctx context.Context, worker, method string, params, value any) error {
 	ref := hashRef("request", "", uuid.NewString())
 	message := string(NoticeRequest) + string(ref) + string(encode(request{Format, method, encode(params)}))
-	key := s.key("reply", string(ref))
 	// The request is repeated, and the reply read without taking it, since either can be lost.
 	for first := true; ; first = false {
 		listeners, err := s.client.Publish(ctx, s.key("to", worker), message).Result()
@@ -43,7 +42,7 @@ func (s *Store) Ask(ctx context.Context, worker, method string, params, value an
 		if first && listeners == 0 {
 			break
 		}
-		if text, err := s.client.BLMove(ctx, key, key, "LEFT", "LEFT", time.Second).Result(); err == nil {
+		if text, err := s.awaitReply(ctx, ref); err == nil {
 			return readResponse(text, value)
 		} else if !errors.Is(err, redis.Nil) {
 			return err
@@ -57,6 +56,20 @@ func (s *Store) Ask(ctx context.Context, worker, method string, params, value an
 		}
 	}
 	return fmt.Errorf("%.80q: %w", worker, ErrNoWorker)
+}
+
+// awaitReply gives up after about a second. It polls, since a blocking read would
+// hold one of the pool's connections for each request that is waiting.
+func (s *Store) awaitReply(ctx context.Context, ref Ref) (string, error) {
+	for pause := time.Millisecond; ; pause += pause / 2 {
+		if !Sleep(ctx, pause) {
+			return "", ctx.Err()
+		}
+		text, err := s.client.LIndex(ctx, s.key("reply", string(ref)), 0).Result()
+		if !errors.Is(err, redis.Nil) || pause > time.Second/4 {
+			return text, err
+		}
+	}
 }
 
 func readResponse(text string, value any) error {

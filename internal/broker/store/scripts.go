@@ -59,48 +59,101 @@ var (
 	cancelBatchScript = script("batch_cancel")
 	resultsScript     = script("batch_results")
 	deleteBatchScript = script("batch_delete")
+	adoptScript       = script("batch_adopt")
+	takeScript        = script("batch_take")
+	submitTakenScript = script("batch_submit")
+	settleScript      = script("batch_settle")
+	breakScript       = script("batch_break")
+	resendScript      = script("resend")
+	unparkScript      = script("unpark")
+	probeScript       = script("probe")
+	wakeScript        = redis.NewScript(source("lua/wake.lua"))
 )
 
 // constants declares, in Lua, the values that the scripts share with Go.
 func constants() string {
 	defaults, priorities := Limits{}.stored(), jobs.Priorities()
-	return fmt.Sprintf(`local FORMAT, TASK_TYPE, CHUNK, INLINE_BYTES, KEPT_BODY_BYTES, REPEATS = %d, %q, %d, %d, %d, %d
+	return fmt.Sprintf(`local FORMAT, NEWEST_FORMAT, CHUNK, INLINE_BYTES, KEPT_BODY_BYTES, REPEATS = %d, %d, %d, %d, %d, %d
 local MARKER_TTL, REPORT_TTL, UPLOAD_TTL, BATCH_TTL = %d, %d, %d, %d
 local STATS_INTERVAL, STATS_TTL, STEPS_PER_DOUBLING, RECENT_JOBS = %d, %d, %d, %d
-local WAKE, CANCEL, RESULT, CHECK, OUTPUT = '%c', '%c', '%c', '%c', '%c'
+local WAKE, CANCEL, RESULT, CHECK, OUTPUT, DRIVE = '%c', '%c', '%c', '%c', '%c', '%c'
 local PRIORITIES = {%q, %q, %q}
 local DEFAULTS = {timeout = %d, max_jobs = %d, max_bytes = %d, max_stored = %d, result_ttl = %d, stored = 0}
-`, Format, taskType, chunk, inlineBytes, keptBodyBytes, repeats,
+`, Format, newestJobFormat, chunk, inlineBytes, keptBodyBytes, repeats,
 		markerTTL.Milliseconds(), reportTTL.Milliseconds(), uploadTTL.Milliseconds(), batchTTL.Milliseconds(),
 		StatsInterval.Milliseconds(), (StatsHistory + StatsInterval).Milliseconds(), stepsPerDoubling, recentJobs,
-		NoticeWake, NoticeCancel, NoticeResult, NoticeCheck, NoticeOutput,
+		NoticeWake, NoticeCancel, NoticeResult, NoticeCheck, NoticeOutput, NoticeDrive,
 		priorities[0], priorities[1], priorities[2],
 		jobs.DefaultPolicy("").TimeoutSeconds.Duration().Milliseconds(),
 		defaults["max_jobs"], defaults["max_bytes"], defaults["max_stored"], defaults["result_ttl"])
 }
 
+func source(path string) string {
+	text, err := sources.ReadFile(path)
+	if err != nil {
+		panic(err)
+	}
+	return string(text)
+}
+
+// script returns, after the file's own reply, the errands that it leaves for Go.
 func script(name string) *redis.Script {
 	var text strings.Builder
 	text.WriteString(constants())
 	library, _ := fs.Glob(sources, "lua/lib/*.lua")
-	for _, path := range append(library, "lua/"+name+".lua") {
-		source, err := sources.ReadFile(path)
-		if err != nil {
-			panic(err)
-		}
-		text.Write(source)
+	for _, path := range library {
+		text.WriteString(source(path))
 	}
+	text.WriteString("local reply = (function()\n" + source("lua/"+name+".lua") + `end)()
+take_turns()
+return {reply or false, to_enqueue, to_delete, to_check}`)
 	return redis.NewScript(text.String())
 }
 
+// step is a script's reply, with a channel that closes once its errands have
+// been run. That is nil if it left none.
+type step struct {
+	*redis.Cmd
+	errands <-chan struct{}
+}
+
+// run returns once the script's tasks are in asynq, or have failed to get there.
 func (s *Store) run(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
+	done := s.start(ctx, script, args...)
+	if done.errands != nil {
+		select {
+		case <-done.errands:
+		case <-ctx.Done():
+		}
+	}
+	return done.Cmd
+}
+
+// start runs a script, and leaves its errands to the background.
+func (s *Store) start(ctx context.Context, script *redis.Script, args ...any) step {
 	size := 0
 	for _, arg := range args {
 		if data, ok := arg.([]byte); ok {
 			size += len(data)
 		}
 	}
-	return script.Run(ctx, s.sized(size), nil, append([]any{s.prefix}, args...)...)
+	return s.startOn(ctx, s.sized(size), script, args...)
+}
+
+func (s *Store) startOn(ctx context.Context, client *redis.Client, script *redis.Script, args ...any) step {
+	done := step{Cmd: script.Run(ctx, client, nil, append([]any{s.prefix}, args...)...)}
+	parts, err := done.Slice()
+	if err != nil {
+		return done
+	}
+	if done.SetVal(parts[0]); parts[0] == nil {
+		done.SetErr(redis.Nil)
+	}
+	left := errands{enqueue: tasksOf(parts[1]), delete: tasksOf(parts[2]), check: tasksOf(parts[3])}
+	if len(left.enqueue)+len(left.delete)+len(left.check) > 0 {
+		done.errands = s.courier.add(left)
+	}
+	return done
 }
 
 // pair reads a script's reply of a word and a number.

@@ -1,7 +1,8 @@
 // Package store is all that sandq keeps in Redis: the keys, the stored formats
 // and the Lua scripts that move a job from one state to the next. Each step is
-// one script, timed by Redis's clock and safe to send twice. docs/queue.md lays
-// out the keys.
+// one script, timed by Redis's clock and safe to send twice. A job that is
+// ready to run also has a task in asynq, which only asynq's client writes.
+// docs/queue.md lays out the keys.
 package store
 
 import (
@@ -37,6 +38,7 @@ type Store struct {
 	prefix   string
 	logger   *slog.Logger
 	outage   outage
+	courier  *courier
 }
 
 var instanceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
@@ -53,12 +55,12 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		return nil, err
 	}
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	redis.SetLogger(clientLog{logger})
 	client := endpoint.connect()
 	s := &Store{
 		client: client, bulk: client.WithTimeout(2 * time.Minute), endpoint: endpoint,
 		prefix: "sandq:" + instance + ":", logger: logger,
 	}
+	s.courier = &courier{store: s, asynq: newTogether(client)}
 	if err := s.Ping(ctx); err != nil {
 		_ = client.Close()
 		return nil, err
@@ -66,8 +68,11 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	return s, nil
 }
 
-// Close closes the connections.
-func (s *Store) Close() error { return s.client.Close() }
+// Close closes the connections, once the tasks that are on their way have been sent.
+func (s *Store) Close() error {
+	<-s.courier.add(errands{})
+	return s.client.Close()
+}
 
 // Logger is never nil.
 func (s *Store) Logger() *slog.Logger { return s.logger }
@@ -93,34 +98,6 @@ func (s *Store) Deployment(ctx context.Context) (string, error) {
 	return s.run(ctx, deploymentScript, uuid.NewString()).Text()
 }
 
-// Check returns an error for a Redis that cannot serve, and warnings about
-// settings that can lose jobs. Each says what to change.
-func (s *Store) Check(ctx context.Context) (warnings []string, err error) {
-	if err := s.Ping(ctx); err != nil {
-		return nil, err
-	}
-	info := s.client.InfoMap(ctx)
-	if err := info.Err(); err != nil {
-		return []string{fmt.Sprintf("cannot read Redis's settings (%v); allow the INFO command", err)}, nil
-	}
-	version := info.Item("Server", "redis_version")
-	var major, minor int
-	_, _ = fmt.Sscanf(version, "%d.%d", &major, &minor)
-	switch {
-	case major*100+minor < 602:
-		return nil, fmt.Errorf("this is Redis %s; upgrade to 6.2 or later", version)
-	case info.Item("Cluster", "cluster_enabled") == "1":
-		return nil, fmt.Errorf("%s is part of a Redis Cluster; use a standalone Redis or Sentinel", s.endpoint.address)
-	}
-	if policy := info.Item("Memory", "maxmemory_policy"); policy != "noeviction" {
-		warnings = append(warnings, fmt.Sprintf("maxmemory-policy is %s, so a full Redis drops jobs or results; set it to noeviction", policy))
-	}
-	if info.Item("Persistence", "aof_enabled") != "1" {
-		warnings = append(warnings, "appendonly is off, so a restart of Redis loses queued jobs; set appendonly yes")
-	}
-	return warnings, nil
-}
-
 func (s *Store) key(parts ...string) string { return s.prefix + strings.Join(parts, ":") }
 
 // sized picks the client for a command that carries so many bytes.
@@ -144,11 +121,4 @@ func moment(text string) time.Time {
 		return time.Time{}
 	}
 	return time.UnixMilli(int64(ms)).UTC()
-}
-
-// clientLog keeps go-redis off stderr. What it reports also comes back as errors.
-type clientLog struct{ logger *slog.Logger }
-
-func (l clientLog) Printf(ctx context.Context, format string, args ...any) {
-	l.logger.DebugContext(ctx, fmt.Sprintf(format, args...), "library", "go-redis")
 }

@@ -43,6 +43,7 @@ type earlier struct {
 }
 
 // CreateBatch begins an upload, or returns [ErrConflict] if the id is taken.
+// It replaces an upload of that id that was never sealed.
 func (s *Store) CreateBatch(ctx context.Context, batch NewBatch) (*Upload, error) {
 	u := &Upload{store: s, tenant: batch.Tenant, ref: batchRef(batch.Tenant, batch.ID), nonce: uuid.NewString(), seen: map[[16]byte]earlier{}}
 	created, err := s.run(ctx, createScript, u.ref, batch.ID, batch.Tenant, batch.MaxInFlight, u.nonce).Bool()
@@ -96,7 +97,7 @@ func (u *Upload) Seal(ctx context.Context) error { return u.flush(ctx, true) }
 
 // Abandon deletes what has been uploaded, in place of Seal.
 func (u *Upload) Abandon(ctx context.Context) error {
-	return u.store.run(ctx, deleteBatchScript, u.ref).Err()
+	return u.store.run(ctx, deleteBatchScript, u.ref, u.nonce).Err()
 }
 
 func (u *Upload) append(ctx context.Context, size int, values ...any) error {

@@ -29,6 +29,8 @@ type batchStatus struct {
 
 func statusOf(found store.Batch) batchStatus {
 	switch {
+	case found.Uploading:
+		return batchStatus{found, "uploading"}
 	case found.Ended.IsZero():
 		return batchStatus{found, "running"}
 	case found.Cancelled:
@@ -61,6 +63,9 @@ func (c *Status) Run(ctx context.Context, app *cli.App) error {
 }
 
 func noticeIfStalled(ctx context.Context, app *cli.App, queue *service.Queue, found store.Batch) {
+	if found.HeldBack != "" {
+		app.Noticef("batch %s is held back: %s", found.ID, found.HeldBack)
+	}
 	if slots, err := queue.Slots(ctx, found.Sandbox); err == nil && slots == 0 && found.Ended.IsZero() {
 		app.Noticef("%s", service.NoWorker(cmp.Or(found.Sandbox, jobs.DefaultSandbox)))
 	}
@@ -95,6 +100,9 @@ func batchTable(app *cli.App, statuses []batchStatus) error {
 			if s.Statuses[status] > 0 {
 				counts = append(counts, fmt.Sprintf("%d %s", s.Statuses[status], status))
 			}
+		}
+		if s.HeldBack != "" {
+			s.State += " (held back)"
 		}
 		return []any{s.ID, s.Sandbox, s.State, fmt.Sprintf("%d/%d", s.Done, s.Total), s.InFlight, humanize.Time(s.Created), strings.Join(counts, ", ")}
 	})

@@ -26,6 +26,8 @@ type Pool struct {
 	BeforeStart, During func(context.Context, jobs.Job, pool.Options) error
 	// Scrub, if set, is called between a job's result and the freeing of its slot.
 	Scrub func()
+	// Stdout, if set, is every job's output.
+	Stdout string
 	// Fault, if set, is what Ping returns.
 	Fault func() error
 
@@ -81,7 +83,7 @@ func (p *Pool) run(ctx context.Context, job jobs.Job, options pool.Options, resu
 			return err
 		}
 	}
-	result.Started, result.Stdout = true, job.Code+job.Stdin
+	result.Started, result.Stdout = true, cmp.Or(p.Stdout, job.Code+job.Stdin)
 	if p.During != nil {
 		return p.During(ctx, job, options)
 	}

@@ -14,12 +14,12 @@ type Proxy struct {
 	// Addr is where it listens.
 	Addr string
 
-	target   string
-	delay    time.Duration
-	listener net.Listener
-	tasks    sync.WaitGroup
-	refusing atomic.Bool
-	lose     atomic.Pointer[[]byte]
+	target      string
+	delay       time.Duration
+	listener    net.Listener
+	tasks       sync.WaitGroup
+	refusing    atomic.Bool
+	lose, fatal atomic.Pointer[[]byte]
 
 	requests, connections atomic.Int64
 
@@ -71,6 +71,13 @@ func (p *Proxy) Heal() { p.refusing.Store(false) }
 // place of delivering it.
 func (p *Proxy) LoseReply(text string) { p.lose.Store(new([]byte(text))) }
 
+// DieBefore begins a partition in place of delivering the next request that holds
+// the text. To the server, the client has crashed just before it.
+func (p *Proxy) DieBefore(text string) { p.fatal.Store(new([]byte(text))) }
+
+// Partitioned reports whether a partition lasts.
+func (p *Proxy) Partitioned() bool { return p.refusing.Load() }
+
 // Requests counts clients' writes, which is about their round trips.
 func (p *Proxy) Requests() int { return int(p.requests.Load()) }
 
@@ -106,6 +113,10 @@ func (p *Proxy) serve(client net.Conn) {
 	p.tasks.Go(func() {
 		defer end()
 		each(client, func(data []byte) bool {
+			if text := p.fatal.Load(); text != nil && bytes.Contains(data, *text) && p.fatal.CompareAndSwap(text, nil) {
+				p.Partition()
+				return false
+			}
 			p.requests.Add(1)
 			_, err := server.Write(data)
 			return err == nil

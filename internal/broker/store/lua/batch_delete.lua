@@ -1,3 +1,3 @@
--- ARGV: batch, which has been cancelled.
-drop_batch(ARGV[2])
+-- ARGV: batch, which has been cancelled or never ran, and the upload that it must be (or "" for any).
+if ARGV[3] == '' or call('HGET', P .. 'batch:' .. ARGV[2], 'detached') == ARGV[3] then drop_batch(ARGV[2]) end
 return 1

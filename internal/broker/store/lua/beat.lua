@@ -1,7 +1,7 @@
 -- ARGV: worker, interval in ms, its record, and what it has: {settled, claims, scopes}.
 -- Squares Redis with the worker, since a reply or a message can be lost.
--- Returns nil to a worker that is no member, or else the number of jobs held by or
--- queued for it, then the tokens of the claims that it should stop.
+-- Returns nil to a worker that is no member, or else 1 if it holds or has been routed
+-- any job, 1 if there is a batch to drive, then the tokens of the claims that it should stop.
 local worker, key, has = ARGV[2], P .. 'worker:' .. ARGV[2], cjson.decode(ARGV[5])
 local f = call('HMGET', key, 'liveness', 'sandboxes')
 if not f[1] then return nil end
@@ -9,7 +9,7 @@ insist()
 call('ZADD', P .. 'workers', now + f[1], worker)
 call('HSET', key, 'record', ARGV[4])
 
-local reply, held = {0}, call('HGETALL', P .. 'held:' .. worker)
+local reply, held = {0, 0}, call('HGETALL', P .. 'held:' .. worker)
 for i = 1, #held, 2 do
   local ref, token = held[i], held[i + 1]
   if has.claims[token] ~= ref and tonumber(token) <= has.settled then
@@ -27,16 +27,17 @@ for token, ref in pairs(has.claims) do
 end
 for _, sandbox in ipairs(cjson.decode(f[2])) do
   for _, lane in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do
-    if not has.scopes[lane] and call('EXISTS', P .. 'lane:' .. lane) == 0 and
-      (tonumber(call('HGET', P .. 'scope:' .. lane, 'token')) or 0) <= has.settled then
+    if call('EXISTS', P .. 'lane:' .. lane) == 1 then
+      reply[1] = 1
+    elseif not has.scopes[lane] and (tonumber(call('HGET', P .. 'scope:' .. lane, 'token')) or 0) <= has.settled then
       disown(lane)
     end
   end
 end
 
 sweep(tonumber(ARGV[3]))
-reply[1] = call('HLEN', P .. 'held:' .. worker)
-for _, priority in ipairs(PRIORITIES) do
-  reply[1] = reply[1] + call('LLEN', asynq(queue_name('@' .. worker, priority), 'pending'))
-end
+local keys = {P .. 'held:' .. worker}
+for i, priority in ipairs(PRIORITIES) do keys[i + 1] = P .. 'turns:@' .. worker .. ':' .. priority end
+if call('EXISTS', unpack(keys)) > 0 then reply[1] = 1 end
+if call('EXISTS', P .. 'batches:undriven', P .. 'drives:' .. worker) > 0 then reply[2] = 1 end
 return reply

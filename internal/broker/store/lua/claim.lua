@@ -1,13 +1,16 @@
--- ARGV: worker, free slots, first token, "1" to take from the shared queues,
--- and a JSON object from each of the worker's sandboxes to its max_scopes and side_effects.
--- Returns whether jobs may be left, then the claims.
-local worker, want, token, shared = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
-if call('EXISTS', P .. 'worker:' .. worker) == 0 then return {0} end
+-- ARGV: worker, its state, its spare slots, a JSON object from each of its sandboxes to
+-- max_scopes and side_effects, the first token, and the number of its queues. Then, for each
+-- queue, its sandbox (or "") and asynq's keys for its tasks and its pause. Then a queue and
+-- a ref for each task that the worker has dequeued.
+-- Returns whether the worker can rest until it is woken, whether Redis has room for results,
+-- how many tasks each queue has for it, and a claim or 0 for each task.
+local worker, state, spare = ARGV[2], ARGV[3], tonumber(ARGV[4])
+local first_task = 8 + 3 * ARGV[7]
+local served = #ARGV >= first_task and cjson.decode(ARGV[5])
+if call('EXISTS', P .. 'worker:' .. worker) == 0 then state = 'unready' end
 insist()
-local served, sources, reply, steps = cjson.decode(ARGV[6]), {'@' .. worker}, {1}, 0
-if shared then
-  for sandbox in pairs(served) do sources[#sources + 1] = sandbox end
-end
+
+local function takes(shared) return state == 'ready' or state == 'draining' and not shared end
 
 -- A new scope goes to a worker with room for it before anyone evicts.
 local function best_owner(sandbox)
@@ -20,59 +23,57 @@ local function best_owner(sandbox)
   return best
 end
 
-local function take(queue, ref)
-  local job, task = load(ref), asynq(queue, 't:' .. ref)
-  if not job or job.state ~= 'queued' or job.queue ~= queue then return call('DEL', task) end
-  if expire_if_due(job) then return end
-  local scope = {}
+local function describe(job, token, scope)
+  local stored = job.size <= INLINE_BYTES and call('HMGET', job.key, 'meta', 'body') or {}
+  return {
+    token, micros(now - job.at), job.attempt, job.pure and 1 or 0, scope[2] and 1 or 0, scope[3] and 1 or 0,
+    job.routed, job.lane or '', job.revision, job.head, stored[1] or '', stored[2] or '',
+  }
+end
+
+local function claim(queue, ref, token)
+  local job = load(ref)
+  if not job then return end
+  local scope = job.lane and call('HMGET', P .. 'scope:' .. job.lane, 'owner', 'warm', 'ran') or {}
+  -- The same call, sent again after its reply was lost.
+  if job.state == 'running' and job.holder == worker and tonumber(job.token) == token then return describe(job, token, scope) end
+  -- A task is only a pointer: its job may have ended, moved on or lost its turn.
+  if job.state ~= 'queued' or job.queue ~= queue or job.sent == 0 or expire_if_due(job) then return end
+  leave_line(job, true)
+  if not takes(queue ~= queue_name('@' .. worker, job.priority)) then return dispatch(job, true) end
   if job.lane then
-    local key = P .. 'scope:' .. job.lane
-    scope = call('HMGET', key, 'owner', 'warm', 'ran')
     if not scope[1] then
       scope[1] = best_owner(job.sandbox)
       own(job, scope[1])
     end
-    if scope[1] ~= worker then
-      call('DEL', task)
-      return dispatch(job)
-    end
-    call('HSET', key, 'token', token, 'used', math.floor(now))
+    if scope[1] ~= worker then return dispatch(job) end
+    call('HSET', P .. 'scope:' .. job.lane, 'token', token, 'used', NOW)
   end
-  local pure = not job.lane and not served[job.sandbox].side_effects
+  job.pure = not job.lane and not served[job.sandbox].side_effects
   call('ZREM', P .. 'waiting:' .. job.sandbox, ref)
-  call('HSET', job.key, 'state', 'running', 'holder', worker, 'token', token, 'pure', pure and 1 or 0)
+  call('HSET', job.key, 'state', 'running', 'holder', worker, 'token', token, 'pure', job.pure and '1' or '0')
   call('HSET', P .. 'held:' .. worker, ref, token)
-  call('HSET', task, 'state', 'active')
-  call('LPUSH', asynq(queue, 'active'), ref)
-  local stored = job.size <= INLINE_BYTES and call('HMGET', job.key, 'head', 'meta', 'body') or {call('HGET', job.key, 'head')}
-  reply[#reply + 1] = {
-    token, micros(now - job.at), job.attempt, pure and 1 or 0, scope[2] and 1 or 0, scope[3] and 1 or 0,
-    task_message(queue, ref), job.routed, job.lane or '', job.revision, stored[1], stored[2] or '', stored[3] or '',
-  }
-  token, want = token + 1, want - 1
+  count_running(job, 1)
+  return describe(job, token, scope)
 end
 
-for _, priority in ipairs(PRIORITIES) do
-  for turn = 1, #sources do
-    local queue = queue_name(sources[(turn + time[2]) % #sources + 1], priority)
-    while want > 0 and steps < CHUNK do
-      local ref = call('RPOP', asynq(queue, 'pending'))
-      if not ref then break end
-      steps = steps + 1
-      take(queue, ref)
-    end
-  end
+local claims = {}
+for i = first_task, #ARGV, 2 do
+  claims[#claims + 1] = claim(ARGV[i], ARGV[i + 1], ARGV[6] + #claims) or 0
 end
 
-if want > 0 and steps < CHUNK then reply[1] = 0 end
-for i = 2, #sources do
-  local idle = P .. 'idle:' .. sources[i]
-  if reply[1] == 0 then
-    call('SADD', idle, worker)
-  else
-    -- This worker may have been woken for a job that it had no slot for.
-    call('SREM', idle, worker)
-    if call('EXISTS', P .. 'waiting:' .. sources[i], idle) == 2 then wake(sources[i]) end
-  end
+-- asynq's keys are only read here, to spare the worker a dequeue from each empty queue.
+local roomy, rest, depths, has_tasks = room_for_results(), spare > 0, {}, {}
+for i = 8, first_task - 1, 3 do
+  local sandbox, depth = ARGV[i], call('LLEN', ARGV[i + 1])
+  if depth > 0 and (not roomy or call('EXISTS', ARGV[i + 2]) == 1) then depth = 0 end
+  if sandbox ~= '' then has_tasks[sandbox] = has_tasks[sandbox] or depth > 0 end
+  if depth > 0 and takes(sandbox ~= '') then rest = false else depth = 0 end
+  depths[#depths + 1] = depth
 end
-return reply
+for sandbox, pending in pairs(has_tasks) do
+  call(rest and roomy and takes(true) and 'SADD' or 'SREM', P .. 'idle:' .. sandbox, worker)
+  -- This worker may have been woken for a task that it cannot take.
+  if pending and (spare == 0 or not takes(true)) then wake(sandbox) end
+end
+return {rest and 1 or 0, roomy and 1 or 0, depths, claims}

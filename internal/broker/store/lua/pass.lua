@@ -13,7 +13,7 @@ if #able == 0 and not too_new then return 0 end
 unclaim(job)
 if job.lane then disown(job.lane) end
 if #able == 0 then
-  park(job)
+  park(job, 'unread')
   return 1
 end
 local worker = able[time[2] % #able + 1]

@@ -8,6 +8,7 @@ local STATE = P .. 'state'
 -- with "..", which keeps only 14 digits.
 local time = call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
+local NOW = string.format('%.0f', math.floor(now))
 
 local function micros(ms) return math.ceil(ms * 1000) end
 
@@ -28,13 +29,13 @@ end
 local function load(ref)
   local key = P .. 'job:' .. ref
   local f = call('HMGET', key, 'state', 'head', 'at', 'deadline', 'queue', 'lane', 'routed', 'revision',
-    'holder', 'token', 'attempt', 'pure', 'started', 'ran', 'cancel', 'watchers')
+    'holder', 'token', 'attempt', 'pure', 'started', 'ran', 'cancel', 'watchers', 'tasks', 'sent')
   if not f[1] then return nil end
   local job = f[2] and cjson.decode(f[2]) or {}
   job.ref, job.key, job.state, job.at, job.deadline = ref, key, f[1], tonumber(f[3]), tonumber(f[4])
   job.queue, job.lane, job.routed, job.revision, job.holder, job.token = f[5], f[6], f[7], f[8], f[9], f[10]
   job.attempt, job.pure, job.started, job.ran = tonumber(f[11]) or 1, f[12] == '1', f[13], f[14]
-  job.cancel, job.watchers = f[15], f[16]
+  job.head, job.cancel, job.watchers, job.tasks, job.sent = f[2], f[15], f[16], tonumber(f[17]), tonumber(f[18])
   return job
 end
 
@@ -44,6 +45,8 @@ local function claimed(ref, worker, token)
   local job = load(ref)
   if job and job.state == 'running' and job.holder == worker and job.token == token then return job end
 end
+
+local function tell(worker, message) return call('PUBLISH', P .. 'to:' .. worker, message) end
 
 local function notify(job, kind, text)
   for watcher in string.gmatch(job.watchers or '', '%S+') do
@@ -57,14 +60,24 @@ local function add_watcher(job, watcher)
   call('HSET', job.key, 'watchers', job.watchers)
 end
 
--- How many more bytes of jobs Redis may take before results would be short of
--- room. INFO is slow, so the answer is reused for a moment.
+-- How many more bytes of jobs Redis may take before results would be short of room, and
+-- how many more it may take in results. INFO is slow, so the answer is reused for a moment.
 local function room(size)
-  local f = call('HMGET', STATE, 'room', 'room_at')
-  if f[1] and size < INLINE_BYTES and math.abs(now - f[2]) < 100 then return tonumber(f[1]) end
-  local info, left = redis.pcall('INFO', 'memory'), 2 ^ 50
+  local f = call('HMGET', STATE, 'room', 'room_at', 'result_room')
+  if f[2] and f[3] and size < INLINE_BYTES and math.abs(now - f[2]) < 100 then return tonumber(f[1]), tonumber(f[3]) end
+  local info, for_jobs, for_results = redis.pcall('INFO', 'memory'), 2 ^ 50, 2 ^ 50
   local most = type(info) == 'string' and tonumber(string.match(info, '\nmaxmemory:(%d+)')) or 0
-  if most > 0 then left = math.floor(most * 0.6) - string.match(info, 'used_memory:(%d+)') end
-  redis.pcall('HSET', STATE, 'room', left, 'room_at', now)
-  return left
+  if most > 0 then
+    local used = string.match(info, 'used_memory:(%d+)')
+    for_jobs, for_results = math.floor(most * 0.6) - used, math.floor(most * 0.8) - used
+  end
+  redis.pcall('HSET', STATE, 'room', for_jobs, 'room_at', now, 'result_room', for_results)
+  return for_jobs, for_results
+end
+
+local function room_for_results() return select(2, room(0)) > 0 end
+
+-- Large results can fill Redis within that moment.
+local function use_room(size)
+  if size > 1024 then call('HINCRBY', STATE, 'result_room', -size) end
 end

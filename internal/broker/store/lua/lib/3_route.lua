@@ -1,21 +1,5 @@
 -- From acceptance to an asynq queue.
 
--- A source is a sandbox's name, or "@" and a worker's id.
-local function queue_name(source, priority) return P .. source .. ':' .. priority end
-local function asynq(queue, rest) return 'asynq:{' .. queue .. '}:' .. rest end
-
-local function proto_string(tag, text)
-  local size = #text < 128 and string.char(#text) or string.char(#text % 128 + 128, math.floor(#text / 128))
-  return string.char(tag) .. size .. text
-end
-
--- asynq's TaskMessage: type, id, queue, and a timeout that never comes.
-local function task_message(queue, ref)
-  return proto_string(10, TASK_TYPE) .. proto_string(26, ref) .. proto_string(34, queue) .. '\64\255\255\255\255\7'
-end
-
-local function tell(worker, message) return call('PUBLISH', P .. 'to:' .. worker, message) end
-
 -- Wakes one idle worker rather than all of them.
 local function wake(sandbox)
   repeat
@@ -27,11 +11,7 @@ end
 local function dispatch(job, first, worker)
   worker = worker or job.lane and call('HGET', P .. 'scope:' .. job.lane, 'owner')
   job.state, job.queue = 'queued', queue_name(worker and '@' .. worker or job.sandbox, job.priority)
-  call('HSET', job.key, 'state', job.state, 'queue', job.queue)
-  call('HSET', asynq(job.queue, 't:' .. job.ref), 'msg', task_message(job.queue, job.ref),
-    'state', 'pending', 'pending_since', string.format('%.0f', job.at * 1e6))
-  call(first and 'RPUSH' or 'LPUSH', asynq(job.queue, 'pending'), job.ref)
-  if worker then tell(worker, WAKE) else wake(job.sandbox) end
+  join_line(job, first)
 end
 
 local function set_deadline(job, timeout)
@@ -39,20 +19,24 @@ local function set_deadline(job, timeout)
   call('ZADD', P .. 'waiting:' .. job.sandbox, job.deadline, job.ref)
 end
 
-local function park(job)
+-- list is 'parked' to wait for any worker, or 'unread' for one that reads the job's format.
+local function park(job, list)
   job.state = 'parked'
   call('HSET', job.key, 'state', job.state, 'deadline', job.deadline)
-  call('RPUSH', P .. 'parked:' .. job.sandbox, job.ref)
+  call('RPUSH', P .. list .. ':' .. job.sandbox, job.ref)
   call('SADD', P .. 'sandboxes', job.sandbox)
 end
 
 -- Settles a job's scope and deadline by the newest worker's definition. With no
 -- worker there is only a guess, so the job is parked until one joins.
-local function route(job)
+local function route(job, was_parked)
   if job.routed then return dispatch(job) end
   local f = call('HMGET', P .. 'sandbox:' .. job.sandbox, 'workers', 'scope', 'timeout', 'revision')
   set_deadline(job, f[3])
-  if (tonumber(f[1]) or 0) == 0 then return park(job) end
+  -- While parked jobs are still being routed, a new one must not overtake them.
+  if (tonumber(f[1]) or 0) == 0 or not was_parked and call('EXISTS', P .. 'parked:' .. job.sandbox) == 1 then
+    return park(job, 'parked')
+  end
   job.routed = job.scope or f[2]
   job.lane = job.lanes and job.lanes[job.routed]
   call('HSET', job.key, 'deadline', job.deadline, 'routed', job.routed, 'revision', f[4])
@@ -62,6 +46,20 @@ local function route(job)
     if call('RPUSH', P .. 'lane:' .. job.lane, job.ref) > 1 then return end
   end
   dispatch(job)
+end
+
+-- Routes some of a served sandbox's parked jobs. Returns true if there may be more.
+local function unpark(sandbox)
+  local parked = call('LPOP', P .. 'parked:' .. sandbox, CHUNK) or {}
+  for _, ref in ipairs(parked) do
+    local job = load(ref)
+    if job and job.state == 'parked' then
+      local guess = job.deadline
+      route(job, true)
+      if job.deadline < guess then notify(job, CHECK) end
+    end
+  end
+  return #parked == CHUNK
 end
 
 -- Stores a new job, whose clock started at job.at, and counts it as in flight.

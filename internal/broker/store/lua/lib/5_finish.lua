@@ -5,13 +5,14 @@
 local function withdraw(job)
   if job.state == 'running' then
     call('HDEL', P .. 'held:' .. job.holder, job.ref)
-    call('LREM', asynq(job.queue, 'active'), -1, job.ref)
+    count_running(job, -1)
   else
     call('ZREM', P .. 'waiting:' .. job.sandbox, job.ref)
   end
-  if job.state == 'parked' then call('LREM', P .. 'parked:' .. job.sandbox, 1, job.ref) end
-  if job.state == 'queued' then call('LREM', asynq(job.queue, 'pending'), -1, job.ref) end
-  if job.queue then call('DEL', asynq(job.queue, 't:' .. job.ref)) end
+  if job.state == 'parked' and call('LREM', P .. 'parked:' .. job.sandbox, 1, job.ref) == 0 then
+    call('LREM', P .. 'unread:' .. job.sandbox, 1, job.ref)
+  end
+  if job.state == 'queued' then leave_line(job) end
 end
 
 local function leave_lane(job)
@@ -41,35 +42,45 @@ local function record(job, status, run_ms)
   end
 end
 
+local function keep_with_job(job, status, result, ttl)
+  if job.size > KEPT_BODY_BYTES then call('HDEL', job.key, 'body', 'meta') end
+  call('HSET', job.key, 'state', 'done', 'status', status, 'result', result)
+  call('PEXPIRE', job.key, ttl)
+  if job.live then call('PEXPIRE', P .. 'output:' .. job.ref, ttl) end
+  if #result <= INLINE_BYTES then notify(job, RESULT, result) else notify(job, CHECK) end
+end
+
+-- The batch's driver decides whether this result is final. No driver does that
+-- for a cancelled batch, or for a job that the first release admitted.
+local function finish_detached(job, status, result)
+  local key = P .. 'batch:' .. job.batch
+  local belongs = call('ZREM', key .. ':live', job.ref) == 1
+  if belongs and taken_head(key, job.index) and call('HEXISTS', key, 'cancelled') == 0 then
+    return keep_with_job(job, status, result, BATCH_TTL)
+  end
+  call('DEL', job.key)
+  if not belongs or call('HEXISTS', key, 'detached') == 0 then return end
+  settle(key, job.index, status, result)
+  end_if_done(job.batch)
+end
+
 -- The one place where a job gets its result. Callers have seen that it has none.
 local function finish(job, status, result, run_ms)
   withdraw(job)
   job.state = 'done'
   count(STATE, 'jobs', -1)
   count(STATE, 'bytes', -job.size)
+  use_room(#result)
   if job.tenant ~= '' then count(P .. 'inflight', job.tenant, -1) end
-  if job.index then
-    call('DEL', job.key)
-  else
-    local ttl = setting('result_ttl')
-    if job.size > KEPT_BODY_BYTES then call('HDEL', job.key, 'body', 'meta') end
-    call('HSET', job.key, 'state', 'done', 'status', status, 'result', result)
-    call('PEXPIRE', job.key, ttl)
-    if job.live then call('PEXPIRE', P .. 'output:' .. job.ref, ttl) end
-    if #result <= INLINE_BYTES then notify(job, RESULT, result) else notify(job, CHECK) end
-  end
   record(job, status, run_ms)
   if job.lane then leave_lane(job) end
+  if job.index then return finish_detached(job, status, result) end
+  keep_with_job(job, status, result, setting('result_ttl'))
   if not job.batch then return end
   local key = P .. 'batch:' .. job.batch
   call('ZREM', key .. ':live', job.ref)
   local f = call('HMGET', key, 'v', 'detached')
-  if f[2] and job.index then
-    keep_result(key, job.index, status, result)
-    top_up(job.batch)
-  elseif f[1] and not f[2] then
-    tally(key, status)
-  end
+  if f[1] and not f[2] then tally(key, status) end
 end
 
 local function finish_unrun(job, status, why)
@@ -83,6 +94,8 @@ local function expire_if_due(job)
   local why = 'timeout_seconds ended while the job was in the queue'
   if call('EXISTS', P .. 'offers:' .. job.sandbox) == 0 then
     why = why .. ': no worker serves sandbox "' .. job.sandbox .. '"; start one, or check the name and the instance'
+  elseif not room_for_results() then
+    why = why .. ': workers are waiting for room in Redis; raise its maxmemory, or lower --result-ttl-seconds'
   end
   finish_unrun(job, 'expired', why)
   return true
@@ -102,7 +115,7 @@ local function unclaim(job)
   withdraw(job)
   call('HDEL', job.key, 'holder', 'token', 'started')
   call('ZADD', P .. 'waiting:' .. job.sandbox, job.deadline, job.ref)
-  job.holder = nil
+  job.holder, job.tasks = nil, job.tasks or 1
 end
 
 -- Hands on a running job whose worker will not finish it, or ends it. blamed is

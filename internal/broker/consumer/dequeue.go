@@ -1,0 +1,92 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/broker/store"
+)
+
+// gatedClient is the Redis client of one asynq server. Left alone, asynq polls
+// each queue in turn, sleeps when all are empty, and takes a task whether or not
+// a slot is free. This holds a dequeue back until the gate has chosen a queue,
+// and skips the others. It never makes up a task: one that asynq gets has come
+// from asynq's own script.
+type gatedClient struct {
+	*redis.Client
+	intake *intake
+
+	// These belong to asynq's one dequeuing goroutine. chosen is -1 while no slot is promised.
+	chosen int
+	pause  *backoff.ExponentialBackOff
+}
+
+// staleLease is the longest that a dequeue may be held back, since asynq has
+// worked out its lease beforehand.
+const staleLease = time.Second
+
+// EvalSha runs every command that it does not know as a dequeue unchanged.
+func (c *gatedClient) EvalSha(ctx context.Context, hash string, keys []string, args ...any) *redis.Cmd {
+	in := c.intake
+	queue, dequeues := in.queueOf(keys)
+	if !dequeues {
+		return c.Client.EvalSha(ctx, hash, keys, args...)
+	}
+	if c.chosen < 0 {
+		start := time.Now()
+		chosen, open := in.gate.choose()
+		if !open {
+			return skipped()
+		}
+		if c.chosen = chosen; time.Since(start) > staleLease {
+			return skipped()
+		}
+	}
+	if queue != c.chosen {
+		return skipped()
+	}
+	return c.account(c.Client.EvalSha(ctx, hash, keys, args...))
+}
+
+// Eval is how asynq repeats a script that Redis does not have yet.
+func (c *gatedClient) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
+	reply := c.Client.Eval(ctx, script, keys, args...)
+	if _, dequeues := c.intake.queueOf(keys); dequeues && c.chosen >= 0 {
+		return c.account(reply)
+	}
+	return reply
+}
+
+// account tells the gate how the chosen dequeue went.
+func (c *gatedClient) account(reply *redis.Cmd) *redis.Cmd {
+	in, err := c.intake, reply.Err()
+	switch {
+	case errors.Is(err, redis.ErrNoScript):
+		return reply
+	case err == nil:
+		c.pause.Reset()
+	case errors.Is(err, redis.Nil):
+		in.gate.missed(c.chosen)
+	default:
+		in.report(err)
+		store.Sleep(in.open, c.pause.NextBackOff()) // asynq would try again at once
+		in.gate.missed(c.chosen)
+	}
+	c.chosen = -1
+	return reply
+}
+
+func skipped() *redis.Cmd { return redis.NewCmdResult(nil, redis.Nil) }
+
+// queueOf knows asynq's dequeue by its keys.
+func (in *intake) queueOf(keys []string) (queue int, dequeues bool) {
+	if len(keys) < 2 {
+		return 0, false
+	}
+	queue, dequeues = in.dequeueKeys[[2]string(keys)]
+	return queue, dequeues
+}

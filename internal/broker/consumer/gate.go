@@ -1,0 +1,177 @@
+package consumer
+
+import (
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/internal/broker/store"
+)
+
+const (
+	// surveyLife is how long the queues' depths are trusted. A busy worker is not
+	// told of new tasks, so after a longer job it looks for more urgent ones.
+	surveyLife = 20 * time.Millisecond
+	// mostPassedOver is how many jobs may start ahead of a less urgent one that waits.
+	mostPassedOver = 15
+)
+
+// gate keeps a worker's slots, and says when a dequeue is worth a round trip and
+// from which queue. What it believes of the queues only ever costs time.
+type gate struct {
+	queues []store.TaskQueue
+	// surveyWanted has a value while the gate cannot go on without a survey.
+	surveyWanted chan struct{}
+
+	mu      sync.Mutex
+	changed sync.Cond
+	// promised counts the free slots for which a dequeue is under way, or a task is
+	// on its way to its handler.
+	free, promised int
+	survey         store.Survey
+	surveyed       time.Time
+	// surveying is true while an answer is awaited, and woken if a notice came meanwhile.
+	surveying, woken bool
+	// passedOver is by rank, and last is the queue that was chosen last.
+	passedOver map[int]int
+	last       int
+	closed     bool
+}
+
+func newGate(queues []store.TaskQueue, slots int) *gate {
+	g := &gate{
+		queues: queues, free: slots, surveyWanted: make(chan struct{}, 1), passedOver: map[int]int{},
+		survey: store.Survey{Depths: make([]int, len(queues))},
+	}
+	g.changed.L = &g.mu
+	return g
+}
+
+func (g *gate) change(apply func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	apply()
+	g.changed.Broadcast()
+}
+
+// choose waits for a free slot and a queue that has a task, and promises the one to the other.
+func (g *gate) choose() (queue int, open bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for ; !g.closed; g.changed.Wait() {
+		if g.free <= g.promised {
+			continue
+		}
+		queue, found := g.mostDeserving()
+		if found && time.Since(g.surveyed) < surveyLife {
+			g.promise(queue)
+			return queue, true
+		}
+		// A claim brings a survey with it, so none is asked for while one is coming.
+		if (found || !g.survey.Rest) && !g.surveying && g.promised == 0 {
+			signal(g.surveyWanted)
+		}
+	}
+	return 0, false
+}
+
+// mostDeserving prefers a rank that has waited too long, and then the most urgent.
+// Queues of one rank take turns.
+func (g *gate) mostDeserving() (best int, found bool) {
+	urgency := func(queue int) int {
+		if rank := g.queues[queue].Rank; g.passedOver[rank] < mostPassedOver {
+			return rank
+		}
+		return -1
+	}
+	for step := range g.queues {
+		queue := (g.last + 1 + step) % len(g.queues)
+		if g.survey.Depths[queue] > 0 && (!found || urgency(queue) < urgency(best)) {
+			best, found = queue, true
+		}
+	}
+	return best, found
+}
+
+func (g *gate) promise(chosen int) {
+	rank := g.queues[chosen].Rank
+	g.survey.Depths[chosen]--
+	g.promised++
+	g.last, g.passedOver[rank] = chosen, 0
+	var counted uint
+	for queue, depth := range g.survey.Depths {
+		if other := g.queues[queue].Rank; depth > 0 && other > rank && counted&(1<<other) == 0 {
+			counted |= 1 << other
+			g.passedOver[other]++
+		}
+	}
+}
+
+// missed takes back the promise of a dequeue that got no task.
+func (g *gate) missed(queue int) {
+	g.change(func() {
+		g.promised = max(g.promised-1, 0)
+		g.survey.Depths[queue], g.survey.Rest = 0, false
+	})
+}
+
+// take gives a task's handler its slot, which is free already unless the task
+// was dequeued without the gate. It reports false once the gate is closed.
+func (g *gate) take() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for g.free == 0 && !g.closed {
+		g.changed.Wait()
+	}
+	if !g.closed {
+		g.free, g.promised, g.surveying = g.free-1, max(g.promised-1, 0), true
+	}
+	return !g.closed
+}
+
+func (g *gate) release() { g.change(func() { g.free++ }) }
+
+// beginSurvey returns how many slots are spare. endSurvey must follow.
+func (g *gate) beginSurvey() (spare int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.surveying, g.woken = true, false
+	select {
+	case <-g.surveyWanted:
+	default:
+	}
+	return max(g.free-g.promised, 0)
+}
+
+// endSurvey takes the zero Survey for one that failed.
+func (g *gate) endSurvey(survey store.Survey) {
+	g.change(func() {
+		if survey.Depths == nil {
+			survey.Depths = make([]int, len(g.queues))
+		}
+		survey.Rest = survey.Rest && !g.woken
+		g.survey, g.surveyed, g.surveying = survey, time.Now(), false
+	})
+}
+
+// wake says that there may be new tasks: in the named queue, if there is a name.
+func (g *gate) wake(name string) {
+	g.change(func() {
+		for i, queue := range g.queues {
+			if queue.Name == name && g.survey.Room {
+				g.survey.Depths[i] = max(g.survey.Depths[i], 1)
+				if g.survey.Rest { // nothing else has come since the survey
+					g.surveyed = time.Now()
+				}
+			}
+		}
+		g.survey.Rest, g.woken = false, true
+	})
+}
+
+// doubt forgets what may have gone stale unannounced: a pause that has ended, a
+// wake-up that was lost, or a promise to a task that asynq never handed over.
+func (g *gate) doubt() {
+	g.change(func() { g.promised, g.survey.Rest, g.woken = 0, false, true })
+}
+
+func (g *gate) close() { g.change(func() { g.closed = true }) }

@@ -1,0 +1,187 @@
+package detached
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/jobs"
+)
+
+const (
+	// unsettled is how many final results may wait to be stored.
+	unsettled = 32
+	// heldPause is how often a job that a limit keeps out is offered again.
+	heldPause = 250 * time.Millisecond
+)
+
+// driver is the [batch.Keeper] of one drive.
+type driver struct {
+	queue     *service.Queue
+	drive     *store.Drive
+	turnstile *turnstile
+	results   chan store.Settlement
+	// landed has a value once a job has left the queue, and so may have made room.
+	landed chan struct{}
+}
+
+func run(ctx context.Context, queue *service.Queue, drive *store.Drive, shared *turnstile) error {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	d := &driver{queue: queue, drive: drive, turnstile: shared, results: make(chan store.Settlement, unsettled), landed: make(chan struct{}, 1)}
+	var settling sync.WaitGroup
+	settling.Go(func() { abort(d.settle(ctx)) })
+	window := batch.Batch[*store.BatchJob]{
+		Backend: fleetView{queue, d, abort}, Keeper: d, TakenOver: drive.TakenOver, Rereadable: true,
+		Items: func(yield func(batch.Item[*store.BatchJob], error) bool) { d.read(ctx, yield) },
+	}
+	_, err := window.Run(ctx)
+	close(d.results)
+	settling.Wait()
+	if cause := context.Cause(ctx); !errors.Is(cause, context.Canceled) {
+		err = cmp.Or(cause, err)
+	}
+	return err
+}
+
+func (d *driver) read(ctx context.Context, yield func(batch.Item[*store.BatchJob], error) bool) {
+	for after := -1; ; {
+		var taken []store.BatchJob
+		err := d.queue.Store.Persist(ctx, func() (err error) {
+			taken, err = d.drive.Take(ctx, after)
+			return err
+		})
+		if err != nil {
+			yield(batch.Item[*store.BatchJob]{}, err)
+		}
+		if len(taken) == 0 {
+			return
+		}
+		for _, one := range taken {
+			item := batch.Item[*store.BatchJob]{Job: one.Job, Err: one.Damage, Value: &one}
+			// The upload has dealt with repeated ids, and the body is submitted from Redis.
+			item.Job.ID, one.Job = "", jobs.Job{ID: one.Job.ID, Sandbox: one.Job.Sandbox, Metadata: one.Job.Metadata}
+			if after = one.Index; !yield(item, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Submit waits out the limits of the queue and of the tenant. The batch's record says which holds it back.
+func (d *driver) Submit(ctx context.Context, job *store.BatchJob, try int) (service.Pending, error) {
+	turn := d.turnstile.ask(job.Job.Sandbox, d.drive.Ref)
+	err := turn.Wait(ctx)
+	for err == nil {
+		var ticket *producer.Ticket
+		ticket, err = d.queue.SubmitTaken(ctx, d.drive, job, try)
+		if err == nil {
+			return &inFlight{ticket: ticket, land: func() { turn.End(); d.land() }}, nil
+		}
+		if errors.Is(err, store.ErrQueueFull) || errors.Is(err, store.ErrTenantLimit) {
+			select {
+			case <-d.landed:
+			case <-time.After(heldPause):
+			case <-ctx.Done():
+			}
+			err = ctx.Err()
+		}
+	}
+	turn.End()
+	return nil, err
+}
+
+func (d *driver) land() {
+	select {
+	case d.landed <- struct{}{}:
+	default:
+	}
+}
+
+func (d *driver) Keep(ctx context.Context, job *store.BatchJob, result *jobs.Result) {
+	result.ID = job.Job.ID
+	select {
+	case d.results <- store.Settlement{Index: job.Index, Result: result}:
+	case <-ctx.Done():
+	}
+}
+
+// settle stores results until there are no more. One that it misses stays with its job, for the next driver.
+func (d *driver) settle(ctx context.Context) error {
+	for first := range d.results {
+		waiting := []store.Settlement{first}
+		for range len(d.results) {
+			waiting = append(waiting, <-d.results)
+		}
+		for len(waiting) > 0 {
+			var stored int
+			err := d.queue.Store.Persist(ctx, func() (err error) {
+				stored, err = d.drive.Settle(ctx, waiting)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			waiting = waiting[stored:]
+		}
+	}
+	return nil
+}
+
+func (d *driver) MarkBroken(ctx context.Context, session string) error {
+	return d.queue.Store.Persist(ctx, func() error { return d.drive.MarkBroken(ctx, session) })
+}
+
+func (d *driver) IsBroken(ctx context.Context, session string) (broken bool, err error) {
+	err = d.queue.Store.Persist(ctx, func() (err error) {
+		broken, err = d.drive.IsBroken(ctx, session)
+		return err
+	})
+	return broken, err
+}
+
+// inFlight is a job that outlives its driver: to end a drive is not to cancel the batch.
+type inFlight struct {
+	ticket *producer.Ticket
+	land   func()
+}
+
+func (j *inFlight) Wait(ctx context.Context) (jobs.Result, error) {
+	defer j.land()
+	defer j.ticket.Drop()
+	return j.ticket.Wait(ctx)
+}
+
+func (j *inFlight) Cancel(context.Context) error { return store.ErrDismissed }
+func (j *inFlight) Saved()                       {}
+
+// fleetView is the queue as a driver's window sees it.
+type fleetView struct {
+	service.Backend
+	driver *driver
+	abort  context.CancelCauseFunc
+}
+
+func (v fleetView) Slots(ctx context.Context, sandbox string) (int, error) {
+	slots, err := v.Backend.Slots(ctx, sandbox)
+	if err == nil {
+		v.driver.turnstile.resize(sandbox, slots)
+	}
+	return slots, err
+}
+
+// ReportBatch only looks whether the drive is over, since Redis has the batch's progress.
+func (v fleetView) ReportBatch(ctx context.Context, progress service.Progress) (bool, error) {
+	if !progress.Ended {
+		if err := v.driver.drive.Check(ctx); errors.Is(err, store.ErrDismissed) {
+			v.abort(err)
+		}
+	}
+	return false, nil
+}

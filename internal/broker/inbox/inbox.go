@@ -1,0 +1,112 @@
+// Package inbox runs the jobs that any asynq client puts in an instance's inbox.
+// A task's id is its job's, and its result is the job's result.
+package inbox
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/jobs"
+)
+
+const (
+	pollInterval = 100 * time.Millisecond
+	// mostTaken bounds the tasks whose jobs one worker waits for.
+	mostTaken = 256
+	fullPause = 250 * time.Millisecond
+)
+
+type inbox struct {
+	submitter *producer.Producer
+	order     *inOrder
+	// life ends once asynq has put the unfinished tasks back.
+	life context.Context
+}
+
+// Serve takes tasks until the context ends. Those that have no result by then go
+// back to the inbox, and their jobs go on. A job's clock starts when its task is taken.
+func Serve(ctx context.Context, st *store.Store, submitter *producer.Producer) error {
+	client := st.NewClient()
+	defer func() { _ = client.Close() }()
+	life, die := context.WithCancel(context.WithoutCancel(ctx))
+	defer die()
+	in := &inbox{submitter: submitter, order: newInOrder(ctx, client, store.TaskQueue{Name: st.Inbox()}), life: life}
+	server := asynq.NewServerFromRedisClient(in.order, asynq.Config{
+		Queues: map[string]int{st.Inbox(): 1}, Concurrency: mostTaken,
+		TaskCheckInterval: pollInterval, DelayedTaskCheckInterval: time.Second, ShutdownTimeout: pollInterval,
+		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return time.Second },
+		Logger:         store.LibraryLog{Logger: st.Logger()}, LogLevel: asynq.WarnLevel,
+	})
+	if err := server.Start(asynq.HandlerFunc(in.handle)); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	server.Shutdown()
+	return nil
+}
+
+// handle fails only if the job's result is not known yet. A retry then finds the job by its id.
+func (in *inbox) handle(ctx context.Context, task *asynq.Task) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(in.life, cancel)()
+	job, err := jobOf(task)
+	var ticket *producer.Ticket
+	if err == nil {
+		ticket, err = in.submit(ctx, job)
+	}
+	in.order.submitted()
+
+	var result jobs.Result
+	if err == nil {
+		defer ticket.Drop()
+		result, err = ticket.Wait(ctx)
+	}
+	_, refused := errors.AsType[*jobs.FieldError](err)
+	switch {
+	case errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrDiscarded):
+		result = jobs.Reject(&job, &jobs.FieldError{Field: "id", Reason: err.Error()})
+	case refused || errors.Is(err, errBadTask):
+		result = jobs.Reject(&job, err)
+	case err != nil:
+		return err
+	}
+	text, err := batch.Marshal(&result)
+	if err == nil {
+		_, err = task.ResultWriter().Write(text)
+	}
+	return err
+}
+
+var errBadTask = errors.New("the task is not a job")
+
+func jobOf(task *asynq.Task) (jobs.Job, error) {
+	id := task.ResultWriter().TaskID()
+	if task.Type() != store.TaskType {
+		return jobs.Job{ID: id}, fmt.Errorf("%w: its type is %.80q, not %q", errBadTask, task.Type(), store.TaskType)
+	}
+	job, err := jobs.Parse(bytes.TrimPrefix(task.Payload(), []byte("\ufeff")))
+	named := job.ID
+	job.ID = id
+	if err == nil && named != "" && named != id {
+		err = &jobs.FieldError{Field: "id", Reason: fmt.Sprintf("%.80q is not the task's id; leave it out, or enqueue with asynq.TaskID", named)}
+	}
+	return job, err
+}
+
+func (in *inbox) submit(ctx context.Context, job jobs.Job) (*producer.Ticket, error) {
+	for {
+		ticket, err := in.submitter.Submit(ctx, job, producer.Options{})
+		if !errors.Is(err, store.ErrQueueFull) || !store.Sleep(ctx, fullPause) {
+			return ticket, err
+		}
+	}
+}

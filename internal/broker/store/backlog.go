@@ -1,0 +1,95 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sandq/sandq/jobs"
+)
+
+// Queue is the backlog of one sandbox.
+type Queue struct {
+	Sandbox string `json:"sandbox"`
+	Workers int    `json:"workers"`
+	Slots   int    `json:"slots"`
+	// Waiting counts every accepted job that has not reached a slot.
+	Waiting int `json:"waiting"`
+	// Queued is the part of Waiting that any worker could take now. The rest
+	// waits for a worker to join, for its scope or for its scope's worker.
+	Queued map[jobs.Priority]int `json:"queued"`
+	// OldestSeconds is the age of the oldest job at the front of a queue.
+	OldestSeconds float64 `json:"oldest_seconds"`
+	// Unadmitted counts the jobs that batches, attached or not, have yet to submit.
+	Unadmitted int `json:"unadmitted"`
+}
+
+// OtherSandboxes stands for the unserved sandboxes that [Store.Queues] leaves out.
+const OtherSandboxes = "(others)"
+
+// mostUnserved bounds the sandboxes with no worker that are listed, since a caller can name any.
+const mostUnserved = 100
+
+// Queues lists, by name, every sandbox that has a worker, and those with only a backlog.
+func (s *Store) Queues(ctx context.Context) ([]Queue, error) {
+	workers, err := s.Workers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	named, err := s.client.SRandMemberN(ctx, s.key("sandboxes"), 2*mostUnserved).Result()
+	if err != nil {
+		return nil, err
+	}
+	open, err := s.openBatches(ctx)
+	if err != nil {
+		return nil, err
+	}
+	unadmitted := map[string]int{}
+	for _, worker := range workers {
+		for _, name := range worker.Sandboxes {
+			unadmitted[name] = 0
+		}
+	}
+	most, others := len(unadmitted)+mostUnserved, Queue{Sandbox: OtherSandboxes, Queued: map[jobs.Priority]int{}}
+	count := func(name string, more int) {
+		if _, listed := unadmitted[name]; listed || len(unadmitted) < most {
+			unadmitted[name] += more
+		} else {
+			others.Unadmitted += more
+		}
+	}
+	for _, batch := range open {
+		count(cmp.Or(batch.Sandbox, jobs.DefaultSandbox), batch.Unadmitted)
+	}
+	for _, name := range named {
+		count(name, 0)
+	}
+	names := slices.Sorted(maps.Keys(unadmitted))
+	replies, err := s.run(ctx, backlogScript, arguments(names)...).Slice()
+	if err != nil {
+		return nil, err
+	}
+	queues := make([]Queue, len(names))
+	for i, name := range names {
+		queues[i] = queueOf(name, replies[i+1].([]any))
+		queues[i].Unadmitted = unadmitted[name]
+	}
+	if others.Waiting = int(replies[0].(int64)); len(names) == most && others.Waiting+others.Unadmitted > 0 {
+		queues = append(queues, others)
+	}
+	return queues, nil
+}
+
+func queueOf(name string, reply []any) Queue {
+	field := func(i int) int { return int(reply[i].(int64)) }
+	queue := Queue{
+		Sandbox: name, Workers: field(0), Slots: field(1), Waiting: field(2),
+		OldestSeconds: (time.Duration(field(3)) * time.Millisecond).Seconds(), Queued: map[jobs.Priority]int{},
+	}
+	for i, priority := range jobs.Priorities() {
+		queue.Queued[priority] = field(4 + i)
+	}
+	return queue
+}

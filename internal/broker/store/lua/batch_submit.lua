@@ -1,0 +1,27 @@
+-- ARGV: batch, drive, index, which try this is, watcher. Starts the clock of a job that was taken.
+-- Returns a word and a number, as submit.lua does.
+local key, index, try = P .. 'batch:' .. ARGV[2], ARGV[4], tonumber(ARGV[5])
+local head = driving(key, ARGV[3]) and taken_head(key, index)
+if not head then return {'dismissed', 0} end
+local job = cjson.decode(head)
+-- A try that an earlier driver made stands.
+local earlier = call('HMGET', P .. 'job:' .. job.ref, 'state', 'try')
+if earlier[1] and (earlier[1] ~= 'done' or tonumber(earlier[2]) >= try) then return {'known', 0} end
+
+insist()
+local why, limit = refusal(job, tonumber(call('HGET', key, 'limit')))
+if past_share(job.tenant, 0, setting('max_stored')) then why, limit = 'results', setting('max_stored') end
+if why then
+  call('HSET', key, 'held_by', why, 'held_limit', limit)
+  return {why, limit}
+end
+call('HDEL', key, 'held_by', 'held_limit')
+if earlier[1] then
+  job.tasks = tonumber(call('HGET', P .. 'job:' .. job.ref, 'tasks'))
+  call('DEL', P .. 'job:' .. job.ref)
+end
+local stored = call('HMGET', key .. ':bodies', 'meta:' .. index, 'body:' .. index)
+job.at, job.watchers = now, ARGV[6]
+accept(job, head, stored[1], stored[2])
+call('HSET', job.key, 'try', try)
+return {'accepted', micros(job.deadline - now)}

@@ -1,0 +1,21 @@
+-- ARGV: batch, drive, the last index that the driver has (or -1), and the size after which to stop.
+-- Returns the next jobs that have no result: head, metadata and body. Returns nil if the drive is over.
+local key, replies, size = P .. 'batch:' .. ARGV[2], {}, 0
+if not driving(key, ARGV[3]) then return nil end
+insist()
+local before = call('ZRANGEBYSCORE', key .. ':taken', '(' .. ARGV[4], '+inf', 'LIMIT', 0, CHUNK)
+while #replies < CHUNK / 4 and size < tonumber(ARGV[5]) do
+  local entry = #before > 0 and {before[#replies + 1]} or call('LPOP', key .. ':todo', 3)
+  if not entry or not entry[1] then break end
+  local job = cjson.decode(entry[1])
+  if #before > 0 then
+    local f = call('HMGET', key .. ':bodies', 'meta:' .. job.index, 'body:' .. job.index)
+    entry = {entry[1], f[1], f[2]}
+  else
+    call('ZADD', key .. ':taken', job.index, entry[1])
+    call('HSET', key .. ':bodies', 'meta:' .. job.index, entry[2], 'body:' .. job.index, entry[3])
+    call('HINCRBY', key, 'unadmitted', -1)
+  end
+  replies[#replies + 1], size = entry, size + job.size
+end
+return replies

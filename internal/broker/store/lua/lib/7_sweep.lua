@@ -1,0 +1,95 @@
+-- What nobody is told to do, and so is done every interval.
+
+local function bury_workers(interval)
+  -- A gap in the calls means that Redis was away, and that nobody could have kept their place.
+  local f = call('HMGET', STATE, 'pulse', 'steady_since')
+  local steady_since = math.abs(now - (tonumber(f[1]) or 0)) <= 2.5 * interval and tonumber(f[2]) or now
+  call('HSET', STATE, 'pulse', now, 'steady_since', steady_since)
+  for _, worker in ipairs(call('ZRANGEBYSCORE', P .. 'workers', '-inf', now)) do
+    if now - steady_since >= (tonumber(call('HGET', P .. 'worker:' .. worker, 'liveness')) or 0) then
+      remove_worker(worker, 'worker ' .. worker .. ' stopped answering', true)
+    end
+  end
+end
+
+-- The first release's producers make their own tasks, and note them in no outbox.
+local function adopt_tasks(waiting)
+  for _, ref in ipairs(call('ZRANGE', waiting, 0, 15)) do
+    local job = load(ref)
+    if job and job.state == 'queued' and job.sent ~= 0 and
+      call('ZADD', line_of(job.queue, job.tenant).outbox, 'NX', micros(job.at), ref) == 1 then
+      call('HSET', job.key, 'tasks', job.tasks or 1, 'sent', NOW)
+    end
+  end
+end
+
+local function expire_jobs()
+  local steps = 0
+  -- A sample, since callers can name any number of sandboxes. A waiter expires its own job.
+  for _, sandbox in ipairs(call('SRANDMEMBER', P .. 'sandboxes', 2 * CHUNK)) do
+    local waiting = P .. 'waiting:' .. sandbox
+    for _, ref in ipairs(call('ZRANGEBYSCORE', waiting, '-inf', now, 'LIMIT', 0, CHUNK)) do
+      local job = load(ref)
+      if not (job and expire_if_due(job)) then call('ZREM', waiting, ref) end
+      steps = steps + 1
+    end
+    if steps >= 4 * CHUNK then return end
+    if call('EXISTS', P .. 'offers:' .. sandbox) == 1 then
+      unpark(sandbox)
+      adopt_tasks(waiting)
+    else
+      unlist_if_unused(sandbox)
+    end
+  end
+end
+
+-- The first release's scripts end jobs without counting them.
+local function recount_running()
+  call('DEL', P .. 'running')
+  for _, worker in ipairs(call('ZRANGE', P .. 'workers', 0, -1)) do
+    for _, ref in ipairs(call('HKEYS', P .. 'held:' .. worker)) do
+      local job = load(ref)
+      if job and job.state == 'running' then count_running(job, 1) end
+    end
+  end
+end
+
+-- Has Go ask asynq about each task that has waited a while. A crash may have come
+-- before the task was enqueued, or between its dequeue and the claim.
+local function check_tasks(line, age)
+  if line.worker and call('EXISTS', P .. 'worker:' .. line.worker) == 0 then return hand_on_line(line) end
+  if line.sandbox then line.more = line.more + slots_of(line.sandbox) end
+  for _, ref in ipairs(#to_check < 8 * CHUNK and call('ZRANGE', line.outbox, 0, CHUNK - 1) or {}) do
+    local tasks, sent = still_in(line, ref)
+    if not tasks then
+      call('ZREM', line.outbox, ref)
+    elseif math.abs(now - sent) >= age then
+      note_task(to_check, line.queue, ref, tasks)
+    end
+  end
+end
+
+local function check_queues(age)
+  local contested = false
+  for _, queue in ipairs(call('SRANDMEMBER', P .. 'queues', 4 * CHUNK)) do
+    local tenants = call('SRANDMEMBER', P .. 'turns:' .. string.sub(queue, #P + 1), CHUNK)
+    contested = contested or #tenants > 1
+    for _, tenant in ipairs(tenants) do check_tasks(line_of(queue, tenant), age) end
+  end
+  if contested then recount_running() end
+end
+
+local function tend_batches()
+  for _, batch in ipairs(call('ZRANGEBYSCORE', P .. 'batches', '-inf', now, 'LIMIT', 0, CHUNK)) do drop_batch(batch) end
+  for _, batch in ipairs(call('SRANDMEMBER', P .. 'batches:open', 4 * CHUNK)) do tend_batch(batch) end
+end
+
+-- Workers and waiting producers call this every interval, and one of them does the work.
+local function sweep(interval)
+  if math.abs(now - (tonumber(call('HGET', STATE, 'swept')) or 0)) < interval / 2 then return end
+  call('HSET', STATE, 'swept', now)
+  bury_workers(interval)
+  expire_jobs()
+  check_queues(math.min(interval, 1000))
+  tend_batches()
+end

@@ -1,0 +1,19 @@
+package service
+
+import (
+	"context"
+
+	"github.com/sandq/sandq/internal/broker/store"
+)
+
+// Seats has, for each sandbox that is served, each worker's part in it.
+type Seats = map[string]map[string]store.Seat
+
+// Seats implements [Backend]. The pool is the one worker.
+func (e *Embedded) Seats(context.Context) (Seats, error) {
+	seats, stats := Seats{}, e.Pool.Stats()
+	for name, opened := range stats.Sandboxes {
+		seats[name] = map[string]store.Seat{"": {Slots: stats.Slots, MaxScopes: opened.MaxScopes}}
+	}
+	return seats, nil
+}
