@@ -64,7 +64,8 @@ services:
     # Whoever can use the socket is root on the engine's host already, and the
     # socket's group differs from one host to the next.
     user: "0:0"
-    cap_add: [DAC_OVERRIDE]
+    # CHOWN gives each tenant's part of a workspace to the jobs' user.
+    cap_add: [CHOWN, DAC_OVERRIDE]
     environment:
       <<: *environment
       SANDQ_METRICS_LISTEN: ":8080"
@@ -75,6 +76,7 @@ services:
     volumes:
       - ${SANDQ_DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
       - ${SANDQ_CONFIG_DIR:-./deploy/compose}:/etc/sandq:ro
+      - worker-tmp:/tmp
 
   serve:
     <<: *sandq
@@ -86,6 +88,10 @@ services:
       SANDQ_LISTEN: ":8080"
       SANDQ_TOKEN: "${SANDQ_TOKEN:?set it in .env, to a long random text}"
     ports: ["${SANDQ_PUBLISH:-127.0.0.1:8080}:8080"]
+    # Not a tmpfs: large requests wait here so that they take no memory.
+    volumes: ["serve-tmp:/tmp"]
 
 volumes:
   redis:
+  serve-tmp:
+  worker-tmp:

@@ -127,3 +127,21 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryPodOfOursCanWriteToTmpAndOnlyRootKeepsCapabilities(t *testing.T) {
+	eachVariant(t, func(t *testing.T, name string) {
+		r := variant(t, name)
+		for _, component := range []string{"worker", "serve"} {
+			if r.pod(component) == nil {
+				continue
+			}
+			container := r.pod(component).Spec.Containers[0]
+			assert.Contains(t, container.VolumeMounts, core.VolumeMount{Name: "tmp", MountPath: "/tmp"})
+			var kept []core.Capability
+			if *container.SecurityContext.RunAsUser == 0 {
+				kept = []core.Capability{"CHOWN", "DAC_OVERRIDE"}
+			}
+			assert.Equal(t, kept, container.SecurityContext.Capabilities.Add)
+		}
+	})
+}

@@ -97,6 +97,10 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 	awaitWorkers(1)
 	assert.Equal(t, "42\n", server.Run(t, jobs.Job{Code: "print(6 * 7)"}).Stdout)
 	assert.Contains(t, compose("exec", "-T", "serve", "enqueue", "run", "-c", "print(7 * 8)"), "56\n")
+	for _, service := range []string{"worker", "serve"} {
+		assert.Contains(t, compose("exec", "-T", service, "sh", "-c", `cd /tmp && echo '{"code": "print(8 * 9)"}' >jobs && enqueue batch jobs`), `72\n`)
+	}
+	compose("exec", "-T", "worker", "chown", "1000", "/tmp/jobs")
 	testenv.Client{URL: server.URL}.Await(t, "/v1/jobs/any", http.StatusUnauthorized)
 	_, err := store.Open(t.Context(), store.Options{URL: "redis://" + redisAddr})
 	require.ErrorContains(t, err, "password")

@@ -48,7 +48,7 @@ docker:
   # A kubernetes.io/dockerconfigjson Secret, for pulling sandboxes' images.
   registrySecret: ""
   sidecar:
-    image: docker:28-dind
+    image: docker:29-dind
     extraArgs: []  # for dockerd, such as --mtu=1450
     storage: 30Gi  # for images
     resources:

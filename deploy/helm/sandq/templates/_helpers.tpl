@@ -51,7 +51,8 @@ securityContext:
   runAsNonRoot: {{ ne . 0 }}
   readOnlyRootFilesystem: true
   allowPrivilegeEscalation: false
-  capabilities: {drop: [ALL]}
+  {{- /* Root needs these for tenants' workspaces. No other user can use them, or needs to: its jobs run as itself. */}}
+  capabilities: {drop: [ALL]{{ if eq . 0 }}, add: [CHOWN, DAC_OVERRIDE]{{ end }}}
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 

@@ -48,6 +48,7 @@ spec:
           lifecycle: {preStop: {exec: {command: [sleep, "5"]}}}
           resources: {{ toJson $serve.resources }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
             {{- if $tokens }}
             - {name: tokens, mountPath: /etc/tokens, readOnly: true}
             {{- end }}
@@ -55,6 +56,7 @@ spec:
             - {name: redis-tls, mountPath: /etc/redis-tls, readOnly: true}
             {{- end }}
       volumes:
+        - {name: tmp, emptyDir: {}}
         {{- with $tokens }}
         - {name: tokens, secret: {secretName: {{ quote . }}, items: [{key: tokens.yaml, path: tokens.yaml}]}}
         {{- end }}

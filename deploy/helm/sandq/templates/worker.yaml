@@ -89,6 +89,7 @@ spec:
           envFrom: {{ toJson $worker.envFrom }}
           resources: {{ toJson $worker.resources }}
           volumeMounts:
+            - {name: tmp, mountPath: /tmp}
             - {name: config, mountPath: /etc/sandq, readOnly: true}
             {{- if eq $docker.mode "sidecar" }}
             - {name: engine, mountPath: /run/engine}
@@ -107,6 +108,7 @@ spec:
             - {{ toJson . }}
             {{- end }}
       volumes:
+        - {name: tmp, emptyDir: {}}
         - {name: config, configMap: {name: {{ include "sandq.name" . }}-worker}}
         {{- if eq $docker.mode "sidecar" }}
         - {name: engine, emptyDir: {}}
