@@ -22,9 +22,14 @@ var exitCodes = map[jobs.Status]int{
 	jobs.OutOfMemory:         137,
 }
 
+// exitWrongAnswer is for a program that ran well on its cases, and did not pass them all.
+const exitWrongAnswer = 118
+
 // exitFor is the program's own exit code, or the status's with the reason.
 func exitFor(result *jobs.Result) error {
 	switch {
+	case result.Status == jobs.Succeeded && result.Passed != nil && !*result.Passed:
+		return &cli.ExitError{Code: exitWrongAnswer}
 	case result.Status == jobs.Succeeded:
 		return nil
 	case result.Status == jobs.Failed && result.ExitCode != nil && result.Signal != "":

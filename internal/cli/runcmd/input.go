@@ -17,6 +17,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/language"
 	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -25,22 +26,30 @@ import (
 // stdinPatience is how long stdin may stay open before the wait is explained.
 const stdinPatience = 3 * time.Second
 
-var languages = map[string]string{
-	".py": "python", ".sh": "bash", ".bash": "bash", ".js": "javascript", ".cjs": "javascript", ".c": "c",
-	".cpp": "cpp", ".cc": "cpp", ".cxx": "cpp", ".go": "go", ".java": "java", ".rs": "rust",
+// extensions are those that are not a language's name or alias.
+var extensions = map[string]string{"sh": "bash", "cjs": "javascript"}
+
+// languageOf may give a name that is not built in, which the sandbox may add.
+func languageOf(file string) string {
+	extension := strings.ToLower(strings.TrimPrefix(filepath.Ext(file), "."))
+	return cmp.Or(extensions[extension], language.Canonical(extension))
 }
 
-// setProgram takes exactly one of a file, -c, and a command after "--".
+// setProgram takes a file or -c, with its arguments after "--", or only a command there.
 func (c *Command) setProgram(ctx context.Context, app *cli.App, job *jobs.Job, files, argv []string) error {
-	given := len(files) + min(1, len(argv))
+	sources := len(files)
 	if c.Code != nil {
-		given++
+		sources++
 	}
-	if given != 1 {
-		return cli.Usagef("give one program: a file, -c CODE, or -- COMMAND [ARG…]. " +
-			"To pass arguments to a script: --file main.py -- python3 main.py ARG")
+	switch {
+	case sources == 1:
+		job.Args = argv
+	case sources == 0 && len(argv) > 0:
+		job.Command = argv
+	default:
+		return cli.Usagef("give one program: a file, -c CODE, or -- COMMAND [ARG…]. A script's arguments go after --, as in: main.py -- ARG")
 	}
-	job.Language, job.Command = strings.ToLower(c.Language), argv
+	job.Language, job.CompileArgs = strings.ToLower(c.Language), c.CompileArg
 	if c.Code != nil {
 		job.Code = cmp.Or(*c.Code, "\n")
 	}
@@ -57,12 +66,22 @@ func (c *Command) setProgram(ctx context.Context, app *cli.App, job *jobs.Job, f
 	if err != nil {
 		return err
 	}
-	source, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), source)
-	job.Code = cmp.Or(string(source), "\n")
-	// An extension that is not built in may name a language that the sandbox adds.
-	extension := strings.ToLower(filepath.Ext(files[0]))
-	job.Language = cmp.Or(job.Language, languages[extension], strings.TrimPrefix(extension, "."))
+	code, err := asText(source)
+	job.Code, job.Language = cmp.Or(code, "\n"), cmp.Or(job.Language, languageOf(files[0]))
 	return err
+}
+
+func asText(data []byte) (string, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return string(data), err
+}
+
+func readText(path string, limit limits.Bytes) (string, error) {
+	data, err := records.WholeFile(path, limit)
+	if err != nil {
+		return "", err
+	}
+	return asText(data)
 }
 
 func (c *Command) setStdin(ctx context.Context, app *cli.App, job *jobs.Job) error {

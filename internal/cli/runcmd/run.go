@@ -22,9 +22,11 @@ const defaultCollectDir = "collected"
 
 // Command is the command's grammar.
 type Command struct {
-	Args       []string `arg:"" optional:"" name:"file" help:"The source file (\"-\" is stdin), or a command and its arguments after --."`
+	Source     string   `arg:"" optional:"" name:"file" help:"The source file (\"-\" is stdin)."`
+	Args       []string `arg:"" optional:"" name:"arg" help:"After --: the source's arguments or, with no source, a command."`
 	Code       *string  `short:"c" placeholder:"CODE" help:"The source itself."`
 	Language   string   `short:"l" placeholder:"NAME" help:"By default from the file's extension, or else python."`
+	CompileArg []string `sep:"none" placeholder:"ARG" help:"An argument for the compiler, as in --compile-arg=-O3."`
 	File       []string `short:"f" sep:"none" placeholder:"[NAME=]PATH" help:"Copy a file or a folder into the job's folder."`
 	NoStdin    bool     `short:"n" help:"Do not read standard input."`
 	CollectDir string   `placeholder:"FOLDER" help:"Where collected files are saved; by default ./collected, or nowhere with --json."`
@@ -32,7 +34,11 @@ type Command struct {
 	Detach     bool     `help:"Print the job's id and leave it to the workers."`
 
 	Job  jobFlags      `embed:""`
+	Test testFlags     `embed:"" group:"Tests"`
 	Pool cli.PoolFlags `embed:""`
+
+	// caseNames has an element for each of the job's tests.
+	caseNames []string
 }
 
 // Run gives every failure of ours the exit code of status "error", so that
@@ -56,9 +62,12 @@ func (c *Command) build(ctx context.Context, app *cli.App, rawArgs []string) (jo
 	job := c.Job.job()
 	job.ID = cmp.Or(job.ID, uuid.NewString())
 	files, argv := c.Args, []string(nil)
+	if c.Source != "" {
+		files = append([]string{c.Source}, files...)
+	}
 	if dashes := slices.Index(rawArgs, "--"); dashes >= 0 {
 		argv = rawArgs[dashes+1:]
-		files = c.Args[:max(0, len(c.Args)-len(argv))]
+		files = files[:max(0, len(files)-len(argv))]
 	}
 	if err := c.setProgram(ctx, app, &job, files, argv); err != nil {
 		return job, err
@@ -67,6 +76,10 @@ func (c *Command) build(ctx context.Context, app *cli.App, rawArgs []string) (jo
 		if err := addFiles(&job, argument); err != nil {
 			return job, err
 		}
+	}
+	var err error
+	if c.caseNames, err = c.Test.fill(&job); err != nil || len(job.Tests) > 0 {
+		return job, err
 	}
 	return job, c.setStdin(ctx, app, &job)
 }
@@ -119,7 +132,7 @@ func (c *Command) run(ctx context.Context, app *cli.App, job jobs.Job) error {
 
 // follow submits the job and passes its output on until it has a result.
 func (c *Command) follow(ctx context.Context, app *cli.App, runner service.Backend, job jobs.Job, outputCap limits.Bytes) (jobs.Result, error) {
-	if c.JSON {
+	if c.JSON || len(job.Tests) > 0 {
 		return service.Run(ctx, runner, job, nil)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -142,6 +155,9 @@ func (c *Command) conclude(app *cli.App, result *jobs.Result) error {
 		}
 	} else {
 		folder = cmp.Or(folder, defaultCollectDir)
+		if len(c.caseNames) > 0 {
+			printCases(app, result, c.caseNames)
+		}
 		describe(app, result)
 	}
 	if count := len(result.Files) + len(result.FilesBase64); count > 0 && folder != "" {
@@ -160,7 +176,7 @@ func describe(app *cli.App, result *jobs.Result) {
 	for _, denial := range result.Denials {
 		app.Noticef("the connection to %q was refused: %s", denial.Host, denial.Reason)
 	}
-	if result.Truncated && result.Status != jobs.OutputLimitExceeded {
+	if result.Truncated && result.Status != jobs.OutputLimitExceeded && len(result.Tests) == 0 {
 		app.Noticef("the middle of the output was left out")
 	}
 	if result.StateLost {

@@ -57,7 +57,7 @@ func TestFlagsFillTheJob(t *testing.T) {
 }
 
 func TestEveryStatusButTheProgramsOwnExitHasACodeOfItsOwn(t *testing.T) {
-	seen := map[int]bool{0: true, cli.ExitFailure: true, cli.ExitUsage: true}
+	seen := map[int]bool{0: true, cli.ExitFailure: true, cli.ExitUsage: true, exitWrongAnswer: true}
 	for _, status := range jobs.Statuses()[2:] {
 		assert.False(t, seen[exitCodes[status]], status)
 		seen[exitCodes[status]] = true
