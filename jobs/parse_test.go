@@ -58,6 +58,7 @@ var badJobs = map[string]string{
 
 	`{"code": "1", "\u001b[2J": 1}`:                                                    `"\x1b[2J": unknown field`,
 	`{"code": "1", "id": ".."}`:                                                        `id: ".." cannot be part of a URL`,
+	`{"code": "1", "id": "/"}`:                                                         `id: "/" cannot be part of a URL`,
 	`{"code": "1", "tests": []}`:                                                       "tests: is empty",
 	`{"code": "1", "tests": [{"expected_stdout": ""}, {"stdin": "1"}]}`:                "tests.1.expected_stdout: is required",
 	`{"code": "1", "tests": [{"expected_stdout": null}]}`:                              "tests.0.expected_stdout: is required",

@@ -34,7 +34,7 @@ func invalid(field, format string, args ...any) error {
 
 // Validate returns a [*FieldError] for a job that no sandbox could run.
 func (j *Job) Validate() error {
-	if j.ID == "." || j.ID == ".." {
+	if j.ID == "." || j.ID == ".." || j.ID == "/" {
 		return invalid("id", "%q cannot be part of a URL; choose another", j.ID)
 	}
 	return j.validateRunnable()

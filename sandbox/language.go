@@ -29,8 +29,12 @@ var builtinLanguages = map[string]Language{
 	"go":         native("main.go", "go", "build", "-o", "main", "{file}"),
 	"rust":       native("main.rs", "rustc", "-O", "--edition=2021", "-C", "strip=debuginfo", "-o", "main", "{file}"),
 	"java": {
-		File:      "Main.java",
-		Compile:   []string{"javac", "-encoding", "UTF-8", "-J-XX:+UseSerialGC", "-J-XX:TieredStopAtLevel=1", "-cp", ".:" + javaTuples, "-d", ".", "{file}"},
+		File: "Main.java",
+		Compile: []string{
+			"javac", "-encoding", "UTF-8", "-J-XX:+UseSerialGC", "-J-XX:TieredStopAtLevel=1",
+			"-XDstringConcat=inline", // or each run would first generate the classes that join strings
+			"-cp", ".:" + javaTuples, "-d", ".", "{file}",
+		},
 		Artifacts: []string{"**/*.class"},
 		Run: []string{
 			"java", "-ea", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-XX:MaxRAMPercentage=75", "-Xss64m", "-Dfile.encoding=UTF-8",

@@ -3,7 +3,7 @@
 Stdin holds a line of JSON for the program, then a line for each call. Stderr carries a report of each call to the
 worker, and what the program prints on either stream goes to stdout. No expected value is here to be found.
 """
-import _signal  # signal itself imports enum
+import _signal  # type: ignore  # signal itself imports enum, which is slow
 import json
 import os
 import sys
@@ -20,7 +20,8 @@ get_digits = getattr(sys, "get_int_max_str_digits", lambda: 0)
 
 READERS: "dict[str, Callable[[Any], object]]" = {
     "$tuple": tuple, "$set": set, "$frozenset": frozenset, "$dict": dict, "$float": float, "$bytes": bytes.fromhex,
-    "$complex": lambda parts: complex(*parts), "$str": lambda text: bytes.fromhex(text).decode("utf-8", "surrogatepass"),
+    "$complex": lambda parts: complex(*parts),
+    "$str": lambda text: bytes.fromhex(text).decode("utf-8", "surrogatepass"),
 }
 TYPE_CHECKING = False
 if TYPE_CHECKING:

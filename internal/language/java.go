@@ -10,7 +10,7 @@ import (
 const javaName = `[\pL_$][\pL\pN_$]*`
 
 // javaLandmark finds what decides a source's file name and main class.
-var javaLandmark = regexp.MustCompile(`[{};]|\bpublic\b|\bpackage\s+([\pL\pN_$.]+)|\b(?:class|interface|enum|record)\s+(` + javaName + `)|\bvoid\s+main\s*\(`)
+var javaLandmark = regexp.MustCompile(`[{};]|\bpublic\b|\bpackage\s+([\pL\pN_$.]+)|\b(?:class|interface|enum|record)\s+(` + javaName + `)|\bvoid\s+main\s*\(\s*(?:\)|(?:final\s+)?(?:java\.lang\.)?String\b)`)
 
 // javaOutline is what a source declares.
 type javaOutline struct {
