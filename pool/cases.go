@@ -20,6 +20,9 @@ func (r *run) runTests(ctx context.Context) (err error) {
 		switch {
 		case r.job.Function != "":
 			err = calls.start(ctx)
+		case r.interactor != nil:
+			end, failure := r.converse(ctx, judge)
+			err = judge.record(ctx, &end, failure)
 		default:
 			var ran bool
 			if ran, err = series.try(ctx); err == nil && !ran {

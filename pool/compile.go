@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 
 	"github.com/sandq/sandq/internal/buildcache"
 	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/text/digest"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/sandbox"
@@ -27,6 +29,7 @@ type build struct {
 	artifacts []supervisor.File
 	// failure says why there are no artifacts.
 	failure string
+	image   string
 }
 
 // compileProgram gives the program's step its artifacts. When it reports false
@@ -58,12 +61,21 @@ func (r *run) compile(ctx context.Context, s *source, step *supervisor.Step) (bu
 		built.report = jobs.Compilation{Outcome: built.report.Outcome, Cached: true}
 		built.report.ExitCode = new(*built.report.ExitCode)
 	}
-	step.Source, step.SourceName, step.Artifacts = nil, "", built.artifacts
+	s.image, step.Source, step.SourceName, step.Artifacts = built.image, nil, "", built.artifacts
 	return built, err
 }
 
+// checkImage catches an image that was removed, and came back as another, since the program was built.
+func (r *run) checkImage() error {
+	if built := r.source.image; built == "" || r.job.Scope.Retained() || built == r.lease.Container.Image() {
+		return nil
+	}
+	r.site.builds.Clear()
+	return errors.New("the sandbox's image has changed since the program was compiled")
+}
+
 // buildKey covers all that the compiler can see. The sandbox's name stands for
-// its definition, and an image's name for its id: a pool resolves each once.
+// its definition, and an image's name for its id; see checkImage.
 func (r *run) buildKey(step *supervisor.Step) (key buildcache.Key) {
 	hash := sha256.New()
 	_, _ = fmt.Fprintf(hash, "%q %q %q %q %q %q %q %v %q %d\n", r.job.Tenant, r.job.Sandbox, r.job.Image,
@@ -86,8 +98,16 @@ func (r *run) runCompiler(ctx context.Context, s *source) (_ build, size int, _ 
 	if err := fitsIn(&step, request.Budget); err != nil {
 		return build{}, 0, err
 	}
-	if err := r.acquire(ctx, warmpool.Need[*box]{Kind: r.site.kind(request), Key: r.scopeKey}); err != nil {
+	if s.warm != nil {
+		request.Layer = digest.Of(s.warm.Prepare...)
+	}
+	if err := r.acquire(ctx, warmpool.Need[*box]{Kind: r.site.warmer.kind(r.site, request), Key: r.scopeKey}); err != nil {
 		return build{}, 0, err
+	}
+	if r.lease.Container.HasLayer() {
+		step.Argv = s.warm.Compile
+	} else if s.warm != nil {
+		r.site.warmer.missed(r.site, request, s.warm.Prepare)
 	}
 	end, err := r.runStep(ctx, step, output)
 	if err != nil {
@@ -100,7 +120,7 @@ func (r *run) runCompiler(ctx context.Context, s *source) (_ build, size int, _ 
 		return build{}, 0, err
 	}
 
-	built := build{report: jobs.Compilation{Outcome: end.outcome, RunMS: milliseconds(end.Wall), CPUMS: milliseconds(end.CPU)}}
+	built := build{image: r.lease.Container.Image(), report: jobs.Compilation{Outcome: end.outcome, RunMS: milliseconds(end.Wall), CPUMS: milliseconds(end.CPU)}}
 	switch {
 	case end.Cause == supervisor.RunLimitReached:
 		built.failure = fmt.Sprintf("the compiler was stopped at compile_timeout_seconds, %v s", step.RunLimit.Seconds())
@@ -110,7 +130,7 @@ func (r *run) runCompiler(ctx context.Context, s *source) (_ build, size int, _ 
 		return build{}, 0, ctx.Err()
 	case end.LeftOut != "":
 		built.failure = "the compiler's output cannot be used: " + end.LeftOut
-	case len(end.Files) == 0 || (len(end.Files) == 1 && end.Files[0].Path == "main" && !end.Files[0].Executable && r.isBuiltIn(s)):
+	case len(end.Files) == 0 || (len(end.Files) == 1 && end.Files[0].Path == "main" && !end.Files[0].Executable && s.builtIn):
 		built.failure = "the compiler made no program"
 	default:
 		built.artifacts = end.Files
@@ -124,9 +144,4 @@ func (r *run) runCompiler(ctx context.Context, s *source) (_ build, size int, _ 
 		size += overhead + len(file.Data)
 	}
 	return built, size, nil
-}
-
-func (r *run) isBuiltIn(s *source) bool {
-	_, builtIn := r.builtInLanguage(s.language)
-	return builtIn
 }

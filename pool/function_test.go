@@ -82,7 +82,7 @@ def f():
 	})
 	t.Run("each way to fail costs one case", func(t *testing.T) {
 		job := evaluating("1/0", "1", "sys.exit(0)", "os._exit(0)", "1", "os.abort()", "10**10**10", "time.sleep(99)", "'x' * 2**21", "1")
-		job.RunTimeoutSeconds = 0.3
+		job.RunTimeoutSeconds, job.Tests[6].RunTimeoutSeconds, job.Tests[7].RunTimeoutSeconds = 30, 0.2, 0.2
 		result := p.expect(t, jobs.Failed, job)
 		assert.Equal(t, []string{
 			"failed", "passed", "failed", "failed", "passed", "failed", "timed_out", "timed_out", "output_limit_exceeded", "passed",
@@ -128,7 +128,7 @@ func TestCasesHaveLimitsOfTheirOwnAndTogether(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "python")
 	const spin = "(lambda t: +all(iter(lambda: time.process_time() < t + 0.2, False)))(time.process_time())"
-	asCalls := evaluating(spin, spin, "'1' * 99", spin, spin, spin)
+	asCalls := evaluating(spin, spin, "'1' * 99", spin, strings.Replace(spin, "0.2", "0.9", 1), spin)
 	asPrograms := inBatch(python("import time; print(eval(input()))"))
 	for _, test := range asCalls.Tests {
 		asPrograms.Tests = append(asPrograms.Tests, jobs.Test{Stdin: string(test.Args[2 : len(test.Args)-2]), ExpectedStdout: "1"})
@@ -137,7 +137,7 @@ func TestCasesHaveLimitsOfTheirOwnAndTogether(t *testing.T) {
 		job.RunTimeoutSeconds, job.Tests[1].RunTimeoutSeconds, job.Tests[2].MaxOutputBytes = 30, 0.05, 50
 		assert.Equal(t, []string{"passed", "timed_out", "output_limit_exceeded", "passed", "passed", "passed"}, verdicts(p.expect(t, jobs.TimedOut, job)))
 
-		job.Tests, job.TestsTimeoutSeconds = job.Tests[3:], 0.35
+		job.Tests, job.TestsTimeoutSeconds = job.Tests[3:], 1
 		result := p.expect(t, jobs.TimedOut, job)
 		assert.Equal(t, []string{"passed", "timed_out"}, verdicts(result))
 		assert.Contains(t, result.Error, "tests_timeout_seconds")

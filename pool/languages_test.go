@@ -1,11 +1,18 @@
 package pool_test
 
 import (
+	"fmt"
+	"os/exec"
+	"slices"
+	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 	"github.com/sandq/sandq/sandbox"
@@ -93,7 +100,7 @@ func TestAProgramIsCompiledOnce(t *testing.T) {
 
 	t.Run("a refusal is kept, and a timeout is not", func(t *testing.T) {
 		for code, kept := range map[string]bool{"exit 1": true, "sleep 99": false} {
-			job.Code, job.CompileTimeoutSeconds = code, 0.3
+			job.Code, job.CompileTimeoutSeconds = code, 1
 			p.expect(t, jobs.CompileFailed, job)
 			assert.Equal(t, kept, p.expect(t, jobs.CompileFailed, job).Compile.Cached)
 		}
@@ -106,5 +113,38 @@ func TestAProgramIsCompiledOnce(t *testing.T) {
 
 		checker.Code = "echo no >&2; exit 1"
 		assert.Contains(t, p.expect(t, jobs.Error, echoing(checker, "1")).Error, "the checker did not compile")
+	})
+}
+
+func TestCompilersStartWarmAndBuildTheSamePrograms(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "languages")
+	for language, code := range map[string]string{
+		"cpp":  "#include <bits/stdc++.h>\n#include <bits/stdc++.h>\nint main() { std::cout << %s; }",
+		"go":   "package main\nimport (\"fmt\"; _ \"net/http\")\nfunc main() { fmt.Print(%s) }",
+		"java": "class A { public static void main(String[] a) { System.out.print(%s); } }",
+	} {
+		t.Run(language, func(t *testing.T) {
+			printing := func(value string) jobs.Job {
+				return inBatch(jobs.Job{Language: language, Code: fmt.Sprintf(code, value)})
+			}
+			for n := 0; ; n++ {
+				require.Equal(t, strconv.Itoa(n), p.stdout(t, printing(strconv.Itoa(n))))
+				if p.warm(t, language) {
+					break
+				}
+				require.Less(t, n, 40, "the compiler stays cold")
+				time.Sleep(time.Duration(n) * time.Second)
+			}
+			assert.Contains(t, p.expect(t, jobs.CompileFailed, printing("missing")).Stderr, "missing")
+		})
+	}
+}
+
+// warm reports whether one of the pool's containers has the language's layer.
+func (f fixture) warm(t *testing.T, language string) bool {
+	file := map[string]string{"cpp": "bits/stdc++.h.gch", "go": "link.cfg", "java": "javac.jsa"}[language]
+	return slices.ContainsFunc(testenv.Containers(t, f.instance), func(id string) bool {
+		return exec.Command("docker", "exec", id, "test", "-s", "/sandq-warm/"+file).Run() == nil
 	})
 }

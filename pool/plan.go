@@ -34,9 +34,6 @@ func (r *run) plan() (err error) {
 		step.Env = append(step.Env, name+"="+string(value))
 	}
 	slices.Sort(step.Env) // for the key of its build
-	if job.Interactor != nil {
-		return refuse("interactor", "this worker cannot run one")
-	}
 	if r.checker, err = r.planChecker("checker", job.Checker); err != nil {
 		return err
 	}

@@ -21,6 +21,12 @@ type source struct {
 	compileArgs []string
 	// compiler is nil for a language that has none.
 	compiler *supervisor.Step
+	// warm is nil unless the compiler can start warm.
+	warm *language.Warm
+	// builtIn is false in a language that the sandbox defines for itself.
+	builtIn bool
+	// image is the id of the image that compiled it.
+	image string
 }
 
 // planSource has the step run the source, beside the step's files.
@@ -37,17 +43,25 @@ func (r *run) planSource(s *source, step *supervisor.Step) error {
 	program := language.Program{
 		Code: s.code, File: entry.File, Compile: slices.Clone(entry.Compile), Run: slices.Clone(entry.Run), CompileArgs: s.compileArgs,
 	}
-	if name, builtIn := r.builtInLanguage(s.language); builtIn {
+	name := language.Canonical(s.language)
+	_, own := definition.Languages[s.language]
+	_, replaced := definition.Languages[name]
+	if s.builtIn = !own && !replaced; s.builtIn {
+		if s == &r.source && !step.Retain { // a session's budget is that of its first job
+			program.Memory = int64(r.job.Budget.Or(definition.Budget).Memory)
+		}
 		if len(entry.Compile) > 0 {
 			program.Files = textOf(step.Files)
 		}
-		language.Adapt(name, &program)
+		if language.Adapt(name, &program); len(step.Env) == 0 { // a variable can change what a compiler does
+			s.warm = language.WarmStart(name, &program)
+		}
 	}
 	if !step.Retain && slices.ContainsFunc(step.Files, func(f supervisor.File) bool { return f.Path == program.File }) {
 		return refuse(s.field+"files", "%q is where the job's code is saved", program.File)
 	}
 	step.Argv, step.Source, step.SourceName = program.Run, []byte(program.Code), program.File
-	if program.File == "main.py" && slices.Equal(program.Run, []string{"python3", "{file}"}) && (len(step.Args) == 0 || s.field != "") {
+	if program.File == "main.py" && slices.Equal(program.Run, []string{"python3", "{file}"}) {
 		step.Mode = supervisor.Python
 	}
 	if len(program.Compile) > 0 {
@@ -63,14 +77,6 @@ func (r *run) planSource(s *source, step *supervisor.Step) error {
 
 func (s *source) notInImage(detail string) error {
 	return refuse(s.field+"language", "the sandbox's image cannot run %s (%s); use an image that has it", s.language, detail)
-}
-
-// builtInLanguage reports false for a language that the sandbox defines for itself.
-func (r *run) builtInLanguage(name string) (canonical string, builtIn bool) {
-	canonical = language.Canonical(name)
-	_, own := r.site.definition.Languages[name]
-	_, replaced := r.site.definition.Languages[canonical]
-	return canonical, !own && !replaced
 }
 
 // inputFiles sorts files, so that equal jobs have equal steps.

@@ -112,7 +112,7 @@ func (r *run) begin(ctx context.Context, step *supervisor.Step) error {
 	if err := cmp.Or(r.leaseForProgram(ctx), ctx.Err()); err != nil {
 		return err
 	}
-	if err := fitsIn(step, r.lease.Container.request.Budget); err != nil {
+	if err := cmp.Or(r.checkImage(), fitsIn(step, r.lease.Container.request.Budget)); err != nil {
 		return err
 	}
 	if !r.result.Started && r.options.OnStart != nil {

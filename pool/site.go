@@ -35,6 +35,7 @@ type openSite struct {
 	containers *warmpool.Group[*box]
 	// builds is the pool's, which all its sandboxes share.
 	builds *buildcache.Cache[build]
+	warmer *warmer
 }
 
 // box is a container, with the request that fixed its budget and image.
@@ -102,6 +103,7 @@ func (p *Pool) openOnce(s *site) error {
 		return err
 	}
 	ready := &openSite{definition: &s.definition, sandbox: opened, policy: opened.Policy(), builds: p.builds}
+	ready.warmer = &warmer{enter: p.enter, logger: p.config.Logger, layers: map[sandbox.Request]*layer{}}
 	ready.containers = p.engine(opened.Engine()).Group(p.rules(ready))
 	s.opened.Store(ready)
 	return nil

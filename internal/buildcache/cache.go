@@ -92,7 +92,19 @@ func (c *Cache[V]) settle(e *entry[V]) {
 		return
 	}
 	e.place = c.recent.PushFront(e)
-	for c.size += e.size; c.size > c.capacity; {
+	c.size += e.size
+	c.shrinkTo(c.capacity)
+}
+
+// Clear drops every finished build.
+func (c *Cache[V]) Clear() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.shrinkTo(0)
+}
+
+func (c *Cache[V]) shrinkTo(size int) {
+	for c.size > size {
 		oldest := c.recent.Remove(c.recent.Back()).(*entry[V])
 		delete(c.entries, oldest.key)
 		c.size -= oldest.size

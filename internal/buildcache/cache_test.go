@@ -23,6 +23,8 @@ func TestTheLeastRecentlyUsedBuildsMakeRoom(t *testing.T) {
 	}
 	assert.Equal(t, []bool{false, false, true, false, true, false}, []bool{hit(1, 4), hit(2, 4), hit(1, 4), hit(3, 4), hit(1, 4), hit(2, 4)})
 	assert.Equal(t, []bool{false, false, false, false, true}, []bool{hit(8, 11), hit(8, 11), hit(9, 0), hit(9, 0), hit(2, 4)})
+	cache.Clear()
+	assert.False(t, hit(2, 4))
 }
 
 func TestOneOfManyCallersBuildsAndAnotherTakesOverIfItFails(t *testing.T) {

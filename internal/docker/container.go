@@ -25,6 +25,7 @@ type Container struct {
 	image    *images.Image
 	// runImage is the id of image, or of that with bytecode.
 	runImage string
+	layer    layer
 	stream   *engine.Stream
 	conn     *supervisor.Conn
 	proxy    *egress.Proxy

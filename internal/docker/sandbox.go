@@ -44,6 +44,8 @@ type Request struct {
 	// Compiler asks for a bare container: no network, services, workspace or
 	// variables from the host.
 	Compiler bool
+	// Layer, for a compiler, names files to have on top of the image, if they have been saved.
+	Layer string
 }
 
 // Dial connects to the spec's engine. No field of host but Deployment and Progress is empty.

@@ -41,6 +41,9 @@ func (s *Sandbox) startOnce(ctx context.Context, r Request) (*Container, error) 
 	if err != nil {
 		return nil, err
 	}
+	if r.Layer != "" {
+		return s.startLayered(ctx, r, image)
+	}
 	id := s.fastest(ctx, image)
 	c, err := s.startFrom(ctx, r, image, id)
 	if err != nil || id != image.ID || !c.Abilities().LacksBytecode || !s.awaitBytecode(ctx, image) {

@@ -18,6 +18,8 @@ type Program struct {
 	CompileArgs []string
 	// Files are the job's, by clean path. Extra are ours, for the compiler alone.
 	Files, Extra map[string]string
+	// Memory is the program's budget in bytes, if it is known.
+	Memory int64
 }
 
 // Adapt makes a program of a built-in language run as its author would expect:

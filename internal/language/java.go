@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -80,6 +81,9 @@ func (p *Program) adaptJava() {
 	}
 	if main != "" {
 		p.Run[len(p.Run)-1] = main
+	}
+	if p.Memory > 0 { // under gVisor the JVM cannot see its limit
+		p.Run = slices.Insert(p.Run, 1, "-XX:MaxRAM="+strconv.FormatInt(p.Memory, 10))
 	}
 	p.addSources(others)
 

@@ -1,0 +1,56 @@
+package main
+
+// workload is a kind of program, which doubles the number that it reads.
+type workload struct {
+	name, language string
+	// code takes a number that makes each program differ from all before it.
+	code string
+	// file, compile and run are the shell's, and are what people would type.
+	file, compile, run string
+	cases              int
+	// apart sends each case as a job of its own.
+	apart bool
+	// programs is how many a round runs, in multiples of the concurrency.
+	programs int
+}
+
+var (
+	cpp = workload{
+		language: "cpp", file: "main.cpp", compile: "g++ -O2 -std=gnu++17 -o main main.cpp", run: "./main",
+		code: "#include <bits/stdc++.h>\nusing namespace std;\n" +
+			"int main() { vector<long> v(2); cin >> v[0]; v[1] = %d; sort(v.begin(), v.end()); cout << 2 * v[0] << endl; }\n",
+	}
+	golang = workload{
+		language: "go", file: "main.go", compile: "go build -o main main.go", run: "./main",
+		code: "package main\nimport \"fmt\"\nfunc main() { var n int; fmt.Scan(&n); fmt.Println(2 * n %% %d) }\n",
+	}
+	java = workload{
+		language: "java", file: "Main.java", compile: "javac Main.java", run: "java Main",
+		code: "import java.util.*;\npublic class Main { public static void main(String[] a) {\n" +
+			"  System.out.println(\"\" + 2 * new Scanner(System.in).nextLong() %% %dL); } }\n",
+	}
+	rust = workload{
+		language: "rust", file: "main.rs", compile: "rustc -O main.rs", run: "./main",
+		code: "fn main() { let mut s = String::new(); std::io::stdin().read_line(&mut s).unwrap();\n" +
+			"  println!(\"{}\", 2 * s.trim().parse::<i64>().unwrap() %% %d); }\n",
+	}
+	javascript = workload{
+		language: "javascript", file: "main.js", compile: "true", run: "node main.js",
+		code: "console.log(2 * require('fs').readFileSync(0, 'utf8') %% %d);\n",
+	}
+)
+
+func (w workload) as(name string, programs, cases int, apart bool) workload {
+	w.name, w.programs, w.cases, w.apart = name, programs, cases, apart
+	return w
+}
+
+var workloads = []workload{
+	cpp.as("C++ with `bits/stdc++.h`, 20 cases", 2, 20, false),
+	cpp.as("C++, each program as 10 jobs of one case", 2, 10, true),
+	golang.as("Go with `fmt`, 20 cases", 6, 20, false),
+	golang.as("Go, 1,000 cases", 1, 1000, false),
+	java.as("Java, 20 cases", 1, 20, false),
+	rust.as("Rust, 20 cases", 4, 20, false),
+	javascript.as("JavaScript, 20 cases", 1, 20, false),
+}

@@ -1,0 +1,58 @@
+package language
+
+import (
+	"embed"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// warmFolder is where a warm layer's files are.
+const warmFolder = "/sandq-warm"
+
+//go:embed warm/*.sh
+var warmScripts embed.FS
+
+// Warm is a quicker way to compile a program, with files that are made once for an image.
+type Warm struct {
+	// Prepare makes the files, from nothing of any job's, and writes them to stdout as a tar archive.
+	Prepare []string
+	// Compile replaces the program's, in a container that has them.
+	Compile []string
+}
+
+var (
+	// After a macro or a pragma, the header could mean something else than the precompiled one.
+	startsWithEverything = regexp.MustCompile(`^\s*#[ \t]*include[ \t]*<bits/stdc\+\+\.h>`)
+	needsGoCommand       = regexp.MustCompile(`//go:|"C"`)
+)
+
+// goTools leaves to the usual command, in "$@", whatever is not plain Go with the standard library.
+const goTools = `w=` + warmFolder + `
+if ! said=$($w/tools/compile -p main -complete -importcfg $w/compile.cfg -pack -o /tmp/main.a ./main.go 2>&1); then
+	case $said in "" | *"could not import"* | *"find import"* | *"internal compiler error"*) exec "$@" ;; esac
+	printf '%s\n' "$said" >&2
+	exit 1
+fi
+$w/tools/link -importcfg $w/link.cfg -s -w -o main /tmp/main.a 2>/dev/null || exec "$@"`
+
+// WarmStart is nil for a program of a built-in language that it would not suit, or might change.
+func WarmStart(name string, p *Program) *Warm {
+	var compile []string
+	switch {
+	case name == "java":
+		compile = slices.Insert(slices.Clone(p.Compile), 1, "-J-XX:SharedArchiveFile="+warmFolder+"/javac.jsa", "-J-Xlog:disable")
+	case len(p.CompileArgs) > 0:
+		return nil
+	case name == "cpp" && strings.Contains(p.Code, "bits/stdc++.h") && startsWithEverything.MatchString(bare(p.Code)):
+		compile = slices.Insert(slices.Clone(p.Compile), 1, "-I"+warmFolder)
+	case name == "go" && len(p.Files) == 0 && !needsGoCommand.MatchString(p.Code):
+		compile = append([]string{"sh", "-c", goTools, "sh"}, p.Compile...)
+	default:
+		return nil
+	}
+	script, _ := warmScripts.ReadFile("warm/" + name + ".sh") // each case above has one
+	return &Warm{Compile: compile, Prepare: []string{
+		"sh", "-ec", `mkdir "/tmp$0"; cd "/tmp$0"; {` + "\n" + string(script) + `} >&2; chmod -R a+rX .; tar -C /tmp -cf - "${0#/}"`, warmFolder,
+	}}
+}

@@ -1,0 +1,229 @@
+package pool
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/internal/checkers"
+	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// A program that waits for its interactor sleeps, and that wait is not its
+// fault. So its run timeout bounds its CPU time, and it is stopped only after
+// a multiple of that, and a grace. If it was then still being kept waiting, the
+// case runs again with the next multiple.
+var conversationMultiples = []time.Duration{2, 6, 30}
+
+const (
+	conversationGrace = time.Second
+	// exitDelay is how long the news of an exit may take to arrive.
+	exitDelay = 200 * time.Millisecond
+)
+
+// conversation is one case's run of a program and its interactor.
+type conversation struct {
+	program    ending
+	interactor supervisor.Exit
+	verdict    checkers.Verdict
+	// interactorFirst is true if the interactor had ended when the program did.
+	interactorFirst bool
+	// keptWaiting is true if, at the program's end, the two were talking or the interactor was busy.
+	keptWaiting bool
+	// interactorsTurn is true if the program spoke last, or the interactor had more to say.
+	// That is a weaker sign: the program may have left a message unfinished.
+	interactorsTurn bool
+}
+
+// converse runs the next case of an interactive job, and decides in Kattis's order.
+func (r *run) converse(ctx context.Context, judge *judge) (ending, error) {
+	index := judge.next()
+	step, limit := judge.caseStep(index), judge.limit(index)
+	for attempt := 0; ; attempt++ {
+		if limit > 0 {
+			step.RunLimit = conversationMultiples[attempt]*limit + conversationGrace
+		}
+		talk, err := r.talk(ctx, step, index, limit)
+		end := talk.program
+		switch {
+		case err != nil:
+			return end, err
+		case talk.interactorFirst && !talk.verdict.Passed:
+			// Whatever the program did next, it did without an interactor.
+			end.outcome.Status, end.verdict = jobs.Succeeded, &talk.verdict
+			return end, nil
+		case limit > 0 && end.CPU > limit && !end.outcome.Truncated:
+			end.Cause = supervisor.RunLimitReached
+		case end.Cause == supervisor.RunLimitReached && (talk.keptWaiting || (talk.interactorsTurn && attempt == 0)):
+			if attempt+1 < len(conversationMultiples) && r.site.policy.Repeatable(&r.job) {
+				continue
+			}
+			return end, fmt.Errorf("case %d: the program was still waiting for the interactor after %v", index+1, step.RunLimit)
+		}
+		if err := r.classify(ctx, &r.source, &end, true); err != nil || end.outcome.Status != jobs.Succeeded {
+			return end, err
+		}
+		if end.verdict = &talk.verdict; talk.verdict.Passed && r.checker != nil {
+			test := &r.job.Tests[index]
+			talk.verdict, err = r.check(ctx, checkers.Case{
+				Input: []byte(test.Stdin), Output: checkers.Output(&talk.interactor), Answer: []byte(test.ExpectedStdout),
+			})
+		}
+		return end, err
+	}
+}
+
+// talk joins each side's stdout to the other's stdin. A side's stdin ends only
+// once the other has been seen to exit, which tells who ended first.
+func (r *run) talk(ctx context.Context, step supervisor.Step, index int, limit time.Duration) (talk conversation, _ error) {
+	toProgram, toInteractor := newRelay(), newRelay()
+	defer toProgram.close()
+	capture := r.newCapture(r.outputCap(index))
+	step.Stdin, step.Input, step.Live = nil, toProgram, true
+	step.Output = func(stream limits.Stream, data []byte) bool {
+		capture.write(stream, data)
+		return !capture.output.Exceeded() && (stream != limits.Stdout || toInteractor.write(data))
+	}
+	if err := r.begin(ctx, &step); err != nil {
+		return talk, err
+	}
+
+	programCtx, stopProgram := context.WithCancel(ctx)
+	defer stopProgram()
+	interactorCtx, stopInteractor := context.WithCancel(ctx)
+	defer stopInteractor()
+	var interactorErr error
+	ended, c, container := make(chan struct{}), r.interactor, r.lease.Container.checkers
+	go func() {
+		said := limits.NewOutput(checkerOutput, true)
+		exit, err := container.run(interactorCtx, r.interactorStep(index, toInteractor, toProgram, said))
+		talk.interactor = exit
+		talk.verdict, interactorErr = c.verdict(ctx, &exit, err, said)
+		stop := interactorErr != nil || !talk.verdict.Passed
+		close(ended)
+		if toProgram.close(); stop {
+			stopProgram()
+		}
+	}()
+
+	end, err := r.runStep(programCtx, step, capture.output)
+	r.tally(&end)
+	programEnded := time.Now()
+	talking := min(time.Since(toProgram.lastWrite()), time.Since(toInteractor.lastWrite())) < limit
+	var doubt time.Duration
+	if end.Cause == supervisor.Exited && (end.Code != 0 || end.Signal != 0) { // perhaps at the last words of an interactor whose exit is still on its way
+		doubt = exitDelay
+	}
+	select {
+	case <-ended:
+	case <-time.After(doubt):
+	}
+	select {
+	case <-ended:
+		talk.interactorFirst = true
+	default:
+	}
+	toInteractor.close()
+	if err != nil {
+		stopInteractor()
+	}
+	overdue := time.AfterFunc(c.step.RunLimit, stopInteractor)
+	<-ended
+	overdue.Stop()
+
+	talk.program = end
+	lastSaid := toProgram.lastWrite()
+	talk.interactorsTurn = !talk.interactorFirst && (lastSaid.After(programEnded) || toInteractor.lastWrite().After(lastSaid))
+	talk.keptWaiting = !talk.interactorFirst && (talking || talk.interactor.CPU > end.Wall/4 || time.Since(programEnded) > conversationGrace)
+	switch {
+	case err != nil:
+		return talk, err
+	case end.Cause == supervisor.NotFound || end.Cause == supervisor.NotPrepared:
+		return talk, r.classify(ctx, &r.source, &talk.program, true)
+	case toProgram.overflowed():
+		return talk, c.failure(fmt.Sprintf("wrote more than %v that the program did not read", limits.MaxOutput), "")
+	}
+	return talk, interactorErr
+}
+
+func (r *run) interactorStep(index int, input, output *relay, said *limits.Output) supervisor.Step {
+	test, c := &r.job.Tests[index], r.interactor
+	step := checkers.Step(c.step, c.protocol, checkers.Case{Input: []byte(test.Stdin), Answer: []byte(test.ExpectedStdout)})
+	if r.checker != nil {
+		checkers.KeepOutput(&step)
+	}
+	// It sleeps while the program thinks, so its own time is counted from the program's end.
+	step.Input, step.Live, step.RunLimit = input, true, 0
+	step.Output = func(stream limits.Stream, data []byte) bool {
+		if stream == limits.Stdout {
+			return output.write(data)
+		}
+		said.Write(stream, data)
+		return true
+	}
+	return step
+}
+
+// relay is a pipe whose writer never waits, since it also carries the news that its step has ended.
+type relay struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	unread  bytes.Buffer
+	closed  bool
+	written time.Time
+}
+
+func newRelay() *relay {
+	r := &relay{}
+	r.changed.L = &r.mu
+	return r
+}
+
+// write reports false once too much is unread.
+func (r *relay) write(data []byte) (more bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if limits.Bytes(r.unread.Len()) > limits.MaxOutput {
+		return false
+	}
+	r.unread.Write(data)
+	r.written = time.Now()
+	r.changed.Broadcast()
+	return true
+}
+
+func (r *relay) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.closed = true
+	r.changed.Broadcast()
+}
+
+func (r *relay) Read(data []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.unread.Len() == 0 {
+		if r.closed {
+			return 0, io.EOF
+		}
+		r.changed.Wait()
+	}
+	return r.unread.Read(data)
+}
+
+func (r *relay) lastWrite() time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.written
+}
+
+func (r *relay) overflowed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return limits.Bytes(r.unread.Len()) > limits.MaxOutput
+}
