@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/eval/dataset"
+	"github.com/sandq/sandq/internal/eval/judge"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
@@ -20,18 +22,19 @@ const mbppProblem = `{"task_id": 12, "code": "x = 1", "test_list": ["assert x"]}
 
 func problemsOf(t testing.TB, text string) *Problems {
 	t.Helper()
-	problems, err := ReadProblems(records.Stdin, strings.NewReader(text))
+	problems, err := ReadProblems([]string{records.Stdin}, strings.NewReader(text), Selection{})
 	require.NoError(t, err)
+	t.Cleanup(problems.Close)
 	return problems
 }
 
-func firstSample(t *testing.T, text string) *Sample {
+func samplesOf(t *testing.T, problems *Problems, text string) (samples []*Sample) {
 	t.Helper()
-	for sample, err := range problemsOf(t, mbppProblem).Samples(records.Stdin, strings.NewReader(text)) {
+	for sample, err := range problems.Samples(Source{Path: records.Stdin, Stdin: strings.NewReader(text)}) {
 		require.NoError(t, err)
-		return sample
+		samples = append(samples, sample)
 	}
-	return nil
+	return samples
 }
 
 func TestPassAtKEqualsItsDefinition(t *testing.T) {
@@ -55,16 +58,16 @@ func TestTheIntervalIsWilsonsForOneSampleAProblem(t *testing.T) {
 }
 
 func TestALineOfResultsKeepsItsFormatAndTheSamplesOwnValues(t *testing.T) {
-	sample := firstSample(t, `{
+	sample := samplesOf(t, problemsOf(t, mbppProblem), `{
 		"task_id": 12.0, "passed": true, "completion": "\u00e9 \ud83d <", "n": [1.10, 1E400, 123456789012345678901],
 		"logp": -Infinity, "NaN": NaN, "sandq": 1, "result": "old", "Result": 1
-	}`)
+	}`)[0]
 	require.NoError(t, sample.err)
-	verdict := Verdict{Outcome: WrongAnswer, Result: "failed: ", RunMS: 1.5, Details: "trace"}
-	line, err := resultLine(sample.row, verdict)
+	verdict := judge.Verdict{Outcome: judge.WrongAnswer, Result: "failed: ", Reason: "why", RunMS: 1.5, Details: "trace"}
+	line, err := resultLine(sample, verdict, false)
 	require.NoError(t, err)
 	const golden = `{"task_id":12.0,"completion":"\u00e9 \ud83d <","n":[1.10,1E400,123456789012345678901],"logp":-1e999,"NaN":null,"Result":1,` +
-		`"result":"failed: ","passed":false,"sandq_eval":{"format":1,"outcome":"wrong_answer","run_ms":1.5,"details":"trace"}}`
+		`"result":"failed: ","passed":false,"sandq_eval":{"format":1,"outcome":"wrong_answer","run_ms":1.5,"reason":"why","details":"trace"}}`
 	assert.Zero(t, strings.Compare(golden, string(line)), "%s", line)
 	again, err := readVerdict(line)
 	require.NoError(t, err)
@@ -73,16 +76,23 @@ func TestALineOfResultsKeepsItsFormatAndTheSamplesOwnValues(t *testing.T) {
 
 func TestAProblemThatWouldGiveAWrongScoreIsUnusable(t *testing.T) {
 	for says, problem := range map[string]string{
-		"never calls check":  `{"task_id": "a", "test": "def check(f): assert f()"}`,
-		"has no tests":       `{"task_id": "a", "test_list": []}`,
-		`written in "go"`:    `{"task_id": "Go/0", "test": "func TestA() {}"}`,
-		"case 1 needs":       `{"task_id": "a", "tests": [{"stdin": ""}]}`,
-		"different outputs":  `{"task_id": "a", "tests": [{"stdin": "", "accepted_stdout": ["1", "2"]}]}`,
-		"wrong type":         `{"task_id": "a", "tests": "assert 1"}`,
-		"task_id must be":    `{"test_list": ["assert 1"]}`,
-		"lines 1 and 3 give": `{"task_id": "12", "test_list": ["assert 2"]}`,
+		"never calls check":        `{"task_id": "a", "test": "def check(f): assert f()"}`,
+		"has no tests":             `{"task_id": "a", "test_list": []}`,
+		`written in "zig"`:         `{"task_id": "a", "language": "zig", "test": "test {}"}`,
+		"neither a function check": `{"task_id": "a", "entry_point": "f", "test": "def test_f(): assert f()"}`,
+		"seconds or milliseconds":  `{"task_id": "a", "time_limit": 2000, "tests": [{"stdin": "", "output": ""}]}`,
+		"known unit":               `{"task_id": "a", "memory_limit": "lots", "tests": [{"stdin": "", "output": ""}]}`,
+		"must be a program":        `{"task_id": "a", "checker": "wcmp", "tests": [{"stdin": "", "output": ""}]}`,
+		"canonical_solution":       `{"task_id": "a", "test_list": ["assert 1"], "plus_input": [[1]]}`,
+		"2 inputs and 1 outputs":   `{"id": 1, "input_output": {"inputs": ["", ""], "outputs": [""]}}`,
+		"no func_name":             `{"question_id": "a", "public_test_cases": [{"input": "1", "output": "1", "testtype": "functional"}]}`,
+		"use files":                `{"name": "a", "input_file": "in.txt", "public_tests": [{"input": "", "output": ""}]}`,
+		"case 1 needs":             `{"task_id": "a", "tests": [{"stdin": ""}]}`,
+		"wrong type":               `{"task_id": "a", "tests": "assert 1"}`,
+		"task_id must be":          `{"test_list": ["assert 1"]}`,
+		"line 1 and line 3 give":   `{"task_id": "12", "test_list": ["assert 2"]}`,
 	} {
-		problems := problemsOf(t, mbppProblem+"\n"+mbppProblem+"\n"+problem)
+		problems := problemsOf(t, mbppProblem+"\n"+mbppProblem+"\n"+problem+"\n"+`{"task_id": 13, "test_list": ["assert 1"]}`)
 		require.Len(t, problems.unusable, 1, says)
 		assert.Contains(t, problems.unusable[0], says)
 	}
@@ -124,18 +134,22 @@ func TestOurFaultIsRetriedUnderNewIDsAndThenLeavesNoScore(t *testing.T) {
 	assert.Equal(t, []string{"not scored: error: the image is missing"}, tally.Warnings(nil, false))
 }
 
-func FuzzAnyRecordGivesOneValidLine(f *testing.F) {
-	for _, seed := range []string{mbppProblem, `{"task_id":12,"completion":"","a":NaN}`, `{}`, `[1]`, `{"a":`, `{"tests":1,`, "{\"\xff\":1}"} {
+func FuzzAnyRecordGivesValidLines(f *testing.F) {
+	for _, seed := range []string{
+		mbppProblem, `{"task_id":12,"completion":"","a":NaN}`, `{}`, `[1]`, `{"a":`, `{"tests":1,`, "{\"\xff\":1}",
+		`{"question_id":12,"code_list":["a",{"code":""},1],"graded_list":[1,2,3]}`, `{"eval":{"12":[{"solution":""}],"a":1}}`,
+		`{"task_id":12,"messages":[{"role":"assistant","content":""}],"contest_date":"2024-01-01"}`,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		problems, record := problemsOf(t, mbppProblem), records.Record{Line: 2, Data: data}
-		problems.add(record)
-		var sample Sample
-		sample.err = sample.read(record, problems)
-		line, err := resultLine(sample.row, Verdict{Outcome: Passed})
-		require.NoError(t, err)
-		require.True(t, jsontext.Value(line).IsValid(lenient))
-		require.NotContains(t, string(line), "\n")
+		problems, record := problemsOf(t, mbppProblem), dataset.Record{Record: records.Record{Line: 2, Data: data}}
+		require.NoError(t, problems.add(new(record)))
+		for sample := range problems.samplesOf(&record, &Source{Replies: true}) {
+			line, err := resultLine(sample, judge.Verdict{Outcome: judge.Passed}, false)
+			require.NoError(t, err)
+			require.True(t, jsontext.Value(line).IsValid(dataset.Lenient))
+			require.NotContains(t, string(line), "\n")
+		}
 	})
 }

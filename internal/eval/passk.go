@@ -47,3 +47,17 @@ func interval(scores []float64, samples int) [2]float64 {
 	reach := z95 * math.Sqrt(p*(1-p)/size+pull/(4*size)) / (1 + pull)
 	return [2]float64{max(0, min(p, centre-reach)), min(1, max(p, centre+reach))}
 }
+
+// pairedInterval is the 95% interval for the mean of the problems' differences.
+// As Agresti and Min (2005) do for yes-or-no scores, it adds half a problem of
+// each kind (won, lost, and tied in two ways), so that a few ties prove nothing.
+func pairedInterval(differences []float64) [2]float64 {
+	size, sum, squares := float64(len(differences))+2, 0.0, 1.0
+	for _, difference := range differences {
+		sum += difference
+		squares += difference * difference
+	}
+	centre := sum / size
+	reach := z95 * math.Sqrt((squares/size-centre*centre)/size)
+	return [2]float64{max(-1, centre-reach), min(1, centre+reach)}
+}

@@ -2,74 +2,203 @@ package eval
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
-	"reflect"
+	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/sandq/sandq/internal/text/records"
+	"github.com/sandq/sandq/internal/eval/dataset"
+	"github.com/sandq/sandq/internal/eval/format"
+	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/internal/text/pyjson"
 )
 
-// Problems is a problem file, held in memory.
+// Selection says which problems count, and what to remember of each.
+type Selection struct {
+	Dates Dates
+	// GroupBy names fields of the samples or the problems.
+	GroupBy []string
+}
+
+// Problems is an index of a problem set. The problems themselves wait in a
+// temporary file, and a few are kept in memory.
 type Problems struct {
-	inOrder []*problem
-	byID    map[string]*problem
+	Selection
+	inOrder []*task
+	// byID has several tasks for an id that MultiPL-E has in several languages.
+	byID map[string][]*task
 	// byNumber finds MBPP's tasks, which go by both 12 and "Mbpp/12".
-	byNumber map[string]*problem
+	byNumber map[string][]*task
 	// unusable describes each record that no sample can be scored against.
 	unusable []string
+	// formats and unused count the problems of each format, and with each field that was not applied.
+	formats, unused names
+	rows            int
+
+	records spool
+	cache   cache
 }
 
-// ReadProblems fails only if the file cannot be read or has no usable problem.
-func ReadProblems(path string, stdin io.Reader) (*Problems, error) {
-	problems := &Problems{byID: map[string]*problem{}, byNumber: map[string]*problem{}}
-	usable := false
-	for record, err := range records.File(path, stdin) {
+// task is what the index has of a problem.
+type task struct {
+	id string
+	// writtenID is the id as its file has it, a number or a string.
+	writtenID []byte
+	// language is set if the id alone may not tell the task from others.
+	language string
+	line     int
+	place    string
+	record   span
+	// err is why the task's samples cannot be scored.
+	err error
+	// excluded is true if the selection leaves it out.
+	excluded   bool
+	references int
+	// computed is true if its expected values come from its reference solution.
+	computed bool
+	// labels has its value for each field of GroupBy.
+	labels []string
+}
+
+// ReadProblems fails only if the files cannot be read or have no usable problem.
+// The caller closes the result.
+func ReadProblems(paths []string, stdin io.Reader, selection Selection) (*Problems, error) {
+	ps := &Problems{Selection: selection, byID: map[string][]*task{}, byNumber: map[string][]*task{}}
+	for record, err := range dataset.Read(stdin, paths...) {
+		if err == nil {
+			err = ps.add(&record)
+		}
 		if err != nil {
+			ps.Close()
 			return nil, err
 		}
-		p := problems.add(record)
-		if p.err != nil {
-			problems.unusable = append(problems.unusable, fmt.Sprintf("line %d: %v", record.Line, p.err))
-		}
-		usable = usable || p.err == nil
 	}
-	switch {
-	case usable:
-		return problems, nil
-	case len(problems.unusable) > 0:
-		return nil, fmt.Errorf("%s has no usable problem; %s", path, problems.unusable[0])
+	if slices.ContainsFunc(ps.inOrder, func(t *task) bool { return t.err == nil }) {
+		return ps, nil
+	}
+	ps.Close()
+	switch name := strings.Join(paths, ", "); {
+	case len(ps.unusable) > 0:
+		return nil, fmt.Errorf("%s has no usable problem; %s", name, ps.unusable[0])
+	case ps.rows > 0:
+		return nil, fmt.Errorf("%s has no problem within the dates", name)
 	default:
-		return nil, fmt.Errorf("%s is empty", path)
+		return nil, fmt.Errorf("%s is empty", name)
 	}
 }
 
-func (ps *Problems) add(record records.Record) *problem {
-	var fields problemFields
-	_, decodeErr := decode(record, &fields)
-	id, idErr := taskID(fields.TaskID)
-	p := &problem{id: id, writtenID: fields.TaskID, line: record.Line, err: cmp.Or(decodeErr, idErr)}
-	if p.err == nil {
-		p.err = p.read(&fields)
+// Close removes the temporary file.
+func (ps *Problems) Close() { ps.records.close() }
+
+// Formats names the formats that were found.
+func (ps *Problems) Formats() []string { return append([]string{}, ps.formats.first...) }
+
+// add fails only if the record cannot be stored.
+func (ps *Problems) add(record *dataset.Record) (err error) {
+	t := &task{line: record.Line, place: record.Place(), err: record.Err}
+	var fields *dataset.Fields
+	if record.Data = pyjson.Values(record.Data); t.err == nil {
+		fields, t.err = dataset.Parse(record.Data)
 	}
-	if earlier := ps.byID[id]; earlier != nil {
-		if p.line = earlier.line; !reflect.DeepEqual(p, earlier) {
-			earlier.err = fmt.Errorf("lines %d and %d give task %.100q two meanings", earlier.line, record.Line, id)
-		}
-		return earlier
+	var problem *format.Problem
+	if t.err == nil {
+		problem = ps.describe(t, fields)
 	}
-	ps.inOrder = append(ps.inOrder, p)
-	if idErr == nil {
-		ps.byID[id] = p
+	ps.rows++
+	if at := slices.IndexFunc(ps.byID[t.id], func(other *task) bool { return other.language == t.language }); at >= 0 {
+		ps.repeat(ps.byID[t.id][at], t, fields)
+		return nil
 	}
-	if p.mbpp {
-		ps.byNumber[mbppNumber(id)] = p
+	if t.id != "" {
+		ps.byID[t.id] = append(ps.byID[t.id], t)
 	}
-	return p
+	if problem != nil && strings.Contains(problem.Format, "MBPP") {
+		ps.byNumber[mbppNumber(t.id)] = []*task{t}
+	}
+	if t.excluded {
+		return nil
+	}
+	if ps.inOrder = append(ps.inOrder, t); t.err != nil {
+		ps.unusable = append(ps.unusable, fmt.Sprintf("%s: %v", t.place, t.err))
+		return nil
+	}
+	ps.formats.add(problem.Format)
+	for _, name := range problem.Unused {
+		ps.unused.add(name)
+	}
+	t.record, err = ps.records.add(record.Data)
+	return err
 }
 
-func (ps *Problems) find(id string) *problem {
-	return cmp.Or(ps.byID[id], ps.byNumber[mbppNumber(id)])
+// describe fills in the task. The problem is nil if it was not read.
+func (ps *Problems) describe(t *task, fields *dataset.Fields) *format.Problem {
+	if t.id, t.writtenID = format.ID(fields); t.id == "" && fields.Peek("input_output") != nil {
+		t.id = strconv.Itoa(ps.rows) // TACO's problems are known by their row
+		t.writtenID = []byte(t.id)
+	}
+	if t.excluded, t.err = ps.Dates.exclude(fields); t.excluded || t.err != nil {
+		return nil
+	}
+	problem, err := format.Read(fields)
+	if t.err = err; t.id == "" {
+		t.err = cmp.Or(err, errors.New("task_id must be a string or a number"))
+	}
+	if problem.Format == format.MultiPLE {
+		t.language = problem.Language
+	}
+	t.references, t.labels = len(problem.References), labelsOf(fields, ps.GroupBy)
+	_, t.computed = problem.Tests.(*judge.EvalPlus)
+	return problem
+}
+
+// repeat lets a task be given twice, if all that was read of it is the same.
+func (ps *Problems) repeat(earlier, again *task, fields *dataset.Fields) {
+	if earlier.err != nil || (earlier.excluded && again.excluded) {
+		return
+	}
+	same := again.err == nil && !earlier.excluded && !again.excluded
+	if same {
+		before, _, err := ps.read(earlier)
+		same = err == nil && before.SameUse(fields)
+	}
+	if !same {
+		earlier.err = fmt.Errorf("%s and %s give task %.100q two meanings", earlier.place, again.place, earlier.id)
+		ps.unusable = append(ps.unusable, earlier.err.Error())
+	}
+}
+
+func (ps *Problems) read(t *task) (*dataset.Fields, *format.Problem, error) {
+	record, err := ps.records.read(t.record)
+	if err != nil {
+		return nil, nil, err
+	}
+	fields, err := dataset.Parse(record)
+	if err != nil {
+		return nil, nil, err
+	}
+	problem, err := format.Read(fields)
+	return fields, problem, err
+}
+
+// find returns the tasks that a sample may mean.
+func (ps *Problems) find(id, language string) []*task {
+	found := ps.byID[id]
+	if found == nil {
+		found = ps.byNumber[mbppNumber(id)]
+	}
+	return slices.DeleteFunc(slices.Clone(found), func(t *task) bool {
+		return language != "" && t.language != "" && t.language != format.Dialect(language)
+	})
 }
 
 func mbppNumber(id string) string { return strings.TrimPrefix(strings.ToLower(id), "mbpp/") }
+
+// name tells the task from every other.
+func (t *task) name() string {
+	if t.language != "" {
+		return t.id + " (" + t.language + ")"
+	}
+	return t.id
+}

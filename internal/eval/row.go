@@ -1,13 +1,15 @@
 package eval
 
 import (
-	"bytes"
 	"fmt"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/eval/dataset"
+	"github.com/sandq/sandq/internal/eval/judge"
 )
 
 const formatVersion = 1
@@ -16,48 +18,43 @@ const formatVersion = 1
 type addition struct {
 	Result string `json:"result"`
 	// Passed is null for a sample with no verdict, which is not a failure.
-	Passed *bool `json:"passed"`
+	Passed *bool  `json:"passed"`
+	Base   string `json:"base_status,omitempty"`
+	Plus   string `json:"plus_status,omitempty"`
 	Eval   struct {
 		Format int `json:"format"`
-		Verdict
+		judge.Verdict
+		// Extracted is what --extract took from the reply.
+		Extracted string `json:"extracted,omitempty"`
 	} `json:"sandq_eval"`
 }
 
-func replaced(name string) bool {
-	return name == "result" || name == "passed" || name == "sandq_eval" || name == batch.StampKey
-}
-
 // resultLine copies the row's members as they were written, and adds the verdict.
-func resultLine(row jsontext.Value, verdict Verdict) ([]byte, error) {
-	added := addition{Result: verdict.Result}
+func resultLine(sample *Sample, verdict judge.Verdict, extracted bool) ([]byte, error) {
+	added := addition{Result: verdict.Result, Base: verdict.Base, Plus: verdict.Plus}
 	added.Eval.Format, added.Eval.Verdict = formatVersion, verdict
-	if verdict.Outcome != Unscored {
-		added.Passed = new(verdict.Outcome == Passed)
+	if verdict.Outcome != judge.Unscored {
+		added.Passed = new(verdict.Outcome == judge.Passed)
+	}
+	if extracted {
+		added.Eval.Extracted = sample.code.Text
 	}
 	ending, err := batch.Marshal(added)
-	if err != nil || row == nil {
+	if err != nil || sample.row == nil {
 		return ending, err
 	}
-
-	line := append(make(jsontext.Value, 0, len(row)+len(ending)), '{')
-	members := jsontext.NewDecoder(bytes.NewBuffer(row), lenient)
-	if _, err := members.ReadToken(); err != nil {
+	fields, err := dataset.Parse(sample.row)
+	if err != nil {
 		return nil, err
 	}
-	for members.PeekKind() == '"' {
-		start := len(line)
-		written, err := members.ReadValue()
-		if err != nil {
-			return nil, err
-		}
-		name, _ := textOf(written)
-		line = append(append(line, written...), ':')
-		value, err := members.ReadValue()
-		if err != nil {
-			return nil, err
-		}
-		if line = append(append(line, value...), ','); replaced(name) {
-			line = line[:start]
+	replaced := []string{"result", "passed", "sandq_eval", batch.StampKey}
+	if sample.task != nil && sample.task.computed {
+		replaced = append(replaced, "base_status", "plus_status")
+	}
+	line := append(make(jsontext.Value, 0, len(sample.row)+len(ending)), '{')
+	for _, member := range fields.Members {
+		if !slices.Contains(replaced, member.Name) {
+			line = append(append(append(append(line, member.Key...), ':'), member.Value...), ',')
 		}
 	}
 	line = append(line, ending[1:]...)
@@ -66,14 +63,20 @@ func resultLine(row jsontext.Value, verdict Verdict) ([]byte, error) {
 }
 
 // readVerdict is the inverse of resultLine.
-func readVerdict(line []byte) (Verdict, error) {
-	var added addition
-	if err := json.Unmarshal(line, &added, lenient, json.MatchCaseInsensitiveNames(false)); err != nil {
-		return Verdict{}, err
+func readVerdict(line []byte) (judge.Verdict, error) {
+	var added struct {
+		Result string `json:"result"`
+		Eval   struct {
+			Format int `json:"format"`
+			judge.Verdict
+		} `json:"sandq_eval"`
+	}
+	if err := json.Unmarshal(line, &added, dataset.Lenient, json.MatchCaseInsensitiveNames(false)); err != nil {
+		return judge.Verdict{}, err
 	}
 	if added.Eval.Format != formatVersion {
-		return Verdict{}, fmt.Errorf("an earlier result has format %d, not %d; start again with --fresh", added.Eval.Format, formatVersion)
+		return judge.Verdict{}, fmt.Errorf("an earlier result has format %d, not %d; start again with --fresh", added.Eval.Format, formatVersion)
 	}
 	added.Eval.Result = added.Result
-	return added.Eval.Verdict, nil
+	return added.Eval.Explained(), nil
 }

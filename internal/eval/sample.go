@@ -10,8 +10,11 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/sandq/sandq/internal/eval/harness"
-	"github.com/sandq/sandq/internal/text/records"
+	"github.com/sandq/sandq/internal/eval/dataset"
+	"github.com/sandq/sandq/internal/eval/extract"
+	"github.com/sandq/sandq/internal/eval/format"
+	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/internal/text/pyjson"
 )
 
 // Sample is one attempt at a problem.
@@ -20,86 +23,192 @@ type Sample struct {
 	row  jsontext.Value
 	line int
 	id   string
-	// problem is nil if the id is missing or unknown.
-	problem *problem
+	// task is nil if the id is missing or unknown.
+	task *task
 	// err is why the sample cannot be scored.
 	err error
 
-	// code is the sample's part of the program, with its prompt.
-	code, language string
-	token          harness.Token
+	// text is from the member named field; prompt and language are the sample's own.
+	text, field, prompt, language string
+	// labels has its value for each field of GroupBy, and origins for each of originFields.
+	labels, origins []string
+
+	// These are set once the sample has its job.
+	key  string
+	code judge.Code
+	plan plan
 }
 
-// sampleFields takes any value for each field: a row's other uses of these
-// names, such as a prompt that is a list of messages, are no fault.
-type sampleFields struct {
-	TaskID     jsontext.Value `json:"task_id"`
-	Solution   jsontext.Value `json:"solution"`
-	Completion jsontext.Value `json:"completion"`
-	Generation jsontext.Value `json:"generation"`
-	Prompt     jsontext.Value `json:"prompt"`
-	Language   jsontext.Value `json:"language"`
+var (
+	// codeFields are the names of a sample's program, the first that it has counting.
+	codeFields = []string{"solution", "completion", "generation", "code"}
+	// replyFields hold a chat model's whole reply.
+	replyFields = []string{"response", "reply", "raw_generation", "output", "gpt_solution", "messages"}
+)
+
+// Source is a file or folder of samples.
+type Source struct {
+	Path  string
+	Stdin io.Reader
+	// Field, if set, is the only name of a sample's program.
+	Field string
+	// Replies says that a sample with no program may have a chat reply.
+	Replies bool
 }
 
-// Samples streams the samples of a file, or of stdin if the path is "-".
-func (ps *Problems) Samples(path string, stdin io.Reader) iter.Seq2[*Sample, error] {
+// Samples streams the samples of a source, those of excluded problems too.
+func (ps *Problems) Samples(source Source) iter.Seq2[*Sample, error] {
 	return func(yield func(*Sample, error) bool) {
-		for record, err := range records.File(path, stdin) {
+		for record, err := range dataset.Read(source.Stdin, source.Path) {
 			if err != nil {
 				yield(nil, err)
 				return
 			}
+			for sample := range ps.samplesOf(&record, &source) {
+				if sample.err != nil && record.File != "" {
+					sample.err = fmt.Errorf("%s: %w", record.File, sample.err)
+				}
+				if !yield(sample, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (ps *Problems) samplesOf(record *dataset.Record, source *Source) iter.Seq[*Sample] {
+	return func(yield func(*Sample) bool) {
+		if record.Err != nil {
+			yield(&Sample{line: record.Line, err: record.Err})
+			return
+		}
+		for row := range rowsOf(pyjson.Nulls(record.Data), source.Field) {
 			sample := &Sample{line: record.Line}
-			if sample.err = sample.read(record, ps); !yield(sample, nil) {
+			if sample.err = sample.read(row, ps, source); !yield(sample) {
 				return
 			}
 		}
 	}
 }
 
-func (s *Sample) read(record records.Record, problems *Problems) (err error) {
-	var fields sampleFields
-	if s.row, err = decode(record, &fields); err != nil {
+// read takes any value for each field: a row's other uses of these names, such
+// as a prompt that is a list of messages, are no fault.
+func (s *Sample) read(row jsontext.Value, ps *Problems, source *Source) error {
+	fields, err := dataset.Parse(row)
+	if err != nil {
 		return err
 	}
-	if s.id, err = taskID(fields.TaskID); err != nil {
+	s.row, s.labels, s.origins = row, labelsOf(fields, ps.GroupBy), labelsOf(fields, originFields)
+	s.prompt, _ = dataset.Text(fields.Peek("prompt"))
+	language, _ := dataset.Text(fields.Peek("language"))
+	s.language = format.LanguageName(language)
+	if err := s.findTask(fields, ps); err != nil {
 		return err
 	}
-	if s.problem = problems.find(s.id); s.problem == nil {
-		return fmt.Errorf("task %.100q is not in the problem file", s.id)
-	} else if s.problem.err != nil {
-		return fmt.Errorf("the problem on line %d of its file is unusable: %w", s.problem.line, s.problem.err)
+	if s.task.err != nil {
+		return fmt.Errorf("the problem on %s of its file is unusable: %w", s.task.place, s.task.err)
 	}
-	language, _ := textOf(fields.Language)
-	s.language = languageName(language)
+	if name := dataset.Label(fields.Peek("name")); name != s.id {
+		s.language = cmp.Or(s.language, format.LanguageOfFile(name))
+	}
+	return s.findText(fields, source)
+}
 
-	if solution, found := textOf(fields.Solution); found {
-		s.code = solution
-	} else if completion, found := textOf(fields.Completion); found {
-		s.code = s.problem.prompt + completion
-	} else if generation, found := textOf(fields.Generation); !found {
-		return errors.New(`a sample needs "completion", "solution" or "generation", as a string`)
-	} else if prompt, _ := textOf(fields.Prompt); s.problem.prompt != "" {
-		s.code = cmp.Or(prompt, s.problem.prompt) + generation // HumanEval-X continues the row's own prompt
-	} else {
-		s.code = generation
+func (s *Sample) findTask(fields *dataset.Fields, ps *Problems) error {
+	const certain = 3 // the names after these may mean something else in a sample
+	for i, name := range format.IDFields {
+		id := dataset.Label(fields.Peek(name))
+		if id == "" {
+			continue
+		}
+		switch found := ps.find(id, s.language); {
+		case len(found) == 1:
+			s.id, s.task = id, found[0]
+			return nil
+		case len(found) > 1:
+			return fmt.Errorf(`task %.100q is in several languages; give the sample a "language"`, id)
+		}
+		if s.id = cmp.Or(s.id, id); i < certain {
+			break
+		}
 	}
-	return nil
+	if s.id == "" {
+		return errors.New("task_id must be a string or a number")
+	}
+	return fmt.Errorf("task %.100q is not in the problem file", s.id)
+}
+
+func (s *Sample) findText(fields *dataset.Fields, source *Source) error {
+	names := codeFields
+	if source.Field != "" {
+		names = []string{source.Field}
+	} else if source.Replies {
+		names = append(names[:len(names):len(names)], replyFields...)
+	}
+	for _, name := range names {
+		if text, found := textOrReply(fields.Peek(name)); found {
+			s.text, s.field = text, name
+			return nil
+		}
+	}
+	switch {
+	case source.Field != "":
+		return fmt.Errorf("the sample has no %.100q, as a string", source.Field)
+	case fields.Has(replyFields...) && !source.Replies:
+		return errors.New("the sample has a model's reply but no program; use --extract, or name its field with --code-field")
+	default:
+		return errors.New(`a sample needs "completion", "solution", "generation" or "code", as a string; --code-field names another`)
+	}
+}
+
+// textOrReply reads a string, or the assistant's last message of a chat.
+func textOrReply(value jsontext.Value) (text string, found bool) {
+	var chat []struct{ Role, Content string }
+	if value.Kind() == '[' && json.Unmarshal(value, &chat, dataset.Lenient) == nil && len(chat) > 0 {
+		last := chat[len(chat)-1]
+		return last.Content, last.Role == "assistant"
+	}
+	return dataset.Text(value)
+}
+
+// codeFor makes the sample's part of the program.
+func (s *Sample) codeFor(problem *format.Problem, settings *Settings) judge.Code {
+	code := judge.Code{Text: s.text, Language: problem.Language}
+	if cases, found := problem.Tests.(*judge.Cases); found && cases.Function == "" {
+		code.Language = cmp.Or(s.language, problem.Language, format.LanguageName(settings.Language))
+	}
+	switch {
+	case settings.Extract && s.field != "":
+		return extract.Program(s.text, extract.Task{Language: code.Language, Prompt: problem.Prompt, Entry: problem.Entry})
+	case s.field == "completion":
+		code.Text = problem.Prompt + s.text
+	case s.field == "generation" && problem.Generation != nil:
+		code.Text = problem.Generation(cmp.Or(s.prompt, problem.Prompt), s.text)
+	case s.field == "generation" && problem.Prompt != "":
+		code.Text = cmp.Or(s.prompt, problem.Prompt) + s.text // HumanEval-X continues the row's own prompt
+	default:
+		code.Whole = true
+	}
+	return code
 }
 
 // References yields the problems' own solutions as samples. An unusable
 // problem yields one that cannot be scored.
 func (ps *Problems) References() iter.Seq2[*Sample, error] {
 	return func(yield func(*Sample, error) bool) {
-		for _, p := range ps.inOrder {
-			if p.err != nil {
-				if !yield(p.reference(nil), nil) {
-					return
-				}
+		for _, t := range ps.inOrder {
+			if t.err != nil && !yield(t.reference(nil), nil) {
+				return
+			} else if t.err != nil || t.references == 0 {
 				continue
 			}
-			for _, solution := range p.references {
-				if !yield(p.reference(&solution), nil) {
+			problem, err := ps.load(t)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, solution := range problem.References {
+				if !yield(t.reference(&solution), nil) {
 					return
 				}
 			}
@@ -109,35 +218,27 @@ func (ps *Problems) References() iter.Seq2[*Sample, error] {
 
 // CountReferences is how many samples [Problems.References] yields.
 func (ps *Problems) CountReferences() (count int) {
-	for _, p := range ps.inOrder {
-		if p.err != nil {
+	for _, t := range ps.inOrder {
+		if t.err != nil {
 			count++
 		} else {
-			count += len(p.references)
+			count += t.references
 		}
 	}
 	return count
 }
 
-func (p *problem) reference(solution *string) *Sample {
-	sample := &Sample{line: p.line, id: p.id, problem: p, err: p.err}
-	if solution != nil {
-		sample.code = *solution
-	}
-	sample.row, _ = json.Marshal(struct { // both were read from JSON
+func (t *task) reference(solution *judge.Code) *Sample {
+	sample := &Sample{line: t.line, id: t.id, task: t, err: t.err}
+	row := struct {
 		TaskID   jsontext.Value `json:"task_id,omitzero"`
+		Language string         `json:"language,omitzero"`
 		Solution *string        `json:"solution,omitzero"`
-	}{p.writtenID, solution}, lenient)
+	}{TaskID: t.writtenID}
+	if solution != nil {
+		sample.text, sample.language = solution.Text, solution.Language
+		row.Solution, row.Language = &solution.Text, solution.Language
+	}
+	sample.row, _ = json.Marshal(row, dataset.Lenient) // all was read from JSON
 	return sample
-}
-
-// program is the text that runs, whose lines a traceback refers to.
-func (s *Sample) program() string {
-	if s.problem == nil || s.err != nil {
-		return ""
-	}
-	if len(s.problem.cases) > 0 {
-		return s.code
-	}
-	return s.problem.imports + s.code + "\n" + s.problem.tests
 }

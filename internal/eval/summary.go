@@ -1,112 +1,203 @@
 package eval
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
+	"text/tabwriter"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/limits"
 )
 
 // JSON is the summary for programs. In an incomplete one each pass@k is null,
 // so that no script takes it for the score.
-func (t *Tally) JSON(ks []int) map[string]any {
-	ranges, rangesKey := map[string][2]float64{}, "confidence_intervals"
-	if !t.Complete() {
-		rangesKey = "bounds"
-	}
-	summary := map[string]any{
-		"format": formatVersion, "complete": t.Complete(), "samples": t.Samples, "passed": t.ByOutcome[Passed],
-		"problems": t.attempted(), "outcomes": t.ByOutcome, rangesKey: ranges,
+func (t *Tally) JSON(ks []int, version string) map[string]any {
+	summary := t.Board.json(ks, t.settings.AllCases)
+	for name, value := range map[string]any{
+		"format": formatVersion, "outcomes": t.ByOutcome, "problem_formats": t.problems.Formats(), "excluded_samples": t.excluded,
 		"unknown_task_ids":         append([]string{}, t.unknownTasks.first...),
 		"missing_modules":          append([]string{}, t.missingModules.first...),
+		"unused_fields":            append([]string{}, t.problems.unused.first...),
 		"problems_without_samples": append([]string{}, t.withoutSamples()...),
+		"environment": map[string]any{
+			"version": version, "sandbox": t.Policy.Sandbox, "image": t.Policy.Image,
+			"timeout_seconds": t.seconds, "memory_bytes": t.memoryRange(), "budget": t.Policy.Budget,
+		},
+	} {
+		summary[name] = value
 	}
-	for _, score := range t.Scores(ks) {
-		if t.Complete() {
-			summary[score.Name()], ranges[score.Name()] = score.Value, score.Interval
-		} else {
-			summary[score.Name()], ranges[score.Name()] = nil, [2]float64{score.Value, score.Best}
+	if len(t.labelled) > 0 {
+		groups := map[string]any{}
+		for _, group := range t.Groups() {
+			groups[group.Name] = group.json(ks, t.settings.AllCases)
+		}
+		summary["group_by"], summary["groups"] = t.problems.GroupBy, groups
+		summary["differences"] = append([]Difference{}, t.Differences(ks)...)
+	}
+	return summary
+}
+
+func (b *Board) json(ks []int, allCases bool) map[string]any {
+	scores := b.Scores(ks)
+	summary := b.scoresJSON(scores, false)
+	summary["complete"], summary["samples"], summary["passed"], summary["problems"] = b.Complete(), b.Samples, b.Passed, b.attempted()
+	if b.hasBase {
+		summary["base"], summary["plus"] = b.scoresJSON(scores, true), b.scoresJSON(scores, false)
+	}
+	if allCases && b.Complete() {
+		summary["mean_share_of_cases"] = b.meanShare()
+	}
+	return summary
+}
+
+func (b *Board) scoresJSON(scores []Score, base bool) map[string]any {
+	ranges, rangesKey := map[string][2]float64{}, "confidence_intervals"
+	if !b.Complete() {
+		rangesKey = "bounds"
+	}
+	summary := map[string]any{rangesKey: ranges}
+	for _, score := range scores {
+		if score.Base == base && b.Complete() {
+			summary[score.key()], ranges[score.key()] = score.Value, score.Interval
+		} else if score.Base == base {
+			summary[score.key()], ranges[score.key()] = nil, [2]float64{score.Value, score.Best}
 		}
 	}
 	return summary
 }
 
+// meanShare counts a program that never got to its cases as passing none.
+func (b *Board) meanShare() float64 { return b.shares / float64(b.Samples) }
+
 // Percent writes a score for people.
 func Percent(fraction float64) string { return fmt.Sprintf("%.1f%%", 100*fraction) }
 
 // Describe words a score, and what is uncertain about it.
-func (t *Tally) Describe(score Score) (value, doubt string) {
-	if t.Complete() {
+func (b *Board) Describe(score Score) (value, doubt string) {
+	if b.Complete() {
 		return Percent(score.Value), "95% confidence interval " + Percent(score.Interval[0]) + " to " + Percent(score.Interval[1])
 	}
 	return "incomplete", Percent(score.Value) + " if the unscored samples fail, " + Percent(score.Best) + " if they pass"
 }
 
 // Headline counts the samples and the problems.
-func (t *Tally) Headline() string {
-	return english.Plural(t.Samples, "sample", "") + " of " + english.Plural(t.attempted(), "problem", "")
+func (b *Board) Headline() string {
+	return english.Plural(b.Samples, "sample", "") + " of " + english.Plural(b.attempted(), "problem", "")
+}
+
+// String words the difference, and whether its interval rules out a tie.
+func (d Difference) String() string {
+	text := fmt.Sprintf("%s minus %s: pass@%d %+.1f points (95%% confidence interval %+.1f to %+.1f), paired over %s",
+		printable(d.First), printable(d.Second), d.K, 100*d.Value, 100*d.Interval[0], 100*d.Interval[1], english.Plural(d.Problems, "problem", ""))
+	if d.Interval[0] <= 0 && d.Interval[1] >= 0 {
+		text += "; this may be chance"
+	}
+	return text
+}
+
+// printable keeps a sample's text from steering the terminal.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
 }
 
 // Text is the summary for people.
 func (t *Tally) Text(ks []int) string {
 	var text strings.Builder
-	for _, score := range t.Scores(ks) {
+	scores, width := t.Scores(ks), len("pass@100 ")
+	for _, score := range scores {
+		width = max(width, len(score.Name()))
+	}
+	for _, score := range scores {
 		value, doubt := t.Describe(score)
-		fmt.Fprintf(&text, "%-9s %6s  (%s)\n", score.Name(), value, doubt)
+		fmt.Fprintf(&text, "%-*s %6s  (%s)\n", width, score.Name(), value, doubt)
 	}
 	text.WriteString(t.Headline() + "\n")
-	for _, outcome := range Outcomes() {
+	for _, outcome := range judge.Outcomes() {
 		if count := t.ByOutcome[outcome]; count > 0 {
 			fmt.Fprintf(&text, "  %-21s %*d\n", outcome, len(strconv.Itoa(t.Samples)), count)
 		}
 	}
+	if t.settings.AllCases && t.Complete() {
+		fmt.Fprintf(&text, "a sample passes %s of its cases on average\n", Percent(t.meanShare()))
+	}
+	text.WriteString("format: " + t.format() + "\n")
+	if dates := t.dates(); dates != "" {
+		text.WriteString("dates: " + dates + "\n")
+	}
+	if len(t.labelled) > 0 {
+		t.writeGroups(&text, ks)
+	}
 	return text.String()
 }
 
-// Warnings name whatever makes the score mean less than it seems to. A k that
-// no problem has enough samples for is worth a warning only if it was asked for.
-func (t *Tally) Warnings(ks []int, asked bool) (warnings []string) {
-	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
-	if unusable := t.problems.unusable; len(unusable) > 0 {
-		warn("%s of the problem file cannot be used; the first is %s", english.Plural(len(unusable), "record", ""), unusable[0])
+func (t *Tally) format() string {
+	name := strings.Join(t.problems.Formats(), ", ")
+	if t.hasBase {
+		name += "; pass@k needs the base and the plus inputs"
 	}
-	if unknown := t.unknownTasks; unknown.mentions > 0 {
-		warn("the problem file lacks the task of %s: %s", english.Plural(unknown.mentions, "sample", ""), list(unknown.first))
-	}
-	if ids := t.withoutSamples(); len(ids) > 0 {
-		warn("the score leaves out %s with no samples: %s", english.Plural(len(ids), "problem", ""), list(ids))
-	}
-	for _, k := range ks {
-		if ids := t.withFewerThan(k); len(ids) > 0 && (asked || len(ids) < t.attempted()) {
-			warn("pass@%d is left out: it needs %d samples of each problem, and there are fewer of %s", k, k, list(ids))
-		}
-	}
-	if missing := t.missingModules; missing.mentions > 0 {
-		warn("%s failed for a module or header that the image lacks: %s. If real ones, install them in a Dockerfile "+
-			"(such as RUN pip install NAME), and name its image with --image or its folder as the sandbox's docker_path",
-			english.Plural(missing.mentions, "sample", ""), list(missing.first))
-	}
-	for _, reason := range t.unscored {
-		warn("%s", strings.Join(strings.Fields(reason), " "))
-	}
-	if t.Run.ByStatus[jobs.Expired] > 0 {
-		warn("a sample's wait, compilation and cases must together fit in the sandbox's timeout_seconds; " +
-			"raise it in sandq.yaml, or run fewer samples at once")
-	}
-	return warnings
+	return name
 }
 
-func list(names []string) string {
-	const shown = 10
-	quoted := make([]string, min(len(names), shown))
-	for i := range quoted {
-		quoted[i] = fmt.Sprintf("%.100q", names[i])
+func (t *Tally) dates() string {
+	var ends []string
+	for i, end := range []Date{t.problems.Dates.Since, t.problems.Dates.Until} {
+		if !end.IsZero() {
+			ends = append(ends, []string{"since ", "until "}[i]+strings.TrimSuffix(end.Format(time.DateTime), " 00:00:00"))
+		}
 	}
-	if len(names) > shown {
-		quoted = append(quoted, "…")
+	if len(ends) == 0 {
+		return ""
 	}
-	return strings.Join(quoted, ", ")
+	return strings.Join(ends, " ") + ", which leaves out " + english.Plural(t.excluded, "sample", "")
+}
+
+func (t *Tally) writeGroups(text *strings.Builder, ks []int) {
+	fmt.Fprintf(text, "by %s:\n", printable(strings.Join(t.problems.GroupBy, " / ")))
+	table := tabwriter.NewWriter(text, 0, 0, 2, ' ', 0)
+	for _, group := range t.Groups() {
+		name, size, scores := printable(group.Name), group.Headline(), group.Scores(ks)
+		if len(scores) == 0 {
+			_, _ = fmt.Fprintf(table, "  %s\tno score\t\t\t%s\n", name, size)
+		}
+		for _, score := range scores {
+			value, doubt := group.Describe(score)
+			_, _ = fmt.Fprintf(table, "  %s\t%s\t%6s\t(%s)\t%s\n", name, score.Name(), value, doubt, size)
+			name, size = "", ""
+		}
+	}
+	_ = table.Flush()
+	for _, difference := range t.Differences(ks) {
+		text.WriteString(difference.String() + "\n")
+	}
+}
+
+func (t *Tally) memoryRange() [2]limits.Bytes {
+	return cmp.Or(t.memory, [2]limits.Bytes{t.Policy.Budget.Memory, t.Policy.Budget.Memory})
+}
+
+// Conditions lists, with their names, what somebody needs to repeat the run.
+func (t *Tally) Conditions(version string) [][2]string {
+	between := func(least, most any) string {
+		return strings.Join(slices.Compact([]string{fmt.Sprint(least), fmt.Sprint(most)}), " to ")
+	}
+	memory, budget := t.memoryRange(), t.Policy.Budget
+	conditions := [][2]string{
+		{"Format", t.format()}, {"Dates", t.dates()}, {"Sandbox", t.Policy.Sandbox}, {"Image", t.Policy.Image},
+		{"Time limit", between(float64(t.seconds[0]), float64(t.seconds[1])) + " s for a program, or for each of its cases"},
+		{"Memory limit", between(memory[0], memory[1])},
+		{"Other limits", fmt.Sprintf("%v CPU, %d processes, %v of files, %v of output, network %s",
+			budget.CPU, budget.PIDs, budget.Scratch, t.Policy.MaxOutputBytes, t.Policy.NetworkPolicy)},
+		{"Programs", map[bool]string{false: "as given", true: "extracted from chat replies"}[t.settings.Extract]},
+		{"sandq version", version},
+	}
+	return slices.DeleteFunc(conditions, func(condition [2]string) bool { return condition[1] == "" })
 }

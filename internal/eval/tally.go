@@ -1,11 +1,14 @@
 package eval
 
 import (
-	"regexp"
 	"slices"
-	"strconv"
+	"strings"
 
 	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/internal/eval/extract"
+	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
 )
 
 // mostNames bounds each list of names that samples can add to.
@@ -13,111 +16,83 @@ const mostNames = 100
 
 // Tally counts verdicts, in memory that does not grow with the samples.
 type Tally struct {
-	Samples   int
-	ByOutcome map[Outcome]int
-	// Run is the summary of the batch.
-	Run batch.Summary
+	Board
+	ByOutcome map[judge.Outcome]int
+	// Run is the summary of the batch, and Policy that of its sandbox.
+	Run    batch.Summary
+	Policy jobs.Policy
 
-	problems  *Problems
-	byProblem map[*problem]attempts
+	settings Settings
+	groups   map[string]*Board
+	// labelled says which fields of GroupBy anything had.
+	labelled []bool
+	// origins has the values of each of originFields.
+	origins []names
 	// unknownTasks and missingModules count the samples for each name.
 	unknownTasks, missingModules names
 	// unscored has the first few reasons why a sample has no verdict.
 	unscored []string
+	// fenced counts the failures that hold Markdown, and excluded the samples that were left out.
+	fenced, excluded int
+	// seconds and memory are the least and the most that a sample was granted.
+	seconds [2]limits.Seconds
+	memory  [2]limits.Bytes
 }
 
-type attempts struct{ all, passed, unscored int }
-
-func newTally(problems *Problems) *Tally {
-	return &Tally{problems: problems, ByOutcome: map[Outcome]int{}, byProblem: map[*problem]attempts{}}
+// NewTally has counted nothing yet.
+func NewTally(problems *Problems, settings Settings) *Tally {
+	return &Tally{
+		Board: newBoard(problems), ByOutcome: map[judge.Outcome]int{}, settings: settings,
+		groups: map[string]*Board{}, labelled: make([]bool, len(problems.GroupBy)), origins: make([]names, len(originFields)),
+	}
 }
 
-// missingModule knows the words of Python, Node and GCC.
-var missingModule = regexp.MustCompile(
-	`No module named '([\w-]+)|Cannot find module '([\w@/.-]+)'|fatal error: ([\w/.+-]+): No such file`)
-
-func (t *Tally) add(sample *Sample, verdict Verdict) {
-	t.Samples++
+func (t *Tally) add(sample *Sample, verdict judge.Verdict) {
 	t.ByOutcome[verdict.Outcome]++
-	if sample.problem == nil && sample.id != "" {
+	if t.Board.add(sample.task, &verdict); len(t.labelled) > 0 {
+		t.addToGroup(sample, &verdict)
+	}
+	for i, origin := range sample.origins {
+		if origin != "" {
+			t.origins[i].add(origin)
+		}
+	}
+	widen(&t.seconds, sample.plan.Timeout)
+	widen(&t.memory, max(sample.plan.memory, sample.plan.moreMemory))
+	if verdict.Outcome != judge.Passed && !t.settings.Extract && extract.Fenced(sample.text) {
+		t.fenced++
+	}
+	const mostReasons = 5
+	switch module := missingModule(&verdict); {
+	case sample.task == nil && sample.id != "":
 		t.unknownTasks.add(sample.id)
-		return
-	}
-	counts := t.byProblem[sample.problem]
-	counts.all++
-	switch verdict.Outcome {
-	case Passed:
-		counts.passed++
-	case Unscored:
-		counts.unscored++
-		const mostReasons = 5
-		if len(t.unscored) < mostReasons && !slices.Contains(t.unscored, verdict.Result) {
-			t.unscored = append(t.unscored, verdict.Result)
-		}
-	default:
-		if match := missingModule.FindStringSubmatch(verdict.Result + "\n" + verdict.Details); match != nil {
-			t.missingModules.add(match[1] + match[2] + match[3])
-		}
-	}
-	if sample.problem != nil {
-		t.byProblem[sample.problem] = counts
+	case module != "":
+		t.missingModules.add(module)
+	case verdict.Outcome == judge.Unscored && len(t.unscored) < mostReasons && !slices.Contains(t.unscored, verdict.Result):
+		t.unscored = append(t.unscored, verdict.Result)
 	}
 }
 
-// Complete reports whether every sample has its own verdict.
-func (t *Tally) Complete() bool { return t.Samples > 0 && t.ByOutcome[Unscored] == 0 }
-
-// attempted is how many problems have a sample; scores are over these.
-func (t *Tally) attempted() int { return len(t.byProblem) }
-
-// Score is pass@k for one k.
-type Score struct {
-	K int
-	// Value counts unscored samples as failures, and Best counts them as passes.
-	Value, Best float64
-	// Interval is the 95% confidence interval of Value.
-	Interval [2]float64
-}
-
-// Name is such as "pass@10".
-func (s Score) Name() string { return "pass@" + strconv.Itoa(s.K) }
-
-// Scores leaves out each k that is above some problem's number of samples.
-func (t *Tally) Scores(ks []int) (scores []Score) {
-	for _, k := range ks {
-		if t.attempted() == 0 || len(t.withFewerThan(k)) > 0 {
-			continue
-		}
-		var worst, best []float64
-		samples := 0
-		for _, p := range t.problems.inOrder { // in a fixed order, so that sums round alike
-			if counts, found := t.byProblem[p]; found {
-				worst = append(worst, passAtK(counts.all, counts.passed, k))
-				best = append(best, passAtK(counts.all, counts.passed+counts.unscored, k))
-				samples += counts.all
-			}
-		}
-		scores = append(scores, Score{K: k, Value: mean(worst), Best: mean(best), Interval: interval(worst, samples)})
+// widen makes a range hold a value, unless that is zero.
+func widen[T ~int64 | ~float64](span *[2]T, value T) {
+	if value != 0 && span[0] == 0 {
+		*span = [2]T{value, value}
+	} else if value != 0 {
+		*span = [2]T{min(span[0], value), max(span[1], value)}
 	}
-	return scores
 }
 
-// withFewerThan lists the attempted problems that have fewer than k samples.
-func (t *Tally) withFewerThan(k int) []string {
-	return t.tasks(func(samples int) bool { return samples > 0 && samples < k })
-}
-
-func (t *Tally) withoutSamples() []string {
-	return t.tasks(func(samples int) bool { return samples == 0 })
-}
-
-func (t *Tally) tasks(wanted func(samples int) bool) (ids []string) {
-	for _, p := range t.problems.inOrder {
-		if p.id != "" && wanted(t.byProblem[p].all) {
-			ids = append(ids, p.id)
+// pooled names a field by which the samples come from several models, if they are not grouped by it.
+func (t *Tally) pooled() (field string, values []string) {
+	grouped := func(name string) bool {
+		return slices.ContainsFunc(t.problems.GroupBy, func(field string) bool { return strings.EqualFold(field, name) })
+	}
+	for i, origin := range t.origins {
+		if len(origin.first) > 1 && !slices.ContainsFunc(originFields, grouped) {
+			return originFields[i], origin.first
 		}
 	}
-	return ids
+	return "", nil
 }
 
 // names keeps the first few different names, and counts every mention.
@@ -129,7 +104,7 @@ type names struct {
 func (n *names) add(name string) {
 	const longest = 100
 	n.mentions++
-	if name = Clip(name, longest); len(n.first) < mostNames && !slices.Contains(n.first, name) {
+	if name = judge.Clip(name, longest); len(n.first) < mostNames && !slices.Contains(n.first, name) {
 		n.first = append(n.first, name)
 	}
 }

@@ -76,6 +76,9 @@ func TestMistakesAreRefusedBeforeAnythingRuns(t *testing.T) {
 		"no usable problem":     {problems, "--problems", samples},
 		"has no solutions":      {"--reference", "--problems", problems},
 		"is the input":          {samples, "--problems", problems, "-o", problems},
+		"needs Redis":           {samples, "--problems", problems, "--detach"},
+		"is not a date":         {samples, "--problems", problems, "--since", "01/02/2024"},
+		"no contest_date":       {samples, "--problems", problems, "--since", "2024-02-01"},
 		"would overwrite":       {samples, "--problems", problems, "--report", samples},
 	} {
 		got := enqueue(t.Context(), args...)

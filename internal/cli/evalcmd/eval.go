@@ -15,6 +15,7 @@ import (
 	"github.com/sandq/sandq/internal/batch"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/eval"
+	"github.com/sandq/sandq/internal/eval/dataset"
 	"github.com/sandq/sandq/internal/eval/report"
 	"github.com/sandq/sandq/internal/text/records"
 	"github.com/sandq/sandq/jobs"
@@ -23,18 +24,28 @@ import (
 
 // Command is the grammar of "enqueue eval".
 type Command struct {
-	Samples   string `arg:"" optional:"" help:"JSON Lines or one JSON array, plain or gzipped; \"-\" is stdin."`
-	Problems  string `required:"" placeholder:"FILE" help:"HumanEval, HumanEval-X, MBPP or stdin/stdout problems."`
-	Reference bool   `help:"Score the problem file's own solutions instead of samples."`
-	K         []int  `short:"k" placeholder:"K" help:"The values of k in pass@k; by default 1,10,100, as far as the samples allow."`
+	Samples   string   `arg:"" optional:"" help:"JSON Lines or one JSON array, plain or gzipped; Parquet; or a folder of such files. \"-\" is stdin."`
+	Problems  []string `required:"" sep:"none" placeholder:"FILE" help:"HumanEval, MBPP, EvalPlus, LiveCodeBench, BigCodeBench, APPS, TACO, CodeContests, MultiPL-E, HumanEval-X or your own. May be a folder, or repeated."`
+	Reference bool     `help:"Score the problem file's own solutions instead of samples."`
+	K         []int    `short:"k" placeholder:"K" help:"The values of k in pass@k; by default 1,10,100, as far as the samples allow."`
 
-	Output string `short:"o" placeholder:"FILE" help:"Write each sample with its verdict here; by default SAMPLES_results.jsonl. The same command again resumes from this file."`
-	Fresh  bool   `help:"Run every sample, whatever the results file holds."`
-	JSON   bool   `help:"Print the score as JSON."`
-	Report string `placeholder:"FILE.html" help:"Write a page with the scores and the failures."`
+	Extract   bool      `help:"Take each program out of a chat reply."`
+	CodeField string    `placeholder:"FIELD" help:"The samples' field with the program or the reply, if it is not a usual one."`
+	GroupBy   []string  `placeholder:"FIELD" help:"Give a score for each value of a sample's or a problem's field, and compare them."`
+	Since     eval.Date `aliases:"start-date" placeholder:"DATE" help:"Leave out problems with an earlier contest_date."`
+	Until     eval.Date `aliases:"end-date" placeholder:"DATE" help:"Leave out problems with a later contest_date."`
+	AllCases  bool      `help:"Go on after a failed case, and report each sample's share of cases passed."`
+
+	Output  string `short:"o" placeholder:"FILE" help:"Write each sample with its verdict here; by default SAMPLES_results.jsonl. The same command again resumes from this file."`
+	Fresh   bool   `help:"Run every sample and reference solution, whatever earlier runs left."`
+	JSON    bool   `help:"Print the score as JSON."`
+	Report  string `placeholder:"FILE.html" help:"Write a page with the scores and the failures."`
+	Detach  bool   `xor:"detach" help:"Store the samples' jobs in Redis, print their id and leave them to the workers."`
+	Collect string `xor:"detach" placeholder:"ID" help:"Wait for a detached evaluation and score it; give the same files and flags as with --detach."`
 
 	Sandbox string         `short:"s" placeholder:"NAME" help:"The sandbox to run in."`
-	Timeout limits.Seconds `placeholder:"SECONDS" help:"For the program alone; by default 3 for a sample, or 10 for each stdin case."`
+	Timeout limits.Seconds `placeholder:"SECONDS" help:"For the program alone, or each case; by default the benchmark's or the problem's."`
+	Memory  limits.Bytes   `placeholder:"SIZE" help:"For each sample; by default the benchmark's, the problem's or the sandbox's."`
 	Pool    cli.PoolFlags  `embed:""`
 
 	Language  string  `group:"Defaults for stdin/stdout problems" placeholder:"NAME" help:"The samples' language; by default python."`
@@ -47,15 +58,20 @@ func (c *Command) Validate() error {
 	switch {
 	case c.Reference == (c.Samples != ""):
 		return errors.New("give either a file of samples or --reference")
-	case c.Samples == records.Stdin && c.Problems == records.Stdin:
+	case c.Samples == records.Stdin && slices.Contains(c.Problems, records.Stdin):
 		return errors.New("the samples and the problems cannot both come from stdin")
 	case c.JSON && c.Output == "-":
 		return errors.New("--json and -o - cannot share stdout")
 	case slices.ContainsFunc(c.K, func(k int) bool { return k < 1 }):
 		return errors.New("each k must be at least 1")
+	case !c.Until.IsZero() && c.Until.Before(c.Since.Time):
+		return errors.New("--until is before --since")
 	}
 	if err := c.Timeout.Validate(); err != nil {
 		return fmt.Errorf("--timeout: %w", err)
+	}
+	if err := (limits.Budget{Memory: c.Memory}).Validate(); err != nil {
+		return fmt.Errorf("--memory: %w", err)
 	}
 	probe := jobs.Job{Code: "\n", Compare: c.settings().Compare, Tolerance: c.Tolerance}
 	if err := probe.Validate(); err != nil {
@@ -66,16 +82,23 @@ func (c *Command) Validate() error {
 
 func (c *Command) settings() eval.Settings {
 	return eval.Settings{
-		Sandbox: c.Sandbox, Timeout: c.Timeout,
+		Sandbox: c.Sandbox, Timeout: c.Timeout, Memory: c.Memory, Extract: c.Extract, AllCases: c.AllCases,
 		Language: c.Language, Compare: jobs.Comparison(strings.ToLower(c.Compare)), Tolerance: c.Tolerance,
 	}
 }
 
 // Run implements the command.
 func (c *Command) Run(ctx context.Context, app *cli.App) error {
+	if (c.Detach || c.Collect != "") && app.Redis == "" {
+		return cli.NeedsRedis("a detached evaluation")
+	}
 	run, err := c.prepare(app)
 	if err != nil {
 		return cli.Usagef("%w", err)
+	}
+	defer run.Problems.Close()
+	if c.Detach {
+		return c.detach(ctx, app, run)
 	}
 	page := report.New()
 	if c.Report != "" {
@@ -95,20 +118,20 @@ func (c *Command) prepare(app *cli.App) (*eval.Evaluation, error) {
 	if err := c.checkPaths(); err != nil {
 		return nil, err
 	}
-	problems, err := eval.ReadProblems(c.Problems, app.Stdin)
+	problems, err := eval.ReadProblems(c.Problems, app.Stdin, eval.Selection{Dates: eval.Dates{Since: c.Since, Until: c.Until}, GroupBy: c.GroupBy})
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the problems: %w", err)
 	}
-	run := &eval.Evaluation{Settings: c.settings(), Problems: problems, Stderr: app.Stderr}
+	run := &eval.Evaluation{
+		Settings: c.settings(), Problems: problems, Stderr: app.Stderr, Noticef: app.Noticef, CacheFolder: cacheFolder(), Fresh: c.Fresh,
+		Samples: problems.References(), Rereadable: c.Reference || dataset.Rereadable(c.Samples),
+	}
 	if !c.Reference {
-		run.Samples, run.Count = problems.Samples(c.Samples, app.Stdin), batch.CountRecords(c.Samples)
-		return run, nil
+		run.Samples = problems.Samples(eval.Source{Path: c.Samples, Stdin: app.Stdin, Field: c.CodeField, Replies: c.Extract})
+	} else if problems.CountReferences() == 0 {
+		problems.Close()
+		return nil, fmt.Errorf("%s has no solutions: --reference looks for canonical_solution, code or solutions", strings.Join(c.Problems, ", "))
 	}
-	count := problems.CountReferences()
-	if count == 0 {
-		return nil, fmt.Errorf("%s has no solutions: --reference looks for canonical_solution, code or solutions", c.Problems)
-	}
-	run.Samples, run.Count = problems.References(), func(context.Context) int { return count }
 	return run, nil
 }
 
@@ -118,6 +141,13 @@ func (c *Command) evaluate(ctx context.Context, app *cli.App, run *eval.Evaluati
 		return nil, err
 	}
 	defer func() { _ = run.Backend.Close() }()
+	if c.Collect != "" {
+		run.Stored = &eval.Stored{}
+		defer run.Stored.Close()
+		if err := c.collect(ctx, app, run.Stored); err != nil {
+			return nil, err
+		}
+	}
 	if run.Results, err = c.openResults(app); err != nil {
 		return nil, cli.Usagef("%w", err)
 	}
@@ -126,7 +156,10 @@ func (c *Command) evaluate(ctx context.Context, app *cli.App, run *eval.Evaluati
 		err = cmp.Or(err, run.Results.Close())
 	}
 	if err == nil && tally.Samples == 0 {
-		err = fmt.Errorf("%s has no samples", c.Samples)
+		err = fmt.Errorf("%s has no samples to score", c.Samples)
+	}
+	if ran := tally.Run.Total - tally.Run.Kept - tally.Run.WithoutVerdict(); err == nil && run.Stored != nil && run.Stored.Used < ran {
+		app.Noticef("batch %s had no verdict for %s with these files and flags; they ran now", c.Collect, english.Plural(ran-run.Stored.Used, "sample", ""))
 	}
 	return tally, err
 }
@@ -138,17 +171,17 @@ func (c *Command) openResults(app *cli.App) (*batch.Results, error) {
 		return batch.StreamResults(app.Stdout), nil
 	case c.Output != "":
 		return batch.OpenResults(c.Output, c.Fresh, c.inputs()...)
-	case !records.Rereadable(c.Samples) || strings.HasPrefix(c.Samples, "/dev/"):
+	case !dataset.Rereadable(c.Samples) || strings.HasPrefix(c.Samples, "/dev/"):
 		return nil, nil
 	}
-	results, err := batch.OpenResults(c.Samples+defaultSuffix, c.Fresh, c.inputs()...)
+	results, err := batch.OpenResults(c.defaultOutput(), c.Fresh, c.inputs()...)
 	if readOnly(err) {
 		app.Noticef("no results are written (%v); choose a place with -o", err)
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("%w (with -o)", err)
 	}
-	c.Output = c.Samples + defaultSuffix
+	c.Output = c.defaultOutput()
 	return results, nil
 }
 
@@ -164,7 +197,7 @@ func (c *Command) conclude(app *cli.App, tally *eval.Tally, page *report.Report)
 	app.Noticef("%s", c.describe(tally.Run))
 	switch {
 	case c.JSON:
-		err = app.PrintJSON(tally.JSON(ks))
+		err = app.PrintJSON(tally.JSON(ks, cli.Version()))
 	case c.Output == "-":
 		_, err = fmt.Fprint(app.Stderr, tally.Text(ks))
 	default:
@@ -174,7 +207,7 @@ func (c *Command) conclude(app *cli.App, tally *eval.Tally, page *report.Report)
 		err = cmp.Or(err, c.writeReport(page, tally, ks, warnings))
 	}
 	if err == nil && !tally.Complete() {
-		err = fmt.Errorf("the score is incomplete: no verdict for %s", english.Plural(tally.ByOutcome[eval.Unscored], "sample", ""))
+		err = fmt.Errorf("the score is incomplete: no verdict for %s", english.Plural(tally.Unscored, "sample", ""))
 	}
 	return err
 }

@@ -9,11 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
+	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/eval"
+	"github.com/sandq/sandq/internal/eval/dataset"
 	"github.com/sandq/sandq/internal/eval/report"
-	"github.com/sandq/sandq/internal/text/records"
 )
 
 // defaultSuffix follows the samples' whole name, as in openai/human-eval.
@@ -21,16 +23,33 @@ const defaultSuffix = "_results.jsonl"
 
 func (c *Command) inputs() []string {
 	if c.Reference {
-		return []string{c.Problems}
+		return slices.Clone(c.Problems)
 	}
-	return []string{c.Problems, c.Samples}
+	return append(slices.Clone(c.Problems), c.Samples)
+}
+
+// defaultOutput is beside the samples, even if they are a folder.
+func (c *Command) defaultOutput() string {
+	if name := filepath.Base(c.Samples); name == "." || name == ".." {
+		whole, _ := filepath.Abs(c.Samples)
+		return whole + defaultSuffix
+	}
+	return strings.TrimRight(c.Samples, "/") + defaultSuffix
+}
+
+// cacheFolder is empty for a user who has none.
+func cacheFolder() string {
+	folder, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	return filepath.Join(folder, "sandq", "expected")
 }
 
 func (c *Command) checkPaths() error {
-	for _, input := range c.inputs() {
-		if err := records.Check(input); err != nil {
-			return err
-		}
+	inputs, err := dataset.Files(c.inputs()...)
+	if err != nil {
+		return err
 	}
 	if c.Report == "" {
 		return nil
@@ -43,7 +62,7 @@ func (c *Command) checkPaths() error {
 		other, err := os.Stat(path)
 		return filepath.Clean(path) == filepath.Clean(c.Report) || (err == nil && os.SameFile(existing, other))
 	}
-	if slices.ContainsFunc(append(c.inputs(), cmp.Or(c.Output, c.Samples+defaultSuffix)), isReport) {
+	if slices.ContainsFunc(append(inputs, cmp.Or(c.Output, c.defaultOutput())), isReport) {
 		return fmt.Errorf("--report would overwrite %s; choose another name", c.Report)
 	}
 	return nil
@@ -54,9 +73,9 @@ func readOnly(err error) bool {
 }
 
 func (c *Command) writeReport(page *report.Report, tally *eval.Tally, ks []int, warnings []string) error {
-	title := filepath.Base(cmp.Or(c.Samples, "Reference solutions")) + " on " + filepath.Base(c.Problems)
+	title := filepath.Base(cmp.Or(c.Samples, "Reference solutions")) + " on " + filepath.Base(c.Problems[0])
 	var html bytes.Buffer
-	if err := page.Write(&html, title, tally, ks, warnings); err != nil {
+	if err := page.Write(&html, title, cli.Version(), tally, ks, warnings); err != nil {
 		return err
 	}
 	return os.WriteFile(c.Report, html.Bytes(), 0o666) //nolint:gosec // the umask decides, as for any output

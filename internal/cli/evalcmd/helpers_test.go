@@ -19,13 +19,28 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+// ownCache keeps expected values out of the user's cache, and leaves Go's where it is.
+func ownCache(t *testing.T) {
+	t.Helper()
+	t.Setenv("GOCACHE", testenv.Output(t, "go", "env", "GOCACHE"))
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+}
+
 type object = map[string]any
 
 type row struct {
 	TaskID json.RawMessage `json:"task_id"`
 	Result string
 	Passed *bool
-	Eval   struct{ Outcome, Details string } `json:"sandq_eval"`
+	Base   string `json:"base_status"`
+	Plus   string `json:"plus_status"`
+	Eval   struct {
+		Outcome, Reason, Details string
+		Cases                    *struct{ Passed, Total int }
+	} `json:"sandq_eval"`
+	// These are the publishers' own fields.
+	Name, Verdict, Run, Language string
+	QuestionID                   string `json:"question_id"`
 	// Want and Says are a test's own fields: the outcome, and words of the result or details.
 	Want, Says string
 }

@@ -20,7 +20,7 @@ func assertVerdicts(t *testing.T, got run, samples int) {
 	rows := readRows(t, got.results)
 	require.Len(t, rows, samples)
 	for i, row := range rows {
-		told := row.Result + "\n" + row.Eval.Details
+		told := row.Result + "\n" + row.Eval.Reason + "\n" + row.Eval.Details
 		assert.Equal(t, row.Want, row.Eval.Outcome, "sample %d: %s", i+1, told)
 		assert.Equal(t, row.Want == "passed", *row.Passed, "sample %d", i+1)
 		assert.Contains(t, told, row.Says, "sample %d", i+1)
@@ -31,7 +31,7 @@ func TestAPythonSamplePassesOnlyIfItsTestsReachTheirEnd(t *testing.T) {
 	completion := func(code, want, says string) any { return sample("one", "completion", code, want, says) }
 	samples := []any{
 		completion("    return 1", "passed", "passed"),
-		completion("    return 2", "wrong_answer", "assert f() == 1"),
+		completion("    return 2", "wrong_answer", "AssertionError at: assert f() == 1"),
 		completion("    return 1 // 0", "runtime_error", "return 1 // 0"),
 		completion("", "compile_failed", "(<string>, line 3)"),
 		completion("    raise SystemExit(0)", "exited_early", "failed: 0"),

@@ -30,14 +30,19 @@ var (
 	javaScript string
 	//go:embed harness.cpp.txt
 	cppEnding string
+	//go:embed unittests.py
+	unittests string
+	//go:embed evalplus.py
+	evalPlus string
+	//go:embed evalplus_rules.py
+	evalPlusRules string
+	//go:embed evalplus_values.py
+	evalPlusValues string
 )
 
-// Supports reports whether the language has a harness.
-func Supports(language string) bool {
-	return language == Python || language == JavaScript || language == CPP
-}
-
-// Wrap makes the job run the program. Until [Arm], equal programs give equal jobs.
+// Wrap makes the job run the program, as it is if its language has no harness.
+// Until [Arm], equal programs give equal jobs. Results files hold a hash of the
+// job, so any edit of a harness makes its samples run again.
 func Wrap(job *jobs.Job, program string) {
 	job.OnOutputLimit = jobs.OutputTruncate // the report comes last, and the end is kept
 	switch job.Language {
@@ -47,6 +52,24 @@ func Wrap(job *jobs.Job, program string) {
 		job.Code, job.Stdin = javaScript, program
 	case CPP:
 		job.Code = program + "\n" + cppEnding
+	default:
+		job.Code = program
+	}
+}
+
+// WrapUnittest is [Wrap] for a Python program whose tests are in these classes.
+// Its report's outcome is followed by how many tests passed, and of how many.
+func WrapUnittest(job *jobs.Job, program string, classes []string) {
+	job.OnOutputLimit = jobs.OutputTruncate
+	job.Code, job.Stdin = unittests, strings.Join(classes, " ")+"\n"+program
+}
+
+// EvalPlus is the job that evalplus.py describes. It needs no token, since
+// its verdict is not reached in the container.
+func EvalPlus(stdin string) jobs.Job {
+	return jobs.Job{
+		Language: Python, Code: evalPlus, Stdin: stdin,
+		Files: map[string]string{"evalplus_rules.py": evalPlusRules, "evalplus_values.py": evalPlusValues},
 	}
 }
 

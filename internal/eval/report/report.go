@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sandq/sandq/internal/eval"
+	"github.com/sandq/sandq/internal/eval/judge"
 )
 
 const (
@@ -36,26 +37,41 @@ var (
 
 // Report gathers what the page shows of single samples.
 type Report struct {
-	failures []eval.Scored
-	listed   map[eval.Outcome]int
-	times    [len(timeSteps) + 1]int
+	failures           []failure
+	listed             map[judge.Outcome]int
+	runTimes, cpuTimes histogram
+}
+
+type histogram [len(timeSteps) + 1]int
+
+type failure struct {
+	judge.Verdict
+	TaskID, Group, Program string
+	Line                   int
 }
 
 // New returns an empty report.
-func New() *Report { return &Report{listed: map[eval.Outcome]int{}} }
+func New() *Report { return &Report{listed: map[judge.Outcome]int{}} }
 
 // Add takes note of a sample.
 func (r *Report) Add(sample eval.Scored) {
-	if sample.RunMS > 0 {
-		step, _ := slices.BinarySearch(timeSteps[:], sample.RunMS)
-		r.times[step]++
-	}
-	if sample.Outcome == eval.Passed || r.listed[sample.Outcome] == mostOfOneOutcome {
+	r.runTimes.add(sample.RunMS)
+	r.cpuTimes.add(sample.CPUMS)
+	if sample.Outcome == judge.Passed || r.listed[sample.Outcome] == mostOfOneOutcome {
 		return
 	}
 	r.listed[sample.Outcome]++
-	sample.TaskID, sample.Program = eval.Clip(sample.TaskID, longestID), numbered(sample.Program)
-	r.failures = append(r.failures, sample)
+	r.failures = append(r.failures, failure{
+		Verdict: sample.Verdict, TaskID: judge.Clip(sample.TaskID, longestID), Group: sample.Group,
+		Program: numbered(sample.Program()), Line: sample.Line,
+	})
+}
+
+func (h *histogram) add(ms float64) {
+	if ms > 0 {
+		step, _ := slices.BinarySearch(timeSteps[:], ms)
+		h[step]++
+	}
 }
 
 // numbered gives each line the number that a traceback knows it by.
@@ -68,7 +84,7 @@ func numbered(program string) string {
 			break
 		}
 		number++
-		fmt.Fprintf(&text, "%3d  %s", number, eval.Clip(line, longestProgram/4))
+		fmt.Fprintf(&text, "%3d  %s", number, judge.Clip(line, longestProgram/4))
 	}
 	return text.String()
 }
@@ -83,15 +99,37 @@ type bar struct {
 	Length float64
 }
 
+// groupBar is a group's score, and the range around it, in percent.
+type groupBar struct {
+	score
+	Group, Size         string
+	Length, From, Width float64
+}
+
+func groupBars(tally *eval.Tally, ks []int) (bars []groupBar) {
+	for _, group := range tally.Groups() {
+		for _, s := range group.Scores(ks) {
+			value, doubt := group.Describe(s)
+			if !group.Complete() {
+				s.Interval = [2]float64{s.Value, s.Best}
+			}
+			bars = append(bars, groupBar{
+				score{s.Name(), value, doubt}, group.Name, group.Headline(), 100 * s.Value, 100 * s.Interval[0], 100 * (s.Interval[1] - s.Interval[0]),
+			})
+		}
+	}
+	return bars
+}
+
 // Write renders the page.
-func (r *Report) Write(out io.Writer, title string, tally *eval.Tally, ks []int, warnings []string) error {
+func (r *Report) Write(out io.Writer, title, version string, tally *eval.Tally, ks []int, warnings []string) error {
 	var scores []score
 	for _, s := range tally.Scores(ks) {
 		value, doubt := tally.Describe(s)
 		scores = append(scores, score{s.Name(), value, doubt})
 	}
 	var outcomes []bar
-	for _, outcome := range eval.Outcomes() {
+	for _, outcome := range judge.Outcomes() {
 		if count := tally.ByOutcome[outcome]; count > 0 {
 			share := float64(count) / float64(tally.Samples)
 			outcomes = append(outcomes, bar{string(outcome), count, eval.Percent(share), 100 * share})
@@ -99,16 +137,18 @@ func (r *Report) Write(out io.Writer, title string, tally *eval.Tally, ks []int,
 	}
 	hash := sha256.Sum256([]byte(script))
 	return page.Execute(out, map[string]any{
-		"Title": title, "Tally": tally, "Scores": scores, "Warnings": warnings, "Outcomes": outcomes, "Times": r.timeBars(),
-		"Failures": r.failures, "NotPassed": tally.Samples - tally.ByOutcome[eval.Passed], "MostOfOneOutcome": mostOfOneOutcome,
+		"Title": title, "Tally": tally, "Scores": scores, "Warnings": warnings, "Outcomes": outcomes,
+		"RunTimes": r.runTimes.bars(), "CPUTimes": r.cpuTimes.bars(), "Conditions": tally.Conditions(version),
+		"Groups": groupBars(tally, ks), "Differences": tally.Differences(ks),
+		"Failures": r.failures, "NotPassed": tally.Samples - tally.ByOutcome[judge.Passed], "MostOfOneOutcome": mostOfOneOutcome,
 		"Script":     template.JS(script), //nolint:gosec // our own file
 		"ScriptHash": base64.StdEncoding.EncodeToString(hash[:]),
 	})
 }
 
-func (r *Report) timeBars() (bars []bar) {
-	tallest := max(1, slices.Max(r.times[:]))
-	for i, count := range r.times {
+func (h *histogram) bars() (bars []bar) {
+	tallest := max(1, slices.Max(h[:]))
+	for i, count := range h {
 		label := "more"
 		if i < len(timeSteps) && timeSteps[i] < 100 {
 			label = fmt.Sprintf("%v ms", timeSteps[i])

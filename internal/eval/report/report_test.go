@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/eval"
+	"github.com/sandq/sandq/internal/eval/judge"
 	"github.com/sandq/sandq/internal/eval/report"
 )
 
@@ -15,15 +16,19 @@ func TestThePageIsBoundedAndShowsMarkupAsText(t *testing.T) {
 	const markup, samples = `</pre><img src=x>`, 5000
 	page, program := report.New(), strings.Repeat(markup+"\n", 10_000)
 	for i := range samples {
-		outcome := eval.WrongAnswer
+		outcome := judge.WrongAnswer
 		if i == samples-1 {
-			outcome = eval.TimedOut
+			outcome = judge.TimedOut
 		}
-		page.Add(eval.Scored{TaskID: markup, Program: program, Verdict: eval.Verdict{Outcome: outcome, Result: markup, Details: markup, RunMS: 3}})
+		page.Add(eval.Scored{TaskID: markup, Program: func() string { return program }, Verdict: judge.Verdict{Outcome: outcome, Result: markup, Reason: markup, Details: markup, RunMS: 3}})
 	}
-	tally := &eval.Tally{Samples: samples, ByOutcome: map[eval.Outcome]int{eval.WrongAnswer: samples - 1, eval.TimedOut: 1}}
+	problems, err := eval.ReadProblems([]string{"-"}, strings.NewReader(`{"task_id": 1, "test_list": ["assert 1"]}`), eval.Selection{})
+	require.NoError(t, err)
+	defer problems.Close()
+	tally := eval.NewTally(problems, eval.Settings{})
+	tally.Samples, tally.ByOutcome = samples, map[judge.Outcome]int{judge.WrongAnswer: samples - 1, judge.TimedOut: 1}
 	var html strings.Builder
-	require.NoError(t, page.Write(&html, markup, tally, []int{1}, []string{markup}))
+	require.NoError(t, page.Write(&html, markup, markup, tally, []int{1}, []string{markup}))
 
 	assert.Zero(t, strings.Count(html.String(), "<img"))
 	assert.Equal(t, 200, strings.Count(html.String(), `<details data-outcome="wrong_answer">`))

@@ -1,0 +1,88 @@
+package eval
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+
+	"github.com/google/uuid"
+
+	"github.com/sandq/sandq/internal/batch"
+	"github.com/sandq/sandq/jobs"
+)
+
+// Detach uploads the samples' jobs instead of running them. It returns how many
+// jobs there were, and a summary of those that cannot run.
+func (e *Evaluation) Detach(ctx context.Context, id uuid.UUID, upload func() (batch.Upload, error)) (int, batch.Summary, error) {
+	r, err := e.start(ctx)
+	if err != nil {
+		return 0, batch.Summary{}, err
+	}
+	defer r.expected.close()
+	to, err := upload() // only now, since an idle upload expires
+	if err != nil {
+		return 0, batch.Summary{}, err
+	}
+	all := batch.Batch[*Sample]{Backend: e.Backend, Stderr: e.Stderr, Items: r.stream(func(items []batch.Item[*Sample]) []batch.Item[*Sample] { return items })}
+	return all.Detach(ctx, id, to)
+}
+
+// Stored holds the results of a detached evaluation until their samples come up.
+// The zero value is empty.
+type Stored struct {
+	results spool
+	// image, if known, is the sandbox's. A result from another is not used.
+	image string
+
+	mu     sync.Mutex
+	byPart map[partKey]span
+	// Used counts the results that were taken.
+	Used int
+}
+
+type partKey struct {
+	sample string
+	part   int
+}
+
+// Add keeps a result if it is a sample's verdict. It must not be called during a run.
+func (s *Stored) Add(result *jobs.Result) error {
+	note := noteOf(result.Metadata)
+	if note.Key == "" || !result.Status.IsVerdict() {
+		return nil
+	}
+	if s.byPart == nil {
+		s.byPart = map[partKey]span{}
+	}
+	text, err := json.Marshal(result)
+	if err == nil {
+		s.byPart[partKey{note.Key, note.Part}], err = s.results.add(text)
+	}
+	return err
+}
+
+// Close removes the temporary file.
+func (s *Stored) Close() { s.results.close() }
+
+// take gives each result once, so that asking again runs the job.
+func (s *Stored) take(note note) (result jobs.Result, found bool, err error) {
+	if s == nil {
+		return result, false, nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	key := partKey{note.Key, note.Part}
+	place, found := s.byPart[key]
+	if !found {
+		return result, false, nil
+	}
+	delete(s.byPart, key)
+	text, err := s.results.read(place)
+	if err == nil {
+		err = json.Unmarshal(text, &result)
+	}
+	if found = err == nil && (s.image == "" || result.Sandbox.Image == "" || result.Sandbox.Image == s.image); found {
+		s.Used++
+	}
+	return result, found, err
+}

@@ -1,0 +1,139 @@
+// Package format reads a problem as its publisher ships it. Each benchmark has
+// a file, which follows the rules of that benchmark's own judge.
+package format
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+
+	"github.com/sandq/sandq/internal/eval/dataset"
+	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/limits"
+)
+
+const (
+	python     = "python"
+	javaScript = "javascript"
+	cpp        = "cpp"
+	java       = "java"
+	golang     = "go"
+	rust       = "rust"
+)
+
+// roomyMemory is what the judges of EvalPlus and its like let a sample use.
+const roomyMemory = 4 * limits.GiB
+
+// Problem is a task in any of the formats.
+type Problem struct {
+	// Format is the benchmark's name.
+	Format string
+	// Language is empty if the problem leaves it to the sample or the user.
+	Language string
+	// Prompt is code that a completion continues.
+	Prompt string
+	// Entry is the function that the tests call, if it is known.
+	Entry string
+	// Generation, if set, makes a program of a sample's own prompt and its "generation".
+	Generation func(prompt, generation string) string
+
+	Tests      judge.Tests
+	References []judge.Code
+
+	// Timeout limits the program, or each case.
+	Timeout limits.Seconds
+	// Memory is the problem's own limit, if it has one, and Room what its
+	// benchmark grants otherwise, if that is known.
+	Memory, Room limits.Bytes
+	// Needs, if set, is the problem's own code. A module that it names and the
+	// image lacks is not the sample's fault.
+	Needs string
+	// Unused names the fields that might hold tests or limits, and were not applied.
+	Unused []string
+}
+
+type reader struct {
+	matches func(*dataset.Fields) bool
+	read    func(*dataset.Fields, *Problem)
+}
+
+func has(names ...string) func(*dataset.Fields) bool {
+	return func(f *dataset.Fields) bool { return f.Has(names...) }
+}
+
+// readers go from the most particular fields to the most common.
+var readers = []reader{
+	{has("base_input", "plus_input"), readEvalPlus},
+	{has("public_test_cases", "private_test_cases"), readLiveCodeBench},
+	{has("input_output"), readAPPS},
+	{has("public_tests", "private_tests", "generated_tests"), readCodeContests},
+	{has("official_tests"), readOpenR1},
+	{isMultiPLE, readMultiPLE},
+	{isKattis, readKattis},
+	{has("tests"), readCases},
+	{has("test_list"), readMBPP},
+	{isBigCodeBench, readBigCodeBench},
+	{isHumanEvalX, readHumanEvalX},
+	{has("test"), readHumanEval},
+}
+
+// Read returns a problem even with an error, for its Format if that was found.
+func Read(fields *dataset.Fields) (*Problem, error) {
+	p := &Problem{}
+	at := slices.IndexFunc(readers, func(r reader) bool { return r.matches(fields) })
+	if at < 0 {
+		return p, errors.New(`it has no tests: give "test" (HumanEval), "test_list" (MBPP), "tests" (stdin and stdout) ` +
+			"or the fields of another format in docs/evaluations.md")
+	}
+	readers[at].read(fields, p)
+	p.noteUnused(fields, "")
+	return p, fields.Err()
+}
+
+var mightJudge = regexp.MustCompile(
+	`(?i)test|case|assert|check|valid|interact|judge|grad(e|ing)|input|output|stdin|stdout|expect|answer|limit|time_?out|memory|tol(erance)?$|epsilon`)
+
+// prose matches the names of fields that only describe such things.
+var prose = regexp.MustCompile(`(?i)contest|format$|spec(ification)?$|description$|complexity$|^expected.auxiliary`)
+
+func (p *Problem) noteUnused(fields *dataset.Fields, prefix string) {
+	const most = 20
+	_, unused := fields.Split()
+	for _, member := range unused {
+		name := prefix + judge.Clip(member.Name, 100)
+		if mightJudge.MatchString(member.Name) && !prose.MatchString(member.Name) && len(p.Unused) < most && !slices.Contains(p.Unused, name) {
+			p.Unused = append(p.Unused, name)
+		}
+	}
+}
+
+// IDFields are the names that a task's id goes by, the most certain first.
+var IDFields = []string{"task_id", "question_id", "problem_id", "id", "problem", "name"}
+
+// ID returns the task's id and its JSON, or nothing.
+func ID(fields *dataset.Fields) (id string, written []byte) {
+	const longest = 300 // "problem" may be the statement
+	for _, name := range IDFields {
+		if name == "name" && fields.Has("input_output") { // TACO names a few problems, and is known by row
+			break
+		}
+		if value := fields.Peek(name); dataset.Label(value) != "" && (name != "problem" || len(value) < longest) {
+			return dataset.Label(value), slices.Clone(value)
+		}
+	}
+	return "", nil
+}
+
+// addReferences notes whole programs as the problem's own solutions.
+func (p *Problem) addReferences(language string, programs ...string) {
+	for _, program := range programs {
+		p.References = append(p.References, judge.Code{Text: program, Language: language, Whole: true})
+	}
+}
+
+// addCanonical notes the completions of the prompt that the problem has.
+func (p *Problem) addCanonical(fields *dataset.Fields) {
+	for _, body := range fields.Texts("canonical_solution") {
+		p.addReferences("", p.Prompt+body)
+	}
+}

@@ -1,0 +1,131 @@
+package eval
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sandq/sandq/internal/eval/dataset"
+	"github.com/sandq/sandq/internal/eval/judge"
+)
+
+const (
+	// mostGroups bounds the groups; the samples of further ones are counted together.
+	mostGroups = 1000
+	// mostCompared is how many groups are compared in pairs.
+	mostCompared = 12
+
+	noLabel     = "(none)"
+	otherGroups = "(other)"
+)
+
+// originFields say which model or run wrote a sample.
+var originFields = []string{"model", "model_name", "model_id", "run"}
+
+func labelsOf(fields *dataset.Fields, names []string) []string {
+	const longest = 200
+	labels := make([]string, len(names))
+	for i, name := range names {
+		value := fields.Peek(name)
+		label := dataset.Label(value)
+		if value.Kind() == '[' || value.Kind() == '{' {
+			label = string(value)
+		}
+		labels[i] = judge.Clip(label, longest)
+	}
+	return labels
+}
+
+// label is the sample's value for a field of GroupBy, or else its problem's.
+func (s *Sample) label(field int) (label string) {
+	if field < len(s.labels) {
+		label = s.labels[field]
+	}
+	if label == "" && s.task != nil && field < len(s.task.labels) {
+		label = s.task.labels[field]
+	}
+	return label
+}
+
+func (s *Sample) group() string {
+	fields := len(s.labels)
+	if s.task != nil {
+		fields = max(fields, len(s.task.labels))
+	}
+	labels := make([]string, fields)
+	for i := range labels {
+		labels[i] = cmp.Or(s.label(i), noLabel)
+	}
+	return cmp.Or(strings.Join(labels, " / "), noLabel)
+}
+
+// Group is the samples that share a value.
+type Group struct {
+	Name string
+	*Board
+}
+
+// Groups are sorted by name.
+func (t *Tally) Groups() (groups []Group) {
+	for _, name := range slices.Sorted(maps.Keys(t.groups)) {
+		groups = append(groups, Group{name, t.groups[name]})
+	}
+	return groups
+}
+
+func (t *Tally) addToGroup(sample *Sample, verdict *judge.Verdict) {
+	name := sample.group()
+	if t.groups[name] == nil && len(t.groups) >= mostGroups {
+		name = otherGroups
+	}
+	if t.groups[name] == nil {
+		t.groups[name] = new(newBoard(t.problems))
+	}
+	t.groups[name].add(sample.task, verdict)
+	for i := range t.labelled {
+		t.labelled[i] = t.labelled[i] || sample.label(i) != ""
+	}
+}
+
+// Difference is one group's pass@k less another's, on the problems that both attempted.
+type Difference struct {
+	First    string     `json:"first"`
+	Second   string     `json:"second"`
+	K        int        `json:"k"`
+	Problems int        `json:"problems"`
+	Value    float64    `json:"difference"`
+	Interval [2]float64 `json:"confidence_interval"`
+}
+
+// Differences compares each two complete groups that share problems.
+func (t *Tally) Differences(ks []int) (differences []Difference) {
+	groups := t.Groups()
+	if len(groups) > mostCompared {
+		return nil
+	}
+	for i, first := range groups {
+		for _, second := range groups[i+1:] {
+			for _, k := range ks {
+				if gaps := first.gaps(second.Board, k); len(gaps) > 0 && first.Complete() && second.Complete() {
+					differences = append(differences, Difference{first.Name, second.Name, k, len(gaps), mean(gaps), pairedInterval(gaps)})
+				}
+			}
+		}
+	}
+	return differences
+}
+
+// gaps has the difference on each shared problem, or nothing if one has too few samples.
+func (b *Board) gaps(other *Board, k int) (gaps []float64) {
+	for _, t := range b.problems.inOrder {
+		switch ours, theirs := b.byTask[t], other.byTask[t]; {
+		case ours.all == 0 || theirs.all == 0:
+		case min(ours.all, theirs.all) < k:
+			return nil
+		default:
+			gaps = append(gaps, passAtK(ours.all, ours.passed, k)-passAtK(theirs.all, theirs.passed, k))
+		}
+	}
+	return gaps
+}
