@@ -52,3 +52,13 @@ func (s *Sandbox) RemoveContainer(ctx context.Context, name string) error {
 func (s *Sandbox) Reap(ctx context.Context, alive func(worker string) bool) (int, error) {
 	return s.docker.Reap(ctx, alive)
 }
+
+// Try starts and removes one container, to show that the engine runs it as
+// asked and that jobs can use the workspace. [Open] does so itself on engines
+// that are known to need it.
+func (s *Sandbox) Try(ctx context.Context) error {
+	if s.policy.Sandbox == "" {
+		return errNotOpen
+	}
+	return s.named(s.docker.Try(ctx))
+}

@@ -15,6 +15,8 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
+var errNotOpen = errors.New("a sandbox from Dial starts no containers: use Open")
+
 // Sandbox starts the containers of one [Definition]. It is safe for concurrent use.
 type Sandbox struct {
 	def    Definition
@@ -123,7 +125,7 @@ func (s *Sandbox) Build(ctx context.Context, rebuild bool) (names []string, err 
 // too. If it fails, or ctx ends first, nothing is left.
 func (s *Sandbox) Start(ctx context.Context, r Request) (*Container, error) {
 	if s.policy.Sandbox == "" {
-		return nil, errors.New("a sandbox from Dial starts no containers: use Open")
+		return nil, errNotOpen
 	}
 	if err := completeBudget("budget", r.Budget); err != nil {
 		return nil, err

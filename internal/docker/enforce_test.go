@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/docker/docker/api/types/system"
@@ -44,4 +45,11 @@ func TestAWarningThatALimitWasDroppedIsAnError(t *testing.T) {
 	assert.NoError(t, droppedLimit([]string{swap}, true))
 	assert.Error(t, droppedLimit([]string{"Your kernel does not support pids limit capabilities. PIDs limit discarded."}, true))
 	assert.NoError(t, droppedLimit([]string{"IPv4 forwarding is disabled. Networking will not work."}, false))
+}
+
+func TestTheSnapsFailureToStartAProgramIsExplained(t *testing.T) {
+	failure := errors.New("running a program: exec /.sandq/current/supervisor: operation not permitted")
+	assert.ErrorContains(t, explainSnap(failure, engine.Traits{Snap: true}), "install Docker from apt")
+	assert.Equal(t, failure, explainSnap(failure, engine.Traits{}))
+	assert.True(t, (&Sandbox{engine: &engine.Engine{Traits: engine.Traits{Snap: true}}}).needsTrial())
 }

@@ -77,6 +77,9 @@ func (s *Sandbox) Prepare(ctx context.Context, hostVariables []string, policy *e
 		}
 	}
 	all, err := s.images.GetAll(ctx, s.spec.sources())
+	if err == nil && s.needsTrial() {
+		err = s.Try(ctx)
+	}
 	if err != nil {
 		return "", err
 	}

@@ -8,9 +8,6 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/jobs"
-	"github.com/sandq/sandq/limits"
-	"github.com/sandq/sandq/pool"
 	"github.com/sandq/sandq/sandbox"
 )
 
@@ -62,7 +59,11 @@ func (e *examination) checkSandbox(ctx context.Context, definition sandbox.Defin
 	}
 	defer func() { _ = s.Close() }()
 	engine := s.Engine()
-	e.report("docker", name, passed, "Docker %s at %s, cgroup v%s, %s", engine.Version, engine.Address, engine.CgroupVersion, english.Plural(engine.CPUs, "CPU", ""))
+	product := engine.Product
+	if engine.Rootless {
+		product = "rootless " + product
+	}
+	e.report("docker", name, passed, "%s %s at %s, cgroup v%s, %s", product, engine.Version, engine.Address, engine.CgroupVersion, english.Plural(engine.CPUs, "CPU", ""))
 
 	missing, err := s.Check(ctx)
 	if err != nil {
@@ -77,7 +78,7 @@ func (e *examination) checkSandbox(ctx context.Context, definition sandbox.Defin
 	}
 	e.report("images", name, passed, "present")
 	if fits {
-		e.tryJob(ctx, definition)
+		e.try(ctx, definition)
 	}
 }
 
@@ -97,26 +98,4 @@ func (e *examination) checkMemory(s *sandbox.Sandbox) (fits bool) {
 		e.report("memory", name, passed, "room for %s of %v", english.Plural(room, "container", ""), each)
 	}
 	return room > 0
-}
-
-// tryJob finds what only a start can: a broken runtime, image, service or workspace.
-func (e *examination) tryJob(ctx context.Context, definition sandbox.Definition) {
-	settings := e.app.PoolConfig(e.Pool, nil)
-	settings.Sandboxes = []sandbox.Definition{definition}
-	p, err := pool.New(ctx, settings)
-	if err != nil {
-		e.report("trial job", definition.Name, failed, "%v", err)
-		return
-	}
-	defer func() { _ = p.Close() }()
-	result := p.Run(ctx, jobs.Job{
-		Sandbox: definition.Name, Command: []string{"sh", "-c", "exit 0"}, TimeoutSeconds: min(definition.TimeoutSeconds, limits.Seconds(120)),
-		// Enough for whichever scope the sandbox has.
-		Batch: "doctor", Identity: jobs.Identity{Agent: "doctor", User: "doctor", Session: "doctor", Invocation: "doctor"},
-	})
-	if result.Status != jobs.Succeeded {
-		e.report("trial job", definition.Name, failed, "%s: %s", result.Status, cmp.Or(result.Error, strings.TrimSpace(result.Stderr)))
-		return
-	}
-	e.report("trial job", definition.Name, passed, "a container started in %.0f ms and ran sh", result.Timing.StartupMS)
 }

@@ -2,11 +2,13 @@ package doctor
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
 	"github.com/sandq/sandq/internal/cli"
@@ -31,7 +33,7 @@ func TestASoundSetupPassesEveryCheckAndShowsNoPassword(t *testing.T) {
 	redis := testenv.StartRedis(t, "--appendonly", "yes", "--requirepass", "hunter2")
 	code, report := examine(t, fmt.Sprintf("image: %q, scope: invocation", testenv.Image(t, "python")), "--redis", "redis://:hunter2@"+redis.Addr)
 	assert.Zero(t, code)
-	assert.Regexp(t, `^ok +config.*\nok +redis.*\nok .*docker.*\nok .*limits.*\nok .*memory.*\nok .*images.*\nok .*trial job.*\n$`, report)
+	assert.Regexp(t, `^ok +config.*\nok +redis.*\nok .*docker.*\nok .*limits.*\nok .*memory.*\nok .*images.*\nok .*trial job.*\nok .*path .*forked from .*are reused\n$`, report)
 	assert.NotContains(t, report, "hunter2")
 }
 
@@ -39,6 +41,10 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 	const absent = "image: sandq-absent:local" // which the doctor never pulls
 	redis := testenv.StartRedis(t, "--maxmemory-policy", "allkeys-lru")
 	dying := fmt.Sprintf(`image: %[1]q, services: [{name: db, image: %[1]q, command: ["false"], readiness: {command: ["false"]}}]`, testenv.Image(t, "python"))
+	python, closed := "image: "+testenv.Image(t, "python"), t.TempDir()
+	if os.Geteuid() == 0 { // a worker that is root gives root's folders away
+		require.NoError(t, os.Chown(closed, 1234, 1234))
+	}
 	for name, c := range map[string]struct {
 		keys, args string
 		code       int
@@ -56,6 +62,9 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 		"no room for every slot": {absent, "--memory-allowance 1GiB --concurrency 3", 0, `warn +default: memory .*2 of the 3 slots`},
 		"too large an allowance": {absent, "--memory-allowance 100000GiB", 0, `warn +default: memory .*lower --memory-allowance`},
 		"a service that exits":   {dying, "", 1, `fail +default: trial job .*db`},
+		"no Python":              {"image: " + testenv.Image(t, "empty"), "", 0, `ok +default: trial job .*\nok +default: path +Python jobs are not forked \(.*python3`},
+		"a workspace":            {python + ", workspace: {path: " + t.TempDir() + "}", "", 0, `ok +default: workspace +jobs can use`},
+		"a closed workspace":     {python + ", user: 4321, workspace: {path: " + closed + "}", "", 1, `fail +default: workspace .*run as 4321:4321, cannot write .*give the folder`},
 		"as JSON":                {absent, "--json", 0, `(?m)^\{"check":"images","sandbox":"default","status":"warn","detail":".*"\}$`},
 	} {
 		t.Run(name, func(t *testing.T) {
