@@ -3,7 +3,7 @@ DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
 GO_TEST = go test -p 2 -timeout 30m
 
-.PHONY: help build supervisor demo test test-all test-long chaos helm-test fuzz lint bench services
+.PHONY: help build supervisor demo test test-all test-long test-engines chaos helm-test fuzz lint bench services
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -32,6 +32,9 @@ test-long: services ## Run the tests with the slow ones: whole benchmarks, 200,0
 
 chaos: services ## Run 100,000 jobs while workers, Redis and containers fail
 	$(GO_TEST) -timeout 2h -tags chaos -count 1 -v ./test/chaos
+
+test-engines: ## Run tests on rootless Docker, Podman and gVisor too, in a virtual machine
+	scripts/engines.sh full $(SETUPS)
 
 helm-test: services ## Lint, render and validate the Helm chart; builds Helm first
 	go test -C deploy/helm -count 1 -timeout 30m ./...

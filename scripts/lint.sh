@@ -8,13 +8,13 @@ golangci_lint=$(scripts/tool.sh golangci-lint)
 
 set -x
 go mod tidy -diff
-go vet -tags long,chaos ./...
+go vet -tags long,chaos,engines ./...
 GOOS=darwin go build ./cmd/...
 go run ./internal/supervisor/rebuild -check
 scripts/newer-docker-cli.sh
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
-shellcheck scripts/*.sh .ci/run
+shellcheck scripts/*.sh test/engines/*.sh .ci/run
 # Debian's copies, which see the packages installed above.
 /usr/bin/flake8
 /usr/bin/mypy --strict --python-version 3.8 internal/supervisor/python/{main,cells,compile_library}.py

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# usage: engines.sh short|full [SETUP...]
+#
+# Runs tests on other engines, in a virtual machine. test/engines/run.sh has the setups and their tests.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+length=${1:-}
+case $length in
+short) packages=(test/engines) images=(empty) seconds=1500 ;;
+full) packages=(test/engines pool) images=(empty plain) seconds=14400 ;;
+*)
+	echo "usage: $0 short|full [SETUP...]" >&2
+	exit 2
+	;;
+esac
+shift
+
+# The machine has no Go and no network, so it gets everything ready-made.
+parcel=$(mktemp -d)
+trap 'rm -rf "$parcel"' EXIT
+for package in "${packages[@]}"; do
+	CGO_ENABLED=0 go test -c -tags engines -o "$parcel/" "./$package"
+done
+for kind in "${images[@]}"; do
+	image=$(scripts/image.sh "$kind")
+	docker save "$image" >"$parcel/$kind.image"
+done
+tar -cf "$parcel/source.tar" scripts pool/testdata test/engines internal/supervisor/dist
+cp test/engines/run.sh "$parcel"
+chmod -R a+rX "$parcel"
+
+GUEST_MEMORY=${GUEST_MEMORY:-4G} GUEST_TIMEOUT=${GUEST_TIMEOUT:-$seconds} \
+	scripts/guest.sh "$parcel" "bash run.sh ${PWD@Q} $length ${*@Q}"

@@ -1,0 +1,77 @@
+#!/usr/bin/env bash
+# usage: run.sh ROOT short|full [SETUP...]
+#
+# scripts/engines.sh runs this in the virtual machine, in a folder with the tests
+# and images. ROOT is where the tests were built, and so where they look for files.
+set -euo pipefail
+
+root=$1 length=$2 parcel=$PWD
+shift 2
+setups=(docker rootless podman gvisor)
+[ "$length" = short ] || setups+=(gvisor-network lax-docker)
+[ $# = 0 ] || setups=("$@")
+
+# The isolation, differential and verdict tests of package pool.
+pool_tests='NextJobFindsNothing|LeavesNothingToTheNext|OnlyJobsOfOneScope|BehavesAsPython3|GetsItsVerdictInEveryScope|GivesTheSameVerdicts|LimitsAreTheSame'
+
+# configure_docker FILTER restarts Docker with its settings passed through jq.
+configure_docker() {
+	[ -e /etc/docker/usual.json ] || cp /etc/docker/daemon.json /etc/docker/usual.json
+	jq "$1" /etc/docker/usual.json >/etc/docker/wanted.json
+	if [ "$(jq -c . /etc/docker/daemon.json)" != "$(jq -c . /etc/docker/wanted.json)" ]; then
+		mv /etc/docker/wanted.json /etc/docker/daemon.json
+		systemctl restart docker
+	fi
+}
+
+# use SETUP starts its engine, and sets DOCKER_HOST and the user who runs the tests.
+use() {
+	export DOCKER_HOST=unix:///run/docker.sock
+	user=root
+	case $1 in
+	docker) configure_docker . ;;
+	rootless) DOCKER_HOST=$(engine rootless) user=tester ;;
+	podman)
+		iptables --policy FORWARD ACCEPT # Docker's policy would cut Podman's bridges
+		DOCKER_HOST=$(engine podman)
+		;;
+	gvisor) configure_docker '."default-runtime" = "runsc"' ;;
+	# This runsc cannot start its own network stack on this kernel, but can use the container's.
+	gvisor-network) configure_docker '."default-runtime" = "runsc" | .runtimes.runsc.runtimeArgs = ["--network=host"]' ;;
+	# The first is how some versions of Docker Desktop are set up.
+	lax-docker) configure_docker '."seccomp-profile" = "unconfined" | ."default-cgroupns-mode" = "host"' ;;
+	*)
+		echo "unknown setup $1" >&2
+		exit 2
+		;;
+	esac
+	for image in "$parcel"/*.image; do
+		docker image inspect "sandq-$(basename "$image" .image):local" >/dev/null 2>&1 || docker load --quiet --input "$image" >/dev/null
+	done
+}
+
+# run_tests SETUP PACKAGE [FLAG...]
+run_tests() {
+	local began=$SECONDS outcome=ok
+	runuser -u "$user" -- env -C "$root/$2" SANDQ_TEST_SETUP="$1" SANDQ_SUPERVISOR_DIST="$root/internal/supervisor/dist" \
+		"$parcel/${2##*/}.test" -test.parallel 1 -test.timeout 1h "${@:3}" || outcome=FAIL failed=1
+	echo "$outcome: $2 on $1, in $((SECONDS - began)) s"
+}
+
+mkdir -p "$root"
+tar -xf source.tar -C "$root"
+chmod -R a+rX "$root"
+folder=$root
+until [ "$folder" = / ]; do # the rootless engine's user must get in, even below /root
+	folder=$(dirname "$folder")
+	chmod a+x "$folder"
+done
+failed=0
+for setup in "${setups[@]}"; do
+	use "$setup"
+	run_tests "$setup" test/engines
+	if [ "$length" = full ] && [[ $setup =~ ^(docker|rootless|podman|gvisor)$ ]]; then
+		run_tests "$setup" pool -test.run "$pool_tests"
+	fi
+done
+exit $failed
