@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -162,4 +163,37 @@ func TestABatchCanBeCancelledAndDeleted(t *testing.T) {
 	assert.Equal(t, map[jobs.Status]int{jobs.Cancelled: 20}, decode[store.Batch](t, s.do(alice, "GET /v1/batches/b", nil), http.StatusOK).Statuses)
 	assert.Equal(t, http.StatusNoContent, s.do(alice, "DELETE /v1/batches/b", nil).status)
 	assert.JSONEq(t, `{"batches":[]}`, s.do(alice, "GET /v1/batches", nil).body)
+}
+
+func TestEveryIDIsReachableOrRefused(t *testing.T) {
+	t.Parallel()
+	s := serveQueue(t, newPuppet())
+	for _, id := range []string{".", ".."} {
+		assert.Equal(t, "body.id", refused(t, s.do(alice, "POST /v1/jobs", object{"id": id, "code": "x"}), http.StatusUnprocessableEntity))
+	}
+	for _, id := range []string{"...", "../x", "a/./b", "a//b", "%2e", "a?b#c", "BUSY x"} {
+		location := s.do(alice, "POST /v1/jobs", object{"id": id, "code": "x"}).header.Get("Location")
+		assert.Equal(t, id, decode[jobStatus](t, s.do(alice, "GET "+location+"?wait=true", nil), http.StatusOK).ID)
+	}
+}
+
+func TestTheSchemaAcceptsEveryKindOfJob(t *testing.T) {
+	t.Parallel()
+	document := decode[struct {
+		Components struct{ Schemas map[string]*jsonschema.Schema }
+	}](t, response{status: http.StatusOK, body: strings.ReplaceAll(
+		serveQueue(t, nil).do("", "GET /openapi.json", nil).body, "#/components/schemas/", "#/$defs/")}, http.StatusOK)
+	schema, err := (&jsonschema.Schema{Ref: "#/$defs/Job", Defs: document.Components.Schemas}).Resolve(nil)
+	require.NoError(t, err)
+	for text, valid := range map[string]bool{
+		`{"code":"x","language":"cpp","args":["a"],"compile_args":["-O3"],"budget":{"memory_bytes":"1GiB"}}`:      true,
+		`{"code":"x","function":"f","tests":[{"args":[1,{"$set":[]}],"expected":null,"also_accepted":[2,[3]]}]}`:  true,
+		`{"code":"x","checker":{"code":"y","protocol":"kattis"},"tests":[{"stdin":"1","run_timeout_seconds":2}]}`: true,
+		`{"code":"x","interactor":{"code":"y","protocl":"kattis"},"tests":[{"stdin":"1"}]}`:                       false,
+	} {
+		_, err := jobs.Parse([]byte(text))
+		assert.Equal(t, valid, err == nil, text)
+		err = schema.Validate(decode[object](t, response{status: http.StatusOK, body: text}, http.StatusOK))
+		assert.Equal(t, valid, err == nil, "%s: %v", text, err)
+	}
 }

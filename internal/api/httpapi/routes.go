@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/api/memory"
+	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -89,6 +90,14 @@ func (size) Schema(huma.Registry) *huma.Schema {
 		OneOf: []*huma.Schema{{Type: huma.TypeInteger}, {Type: huma.TypeString}}}
 }
 
+// pythonValue documents [jobs.Value], which huma would take for a string.
+type pythonValue struct{}
+
+// Schema implements [huma.SchemaProvider].
+func (pythonValue) Schema(huma.Registry) *huma.Schema {
+	return &huma.Schema{Description: `Any JSON value. What JSON lacks is an object with one member, such as {"$tuple": [1, 2]}.`}
+}
+
 // schemaName keeps the names that generated clients know.
 func schemaName(t reflect.Type, hint string) string {
 	name := huma.DefaultSchemaNamer(t, hint)
@@ -103,6 +112,7 @@ func (s *Server) addRoutes() {
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}
 	config.Components.Schemas = huma.NewMapRegistry("#/components/schemas/", schemaName)
 	config.Components.Schemas.RegisterTypeAlias(reflect.TypeFor[limits.Bytes](), reflect.TypeFor[size]())
+	config.Components.Schemas.RegisterTypeAlias(reflect.TypeFor[jobs.Value](), reflect.TypeFor[pythonValue]())
 	r := router{s, humago.New(s.mux, config)}
 
 	r.addJobRoutes()
@@ -114,10 +124,11 @@ func (s *Server) addRoutes() {
 
 	// Responses gain fields over time, and generated clients must let them.
 	for name, schema := range config.Components.Schemas.Map() {
-		if !slices.Contains([]string{"Job", "Test", "Budget"}, name) {
+		if !slices.Contains([]string{"Job", "Test", "Checker", "Budget"}, name) {
 			schema.AdditionalProperties = nil
 		}
 	}
+	config.Components.Schemas.Map()["Test"].Required = nil // a case has either input and output, or a call
 	document, err := json.Marshal(r.api.OpenAPI())
 	if err != nil {
 		panic(err)
