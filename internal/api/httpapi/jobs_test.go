@@ -168,7 +168,7 @@ func TestABatchCanBeCancelledAndDeleted(t *testing.T) {
 func TestEveryIDIsReachableOrRefused(t *testing.T) {
 	t.Parallel()
 	s := serveQueue(t, newPuppet())
-	for _, id := range []string{".", ".."} {
+	for _, id := range []string{".", "..", "/"} {
 		assert.Equal(t, "body.id", refused(t, s.do(alice, "POST /v1/jobs", object{"id": id, "code": "x"}), http.StatusUnprocessableEntity))
 	}
 	for _, id := range []string{"...", "../x", "a/./b", "a//b", "%2e", "a?b#c", "BUSY x"} {

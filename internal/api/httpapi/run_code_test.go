@@ -97,6 +97,19 @@ func TestRunCodeOnRealContainers(t *testing.T) {
 		assert.Equal(t, 1, *bad.Compile.ReturnCode)
 		assert.Contains(t, bad.Compile.Stderr, "error")
 	})
+	t.Run("the runtime decides verdicts as SandboxFusion's does", func(t *testing.T) {
+		for _, c := range []struct{ status, language, code string }{
+			{"Success", "python", "import functools, sys\nsys.setrecursionlimit(10**6)\nf = functools.lru_cache(None)(lambda n: n and f(n - 1))\nf(100_000)"},
+			{"Success", "cpp", "int f(int n) { volatile char a[64] = {}; return n ? f(n - 1) + a[0] : 0; } int main() { return f(1000000); }"},
+			{"Failed", "java", "public class Main { public static void main(String[] a) { assert 1 + 1 == 3; } }"},
+		} {
+			answer := run(t, fusion(c.code, "language", c.language, "compile_timeout", 120, "run_timeout", 60))
+			require.NotNil(t, answer.Run, c.language)
+			assert.Equal(t, c.status, answer.Status, "%s: %s", c.language, answer.Run.Stderr)
+		}
+		withMain := fusion("from main import x; print(x)", "files", object{"main.py": "eCA9IDc="})
+		assert.Equal(t, "7\n", run(t, withMain).Run.Stdout, "the code takes no file's name")
+	})
 	t.Run("a bad request is not worth a retry", func(t *testing.T) {
 		for place, request := range map[string]any{
 			"body.language": fusion("x", "language", "cobol"), "body.code": object{"language": "python"}, "body": "{",
