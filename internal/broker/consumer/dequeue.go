@@ -29,12 +29,12 @@ type gatedClient struct {
 // worked out its lease beforehand.
 const staleLease = time.Second
 
-// EvalSha runs every command that it does not know as a dequeue unchanged.
+// EvalSha sends any other script, such as an acknowledgement, along with the results.
 func (c *gatedClient) EvalSha(ctx context.Context, hash string, keys []string, args ...any) *redis.Cmd {
 	in := c.intake
 	queue, dequeues := in.queueOf(keys)
 	if !dequeues {
-		return c.Client.EvalSha(ctx, hash, keys, args...)
+		return in.worker.store.Carpool().EvalSha(ctx, hash, keys, args...)
 	}
 	if c.chosen < 0 {
 		start := time.Now()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -103,7 +105,11 @@ func (m *Member) Start(ctx context.Context, claim *Claim) (bool, error) {
 // Finish stores the result and sends it to whoever waits. It returns false if
 // the claim no longer stands.
 func (m *Member) Finish(ctx context.Context, claim *Claim, result *jobs.Result) (bool, error) {
-	return m.store.start(ctx, finishScript, claim.Ref, m.id, claim.Token, string(result.Status), encode(result), result.Timing.RunMS).Bool()
+	text, client := encode(result), redis.Scripter(m.store.carpool)
+	if len(text) > inlineBytes {
+		client = m.store.sized(len(text))
+	}
+	return m.store.startOn(ctx, client, finishScript, claim.Ref, m.id, claim.Token, string(result.Status), text, result.Timing.RunMS).Bool()
 }
 
 // Release treats the job as if its worker had died. started says whether its

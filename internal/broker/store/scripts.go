@@ -5,7 +5,10 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -96,18 +99,34 @@ func source(path string) string {
 	return string(text)
 }
 
-// script returns, after the file's own reply, the errands that it leaves for Go.
-func script(name string) *redis.Script {
-	var text strings.Builder
-	text.WriteString(constants())
-	library, _ := fs.Glob(sources, "lua/lib/*.lua")
-	for _, path := range library {
-		text.WriteString(source(path))
+var libraryFunction = regexp.MustCompile(`(?m)^local function (\w+)\((?:.* end\n|(?s:.*?)\nend\n)`)
+
+// lazyScript is put together when it is first used, not as each command starts.
+type lazyScript func() *redis.Script
+
+func script(name string) lazyScript {
+	return sync.OnceValue(func() *redis.Script { return assemble(name) })
+}
+
+// assemble makes a script that returns, after the file's own reply, the errands that it leaves for Go.
+func assemble(name string) *redis.Script {
+	library := constants()
+	paths, _ := fs.Glob(sources, "lua/lib/*.lua")
+	for _, path := range paths {
+		library += source(path)
 	}
-	text.WriteString("local reply = (function()\n" + source("lua/"+name+".lua") + `end)()
+	text := "local reply = (function()\n" + source("lua/"+name+".lua") + `end)()
 take_turns()
-return {reply or false, to_enqueue, to_delete, to_check}`)
-	return redis.NewScript(text.String())
+return {reply or false, to_enqueue, to_delete, to_check}`
+	// Redis makes a script's functions anew each time that it runs, so those that
+	// nothing after them calls are left out.
+	for _, at := range slices.Backward(libraryFunction.FindAllStringSubmatchIndex(library, -1)) {
+		if text = library[at[1]:] + text; strings.Contains(text, library[at[2]:at[3]]+"(") {
+			text = library[at[0]:at[1]] + text
+		}
+		library = library[:at[0]]
+	}
+	return redis.NewScript(library + text)
 }
 
 // step is a script's reply, with a channel that closes once its errands have
@@ -118,7 +137,7 @@ type step struct {
 }
 
 // run returns once the script's tasks are in asynq, or have failed to get there.
-func (s *Store) run(ctx context.Context, script *redis.Script, args ...any) *redis.Cmd {
+func (s *Store) run(ctx context.Context, script lazyScript, args ...any) *redis.Cmd {
 	done := s.start(ctx, script, args...)
 	if done.errands != nil {
 		select {
@@ -130,7 +149,7 @@ func (s *Store) run(ctx context.Context, script *redis.Script, args ...any) *red
 }
 
 // start runs a script, and leaves its errands to the background.
-func (s *Store) start(ctx context.Context, script *redis.Script, args ...any) step {
+func (s *Store) start(ctx context.Context, script lazyScript, args ...any) step {
 	size := 0
 	for _, arg := range args {
 		if data, ok := arg.([]byte); ok {
@@ -140,8 +159,8 @@ func (s *Store) start(ctx context.Context, script *redis.Script, args ...any) st
 	return s.startOn(ctx, s.sized(size), script, args...)
 }
 
-func (s *Store) startOn(ctx context.Context, client *redis.Client, script *redis.Script, args ...any) step {
-	done := step{Cmd: script.Run(ctx, client, nil, append([]any{s.prefix}, args...)...)}
+func (s *Store) startOn(ctx context.Context, client redis.Scripter, script lazyScript, args ...any) step {
+	done := step{Cmd: script().Run(ctx, client, nil, append([]any{s.prefix}, args...)...)}
 	parts, err := done.Slice()
 	if err != nil {
 		return done

@@ -39,6 +39,7 @@ type Store struct {
 	logger   *slog.Logger
 	outage   outage
 	courier  *courier
+	carpool  *Carpool
 }
 
 var instanceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
@@ -58,7 +59,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	client := endpoint.connect()
 	s := &Store{
 		client: client, bulk: client.WithTimeout(2 * time.Minute), endpoint: endpoint,
-		prefix: "sandq:" + instance + ":", logger: logger,
+		prefix: "sandq:" + instance + ":", logger: logger, carpool: &Carpool{Client: client},
 	}
 	s.courier = &courier{store: s, asynq: newTogether(client)}
 	if err := s.Ping(ctx); err != nil {
