@@ -34,11 +34,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // newJob prints its number, which is also its id.
 func newJob(n int, random *rand.Rand) jobs.Job {
 	job := jobs.Job{ID: strconv.Itoa(n), Scope: jobs.ScopeBatch, Batch: "chaos", Priority: jobs.Priorities()[random.IntN(3)]}
-	kind := random.IntN(100)
+	// A job that needs a container of its own takes as long as a hundred others.
+	kind, rare := random.IntN(100), max(200, *jobCount/50)
 	switch {
-	case n%200 == 0:
+	case n%rare == 0:
 		job.Sandbox, job.Scope, job.Identity = "wired", jobs.ScopeSession, jobs.Identity{Agent: "a", User: "u", Session: "wired"}
-	case n%100 == 50:
+	case n%(rare/2) == rare/4:
 		job.Scope = jobs.ScopeExecution
 	case kind < 25:
 		job.Sandbox, job.Scope = "effects", jobs.ScopeSession
@@ -46,11 +47,15 @@ func newJob(n int, random *rand.Rand) jobs.Job {
 	case kind < 45:
 		job.Sandbox = "effects"
 	}
-	if job.Sandbox == "effects" {
-		job.Code = fmt.Sprintf("with open('/workspace/marks', 'a') as marks: marks.write('%d\\n')\n", n)
-	}
 	// The pause lets faults catch jobs that have left their mark.
-	job.Code += fmt.Sprintf("import time; time.sleep(%g); print(%d)", []float64{0, 0, 0.02, 0.1}[random.IntN(4)], n)
+	mark, pause := "with open('/workspace/marks', 'a') as marks: marks.write('%d\\n')\n", []float64{0, 0, 0.02, 0.1}[random.IntN(4)]
+	job.Code = fmt.Sprintf("import time; time.sleep(%g); print(%d)", pause, n)
+	if random.IntN(*jobCount) > 10_000 { // a long run is mostly of jobs that cost little
+		job.Language, job.Code, mark = "sh", fmt.Sprint("echo ", n), "echo %d >>/workspace/marks\n"
+	}
+	if job.Sandbox == "effects" {
+		job.Code = fmt.Sprintf(mark, n) + job.Code
+	}
 	return job
 }
 
