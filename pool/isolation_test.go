@@ -150,6 +150,7 @@ func TestWithoutPythonABatchsNextJobFindsNothing(t *testing.T) {
 			for signal in $(seq 64); do kill -$signal $thread; done
 			renice 19 $thread; taskset -p 1 $thread; prlimit --pid $thread --nofile=0; chrt --idle -p 0 $thread; ionice -c 3 -p $thread
 		done >/dev/null 2>&1; true`,
+		"! unshare --user true 2>/dev/null",
 		`! head -c 1 /proc/1/environ 2>/dev/null && ! ls /proc/1/fd 2>/dev/null && ! touch /.sandq/current/x 2>/dev/null`,
 	} {
 		p.stdout(t, inBatch(sh(leftover)))

@@ -93,7 +93,12 @@ print(int(io.open_code("/proc/self/io").read().split()[7]), file=sys.stderr)`)))
 			assert.Equal(t, printed.String(), p.expect(t, jobs.TimedOut, inBatch(jobs.Job{Code: many + ending, RunTimeoutSeconds: 0.3})).Stdout)
 		})
 	}
-	t.Run("and in a thread", func(t *testing.T) {
+	t.Run("all is kept that is printed on the way out", func(t *testing.T) {
+		for _, code := range []string{"import atexit\n@atexit.register\ndef last():\n " + many, "class A:\n def __del__(self):\n  " + many + "a = A()"} {
+			assert.Equal(t, printed.String(), p.stdout(t, inBatch(python(code))))
+		}
+	})
+	t.Run("all is kept that a thread printed", func(t *testing.T) {
 		job := jobs.Job{Code: "import threading\ndef main():\n " + many + " while True: pass\nthreading.Thread(target=main).start()", RunTimeoutSeconds: 0.3}
 		assert.Equal(t, printed.String(), p.expect(t, jobs.TimedOut, inBatch(job)).Stdout)
 	})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/docker/docker/api/types/container"
 	"golang.org/x/sync/errgroup"
@@ -171,13 +172,15 @@ func (c *Container) greet(ctx context.Context, r Request, b *blueprint, folder s
 		Zygote: !r.Compiler, Preload: t.spec.Preload,
 		CPUs: min(r.Budget.CPU, float64(t.engine.System.NCPU)), Memory: r.Budget.Memory,
 		OwnStack: hasLimit("stack"), OwnOpenFiles: hasLimit("nofile"),
+		OwnSeccomp: b.host.Privileged || slices.ContainsFunc(b.host.SecurityOpt, func(option string) bool {
+			return strings.HasPrefix(option, "seccomp") && option != "seccomp=builtin"
+		}),
 	})
 	return err
 }
 
 // openVolumes makes the tmpfs over an image's volumes writable: older versions
-// of runc give it the mode of the folder beneath, whatever was asked. If this
-// fails where it was needed, the supervisor says so.
+// of runc give it the mode of the folder beneath, whatever was asked.
 func (c *Container) openVolumes(ctx context.Context, mounts []string) {
 	volumes := slices.DeleteFunc(slices.Clone(mounts), func(mount string) bool { return !slices.Contains(c.image.Volumes, mount) })
 	if len(volumes) > 0 {

@@ -37,12 +37,14 @@ type Config struct {
 	Preload []string
 	// OwnStack and OwnOpenFiles leave those limits as the container was given them.
 	OwnStack, OwnOpenFiles bool
+	// OwnSeccomp says that the operator has replaced the engine's default profile.
+	OwnSeccomp bool
 }
 
 func (c *Config) encode() []byte {
 	config := wire.Config{
-		Mounts: c.Mounts, Preload: c.Preload, Reusable: c.Reusable, Zygote: c.Zygote,
-		HugePages: c.Memory >= 256*limits.MiB, MilliCPUs: int64(c.CPUs * 1000),
+		Mounts: c.Mounts, Preload: c.Preload, Reusable: c.Reusable, Zygote: c.Zygote, OwnSeccomp: c.OwnSeccomp,
+		Roomy: c.Memory >= 256*limits.MiB, MilliCPUs: int64(c.CPUs * 1000),
 	}
 	if !c.OwnStack {
 		config.StackBytes = int64(c.Memory / limits.MiB * limits.MiB)

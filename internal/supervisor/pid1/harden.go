@@ -14,19 +14,24 @@ import (
 
 // harden puts the supervisor out of its jobs' reach, and sets the limits that they inherit.
 func harden(config *wire.Config) error {
-	// The environment is the jobs', and may hold GOGC and its like. This keeps the heap near 1 MiB.
-	debug.SetGCPercent(25)
+	// The environment is the jobs', and may hold GOGC and its like. This keeps the heap small.
+	debug.SetGCPercent(15)
 	debug.SetMemoryLimit(1 << 62)
+	calmRuntime()
 	threads, err := startThreads()
 	if err != nil {
 		return during("starting threads", err)
+	}
+	rules := rulesForAll(threads)
+	if !config.OwnSeccomp {
+		rules = append(rules, rulesOfDocker()...)
 	}
 	return errors.Join(
 		during("dropping signal handlers", dropHandlers()),
 		// A process that is not dumpable cannot be read or traced, even by its own user.
 		during("becoming unreadable", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)),
 		during("setting limits", setLimits(config)),
-		during("filtering system calls", installFilter(assemble(rulesForAll(threads)))),
+		during("filtering system calls", installFilter(assemble(rules))),
 	)
 }
 

@@ -4,7 +4,9 @@ package main
 
 import (
 	"errors"
+	"runtime/debug"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -31,7 +33,12 @@ type supervisor struct {
 	kept map[string]int
 	// drains are pipes to which ended steps' background processes may still write.
 	drains []int
+	// restAt is when to give memory back, unless more work has come by then.
+	restAt time.Time
 }
+
+// beforeRest is longer than the pause between a busy container's steps.
+const beforeRest = 500 * time.Millisecond
 
 func serve() error {
 	s := &supervisor{steps: map[uint32]*step{}, kept: map[string]int{}}
@@ -122,6 +129,7 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 	if wasFull && !s.stream.full() {
 		wakeAt = atOnce
 	}
+	wakeAt = earliest(wakeAt, s.rest())
 	for _, fd := range s.drains {
 		fds = append(fds, readable(fd))
 	}
@@ -154,4 +162,17 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 		err = s.stream.receive(s.handle)
 	}
 	return fds, err
+}
+
+// rest gives unused memory back once the container has been idle for a while, and returns when to call it next.
+func (s *supervisor) rest() time.Time {
+	switch now := time.Now(); {
+	case len(s.tasks)+len(s.steps) > 0:
+		s.restAt = now.Add(beforeRest)
+		return never
+	case !s.restAt.IsZero() && now.After(s.restAt):
+		s.restAt = never
+		debug.FreeOSMemory()
+	}
+	return s.restAt
 }

@@ -50,7 +50,7 @@ func newScrubber(config *wire.Config) *scrubber {
 		err = errors.Join(err, s.survey(mount, mounts))
 	}
 	if s.sockets = s.countSockets(); err != nil {
-		s.obstacle = err.Error()
+		s.obstacle, _, _ = strings.Cut(err.Error(), "\n") // the first is enough
 	}
 	return s
 }

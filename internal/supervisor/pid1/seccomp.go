@@ -16,13 +16,20 @@ type rule struct {
 	when  []condition
 }
 
-// condition holds if the low half of an argument is one of the values.
+// condition holds if the low half of an argument passes the test with one of the values.
 type condition struct {
 	argument uint32
+	test     uint16
 	values   []int
 }
 
-func argumentIs(argument uint32, values ...int) []condition { return []condition{{argument, values}} }
+func argumentIs(argument uint32, values ...int) []condition {
+	return []condition{{argument, unix.BPF_JEQ, values}}
+}
+
+func argumentHas(argument uint32, flag int) []condition {
+	return []condition{{argument, unix.BPF_JSET, []int{flag}}}
+}
 
 // rulesToProtect keep a job, which has the same user, from starving some
 // threads or changing what later jobs inherit from them.
@@ -58,6 +65,26 @@ func rulesForAll(threads []int) []rule {
 	return rules
 }
 
+// rulesOfDocker deny what Docker's default profile does and Podman's does not.
+// As there, a capability that the operator has added lifts the rules about it.
+func rulesOfDocker() []rule {
+	rules := []rule{{unix.SYS_KEYCTL, unix.EPERM, nil}, {unix.SYS_ADD_KEY, unix.EPERM, nil}, {unix.SYS_REQUEST_KEY, unix.EPERM, nil}}
+	unless := func(capability uintptr, more ...rule) {
+		if has, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); has != 1 {
+			rules = append(rules, more...)
+		}
+	}
+	// Without a user namespace, the calls for mounts and other namespaces fail by themselves.
+	unless(unix.CAP_SYS_ADMIN,
+		rule{unix.SYS_UNSHARE, unix.EPERM, argumentHas(0, unix.CLONE_NEWUSER)},
+		rule{unix.SYS_CLONE, unix.EPERM, argumentHas(0, unix.CLONE_NEWUSER)},
+		rule{unix.SYS_CLONE3, unix.ENOSYS, nil}, // a filter cannot read its flags, and libc falls back on clone
+	)
+	unless(unix.CAP_SYS_PTRACE, rule{unix.SYS_PIDFD_GETFD, unix.EPERM, nil})
+	unless(unix.CAP_SYSLOG, rule{unix.SYS_SYSLOG, unix.EPERM, nil})
+	return rules
+}
+
 func assemble(rules []rule) []unix.SockFilter {
 	const callOffset, architectureOffset, argumentsOffset, firstX32Call = 0, 4, 16, 0x40000000
 	architecture := map[string]uint32{"amd64": unix.AUDIT_ARCH_X86_64, "arm64": unix.AUDIT_ARCH_AARCH64}[runtime.GOARCH]
@@ -89,7 +116,7 @@ func assemble(rules []rule) []unix.SockFilter {
 				if others == 0 {
 					otherwise = end - len(program) - 1
 				}
-				program = append(program, jump(unix.BPF_JEQ, uint32(value), others, otherwise))
+				program = append(program, jump(c.test, uint32(value), others, otherwise))
 			}
 		}
 		program = append(program, answer(unix.SECCOMP_RET_ERRNO|uint32(r.errno)))
@@ -97,10 +124,8 @@ func assemble(rules []rule) []unix.SockFilter {
 	return append(program, answer(unix.SECCOMP_RET_ALLOW))
 }
 
-// installFilter covers every thread, since any of them may start a step.
+// installFilter covers every thread.
 func installFilter(program []unix.SockFilter) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,13 +14,21 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// The first thread cannot end, so until startThreads is done no other goroutine may have it.
+// The loop keeps the first thread, so that every step inherits from the same one.
 func init() { runtime.LockOSThread() }
+
+// calmRuntime lets the timers of all other threads run late. The runtime's
+// monitor would otherwise wake every 20 µs while a step runs, which doubles the supervisor's CPU time.
+func calmRuntime() {
+	const slack, usualSlack = 10 * time.Millisecond, 0
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0); errno == 0 {
+		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, usualSlack, 0, 0, 0)
+	}
+}
 
 // startThreads leaves the runtime with exactly wire.Threads, and returns their ids. Go aborts if it
 // cannot make a thread, as at a full pids limit; but it never ends an idle one, and needs about half of these.
 func startThreads() ([]int, error) {
-	defer runtime.UnlockOSThread()
 	runtime.GOMAXPROCS(2) // the loop, and awaitChanges
 	tasks, err := openFolder(unix.AT_FDCWD, "/proc/self/task")
 	if err != nil {

@@ -119,7 +119,7 @@ func (z *zygote) launch(t *task, unwanted func() bool) error {
 	}
 	z.process.fragile = true
 	filter := filterBytes(assemble(rulesToProtect(z.process.pid)))
-	if err := z.tell(marshal(z.process.pid, z.config.Preload, z.config.HugePages, filter)); err != nil {
+	if err := z.tell(marshal(z.process.pid, z.config.Preload, z.config.Roomy, filter)); err != nil {
 		return err
 	}
 

@@ -26,8 +26,10 @@ type Config struct {
 	Reusable bool
 	// Zygote starts the Python zygote at once, rather than for the first step that needs it.
 	Zygote bool
-	// HugePages lets the zygote spend a few MiB on speed.
-	HugePages bool
+	// Roomy lets the zygote spend a few MiB on speed.
+	Roomy bool
+	// OwnSeccomp says that the operator has chosen a profile, to which only what protects the supervisor is added.
+	OwnSeccomp bool
 	// MilliCPUs is the container's cap; zero means none.
 	MilliCPUs int64
 	// StackBytes and OpenFiles are every step's limits; zero leaves the engine's.
@@ -36,7 +38,7 @@ type Config struct {
 
 func (m *Config) fields(c *codec) {
 	c.lists(&m.Mounts, &m.Preload)
-	c.flags(&m.Reusable, &m.Zygote, &m.HugePages)
+	c.flags(&m.Reusable, &m.Zygote, &m.Roomy, &m.OwnSeccomp)
 	number(c, &m.MilliCPUs)
 	number(c, &m.StackBytes)
 	number(c, &m.OpenFiles)

@@ -27,7 +27,7 @@ def serve(socket_fd: int) -> NoReturn:
             os.dup2(fd, number)
             os.close(fd)
         step = request.Request(request_fd)
-        request.note_beginning(request_fd)
+        os.lseek(request_fd, request.BEGUN, os.SEEK_SET)
         report = interpreter.run(step).encode()
         os.ftruncate(request_fd, 0)
         os.pwrite(request_fd, report, 0)

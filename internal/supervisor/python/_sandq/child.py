@@ -25,8 +25,8 @@ reseeders: list[Callable[[], object]] = []
 _prctl, _receive, _close = linux.cheap_libc.prctl, _socket.socket.recvmsg, _socket.socket.close
 
 
-def live(socket: _socket.socket) -> tuple[bytes, int, bool]:
-    """Returns only to run a program: its source, the descriptor that it came by, and whether output may be buffered."""
+def live(socket: _socket.socket) -> tuple[bytes, int]:
+    """Returns only to run a program: its source, and the descriptor that it came by."""
     try:
         setsid()
         _prctl(4, 1)  # dumpable again, or /proc/self would belong to root
@@ -38,12 +38,12 @@ def live(socket: _socket.socket) -> tuple[bytes, int, bool]:
             pass
         elif message == SOURCE:
             chdir(JOB_FOLDER)
-            return pread(LAST, LARGEST_SOURCE, 0), LAST, True
+            return pread(LAST, LARGEST_SOURCE, 0), LAST
         elif message == REQUEST:
             step = Request(LAST)
             chdir(step.folder)
             if program.adopt(step):
-                return step.source, LAST, not step.unbuffered
+                return step.source, LAST
         elif message == CELLS:
             cell.serve(LAST)
     except BaseException:

@@ -32,8 +32,7 @@ HARMLESS = rb"""(?x)
     | \bopen\(\s*(?:0|"[\w.-]+"|'[\w.-]+')\s*[,)]"""
 WAYS_ROUND = rb"\b(?:_?os|exec|__import__|modules|FileIO|open)\b"
 
-# The program's source, if its output may be buffered.
-source = b""
+allowed = True
 _stdout: Any = sys.stdout
 _raw = _stdout.buffer
 _write: Callable[[bytes], Any] = _raw.write
@@ -46,9 +45,9 @@ def install() -> None:
         vars(_raw).update(write=_count)
 
 
-def flush() -> None:
+def _flush() -> None:
     """A program may have put something else in sys.stdout."""
-    if _writes_left <= 0 and not _raw.closed:
+    if not _raw.closed:
         _raw.flush()
 
 
@@ -61,12 +60,21 @@ def is_contained(code: bytes) -> bool:
     return not re.search(WAYS_ROUND, re.sub(HARMLESS, b"", code))
 
 
+def _program_is_contained() -> bool:
+    """Its source is read only now, which costs the many programs that print little nothing."""
+    try:
+        with io.FileIO(sys.modules["__main__"].__loader__.path) as source:  # type: ignore[union-attr]
+            return is_contained(source.readall())
+    except (AttributeError, KeyError, OSError):
+        return False
+
+
 def _count(data: bytes) -> Any:
     global _write, _writes_left
     _writes_left -= bool(data)
     if data and _writes_left == 0:
         del _raw.write
-        if source and is_contained(source):
+        if allowed and not sys.is_finalizing() and sys.stdout is _stdout and _program_is_contained():
             # Below sys.stdout.buffer, so that text and bytes keep their order.
             buffered = io.BufferedWriter(io.FileIO(1, "w", closefd=False))
             _write = buffered.write
@@ -78,12 +86,12 @@ def _count(data: bytes) -> Any:
 def _stop_buffering() -> None:
     """Finalizers may print after Python's last flush."""
     global _write
-    flush()
+    _flush()
     del _raw.write
     _write = _raw.write
 
 
 def _flush_and_die(signal: int, frame: object) -> None:
     with suppress(Exception):  # as when the signal has come in the middle of a flush
-        flush()
+        _flush()
     os.kill(os.getpid(), _signal.SIGKILL)

@@ -8,6 +8,7 @@ import sys
 from _thread import _count as running_threads
 from atexit import _run_exitfuncs
 from gc import get_objects
+from os import close, lseek
 from time import process_time
 from types import FunctionType, ModuleType
 from typing import NoReturn
@@ -59,6 +60,7 @@ def adopt(step: request.Request) -> bool:
         os.environb.update(step.env)
     if step.cluttered and (os.access(USER_SITE, os.F_OK) or _shadows_a_preloaded_module()):
         return False
+    printing.allowed = not step.unbuffered
     if step.live_input:
         streams.reopen_stdin()
     if len(step.argv) > 2:
@@ -81,19 +83,17 @@ def _shadows_a_preloaded_module() -> bool:
     return False
 
 
-def run(source: bytes, request_fd: int, may_buffer: bool) -> NoReturn:
+def run(source: bytes, request_fd: int) -> NoReturn:
     main = sys.modules["__main__"].__dict__
     try:
         code = compile(source, main["__file__"], "exec", 0, True)
     except Exception:  # a real interpreter words these errors in its own way
         _exit(1)
-    if may_buffer:
-        printing.source = source
-    request.note_beginning(request_fd)
-    os.close(request_fd)
+    lseek(request_fd, request.BEGUN, 0)
+    close(request_fd)
     # Called as a function, the module's code adds exactly one frame on every version.
     body = FunctionType(code, main)
-    del main, source
+    del main
     status: object = 0
     uncaught = None
     try:
@@ -115,7 +115,6 @@ def _print_uncaught(error: BaseException) -> int:
     sys.excepthook(type(error), error, error.__traceback__)
     if type(error) is KeyboardInterrupt:
         _run_exitfuncs()
-        printing.flush()
         _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
         os.kill(os.getpid(), _signal.SIGINT)
     return 1
@@ -129,7 +128,6 @@ def _finish_quickly() -> bool:
     try:
         sys.stdout.flush()
         sys.stderr.flush()
-        printing.flush()
         # What existed before the fork is frozen, so these are the program's own objects.
         for kind in set(map(type, get_objects())) - _harmless:
             if hasattr(kind, "__del__"):

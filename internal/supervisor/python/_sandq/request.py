@@ -4,6 +4,9 @@ from __future__ import annotations
 import marshal
 import os
 
+# The supervisor shares the file's position. This one tells it that whatever happens next is the job's doing.
+BEGUN = 1
+
 
 class Request:
     folder: bytes
@@ -24,8 +27,3 @@ class Request:
 
 def _read_all(fd: int) -> bytes:
     return os.pread(fd, os.fstat(fd).st_size, 0)
-
-
-def note_beginning(fd: int) -> None:
-    """Tells the supervisor, which shares the file's position, that whatever happens next is the job's doing."""
-    os.lseek(fd, 1, os.SEEK_SET)

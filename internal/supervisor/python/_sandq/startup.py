@@ -15,6 +15,8 @@ USUAL_MODULES = (
     "bisect", "collections", "copy", "functools", "heapq", "itertools", "math", "operator", "random", "re", "string",
     "typing", "warnings",
 )
+# What RL trainers' wrappers import in every test case: some 25 ms, against 0.1 ms more for each fork.
+MODULES_IF_ROOMY = ("datetime", "json", "statistics", "traceback")
 # The supervisor opened it before Python could open anything.
 SOCKET = 3
 JOB_FOLDER = "/tmp/job"
@@ -25,17 +27,17 @@ def start(blank_globals: dict[str, Any]) -> _socket.socket:
     gc.disable()
     linux.become_unreadable()
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, SOCKET)
-    pid, preload, huge, own_filter = marshal.loads(socket.recv(1 << 17))
+    pid, preload, roomy, own_filter = marshal.loads(socket.recv(1 << 17))
     if pid != os.getpid():
         sys.exit("python3 is a wrapper that does not exec the interpreter")
     linux.filter_system_calls(own_filter)
-    if huge:
+    if roomy:
         huge_pages.hold_the_interpreter()
 
     for name in [name for name in sys.modules if name.startswith("_sandq")]:
         del sys.modules[name]
     untouched = not preload and "random" not in sys.modules  # an image's site hooks may import anything
-    for name in USUAL_MODULES:
+    for name in USUAL_MODULES + (MODULES_IF_ROOMY if roomy else ()):
         __import__(name)
     _preload(preload)
     forking.bare = untouched and "threading" not in sys.modules
