@@ -61,6 +61,8 @@ type Job struct {
 	Batch string `json:"batch,omitempty"`
 	// Stateful keeps Python variables between the jobs of a scope.
 	Stateful bool `json:"stateful,omitempty"`
+	// Context names one of the scope's interpreters, each with variables of its own.
+	Context string `json:"context,omitempty"`
 	// RequireState rejects the job, unrun, if its scope's container is gone.
 	RequireState bool `json:"require_state,omitempty"`
 

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -51,6 +52,18 @@ func (p *Policy) Allows(scope Scope) bool {
 	return len(p.AllowedScopes) == 0 || slices.Contains(p.AllowedScopes, scope)
 }
 
+// AllowsImage reports whether a job may name the image. A name with no tag, and
+// that name with the tag "latest", are the same image.
+func (p *Policy) AllowsImage(image string) bool {
+	alias := image + ":latest"
+	if strings.ContainsAny(path.Base(image), ":@") {
+		alias = strings.TrimSuffix(image, ":latest")
+	}
+	return slices.ContainsFunc(p.AllowedImages, func(pattern string) bool {
+		return doublestar.MatchUnvalidated(pattern, image) || doublestar.MatchUnvalidated(pattern, alias)
+	})
+}
+
 // MostMemory is the largest memory budget that a job may ask for.
 func (p *Policy) MostMemory() limits.Bytes { return max(p.Budget.Memory, p.MemoryCeiling) }
 
@@ -80,7 +93,6 @@ func (p *Policy) Resolve(job Job) (Job, error) {
 }
 
 func (p *Policy) grant(job *Job) error {
-	allowsImage := func(pattern string) bool { return doublestar.MatchUnvalidated(pattern, job.Image) }
 	switch {
 	case !p.Allows(job.Scope):
 		return invalid("scope", "sandbox %q does not allow %q; %s", p.Sandbox, job.Scope, suggest.Hint("", p.AllowedScopes))
@@ -92,7 +104,7 @@ func (p *Policy) grant(job *Job) error {
 		return invalid("tests_timeout_seconds", "%v is more than the sandbox's timeout_seconds, %v", job.TestsTimeoutSeconds, p.TimeoutSeconds)
 	case job.NetworkPolicy != "" && job.NetworkPolicy != p.NetworkPolicy:
 		return invalid("network_policy", "sandbox %q has %q, and a job may only restate it", p.Sandbox, p.NetworkPolicy)
-	case job.Image != "" && !slices.ContainsFunc(p.AllowedImages, allowsImage):
+	case job.Image != "" && !p.AllowsImage(job.Image):
 		return invalid("image", "%q matches none of the allowed_images of sandbox %q", job.Image, p.Sandbox)
 	}
 	for i := range job.Tests {

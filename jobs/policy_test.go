@@ -49,3 +49,21 @@ func TestScopeKeysCannotBeMadeToCollide(t *testing.T) {
 	// Redis keys and workspace folders are named by it, so it must never change.
 	assert.Equal(t, "04aca5bbdf352deaaffb00758852d8ad", key("agent", "user", ""))
 }
+
+func TestAnImageWithNoTagIsItsLatest(t *testing.T) {
+	for _, example := range []struct {
+		pattern, image string
+		allowed        bool
+	}{
+		{"x/*:*", "x/task", true},
+		{"x/task", "x/task:latest", true},
+		{"host:5000/*:latest", "host:5000/task", true},
+		{"x/*:v1", "x/task", false},
+		{"x/task", "x/task:v1", false},
+		{"x/*:latest", "x/task:v1", false},
+		{"x/*:latest", "x/task@sha256:00", false},
+	} {
+		policy := jobs.Policy{AllowedImages: []string{example.pattern}}
+		assert.Equal(t, example.allowed, policy.AllowsImage(example.image), "%+v", example)
+	}
+}

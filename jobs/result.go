@@ -35,6 +35,7 @@ type Result struct {
 	Value *string `json:"value,omitempty"`
 	// Figures are a stateful job's matplotlib figures, as PNG.
 	Figures [][]byte `json:"figures,omitempty"`
+	CellOutput
 	// StateLost reports that the scope's earlier Python variables, or its whole
 	// container, did not survive to the end of this job.
 	StateLost bool `json:"state_lost,omitempty"`

@@ -61,6 +61,8 @@ func (j *Job) validateProgram() error {
 		return invalid("args", "goes with code; a command holds its own arguments")
 	case len(j.Command) > 0 && len(j.CompileArgs) > 0:
 		return invalid("compile_args", "goes with code, not with command")
+	case j.Context != "" && !j.Stateful:
+		return invalid("context", "needs stateful")
 	case j.Stateful && !j.isPython():
 		return invalid("stateful", "needs Python code")
 	case j.Stateful && len(j.Args) > 0:
@@ -100,7 +102,7 @@ func (j *Job) validateChoices() error {
 
 func (j *Job) validateNames() error {
 	for _, name := range [][2]string{
-		{"id", j.ID}, {"batch", j.Batch}, {"sandbox", j.Sandbox}, {"language", j.Language}, {"image", j.Image},
+		{"id", j.ID}, {"batch", j.Batch}, {"sandbox", j.Sandbox}, {"language", j.Language}, {"image", j.Image}, {"context", j.Context},
 		{"identity.agent", j.Identity.Agent}, {"identity.user", j.Identity.User},
 		{"identity.session", j.Identity.Session}, {"identity.invocation", j.Identity.Invocation},
 	} {

@@ -46,7 +46,7 @@ func (r *run) plan() (err error) {
 	}
 	switch {
 	case job.Stateful:
-		step.Mode = supervisor.Cell
+		step.Mode, step.Context = supervisor.Cell, job.Context
 	case job.Function != "" && r.source.compiler != nil:
 		return refuse("function", "needs a Python that is not compiled, and the sandbox's is")
 	}

@@ -75,6 +75,7 @@ func (r *run) execute(ctx context.Context) error {
 	}
 	r.result.Error = end.why
 	r.result.Value, r.result.Figures, r.result.StateLost = end.Value, end.Figures, end.StateLost
+	r.result.CellOutput = end.CellOutput
 	if end.Value != nil && limits.Bytes(len(*end.Value)) > r.job.MaxOutputBytes {
 		r.result.Value, r.result.Truncated = new(string(bytes.ToValidUTF8([]byte(*end.Value)[:r.job.MaxOutputBytes], nil))), true
 	}

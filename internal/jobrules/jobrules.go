@@ -16,6 +16,7 @@ func UsesNewFields(job *jobs.Job) bool {
 	first := []jobs.Comparison{"", jobs.CompareLines, jobs.CompareExact, jobs.CompareTokens, jobs.CompareFloats}
 	return len(job.Args) > 0 || len(job.CompileArgs) > 0 || job.Function != "" || job.ReturnValues ||
 		job.Checker != nil || job.Interactor != nil || job.TestsTimeoutSeconds != 0 || !slices.Contains(first, job.Compare) ||
+		job.Context != "" ||
 		slices.ContainsFunc(job.Tests, func(test jobs.Test) bool {
 			return test != jobs.Test{Stdin: test.Stdin, ExpectedStdout: test.ExpectedStdout}
 		})

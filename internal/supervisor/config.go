@@ -67,6 +67,8 @@ func Env(cpus float64, memory limits.Bytes) []string {
 		"HOME=" + HomeFolder, "USER=sandq", "LOGNAME=sandq", "LANG=C.UTF-8",
 		"PYTHONHASHSEED=0",   // forks share one seed anyway, and a fixed one makes verdicts repeat
 		"PYTHONUNBUFFERED=1", // what a killed program printed is kept; see python/_sandq/printing.py
+		// A .pyc file notes its source's time in whole seconds, so after a quick edit the old code would run.
+		"PYTHONDONTWRITEBYTECODE=1",
 		// A collector that does not know the budget lets garbage fill it.
 		"GOMEMLIMIT=" + heap + "MiB", "NODE_OPTIONS=--max-old-space-size=" + heap,
 		"SANDQ_MEMORY_BYTES=" + strconv.FormatInt(int64(memory), 10),

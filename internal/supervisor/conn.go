@@ -25,9 +25,9 @@ type Conn struct {
 
 	// sharing is held for reading by a step that retains, and for writing by one that ends every process.
 	sharing sync.RWMutex
-	// cells is held by a running cell, and guards hasInterpreter.
+	// cells is held by a running cell, and guards hasInterpreter, which is by context.
 	cells          sync.Mutex
-	hasInterpreter bool
+	hasInterpreter map[string]bool
 
 	mu     sync.Mutex // guards the rest
 	lastID uint32
@@ -45,7 +45,7 @@ type Conn struct {
 // abort must unblock both streams; it is also the way to close the Conn.
 func Start(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config) (*Conn, error) {
 	defer context.AfterFunc(ctx, abort)()
-	c := &Conn{stdin: stdin, abort: abort, config: config, broken: make(chan struct{})}
+	c := &Conn{stdin: stdin, abort: abort, config: config, broken: make(chan struct{}), hasInterpreter: map[string]bool{}}
 	frames := bufio.NewReader(stdout)
 	if err := c.greet(frames); err != nil {
 		return nil, fmt.Errorf("the supervisor did not start: %w", cmp.Or(ctx.Err(), err))
@@ -186,10 +186,12 @@ func (c *Conn) Run(ctx context.Context, step Step) (Exit, error) {
 	if err != nil {
 		return Exit{}, e.failed(err)
 	}
-	if step.Mode == Cell && (answer.ran() || c.hasInterpreter) {
+	if had := step.Mode == Cell && c.hasInterpreter[step.Context]; had || (step.Mode == Cell && answer.ran()) {
 		alive := answer.ending.InterpreterAlive || !answer.ran()
-		answer.StateLost = !alive || (answer.ending.NewInterpreter && c.hasInterpreter)
-		c.hasInterpreter = alive
+		answer.StateLost = !alive || (answer.ending.NewInterpreter && had)
+		if c.hasInterpreter[step.Context] = true; !alive {
+			delete(c.hasInterpreter, step.Context)
+		}
 	}
 	return answer.Exit, nil
 }

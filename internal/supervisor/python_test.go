@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -56,4 +57,22 @@ func python(t *testing.T, code, argument string) string {
 	output, err := command.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return string(output)
+}
+
+// Whatever the text, rewriting ends and keeps each line's number. Plain Python is left as it is.
+func FuzzCellSyntax(f *testing.F) {
+	f.Add("x = !ls \\\n -l\n'''\n!a\n'''\n(1\n%b)\n%time f('\n")
+	f.Fuzz(func(t *testing.T, source string) {
+		if len(source) > 4096 || strings.ContainsRune(source, 0) {
+			return
+		}
+		python(t, `import os, random
+from _sandq.syntax import to_python
+random.seed(1)
+plain = open(os.__file__).read()
+assert to_python("!ls\n" + plain).endswith("\n" + plain)
+given = sys.argv[1]
+for text in [given] + ["".join(random.choices(given or " ", k=40)) for _ in range(500)]:
+    assert to_python(text).count("\n") == text.count("\n") or text.lstrip().startswith("%%"), repr(text)`, source)
+	})
 }

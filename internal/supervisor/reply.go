@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/supervisor/wire"
+	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -111,6 +112,7 @@ func (r *reply) takeExit(payload []byte) error {
 	}
 	if len(r.report) > 0 {
 		var cell struct {
+			jobs.CellOutput
 			Code       uint8    `json:"code"`
 			Value      *string  `json:"value"`
 			Figures    [][]byte `json:"figures"`
@@ -120,7 +122,7 @@ func (r *reply) takeExit(payload []byte) error {
 		if json.Unmarshal(r.report, &cell) != nil {
 			return wire.ErrProtocol
 		}
-		r.Code, r.Value, r.Figures = int(cell.Code), cell.Value, cell.Figures
+		r.Code, r.Value, r.Figures, r.CellOutput = int(cell.Code), cell.Value, cell.Figures, cell.CellOutput
 		r.CPU, r.MaxRSS = plausible(cell.CPUSeconds), limits.Bytes(cell.MaxRSSKiB)*limits.KiB
 	}
 	r.exited = true

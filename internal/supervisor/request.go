@@ -80,7 +80,7 @@ func (c *Conn) encode(step *Step, layout *layout, artifacts wire.Origin, add fun
 		spec.Source = layout.Source[0].Path
 	}
 	if step.Mode == Cell { // its interpreter is not started with these
-		spec.Argv = []string{"python3"}
+		spec.Argv, spec.Context = []string{"python3"}, step.Context
 	}
 	add(wire.Prepare, wire.Encode(&spec))
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/supervisor/wire"
+	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -35,6 +36,8 @@ const (
 // Step is one process to run in a container: a program, a compiler or a test case.
 type Step struct {
 	Mode Mode
+	// Context names the interpreter of a Cell.
+	Context string
 	// Argv may hold "{file}", the path of the saved Source, and "{dir}", its folder.
 	Argv []string
 	// Args follow Argv, and are only ever text.
@@ -137,6 +140,7 @@ type Exit struct {
 	Value     *string
 	Figures   [][]byte
 	StateLost bool
+	jobs.CellOutput
 
 	// Clean reports that the container was scrubbed and then verified.
 	Clean bool

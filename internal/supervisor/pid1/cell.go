@@ -14,7 +14,7 @@ import (
 // interruptGrace is how long an interrupted cell has to stop before its interpreter is killed.
 const interruptGrace = time.Second
 
-// interpreter is a session's long-lived Python. It gets each cell's
+// interpreter is one of a session's long-lived Pythons. It gets each cell's
 // descriptors over a socket, and answers with a byte once it has replaced the
 // request with its report. A first byte says that it has started.
 type interpreter struct {
@@ -23,30 +23,31 @@ type interpreter struct {
 	socket, theirs int
 }
 
-func (s *supervisor) dropInterpreter() {
-	if s.interpreter != nil {
-		s.interpreter.process.signal(unix.SIGKILL)
-		release(&s.interpreter.socket, &s.interpreter.theirs)
-		s.interpreter = nil
+// dropInterpreters forgets those that have ended or, with all, ends every one.
+func (s *supervisor) dropInterpreters(all bool) {
+	for context, python := range s.interpreters {
+		if all || python.process.ended {
+			python.process.signal(unix.SIGKILL)
+			release(&python.socket, &python.theirs)
+			delete(s.interpreters, context)
+		}
 	}
 }
 
 func (st *step) runCell() {
+	context := st.spec.Context
 	defer func() {
-		if st.interpreter != nil && st.interpreter.process.ended {
-			st.dropInterpreter()
-		}
-		st.ending.InterpreterAlive = st.interpreter != nil
+		st.dropInterpreters(false)
+		st.ending.InterpreterAlive = st.interpreters[context] != nil
 	}()
-	if st.interpreter == nil || st.interpreter.process.ended {
-		st.dropInterpreter()
+	if st.dropInterpreters(false); st.interpreters[context] == nil {
 		if !st.startInterpreter() {
 			return
 		}
 		st.ending.NewInterpreter = true
 	}
-	socket := st.interpreter.socket
-	st.process = st.interpreter.process
+	socket := st.interpreters[context].socket
+	st.process = st.interpreters[context].process
 	message, err := st.openRequest()
 	if err = errors.Join(err, st.takeMark(st.process.pid)); err == nil {
 		err = sendFiles(socket, message, st.theirs[0], st.theirs[1], st.theirs[2], st.request)
@@ -99,7 +100,7 @@ func (st *step) startInterpreter() bool {
 			ready = len(receive(ours)) > 0
 		}
 		if ready {
-			st.interpreter, st.ending.Wall = &interpreter{st.process, ours, theirs}, 0
+			st.interpreters[st.spec.Context], st.ending.Wall = &interpreter{st.process, ours, theirs}, 0
 			return true
 		}
 		release(&ours, &theirs)

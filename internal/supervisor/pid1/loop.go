@@ -23,8 +23,8 @@ type supervisor struct {
 	folders  folders
 	scrubber *scrubber
 	zygote   *zygote
-	// interpreter runs a session's cells; nil if it has none.
-	interpreter *interpreter
+	// interpreters run a session's cells, by context.
+	interpreters map[string]*interpreter
 
 	tasks  []*task
 	steps  map[uint32]*step
@@ -41,7 +41,7 @@ type supervisor struct {
 const beforeRest = 500 * time.Millisecond
 
 func serve() error {
-	s := &supervisor{steps: map[uint32]*step{}, kept: map[string]int{}}
+	s := &supervisor{steps: map[uint32]*step{}, kept: map[string]int{}, interpreters: map[string]*interpreter{}}
 	for !s.greeted {
 		poll([]unix.PollFd{readable(incoming)}, never)
 		if err := s.stream.receive(s.handle); err != nil {

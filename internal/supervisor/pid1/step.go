@@ -99,7 +99,7 @@ func (st *step) finish(forked bool) {
 		if !forked && st.zygote.changed() {
 			st.zygote.end(st.task)
 		}
-		st.dropInterpreter()
+		st.dropInterpreters(true)
 		cleanup.Clean = st.scrubber.scrub(st.task)
 	}
 	if !cleanup.Clean {

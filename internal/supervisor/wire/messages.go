@@ -85,6 +85,8 @@ type Spec struct {
 	// Source is the path of a Python step's or a cell's code.
 	Source             string
 	Argv, Env, Collect []string
+	// Context names a cell's interpreter.
+	Context string
 	// Fresh empties Folder first.
 	Fresh bool
 	// Cluttered says that the folder or the home may hold Python modules.
@@ -105,7 +107,7 @@ type Spec struct {
 
 func (m *Spec) fields(c *codec) {
 	choice(c, &m.Mode, Transfer)
-	c.texts(&m.Folder, &m.Dir, &m.Source)
+	c.texts(&m.Folder, &m.Dir, &m.Source, &m.Context)
 	c.lists(&m.Argv, &m.Env, &m.Collect)
 	c.flags(&m.Fresh, &m.Cluttered, &m.Retain, &m.Sweep, &m.Scrub, &m.LiveInput, &m.LiveOutput, &m.MergeOutput, &m.UsesKept)
 	m.Terminal.fields(c)

@@ -1,18 +1,18 @@
 """Catching a cell's matplotlib figures as PNG, without importing matplotlib before the cell does."""
 from __future__ import annotations
 
-import binascii
+import importlib
 import io
 import sys
 from types import ModuleType
+from typing import Any, Callable
 
 BACKEND = "sandq_figures"
-MOST_BYTES = 8 << 20
 
 
 class Gallery:
-    def __init__(self) -> None:
-        self._images: list[str] = []
+    def __init__(self, keep: Callable[[bytes], None]) -> None:
+        self._keep = keep
         sys.meta_path.insert(0, self)
         if "matplotlib.pyplot" in sys.modules:
             sys.modules["matplotlib.pyplot"].switch_backend(self._backend())
@@ -24,27 +24,27 @@ class Gallery:
 
     def capture(self, *args: object, **kwargs: object) -> None:
         """Saves and closes the open figures. It is also what pyplot.show() does."""
-        pyplot = sys.modules.get("matplotlib.pyplot")
-        if pyplot is None:
-            return
-        for number in pyplot.get_fignums():
-            png = io.BytesIO()
-            try:
-                pyplot.figure(number).savefig(png, format="png", bbox_inches="tight")
-            finally:
-                pyplot.close(number)
-            image = binascii.b2a_base64(png.getvalue(), newline=False).decode()
-            if sum(map(len, self._images), len(image)) > MOST_BYTES:
-                print(f"figure {number} was left out: a job returns at most 8 MiB of them", file=sys.stderr)
-            else:
-                self._images.append(image)
+        pyplot: Any = sys.modules.get("matplotlib.pyplot")
+        for number in pyplot.get_fignums() if hasattr(pyplot, "get_fignums") else ():
+            self.save(pyplot.figure(number))
 
-    def take(self) -> list[str]:
-        images, self._images = self._images, []
-        return images
+    def save(self, figure: Any) -> bool:
+        """Saves and closes it, if it is a figure."""
+        if not isinstance(figure, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
+            return False
+        png = io.BytesIO()
+        try:
+            figure.savefig(png, format="png", bbox_inches="tight")
+        finally:
+            self.discard(figure)
+        self._keep(png.getvalue())
+        return True
+
+    def discard(self, figure: Any = "all") -> None:
+        if close := getattr(sys.modules.get("matplotlib.pyplot"), "close", None):
+            close(figure)
 
     def _backend(self) -> str:
-        import importlib
         canvas = importlib.import_module("matplotlib.backends.backend_agg").FigureCanvasAgg
         backend = sys.modules[BACKEND] = ModuleType(BACKEND)
         vars(backend).update(FigureCanvas=canvas, show=self.capture)
