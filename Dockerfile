@@ -1,4 +1,4 @@
-# One image with both commands. It runs `worker` unless it is given another.
+# One image with sandq, enqueue and worker. It runs `worker` unless it is given another.
 ARG GO_IMAGE=golang:1.26
 ARG BASE_IMAGE=debian:stable-slim
 
@@ -9,7 +9,7 @@ RUN go mod download
 COPY . .
 ARG VERSION=dev
 RUN CGO_ENABLED=0 go build -trimpath -o /out/ \
-    -ldflags "-s -w -X github.com/sandq/sandq/internal/cli.version=${VERSION}" ./cmd/worker ./cmd/enqueue
+    -ldflags "-s -w -X github.com/sandq/sandq/internal/cli.version=${VERSION}" ./cmd/...
 
 FROM ${BASE_IMAGE}
 # For a Redis behind TLS.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,7 +57,7 @@ func (p *progress) notice(text string) {
 	p.clear()
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	_, _ = fmt.Fprintf(p.stderr, "enqueue: %s\n", text)
+	_, _ = fmt.Fprintf(p.stderr, "%s: %s\n", filepath.Base(os.Args[0]), text)
 }
 
 func (p *progress) clear() {

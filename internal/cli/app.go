@@ -15,10 +15,11 @@ import (
 	"io"
 	"os"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/alecthomas/kong"
 	"github.com/redis/go-redis/v9/logging"
+	"github.com/willabides/kongplete"
 
 	"github.com/sandq/sandq/internal/config"
 	"github.com/sandq/sandq/internal/text/redact"
@@ -26,7 +27,7 @@ import (
 
 // Flags are accepted by every command.
 type Flags struct {
-	Redis    string `env:"SANDQ_REDIS" placeholder:"URL" help:"The queue's Redis, such as redis://localhost:6379. Without it, enqueue runs jobs in its own process."`
+	Redis    string `env:"SANDQ_REDIS" placeholder:"URL" help:"The queue's Redis, such as redis://localhost:6379. Without it, jobs run in this process."`
 	Instance string `env:"SANDQ_INSTANCE" placeholder:"NAME" default:"default" help:"Keeps deployments apart: the prefix of Redis keys, and a container label."`
 	Config   string `env:"SANDQ_CONFIG" placeholder:"FILE" help:"Sandbox definitions; by default ./sandq.yaml, if it exists."`
 	Image    string `env:"SANDQ_IMAGE" placeholder:"IMAGE" help:"The default sandbox's image."`
@@ -40,7 +41,8 @@ type App struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 
-	onSecondSignal atomic.Pointer[func()]
+	mutex          sync.Mutex // guards onSecondSignal
+	onSecondSignal []func()
 }
 
 // Main runs the command that the process's arguments name, and exits.
@@ -69,6 +71,10 @@ func (a *App) Run(ctx context.Context, commands any, args []string, options ...k
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, FlagsLast: true}), kong.Help(printHelp),
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(a),
 	}, options...)...)
+	if os.Getenv("COMP_LINE") != "" { // a shell asks what could come next
+		kongplete.Complete(parser)
+		return 0
+	}
 	selected, err := parser.Parse(args)
 	if answered {
 		return 0

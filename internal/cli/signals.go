@@ -16,7 +16,21 @@ func (i interruption) exitCode() int { return exitSignalled + int(i) }
 
 // OnSecondSignal has a second signal call hurry, and only a third end the
 // process. Without it, the second does.
-func (a *App) OnSecondSignal(hurry func()) { a.onSecondSignal.Store(&hurry) }
+func (a *App) OnSecondSignal(hurry func()) {
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	a.onSecondSignal = append(a.onSecondSignal, hurry)
+}
+
+// hurry reports whether anybody asked for the second signal.
+func (a *App) hurry() bool {
+	a.mutex.Lock()
+	defer a.mutex.Unlock()
+	for _, hurry := range a.onSecondSignal {
+		go hurry()
+	}
+	return len(a.onSecondSignal) > 0
+}
 
 // watchSignals lasts as long as the process.
 func (a *App) watchSignals() context.Context {
@@ -33,8 +47,7 @@ func (a *App) watchSignals() context.Context {
 	go func() {
 		cancel(next())
 		last := next()
-		if hurry := a.onSecondSignal.Load(); hurry != nil {
-			go (*hurry)()
+		if a.hurry() {
 			last = next()
 		}
 		os.Exit(last.exitCode())

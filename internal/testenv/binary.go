@@ -12,7 +12,7 @@ import (
 
 var binaries sync.Map
 
-// Binary builds "enqueue" or "worker" into bin/test and returns its path. Go
+// Binary builds "sandq", "enqueue" or "worker" into bin/test and returns its path. Go
 // relinks only what changed, so the packages of one run share the work.
 func Binary(t testing.TB, command string) string {
 	t.Helper()

@@ -1,4 +1,4 @@
-// Package servecmd is the command enqueue serve.
+// Package servecmd is "sandq serve".
 package servecmd
 
 import (
@@ -37,6 +37,9 @@ type Command struct {
 
 	Pool cli.PoolFlags `embed:""`
 	Log  cli.LogFlags  `embed:""`
+
+	// OnListening, if set, is told the server's URL.
+	OnListening func(url string) `kong:"-"`
 }
 
 // Validate is called by kong.
@@ -80,6 +83,9 @@ func (c *Command) Run(ctx context.Context, app *cli.App) (err error) {
 	defer context.AfterFunc(ctx, func() { logger.Info("draining", "seconds", c.DrainSeconds) })()
 	url := "http://" + listener.Addr().String()
 	logger.Info("listening", "url", url, "dashboard", url+dashboard.PagePath, "tokens", len(config.Tokens.Grants()))
+	if c.OnListening != nil {
+		c.OnListening(url)
+	}
 	return server.Serve(ctx, listener)
 }
 
