@@ -1,9 +1,13 @@
 package supervisor
 
 import (
+	"crypto/sha256"
 	"math"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/sandq/sandq/internal/supervisor/wire"
 	"github.com/sandq/sandq/limits"
@@ -39,12 +43,53 @@ type Config struct {
 	OwnStack, OwnOpenFiles bool
 	// OwnSeccomp says that the operator has replaced the engine's default profile.
 	OwnSeccomp bool
+	// Machine is set for a container that runs its image as it is. The supervisor must then be root.
+	Machine *Machine
+	// Grace, if positive, is how long the supervisor waits for another worker to [Resume].
+	// The container's stdin must stay open when its stream closes.
+	Grace time.Duration
+	// ID is the container's, and is needed with a Grace.
+	ID string
+}
+
+// Machine is what an image says of how its programs start.
+type Machine struct {
+	// User is as in a Dockerfile; empty means root.
+	User string
+	// Dir is made if need be; empty means the usual folder of jobs.
+	Dir string
+	// Home is empty unless the image sets HOME.
+	Home string
+}
+
+// folder is where steps start, unless they have one of their own.
+func (c *Config) folder() string {
+	switch {
+	case c.Workspace:
+		return Workspace
+	case c.Machine != nil && c.Machine.Dir != "":
+		return path.Join("/", c.Machine.Dir)
+	default:
+		return wire.JobFolder
+	}
+}
+
+// marker is a hash, so that no file or output holds it by chance.
+func (c *Config) marker() []byte {
+	sum := sha256.Sum256([]byte("resume " + c.ID))
+	return sum[:]
 }
 
 func (c *Config) encode() []byte {
 	config := wire.Config{
 		Mounts: c.Mounts, Preload: c.Preload, Reusable: c.Reusable, Zygote: c.Zygote, OwnSeccomp: c.OwnSeccomp,
-		Roomy: c.Memory >= 256*limits.MiB, MilliCPUs: int64(c.CPUs * 1000),
+		Roomy: c.Memory >= 256*limits.MiB, MilliCPUs: int64(c.CPUs * 1000), Folder: c.folder(),
+	}
+	if c.Machine != nil {
+		config.Machine, config.User, config.Home, config.Reusable = true, c.Machine.User, c.Machine.Home, false
+	}
+	if c.Grace > 0 {
+		config.Grace, config.Marker = c.Grace, string(c.marker())
 	}
 	if !c.OwnStack {
 		config.StackBytes = int64(c.Memory / limits.MiB * limits.MiB)
@@ -77,6 +122,14 @@ func Env(cpus float64, memory limits.Bytes) []string {
 		env = append(env, name+"="+strconv.Itoa(threads))
 	}
 	return env
+}
+
+// MachineEnv is [Env] without what is the image's to choose.
+func MachineEnv(cpus float64, memory limits.Bytes) []string {
+	return slices.DeleteFunc(Env(cpus, memory), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return slices.Contains([]string{"HOME", "USER", "LOGNAME", "LANG"}, name) || (strings.HasPrefix(name, "PYTHON") && name != "PYTHONUNBUFFERED")
+	})
 }
 
 // Abilities says how a container runs its steps, and why.

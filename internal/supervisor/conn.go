@@ -33,6 +33,8 @@ type Conn struct {
 	lastID uint32
 	// seats holds the exchanges under way; nil marks a free one.
 	seats []*exchange
+	// calls are those that await their answers, by id.
+	calls map[uint32]*call
 	// kept are the artifacts that the supervisor has a copy of.
 	kept []File
 
@@ -44,20 +46,34 @@ type Conn struct {
 // Start greets a container that runs [Program], and waits until it is ready.
 // abort must unblock both streams; it is also the way to close the Conn.
 func Start(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config) (*Conn, error) {
+	c, err := connect(ctx, stdin, stdout, abort, config, (*Conn).greet)
+	if err != nil {
+		return nil, fmt.Errorf("the supervisor did not start: %w", err)
+	}
+	return c, nil
+}
+
+func connect(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config, greet func(*Conn, *bufio.Reader) error) (*Conn, error) {
 	defer context.AfterFunc(ctx, abort)()
-	c := &Conn{stdin: stdin, abort: abort, config: config, broken: make(chan struct{}), hasInterpreter: map[string]bool{}}
+	c := &Conn{stdin: stdin, abort: abort, config: config, calls: map[uint32]*call{}, broken: make(chan struct{}), hasInterpreter: map[string]bool{}}
 	frames := bufio.NewReader(stdout)
-	if err := c.greet(frames); err != nil {
-		return nil, fmt.Errorf("the supervisor did not start: %w", cmp.Or(ctx.Err(), err))
+	if err := greet(c, frames); err != nil {
+		close(c.broken)
+		return nil, cmp.Or(ctx.Err(), err)
 	}
 	go c.dispatch(frames)
 	return c, nil
 }
 
-func (c *Conn) greet(frames io.Reader) error {
+func (c *Conn) greet(frames *bufio.Reader) error {
 	// If it has died, the read fails too, and has collected its last words by then.
 	_ = c.write(wire.Append(nil, wire.Hello, wire.Version, c.config.encode()))
-	ready, err := readFrame(frames)
+	c.keepAlive()
+	return c.awaitReady(frames)
+}
+
+func (c *Conn) awaitReady(frames io.Reader) error {
+	ready, err := wire.ReadFrame(frames)
 	if err != nil {
 		return err
 	}
@@ -85,34 +101,22 @@ func printable(text string) string {
 // Abilities are those that the container started with.
 func (c *Conn) Abilities() Abilities { return c.abilities }
 
-func readFrame(stream io.Reader) (wire.Frame, error) {
-	var header [wire.HeaderSize]byte
-	if _, err := io.ReadFull(stream, header[:]); err != nil {
-		return wire.Frame{}, err
-	}
-	frame, size, err := wire.ParseHeader(header)
-	if err != nil || size > wire.Chunk { // only requests are larger
-		return wire.Frame{}, wire.ErrProtocol
-	}
-	frame.Payload = make([]byte, size)
-	_, err = io.ReadFull(stream, frame.Payload)
-	return frame, err
-}
-
 // dispatch hands each frame to its exchange, until the stream ends.
 func (c *Conn) dispatch(frames io.Reader) {
 	defer close(c.broken)
 	defer c.abort()
 	for {
-		frame, err := readFrame(frames)
+		frame, err := wire.ReadFrame(frames)
 		if err != nil {
 			c.failure = err
 			return
 		}
 		e := c.find(frame.ID)
 		if e == nil {
-			c.failure = wire.ErrProtocol
-			return
+			if c.failure = c.takeAnswer(frame); c.failure != nil {
+				return
+			}
+			continue
 		}
 		select {
 		case e.frames <- frame:

@@ -23,7 +23,7 @@ const (
 	// Volume is where a container has the supervisor's [Files], read-only.
 	Volume = wire.Volume
 	// Program is the supervisor there. With no arguments it must be PID 1; see pid1/tools.go for the rest.
-	Program = wire.OwnFolder + "/supervisor"
+	Program = wire.Program
 	// DistVariable names a folder to use in place of dist, for tests of a supervisor that is being changed.
 	DistVariable = "SANDQ_SUPERVISOR_DIST"
 )

@@ -11,20 +11,23 @@ import (
 
 // layout is where a step runs and where its files go.
 type layout struct {
-	// Folder is where the step starts; Fresh asks that it be emptied first.
-	Folder string
-	Fresh  bool
+	// Folder is where the step starts; Fresh asks that it be emptied first, and Given that it not be made.
+	Folder       string
+	Fresh, Given bool
 	// Source, Artifacts and Files have absolute paths. Source holds at most one file.
 	Source, Artifacts, Files []File
 	// Argv has its placeholders filled in.
 	Argv []string
 }
 
-// layout places the step in a container, with or without a workspace. Steps
+// layout places the step in a container. Steps
 // that overlap have different seats, and so never share a hidden folder.
-func (s *Step) layout(workspace bool, seat int) layout {
+func (s *Step) layout(config *Config, seat int) layout {
 	layout := layout{Folder: wire.JobFolder}
 	programFolder, programName, hidden := wire.JobFolder, ".", hiddenFolder
+	if config.Machine != nil {
+		hidden = wire.MachinePrograms + "/step"
+	}
 	if seat > 0 {
 		hidden += "-" + strconv.Itoa(seat)
 	}
@@ -33,10 +36,11 @@ func (s *Step) layout(workspace bool, seat int) layout {
 		layout.Folder, layout.Fresh = hidden+"/case", true
 		programFolder, programName = hidden, hidden
 	case s.OwnFolder:
-	case workspace:
-		layout.Folder = Workspace
-		fallthrough
-	case s.Retain: // the folder is the user's, and may have a main.py of its own
+	case s.Folder != "":
+		layout.Folder, layout.Given = path.Clean(s.Folder), true
+		programFolder, programName = hidden, hidden
+	case s.Retain || config.folder() != wire.JobFolder: // the folder is the user's, and may have a main.py of its own
+		layout.Folder = config.folder()
 		programFolder, programName = hidden, hidden
 	}
 

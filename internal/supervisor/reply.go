@@ -110,6 +110,9 @@ func (r *reply) takeExit(payload []byte) error {
 		Cause: end.Cause, Detail: fmt.Sprintf("%.500s", end.Detail), Code: end.Code, Signal: end.Signal, OutOfMemory: end.OutOfMemory,
 		Wall: plausible(end.Wall.Seconds()), CPU: plausible(end.CPU.Seconds()), MaxRSS: limits.Bytes(end.PeakBytes),
 	}
+	if end.Field == "user" || end.Field == "cwd" {
+		r.Field = end.Field
+	}
 	if len(r.report) > 0 {
 		var cell struct {
 			jobs.CellOutput

@@ -21,7 +21,7 @@ func (e *exchange) request(step *Step) (err error) {
 		}
 		pending = pending[:0]
 	}
-	layout := step.layout(e.conn.config.Workspace, e.seat)
+	layout := step.layout(&e.conn.config, e.seat)
 	e.conn.encode(step, &layout, e.conn.keep(step, layout.Artifacts), func(kind wire.Kind, payload []byte) {
 		if len(pending) >= 4*wire.Chunk {
 			flush()
@@ -67,8 +67,9 @@ func (c *Conn) hasKept(artifacts []File) bool {
 func (c *Conn) encode(step *Step, layout *layout, artifacts wire.Origin, add func(wire.Kind, []byte)) {
 	spec := wire.Spec{
 		Mode: step.Mode, Folder: layout.Folder, Dir: path.Join(layout.Folder, step.Dir), Fresh: layout.Fresh,
+		User: step.User, Given: layout.Given,
 		Argv: layout.Argv, Env: step.Env, RunLimit: step.RunLimit,
-		Cluttered: step.Retain || layout.Folder == Workspace || len(step.Files) > 0,
+		Cluttered: step.Retain || layout.Folder != wire.JobFolder || len(step.Files) > 0,
 		Retain:    step.Retain, Sweep: step.OwnFolder, Scrub: step.Scrub, UsesKept: artifacts == wire.Kept,
 		LiveInput: step.Input != nil, LiveOutput: step.Live, MergeOutput: step.MergeOutput, Terminal: *bounded(step.Terminal),
 		Collect: step.Collect, CollectBytes: int64(step.CollectLimit), CollectFiles: limits.MaxFiles,

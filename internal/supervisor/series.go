@@ -57,7 +57,7 @@ func (c *Conn) RunSeries(ctx context.Context, steps []Step, done func(Exit) (mor
 func (e *exchange) encodeSeries(steps []Step) (request []byte, count int) {
 	c := e.conn
 	for i := range steps {
-		layout, origin, longer := steps[i].layout(c.config.Workspace, e.seat), wire.Sent, request
+		layout, origin, longer := steps[i].layout(&c.config, e.seat), wire.Sent, request
 		if c.hasKept(layout.Artifacts) {
 			origin = wire.Kept
 		} else if c.keepsAny() {

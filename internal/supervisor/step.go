@@ -42,6 +42,10 @@ type Step struct {
 	Argv []string
 	// Args follow Argv, and are only ever text.
 	Args []string
+	// User is whom a machine runs the step as: USER or USER:GROUP, by name or number. Empty is the image's.
+	User string
+	// Folder, if set, is an absolute path that exists. It takes the place of the step's usual folder.
+	Folder string
 	// Dir is where the program starts: absolute, or relative to the step's folder.
 	Dir string
 	// Source, unless SourceName is empty, is saved under that name: in the
@@ -123,6 +127,8 @@ const (
 type Exit struct {
 	Cause  Cause
 	Detail string
+	// Field is "user" or "cwd" if the step was not prepared because of that.
+	Field string
 	// Code is the exit code, unless Signal is set.
 	Code   int
 	Signal int

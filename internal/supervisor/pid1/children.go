@@ -144,15 +144,21 @@ type command struct {
 	files []int
 	// terminal makes the first of them its controlling terminal.
 	terminal bool
+	account  *account
 }
 
 func (c *children) start(cmd command) (*process, error) {
-	env := overlay(os.Environ(), cmd.env)
+	env := overlay(os.Environ(), slices.Concat(cmd.account.env(), cmd.env))
 	program, err := findProgram(cmd.argv[0], cmd.dir, variable(env, "PATH"))
 	if err != nil {
 		return nil, err
 	}
 	attributes := syscall.ProcAttr{Dir: shorten(cmd.dir), Env: env, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: cmd.terminal}}
+	if cmd.account != nil {
+		attributes.Sys.Credential = &cmd.account.Credential
+		// The child changes user while it shares our memory, which resets this to the host's default.
+		defer func() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }()
+	}
 	for _, fd := range cmd.files {
 		attributes.Files = append(attributes.Files, uintptr(fd))
 	}

@@ -5,7 +5,11 @@ package main
 import (
 	"bytes"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+const cgroupRoot = "/sys/fs/cgroup"
 
 // counters are the container's own, on cgroup v2 or v1. A sandboxed kernel may have neither.
 type counters struct{ memory, cpu int }
@@ -19,6 +23,24 @@ func openCounters(root string) counters {
 		release(&c.cpu)
 	}
 	return c
+}
+
+// memoryUsed leaves out the cache of files, which the kernel can take back. It is zero if it cannot be read.
+func memoryUsed(root string) int64 {
+	total, details, prefix := root+"/memory.current", root+"/memory.stat", "\n"
+	if unix.Access(total, unix.R_OK) != nil {
+		total, details, prefix = root+"/memory/memory.usage_in_bytes", root+"/memory/memory.stat", "\ntotal_"
+	}
+	used := numberAfter(readShort(unix.AT_FDCWD, total), "")
+	text := readShort(unix.AT_FDCWD, details)
+	return max(0, used-numberAfter(text, prefix+"inactive_file ")-numberAfter(text, prefix+"active_file "))
+}
+
+// diskUsed is of the whole file system that holds the container's root.
+func diskUsed() int64 {
+	var status unix.Statfs_t
+	_ = unix.Statfs("/", &status)
+	return int64(status.Blocks-status.Bfree) * status.Bsize
 }
 
 // missing words what follows from each counter that is not there.

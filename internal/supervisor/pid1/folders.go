@@ -19,21 +19,39 @@ const longestEmptying = 5 * time.Second
 
 // folders reaches the usual folders without a walk through "/", which is a
 // call to a daemon where the storage driver is FUSE. The supervisor works in /tmp.
-type folders struct{ homeParent int }
+type folders struct {
+	homeParent int
+	// owner, if set, is given whatever is made at or below owned.
+	owner *account
+	owned string
+}
 
-func openFolders() (f folders, err error) {
+// workingFolder is the supervisor's. It has none in a machine, whose root may replace /tmp.
+var workingFolder = "/tmp/"
+
+func openFolders(config *wire.Config) (f folders, err error) {
+	if config.Machine {
+		workingFolder = ""
+		return folders{homeParent: none}, nil
+	}
 	f.homeParent, err = openFolder(unix.AT_FDCWD, path.Dir(wire.HomeFolder))
 	return f, during("opening the job's folders", errors.Join(err, unix.Chdir(path.Dir(wire.JobFolder))))
 }
 
 // shorten makes a path in /tmp relative.
-func shorten(name string) string { return strings.TrimPrefix(name, "/tmp/") }
+func shorten(name string) string { return strings.TrimPrefix(name, workingFolder) }
 
 func (f folders) locate(name string) (at int, relative string) {
-	if name == wire.HomeFolder {
+	if name == wire.HomeFolder && f.homeParent != none {
 		return f.homeParent, path.Base(name)
 	}
 	return unix.AT_FDCWD, shorten(name)
+}
+
+// owns leaves a machine's programs to root, even if the step's folder is "/".
+func (f folders) owns(name string) bool {
+	within := func(folder string) bool { return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/") }
+	return f.owner != nil && within(f.owned) && (f.owned != "/" || !strings.HasPrefix(name, wire.MachinePrograms))
 }
 
 // make makes a folder and its parents, unless they exist.
@@ -47,6 +65,8 @@ func (f folders) make(name string) error {
 	}
 	if errors.Is(err, unix.EEXIST) {
 		return nil
+	} else if err == nil && f.owns(name) {
+		_ = unix.Lchown(name, int(f.owner.Uid), int(f.owner.Gid))
 	}
 	return err
 }
@@ -60,7 +80,11 @@ func (f folders) create(name string, executable bool) (int, error) {
 		if executable {
 			mode = 0o777
 		}
-		return unix.Openat(at, relative, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+		fd, err := unix.Openat(at, relative, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+		if err == nil && f.owns(name) {
+			f.owner.give(fd)
+		}
+		return fd, err
 	}
 	fd, err := open()
 	switch {
@@ -91,6 +115,7 @@ func (f folders) empty(name string) error {
 		return err
 	}
 	defer release(&root)
+	f.owner.give(root)
 	return errors.Join(unix.Fchmod(root, 0o755), emptyFolder(root, nil))
 }
 

@@ -29,6 +29,13 @@ type supervisor struct {
 	tasks  []*task
 	steps  map[uint32]*step
 	series *series
+	// sides are the processes beside the steps, oldest first, and calls counts the calls about them that are under way.
+	sides    []*side
+	calls    int
+	arriving arrival
+	// abilities and challenge are for the answer to a new worker.
+	abilities wire.Abilities
+	challenge []byte
 	// kept holds a copy of each file of a compiled program, by its path.
 	kept map[string]int
 	// drains are pipes to which ended steps' background processes may still write.
@@ -40,10 +47,19 @@ type supervisor struct {
 // beforeRest is longer than the pause between a busy container's steps.
 const beforeRest = 500 * time.Millisecond
 
+// longestUngreeted is for a container whose stream stays open when its worker dies.
+const longestUngreeted = 5 * time.Minute
+
 func serve() error {
 	s := &supervisor{steps: map[uint32]*step{}, kept: map[string]int{}, interpreters: map[string]*interpreter{}}
-	for !s.greeted {
-		poll([]unix.PollFd{readable(incoming)}, never)
+	for deadline := time.Now().Add(longestUngreeted); !s.greeted; {
+		worker := []unix.PollFd{readable(incoming)}
+		if poll(worker, deadline); worker[0].Revents == 0 {
+			if time.Now().After(deadline) {
+				return errHungUp
+			}
+			continue
+		}
 		if err := s.stream.receive(s.handle); err != nil {
 			return err
 		}
@@ -67,14 +83,15 @@ func (s *supervisor) greet(hello wire.Frame) (err error) {
 	if err := wire.Decode(hello.Payload, &s.config); err != nil {
 		return err
 	}
-	s.greeted, s.counters = true, openCounters("/sys/fs/cgroup")
+	s.greeted, s.counters = true, openCounters(cgroupRoot)
+	s.stream.marker = []byte(s.config.Marker)
 	if s.children, err = newChildren(); err != nil {
 		return err
 	}
 	if s.zygote, err = newZygote(s.children, &s.config); err != nil {
 		return err
 	}
-	if s.folders, err = openFolders(); err != nil {
+	if s.folders, err = openFolders(&s.config); err != nil {
 		return err
 	}
 	if err := errors.Join(harden(&s.config), unix.SetNonblock(outgoing, true)); err != nil {
@@ -87,10 +104,10 @@ func (s *supervisor) greet(hello wire.Frame) (err error) {
 		}
 		s.scrubber = newScrubber(&s.config)
 		s.zygote.forkAhead()
-		abilities := s.zygote.abilities
-		abilities.NoReuse = s.scrubber.obstacle
-		abilities.NoLoadFreeClock, abilities.NoOOMCounter = s.counters.missing()
-		s.stream.send(wire.Ready, wire.Version, wire.Encode(&abilities))
+		s.abilities = s.zygote.abilities
+		s.abilities.NoReuse = s.scrubber.obstacle
+		s.abilities.NoLoadFreeClock, s.abilities.NoOOMCounter = s.counters.missing()
+		s.stream.send(wire.Ready, wire.Version, wire.Encode(&s.abilities))
 		s.stream.hurry()
 	}))
 	return nil
@@ -129,7 +146,11 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 	if wasFull && !s.stream.full() {
 		wakeAt = atOnce
 	}
-	wakeAt = earliest(wakeAt, s.rest())
+	giveUpAt := never
+	if s.config.Grace > 0 {
+		giveUpAt = s.stream.heard.Add(s.config.Grace)
+	}
+	wakeAt = earliest(wakeAt, s.rest(), giveUpAt)
 	for _, fd := range s.drains {
 		fds = append(fds, readable(fd))
 	}
@@ -160,6 +181,8 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 	}
 	if fds[worker].Revents != 0 {
 		err = s.stream.receive(s.handle)
+	} else if !giveUpAt.IsZero() && time.Now().After(giveUpAt) {
+		err = errHungUp
 	}
 	return fds, err
 }
@@ -167,7 +190,7 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 // rest gives unused memory back once the container has been idle for a while, and returns when to call it next.
 func (s *supervisor) rest() time.Time {
 	switch now := time.Now(); {
-	case len(s.tasks)+len(s.steps) > 0:
+	case len(s.steps)+s.calls > 0 || s.scrubber == nil: // which is made last in the greeting
 		s.restAt = now.Add(beforeRest)
 		return never
 	case !s.restAt.IsZero() && now.After(s.restAt):

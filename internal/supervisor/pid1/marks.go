@@ -23,7 +23,12 @@ const (
 // mark gives a new mark to a process; pid 0 is the supervisor, for the next one that it starts.
 func (c *children) mark(pid int) (uint64, error) {
 	c.lastMark--
-	return c.lastMark, unix.Prlimit(pid, markLimit, &unix.Rlimit{Cur: c.lastMark, Max: c.lastMark}, nil)
+	set := func() error { return unix.Prlimit(pid, markLimit, &unix.Rlimit{Cur: c.lastMark, Max: c.lastMark}, nil) }
+	err := set()
+	if errors.Is(err, unix.EPERM) && unix.Geteuid() == 0 { // a machine's interpreter
+		err = c.asOwnerOf(pid, set)
+	}
+	return c.lastMark, err
 }
 
 // bears also holds for a process that has lowered the limit itself, which could otherwise hide.

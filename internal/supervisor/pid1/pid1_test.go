@@ -3,6 +3,8 @@
 package main
 
 import (
+	"bytes"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
 func folderWith(t *testing.T, files map[string]string) string {
@@ -94,4 +98,43 @@ func FuzzGlobs(f *testing.F) {
 		}
 		assert.Equal(t, doublestar.MatchUnvalidated(pattern, strings.Join(names, "/")), matches, "%s %s", glob, names)
 	})
+}
+
+func FuzzAccounts(f *testing.F) {
+	f.Add("ada:crew", "ada:x:1500:1500::/home/ada:/bin/sh\nshort:x:7\n", "crew:x:1600:ada,bob\n")
+	f.Add("7", "::\n", "a:b:c")
+	f.Fuzz(func(t *testing.T, user, users, groups string) {
+		if found, err := findAccount(user, parseTable(users), parseTable(groups)); err == nil {
+			assert.Contains(t, found.Groups, found.Gid)
+			assert.NotEmpty(t, found.home)
+		}
+	})
+}
+
+func TestHistoryGivesBackTheLatestBytesWithTheirStreams(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	fd, err := memoryFile("history", nil)
+	require.NoError(t, err)
+	defer release(&fd)
+	h := history{fd: fd}
+	var all, kinds []byte
+	for _, largest := range []int{wire.Chunk, 8, 1000} { // past its size, past its runs, and both
+		for range min(3*mostRuns, 6*historySize/largest) {
+			kind, data := outputKinds[1+random.IntN(2)], make([]byte, 1+random.IntN(largest))
+			for i := range data {
+				data[i], kinds = byte(random.Uint32()), append(kinds, byte(kind))
+			}
+			before, fits := h.start, len(data) <= h.room(h.start)
+			h.add(kind, data)
+			all = append(all, data...)
+			require.True(t, !fits || h.start == before, "output that had room displaced some")
+		}
+		var got, gotKinds []byte
+		end := h.read(h.start, historySize, func(kind wire.Kind, data []byte) {
+			got, gotKinds = append(got, data...), append(gotKinds, bytes.Repeat([]byte{byte(kind)}, len(data))...)
+		})
+		assert.EqualValues(t, len(all), end)
+		assert.True(t, len(got) == historySize || len(h.runs) == mostRuns)
+		assert.True(t, bytes.Equal(all[h.start:], got) && bytes.Equal(kinds[h.start:], gotKinds))
+	}
 }

@@ -36,18 +36,49 @@ func (s *supervisor) prepare(frame wire.Frame) error {
 			delete(s.kept, path)
 		}
 	}
-	st.note(wire.HomeFolder, s.folders.make(wire.HomeFolder))
-	st.note(st.spec.Folder, s.folders.make(st.spec.Folder))
+	var err error
+	st.account, err = s.accountFor(st.spec.User)
+	st.blame("user", err)
+	st.note(wire.HomeFolder, s.makeHome())
+	st.folders.owner, st.folders.owned = st.account, st.spec.Folder
+	if st.spec.Given {
+		st.blame("cwd", enterable(st.spec.Folder))
+	} else {
+		st.note(st.spec.Folder, st.folders.make(st.spec.Folder))
+	}
 	if st.spec.Fresh && st.unprepared == nil {
-		st.note(st.spec.Folder, s.folders.empty(st.spec.Folder))
+		st.note(st.spec.Folder, st.folders.empty(st.spec.Folder))
 	}
 	if !st.spec.LiveInput && st.spec.Terminal == (wire.Size{}) {
 		// A file, as with "<": programs ask for its size, and a large one cannot deadlock.
-		var err error
 		st.theirs[0], err = memoryFile("stdin", nil)
 		st.note("stdin", err)
 	}
 	return nil
+}
+
+// makeHome makes the home or, in a machine, where each user has its own, the default user's working folder.
+func (s *supervisor) makeHome() error {
+	if !s.config.Machine {
+		return s.folders.make(wire.HomeFolder)
+	}
+	if folders := s.folders; enterable(s.config.Folder) != nil {
+		folders.owner, _ = s.accountFor("")
+		folders.owned = s.config.Folder
+		_ = folders.make(s.config.Folder) // whatever needs it will say that it is missing
+	}
+	return nil
+}
+
+func enterable(folder string) error {
+	return during(folder, unix.Access(shorten(folder)+"/.", unix.X_OK))
+}
+
+// blame is note for a failure that one of the job's fields explains.
+func (st *step) blame(field string, err error) {
+	if st.unprepared == nil && err != nil {
+		st.unprepared, st.blamed = err, field
+	}
 }
 
 // note keeps the first reason why the step cannot run.
@@ -90,6 +121,9 @@ func (st *step) beginFile(header []byte) (err error) {
 	}
 	switch file.Origin {
 	case wire.Sent:
+		if st.blamed != "" { // making the file would make the folder too
+			break
+		}
 		file.fd, err = st.folders.create(file.Path, file.Executable)
 	case wire.SentToKeep:
 		if _, twice := st.kept[file.Path]; twice {

@@ -25,6 +25,7 @@ var outputKinds = [3]wire.Kind{1: wire.Stdout, 2: wire.Stderr}
 func (st *step) onTerminal() bool { return st.spec.Terminal != wire.Size{} }
 
 func (st *step) openStreams() (err error) {
+	defer func() { st.account.give(st.theirs[:]...) }()
 	if st.onTerminal() {
 		return st.openTerminal()
 	}

@@ -27,6 +27,14 @@ func (s *supervisor) handle(frame wire.Frame) error {
 	}
 	st := s.steps[frame.ID]
 	switch frame.Kind {
+	case wire.Ping:
+		return nil
+	case wire.Resume:
+		return s.resume(frame)
+	case wire.Call:
+		return s.takeCall(frame)
+	case wire.CallData:
+		return s.takeCallData(frame.Payload)
 	case wire.Series:
 		if st != nil || s.series != nil {
 			return wire.ErrProtocol

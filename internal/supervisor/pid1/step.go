@@ -18,11 +18,16 @@ type step struct {
 	id   uint32
 	spec wire.Spec
 	task *task
+	// account is whom the program runs as, and folders gives it what is made for it.
+	account *account
+	folders folders
 
 	upload     upload
 	stdinSize  int64
 	unprepared error
-	running    bool
+	// blamed is the job's field that unprepared is about, if any is.
+	blamed  string
+	running bool
 
 	// What the worker has asked since Run.
 	stopped, abandoned bool
@@ -42,11 +47,13 @@ type step struct {
 	process *process
 	mark    uint64
 	ending  wire.Ending
+	// startErr is why the program could not be executed.
+	startErr error
 }
 
 func newStep(s *supervisor, id uint32) *step {
 	closed := [3]int{none, none, none}
-	return &step{supervisor: s, id: id, upload: upload{fd: none}, theirs: closed, ours: closed, request: none}
+	return &step{supervisor: s, id: id, folders: s.folders, upload: upload{fd: none}, theirs: closed, ours: closed, request: none}
 }
 
 // run is the step's task.
@@ -56,11 +63,11 @@ func (st *step) run(t *task) {
 	forked := false
 	if st.spec.Mode != wire.Transfer && st.unprepared == nil {
 		st.note("making the program's streams", st.openStreams())
-		st.note(st.spec.Dir, unix.Access(shorten(st.spec.Dir)+"/.", unix.X_OK))
+		st.blame("cwd", enterable(st.spec.Dir))
 	}
 	switch {
 	case st.unprepared != nil:
-		st.ending = wire.Ending{Cause: wire.NotPrepared, Detail: st.unprepared.Error()}
+		st.ending = wire.Ending{Cause: wire.NotPrepared, Detail: st.unprepared.Error(), Field: st.blamed}
 	case st.spec.Mode == wire.Cell:
 		st.runCell()
 	case st.spec.Mode == wire.Python:
@@ -136,8 +143,9 @@ func (st *step) execute(cmd command) bool {
 		return false
 	}
 	began := time.Now()
+	cmd.account = st.account
 	st.process, err = st.children.start(cmd)
-	st.ending.Wall = time.Since(began)
+	st.ending.Wall, st.startErr = time.Since(began), err
 	switch {
 	case err == nil:
 		return true

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"time"
@@ -25,6 +26,12 @@ type stream struct {
 	received, unsent []byte
 	// due is when the unsent frames must leave; zero if there are none.
 	due time.Time
+	// heard is when something last came.
+	heard time.Time
+	// marker, if set, is what a new worker sends first. What came before it may end in the middle of a frame.
+	marker []byte
+	// muted drops all that is sent.
+	muted bool
 }
 
 // receive reads once, and gives each whole frame to handle.
@@ -38,6 +45,14 @@ func (s *stream) receive(handle func(wire.Frame) error) error {
 		return errHungUp
 	}
 	rest := s.received[:len(s.received)+n]
+	s.heard = time.Now()
+	for from := max(0, len(s.received)-len(s.marker)); len(s.marker) > 0; from = 0 {
+		_, after, found := bytes.Cut(rest[from:], s.marker)
+		if !found {
+			break
+		}
+		rest = after
+	}
 	for {
 		var frame wire.Frame
 		if frame, rest, err = wire.Cut(rest); err != nil || frame.Kind == 0 {
@@ -55,6 +70,9 @@ func (s *stream) receive(handle func(wire.Frame) error) error {
 }
 
 func (s *stream) send(kind wire.Kind, id uint32, payload []byte) {
+	if s.muted {
+		return
+	}
 	s.unsent = wire.Append(s.unsent, kind, id, payload)
 	if s.due.IsZero() {
 		s.due = time.Now().Add(linger)
@@ -63,6 +81,11 @@ func (s *stream) send(kind wire.Kind, id uint32, payload []byte) {
 		s.hurry()
 	}
 }
+
+func (s *stream) mute() { s.muted, s.unsent, s.due = true, nil, never }
+
+// unmute begins with bare bytes, by which the worker finds the first frame.
+func (s *stream) unmute(challenge []byte) { s.muted, s.unsent = false, challenge }
 
 // hurry has the unsent frames leave before the loop next sleeps.
 func (s *stream) hurry() {

@@ -58,6 +58,9 @@ type zygote struct {
 func newZygote(children *children, config *wire.Config) (z *zygote, err error) {
 	z = &zygote{children: children, config: config}
 	z.abilities.NoFork = "no step has needed Python yet"
+	if config.Machine { // a fork would have the wrong user, and miss what root has since installed
+		z.failedStarts, z.abilities.NoFork = mostFailedStarts, "a machine runs its own python3"
+	}
 	if z.socket, z.theirs, err = socketPair(); err == nil {
 		z.endings, err = memoryFile("endings", make([]byte, unsafe.Sizeof(childEnding{})))
 	}

@@ -27,6 +27,20 @@
 // with its id. They run in turn, up to a Stop or a scrub that fails, and
 // SeriesEnd follows the last Done.
 //
+// Calls are about the processes beside the steps. The supervisor holds all that
+// is known of those, so each call stands alone:
+//
+//	Call(Request), CallData...  ->  with no other frame between them
+//	                            <-  Stdout, Stderr, State(ProcessState)...
+//	                            <-  Answer(Outcome)
+//
+// With a Grace, the worker sends Ping when it has nothing else to say. A worker
+// that takes its place may find both directions cut in the middle of a frame,
+// so each end skips to bare bytes that it knows:
+//
+//	the Marker, Resume(challenge) ->
+//	                            <-  the challenge, Ready(Abilities), Resume(Remains)
+//
 // The supervisor always reads its input, so a Stop is never stuck. When the
 // worker does not read, the output of all the container's steps waits.
 package wire

@@ -3,10 +3,11 @@ package wire
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 )
 
 // Version changes whenever a frame's meaning does.
-const Version = 1
+const Version = 2
 
 // Kind says what a frame holds.
 type Kind byte
@@ -33,6 +34,13 @@ const (
 	Done
 	Series
 	SeriesEnd
+	Call
+	CallData
+	State
+	Answer
+	Ping
+	Resume
+	Entry
 	kinds
 )
 
@@ -62,7 +70,7 @@ type Frame struct {
 
 func (k Kind) largest() uint32 {
 	switch k {
-	case Prepare:
+	case Prepare, Call:
 		return LargestSpec
 	case Series:
 		return LargestSeries
@@ -84,6 +92,23 @@ func ParseHeader(header [HeaderSize]byte) (Frame, int, error) {
 		return Frame{}, 0, ErrProtocol
 	}
 	return Frame{Kind: kind, ID: binary.LittleEndian.Uint32(header[1:])}, int(size), nil
+}
+
+// ReadFrame reads a frame of the supervisor's, none of which is larger than a [Chunk].
+func ReadFrame(stream io.Reader) (Frame, error) {
+	var header [HeaderSize]byte
+	if _, err := io.ReadFull(stream, header[:]); err != nil {
+		return Frame{}, err
+	}
+	frame, size, err := ParseHeader(header)
+	if err != nil || size > Chunk {
+		return Frame{}, ErrProtocol
+	}
+	frame.Payload = make([]byte, size)
+	if _, err = io.ReadFull(stream, frame.Payload); errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return frame, err
 }
 
 // Cut takes the first frame off data. If that is incomplete, the frame's Kind is zero.

@@ -11,6 +11,9 @@ const (
 	// Volume is the read-only mount that holds OwnFolder, the supervisor's files.
 	Volume    = "/.sandq"
 	OwnFolder = Volume + "/current"
+	Program   = OwnFolder + "/supervisor"
+	// MachinePrograms holds the code of a machine's steps. It is root's, so no other user can swap what root will run.
+	MachinePrograms = "/.sandq-programs"
 )
 
 // Threads is how many threads the supervisor has, from Ready on.
@@ -34,11 +37,21 @@ type Config struct {
 	MilliCPUs int64
 	// StackBytes and OpenFiles are every step's limits; zero leaves the engine's.
 	StackBytes, OpenFiles int64
+	// Folder is where a session's programs start.
+	Folder string
+	// Machine says that the supervisor is root, and starts each program as its user: by default User, whose home may be given.
+	Machine    bool
+	User, Home string
+	// Grace, if positive, is how long the supervisor lives without a word from a worker. A new one begins with Marker.
+	Grace  time.Duration
+	Marker string
 }
 
 func (m *Config) fields(c *codec) {
 	c.lists(&m.Mounts, &m.Preload)
-	c.flags(&m.Reusable, &m.Zygote, &m.Roomy, &m.OwnSeccomp)
+	c.flags(&m.Reusable, &m.Zygote, &m.Roomy, &m.OwnSeccomp, &m.Machine)
+	c.texts(&m.Folder, &m.User, &m.Home, &m.Marker)
+	number(c, &m.Grace)
 	number(c, &m.MilliCPUs)
 	number(c, &m.StackBytes)
 	number(c, &m.OpenFiles)
@@ -66,6 +79,14 @@ func (m *Abilities) fields(c *codec) {
 	c.flags(&m.LacksBytecode)
 }
 
+// Remains is what a new worker must know of its predecessor's steps.
+type Remains struct {
+	// Interpreters names those that are alive.
+	Interpreters []string
+}
+
+func (m *Remains) fields(c *codec) { c.lists(&m.Interpreters) }
+
 // Mode says how a step's program is started.
 type Mode int
 
@@ -87,8 +108,10 @@ type Spec struct {
 	Argv, Env, Collect []string
 	// Context names a cell's interpreter.
 	Context string
-	// Fresh empties Folder first.
-	Fresh bool
+	// User is empty for the default one.
+	User string
+	// Fresh empties Folder first, and Given says that it must exist already.
+	Fresh, Given bool
 	// Cluttered says that the folder or the home may hold Python modules.
 	Cluttered bool
 	// Retain leaves other steps' processes alone, and this one's too unless it is stopped or Sweep is set.
@@ -107,9 +130,9 @@ type Spec struct {
 
 func (m *Spec) fields(c *codec) {
 	choice(c, &m.Mode, Transfer)
-	c.texts(&m.Folder, &m.Dir, &m.Source, &m.Context)
+	c.texts(&m.Folder, &m.Dir, &m.Source, &m.Context, &m.User)
 	c.lists(&m.Argv, &m.Env, &m.Collect)
-	c.flags(&m.Fresh, &m.Cluttered, &m.Retain, &m.Sweep, &m.Scrub, &m.LiveInput, &m.LiveOutput, &m.MergeOutput, &m.UsesKept)
+	c.flags(&m.Fresh, &m.Given, &m.Cluttered, &m.Retain, &m.Sweep, &m.Scrub, &m.LiveInput, &m.LiveOutput, &m.MergeOutput, &m.UsesKept)
 	m.Terminal.fields(c)
 	number(c, &m.RunLimit)
 	number(c, &m.CollectBytes)
@@ -181,19 +204,20 @@ const (
 
 // Ending is the payload of Exit.
 type Ending struct {
-	Cause        Cause
-	Detail       string
-	Code, Signal int
-	Wall, CPU    time.Duration
-	PeakBytes    int64
-	OutOfMemory  bool
+	Cause Cause
+	// Field is "user" or "cwd", if that is why the step was not prepared.
+	Detail, Field string
+	Code, Signal  int
+	Wall, CPU     time.Duration
+	PeakBytes     int64
+	OutOfMemory   bool
 	// NewInterpreter and InterpreterAlive are about a cell's interpreter, before and after it.
 	NewInterpreter, InterpreterAlive bool
 }
 
 func (m *Ending) fields(c *codec) {
 	choice(c, &m.Cause, Fault)
-	c.texts(&m.Detail)
+	c.texts(&m.Detail, &m.Field)
 	choice(c, &m.Code, 255)
 	choice(c, &m.Signal, 127)
 	number(c, &m.Wall)

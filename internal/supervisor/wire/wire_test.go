@@ -10,7 +10,10 @@ import (
 )
 
 func messages() []Message {
-	return []Message{new(Config), new(Abilities), new(Spec), new(Size), new(FileHeader), new(Signalling), new(Stopping), new(Ending), new(Cleanup)}
+	return []Message{
+		new(Config), new(Abilities), new(Spec), new(Size), new(FileHeader), new(Signalling), new(Stopping), new(Ending), new(Cleanup),
+		new(Remains), new(Request), new(Outcome), new(ProcessState), new(FileEntry),
+	}
 }
 
 // eachChange sets each field in turn to something that is not zero.

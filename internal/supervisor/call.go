@@ -1,0 +1,106 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+	"github.com/sandq/sandq/limits"
+)
+
+// answerSlack is how long after its wait a call gives up, on a machine that is overloaded.
+const answerSlack = 30 * time.Second
+
+// ErrGone means that a call's container has ended, or its stream has.
+var ErrGone = errors.New("the container has gone")
+
+// call collects the frames of an answer, which never holds up the stream.
+type call struct {
+	frames   []byte
+	answered chan struct{}
+}
+
+// Call gives a request and its input to the supervisor, beside any step, and returns
+// the frames of the answer. They are bounded, but are otherwise the container's word.
+func (c *Conn) Call(ctx context.Context, request wire.Request, input []byte) ([]byte, error) {
+	request.Size = int64(len(input))
+	payload := wire.Encode(&request)
+	if len(payload) > wire.LargestSpec || len(input) > wire.MostData {
+		return nil, errors.New("the call is too large")
+	}
+	pending := &call{answered: make(chan struct{})}
+	id, admitted := c.admit(pending)
+	if !admitted {
+		return wire.Append(nil, wire.Answer, 0, wire.Encode(&wire.Outcome{Refusal: wire.Busy, Detail: "too many calls are waiting"})), nil
+	}
+	frames := wire.Append(make([]byte, 0, len(payload)+len(input)+wire.HeaderSize*(2+len(input)/wire.Chunk)), wire.Call, id, payload)
+	for chunk := range slices.Chunk(input, wire.Chunk) {
+		frames = wire.Append(frames, wire.CallData, id, chunk)
+	}
+	go func() { _ = c.write(frames) }() // it may block; if it fails, so does the read
+	select {
+	case <-pending.answered:
+		return pending.frames, nil
+	case <-c.broken:
+		return nil, ErrGone
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-time.After(min(request.Wait, wire.LongestWait) + answerSlack):
+		return nil, errors.New("the container does not answer")
+	}
+}
+
+// admit gives a call its id. It keeps that until it is answered, even if its caller has left.
+func (c *Conn) admit(pending *call) (id uint32, admitted bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.calls) == wire.MostCalls {
+		return 0, false
+	}
+	c.lastID = max(1, c.lastID+1)
+	c.calls[c.lastID] = pending
+	return c.lastID, true
+}
+
+func (c *Conn) takeAnswer(frame wire.Frame) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pending := c.calls[frame.ID]
+	if pending == nil || len(pending.frames)+len(frame.Payload) > wire.LargestAnswer {
+		return wire.ErrProtocol
+	}
+	if len(pending.frames) == 0 && len(frame.Payload) == wire.Chunk { // more is likely to follow
+		pending.frames = make([]byte, 0, wire.MostData+wire.Chunk/8)
+	}
+	if pending.frames = wire.Append(pending.frames, frame.Kind, 0, frame.Payload); frame.Kind == wire.Answer {
+		delete(c.calls, frame.ID)
+		close(pending.answered)
+	}
+	return nil
+}
+
+// Usage is what a container says that it uses.
+type Usage struct {
+	// Memory leaves out the cache of files. It is zero if the container cannot read it.
+	Memory limits.Bytes
+	// DiskUsed is of the whole file system that holds the container's root.
+	DiskUsed limits.Bytes
+}
+
+// Usage asks for it, beside any step.
+func (c *Conn) Usage(ctx context.Context) (Usage, error) {
+	frames, err := c.Call(ctx, wire.Request{Op: wire.OpMeasure}, nil)
+	if err != nil {
+		return Usage{}, err
+	}
+	var outcome wire.Outcome
+	if frame, _, err := wire.Cut(frames); err != nil || frame.Kind != wire.Answer || wire.Decode(frame.Payload, &outcome) != nil {
+		return Usage{}, wire.ErrProtocol
+	} else if outcome.Refusal != wire.NoRefusal {
+		return Usage{}, fmt.Errorf("the container was not measured: %s", printable(outcome.Detail))
+	}
+	return Usage{limits.Bytes(outcome.MemoryBytes), limits.Bytes(outcome.DiskBytes)}, nil
+}

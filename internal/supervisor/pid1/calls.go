@@ -1,0 +1,204 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// largestRead keeps one process's output from delaying the rest of the stream for long.
+const largestRead = 256 << 10
+
+// call is one request about the processes beside the steps, from Call to Answer.
+type call struct {
+	*supervisor
+	id      uint32
+	request wire.Request
+	outcome wire.Outcome
+	// subject is the process that it is about, if there is one.
+	subject  *side
+	task     *task
+	deadline time.Time
+}
+
+// arrival is a call whose input is still coming.
+type arrival struct {
+	call    *call
+	missing int64
+}
+
+func (s *supervisor) takeCall(frame wire.Frame) error {
+	c := &call{supervisor: s, id: frame.ID}
+	request := &c.request
+	if wire.Decode(frame.Payload, request) != nil || request.Size > wire.MostData || s.calls == wire.MostCalls || s.arriving.missing > 0 {
+		return wire.ErrProtocol
+	}
+	if request.Op == wire.OpMeasure { // it is no work that should put off a rest
+		s.stream.send(wire.Answer, c.id, wire.Encode(&wire.Outcome{MemoryBytes: memoryUsed(cgroupRoot), DiskBytes: diskUsed()}))
+		s.stream.hurry()
+		return nil
+	}
+	c.deadline = time.Now().Add(min(request.Wait, wire.LongestWait))
+	switch transfer := request.Op == wire.OpTransfer; {
+	case len(request.Argv) > 0 && (transfer || request.Op == wire.OpStart):
+		c.subject, c.outcome = s.startSide(request)
+	case request.Op != wire.OpList:
+		if c.subject = s.findSide(request.Process, transfer); c.subject == nil {
+			c.outcome.Refusal = wire.NoProcess
+		}
+	}
+	if p := c.subject; p != nil && (request.Size > 0 || request.Op == wire.OpWrite) {
+		if !p.takesInput() && !p.transfer && (request.Size > 0 || p.state.Ended) {
+			c.outcome.Refusal = wire.Ended
+		} else if !c.inputFits() {
+			c.outcome.Refusal = wire.InputFull
+		}
+	}
+	s.arriving = arrival{c, request.Size}
+	return s.takeCallData(nil)
+}
+
+// takeCallData passes input straight on, and begins the call once all has come.
+func (s *supervisor) takeCallData(data []byte) error {
+	c := s.arriving.call
+	if s.arriving.missing -= int64(len(data)); c == nil || s.arriving.missing < 0 {
+		return wire.ErrProtocol
+	}
+	if p := c.subject; p != nil && c.outcome.Refusal == wire.NoRefusal && p.takesInput() {
+		if p.give(data); s.arriving.missing == 0 && c.request.EndInput {
+			p.endInput()
+		}
+	}
+	if s.arriving.missing == 0 {
+		s.arriving, s.calls = arrival{}, s.calls+1
+		s.tasks = append(s.tasks, newTask(c.run))
+	}
+	return nil
+}
+
+// inputFits reports whether the process has room for as much input as this call has.
+func (c *call) inputFits() bool { return int64(len(c.subject.input))+c.request.Size <= mostInput }
+
+// until reports false if the call's time has run out, or its worker has gone.
+func (c *call) until(done func() bool, fds ...unix.PollFd) bool {
+	for !done() {
+		if c.stream.muted || !time.Now().Before(c.deadline) {
+			return false
+		}
+		c.task.wait(c.deadline, fds...)
+	}
+	return true
+}
+
+func (c *call) awaitRoom() { c.task.until(func() bool { return !c.stream.full() }) }
+
+// run is the call's task.
+func (c *call) run(t *task) {
+	c.task = t
+	if p := c.subject; p != nil {
+		p.callers++
+		c.act(p)
+		c.describe(p)
+		p.callers--
+	} else if c.awaitRoom(); c.request.Op == wire.OpList {
+		for _, p := range c.sides {
+			if !p.transfer {
+				c.describe(p)
+			}
+		}
+	}
+	c.stream.send(wire.Answer, c.id, wire.Encode(&c.outcome))
+	c.stream.hurry()
+	c.calls--
+}
+
+func (c *call) describe(p *side) {
+	p.state.OutputSize = p.history.end
+	c.stream.send(wire.State, c.id, wire.Encode(&p.state))
+}
+
+func (c *call) act(p *side) {
+	ended := func() bool { return p.state.Ended }
+	switch op := c.request.Op; {
+	case op == wire.OpTransfer:
+		c.transfer(p)
+	case op == wire.OpAwait:
+		c.until(ended)
+	case op == wire.OpRead:
+		c.read(p)
+	case op == wire.OpHold:
+		p.calledAt = time.Now()
+	case op == wire.OpWrite: // so the next write is not sent in vain
+		c.until(c.inputFits)
+	case op == wire.OpKill:
+		p.stopped = true
+		p.nudge()
+		(&step{supervisor: c.supervisor, spec: p.spec, mark: p.mark, task: c.task}).sweep() // descendants may have outlived it
+		c.until(ended)
+	case op == wire.OpStart:
+	case p.process.ended:
+		c.outcome.Refusal = wire.Ended
+	case op == wire.OpSignal:
+		_ = unix.Kill(-p.process.pid, unix.Signal(c.request.Signal))
+	case !p.onTerminal():
+		c.outcome = invalid("terminal", errors.New("the process has none"))
+	default:
+		p.spec.Terminal = c.request.Terminal
+		p.resize()
+	}
+}
+
+func (c *call) read(p *side) {
+	h, offset := &p.history, c.request.Offset
+	if offset > h.end {
+		c.outcome = invalid("offset", errors.New("is past the end of the process's output"))
+		return
+	}
+	p.wanted, p.calledAt = offset, time.Now()
+	p.nudge()
+	c.until(func() bool { return h.end > offset || p.state.Ended })
+	p.calledAt = time.Now()
+	c.awaitRoom()
+	c.outcome.Offset = max(offset, h.start)
+	next := h.read(c.outcome.Offset, largestRead, func(kind wire.Kind, data []byte) { c.stream.send(kind, c.id, data) })
+	if c.outcome.Done = p.state.Ended && next == h.end; c.outcome.Done {
+		p.wanted = next
+	}
+}
+
+// transfer waits for room for more input or, once there will be none, takes the tool's output. A signal drops the transfer.
+func (c *call) transfer(p *side) {
+	p.calledAt, p.dropped = time.Now(), p.dropped || c.request.Signal != 0
+	defer p.nudge()
+	if c.until(c.inputFits); p.takesInput() || p.dropped || c.outcome.Refusal != wire.NoRefusal {
+		return
+	}
+	for room := wire.MostData; room > 0; {
+		c.awaitRoom()
+		n := 0
+		if !c.until(func() bool {
+			n, _ = unix.Read(p.ours[1], scratch[:min(room, len(scratch))])
+			return n >= 0 || p.state.Ended
+		}, readable(p.ours[1])) {
+			return
+		}
+		if n <= 0 {
+			c.finishTransfer(p)
+			return
+		}
+		c.stream.send(wire.Stdout, c.id, scratch[:n])
+		room -= n
+	}
+}
+
+func (c *call) finishTransfer(p *side) {
+	if c.outcome.Done = c.until(func() bool { return p.state.Ended }); c.outcome.Done {
+		n, _ := unix.Read(p.ours[2], scratch[:longestReason])
+		c.outcome.Detail, p.dropped = string(scratch[:max(0, n)]), true
+	}
+}

@@ -1,0 +1,174 @@
+//go:build linux
+
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+const (
+	mostRunning = 64
+	// Each file tool takes a few of the jobs' pids. Those that move no content are brief, and need not wait for the others.
+	mostTransfers, mostBriefTools = 4, 2
+	// Ended processes are remembered, the latest first, within both bounds.
+	mostEnded, mostEndedOutput = 64, 8 << 20
+	// mostSides also counts those that are past the bounds, but still being read.
+	mostSides = 160
+	// longestDescription bounds each of the texts that are remembered of a command.
+	longestDescription = 2 << 10
+)
+
+func invalid(field string, err error) wire.Outcome {
+	errno, _ := errors.AsType[unix.Errno](err)
+	return wire.Outcome{Refusal: wire.Invalid, Field: field, Detail: abridge(err.Error())[0], Errno: int(errno)}
+}
+
+// findSide takes an id or a pid. A pid may have been used twice, and then means the later process.
+func (s *supervisor) findSide(name string, transfer bool) *side {
+	for _, p := range slices.Backward(s.sides) {
+		if p.transfer == transfer && (p.state.ID == name || strconv.Itoa(p.state.PID) == name) {
+			return p
+		}
+	}
+	return nil
+}
+
+// startSide returns a process that is running, or else why there is none.
+func (s *supervisor) startSide(request *wire.Request) (*side, wire.Outcome) {
+	transfer := request.Op == wire.OpTransfer
+	namesake := s.findSide(request.Process, transfer)
+	if namesake != nil && !namesake.state.Ended {
+		return nil, wire.Outcome{Refusal: wire.Taken}
+	}
+	if refusal := s.lackOfRoom(request); refusal != "" {
+		return nil, wire.Outcome{Refusal: wire.Busy, Detail: refusal}
+	}
+	p := &side{step: newStep(s, 0), transfer: transfer, history: history{fd: none}, calledAt: time.Now()}
+	p.spec = wire.Spec{Retain: true, LiveInput: request.OpenInput, MergeOutput: request.MergeOutput, Terminal: request.Terminal}
+	outcome := p.start(request)
+	release(&p.theirs[0], &p.theirs[1], &p.theirs[2])
+	if outcome.Refusal != wire.NoRefusal {
+		s.forget(p)
+		return nil, outcome
+	}
+	if namesake != nil && !transfer {
+		s.forget(namesake)
+	}
+	if request.Timeout > 0 {
+		p.deadline = time.Now().Add(request.Timeout)
+	}
+	p.task = newTask(p.live)
+	s.sides, s.tasks = append(s.sides, p), append(s.tasks, p.task)
+	return p, outcome
+}
+
+func (s *supervisor) lackOfRoom(request *wire.Request) string {
+	s.forgetOld()
+	transfer, mostTools := request.Op == wire.OpTransfer, mostTransfers
+	if !slices.Contains([]string{wire.ToolRead, wire.ToolWrite, wire.ToolPack, wire.ToolUnpack}, request.Argv[0]) {
+		mostTools += mostBriefTools
+	}
+	count := 0
+	for _, p := range s.sides {
+		if p.transfer == transfer && !p.state.Ended {
+			count++
+		}
+	}
+	switch {
+	case transfer && count >= mostTools:
+		return strconv.Itoa(count) + " file calls are under way"
+	case count >= mostRunning:
+		return strconv.Itoa(mostRunning) + " processes are running"
+	case len(s.sides) >= mostSides:
+		return "too many processes have output that is still being read"
+	}
+	return ""
+}
+
+func (p *side) start(request *wire.Request) wire.Outcome {
+	var err error
+	if p.account, err = p.accountFor(request.User); err != nil {
+		return invalid("user", err)
+	}
+	_, _ = p.makeHome(), p.folders.make(p.config.Folder) // whatever needs them will say that they are missing
+	cmd := command{argv: request.Argv, env: request.Env, dir: path.Join(p.config.Folder, request.Dir), terminal: p.onTerminal()}
+	if path.IsAbs(request.Dir) {
+		cmd.dir = path.Clean(request.Dir)
+	}
+	if p.transfer {
+		// One thread for goroutines saves pids, and the jobs' settings for Go are not meant for it.
+		cmd.env = []string{"GOMAXPROCS=1", "GOGC=100", "GOMEMLIMIT=off", "GODEBUG="}
+		cmd.argv, cmd.dir = slices.Concat([]string{wire.Program, "files", p.config.Folder}, request.Argv), "/"
+	} else if err := enterable(cmd.dir); err != nil {
+		return invalid("cwd", err)
+	}
+	if err = p.openStreams(); err == nil && !p.transfer {
+		p.history.fd, err = memoryFile("output", nil)
+	}
+	if err == nil && p.theirs[0] == none {
+		p.theirs[0], err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	}
+	if err != nil {
+		return wire.Outcome{Refusal: wire.Busy, Detail: during("making the process's streams", err).Error()}
+	}
+	if p.transfer { // the tool then works while a call is on its way
+		_, _ = unix.FcntlInt(uintptr(p.ours[0]), unix.F_SETPIPE_SZ, largestPipe)
+		_, _ = unix.FcntlInt(uintptr(p.ours[1]), unix.F_SETPIPE_SZ, largestPipe)
+	}
+	if cmd.files = p.theirs[:]; !p.execute(cmd) {
+		if p.ending.Cause == wire.NotFound {
+			return invalid("command", during(cmd.argv[0], p.startErr))
+		}
+		return wire.Outcome{Refusal: wire.Busy, Detail: "the container has used up its pids, memory or open files"}
+	}
+	p.state = wire.ProcessState{
+		ID: request.Process, Dir: abridge(cmd.dir)[0], User: abridge(variable(p.account.env(), "USER"))[0], Argv: abridge(cmd.argv...),
+		PID: p.process.pid, Terminal: p.onTerminal(), StartedMicroseconds: time.Now().UnixMicro(),
+	}
+	p.state.User = cmp.Or(p.state.User, os.Getenv("USER"))
+	return wire.Outcome{}
+}
+
+// abridge copies texts up to longestDescription, and marks where it cuts them.
+func abridge(texts ...string) (short []string) {
+	room := longestDescription
+	for _, text := range texts {
+		if len(text) >= room {
+			return append(short, text[:room]+"...")
+		}
+		short, room = append(short, text), room-len(text)-1
+	}
+	return short
+}
+
+// forget is for a process that has ended, or never started.
+func (s *supervisor) forget(p *side) {
+	release(&p.ours[0], &p.ours[1], &p.ours[2], &p.history.fd)
+	p.history.start = p.history.end
+	s.sides = slices.DeleteFunc(s.sides, func(other *side) bool { return other == p })
+}
+
+// forgetOld keeps the ended processes within their bounds, but for those that somebody is still reading.
+func (s *supervisor) forgetOld() {
+	count, size := 0, int64(0)
+	for _, p := range slices.Backward(slices.Clone(s.sides)) {
+		if p.transfer || !p.state.Ended {
+			continue
+		}
+		count, size = count+1, size+p.history.end-p.history.start
+		beingRead := p.wanted < p.history.end && time.Since(p.calledAt) < wire.Hold
+		if (count > mostEnded || size > mostEndedOutput) && !beingRead && p.callers == 0 {
+			s.forget(p)
+		}
+	}
+}

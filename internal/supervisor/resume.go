@@ -1,0 +1,87 @@
+package supervisor
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+const (
+	pingsInGrace = 8
+	// mostStale bounds what may still be on its way to the last worker.
+	mostStale = 16 << 20
+)
+
+// Resume takes a supervisor that has a [Config.Grace] over from another worker,
+// whose steps it stops. Processes, their output and the interpreters of cells stay.
+func Resume(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config) (*Conn, error) {
+	c, err := connect(ctx, stdin, stdout, abort, config, (*Conn).resume)
+	if err != nil {
+		return nil, fmt.Errorf("the supervisor did not answer: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Conn) resume(frames *bufio.Reader) error {
+	challenge := []byte(rand.Text())
+	if err := c.write(wire.Append(c.config.marker(), wire.Resume, wire.Version, challenge)); err != nil {
+		return err
+	}
+	c.keepAlive()
+	if err := skipPast(frames, challenge); err != nil {
+		return err
+	}
+	if err := c.awaitReady(frames); err != nil {
+		return err
+	}
+	frame, err := wire.ReadFrame(frames)
+	if err != nil {
+		return err
+	}
+	var remains wire.Remains
+	if frame.Kind != wire.Resume || wire.Decode(frame.Payload, &remains) != nil {
+		return wire.ErrProtocol
+	}
+	for _, name := range remains.Interpreters {
+		c.hasInterpreter[name] = true
+	}
+	return nil
+}
+
+func skipPast(stream *bufio.Reader, text []byte) error {
+	for range mostStale {
+		next, err := stream.Peek(len(text))
+		if err != nil {
+			return err
+		}
+		if bytes.Equal(next, text) {
+			_, err = stream.Discard(len(text))
+			return err
+		}
+		_, _ = stream.Discard(1)
+	}
+	return wire.ErrProtocol
+}
+
+// keepAlive tells a supervisor that has a grace, which cannot see its stream close, that the worker is still there.
+func (c *Conn) keepAlive() {
+	if c.config.Grace <= 0 {
+		return
+	}
+	go func() {
+		for ticks := time.Tick(c.config.Grace / pingsInGrace); ; {
+			select {
+			case <-ticks:
+				_ = c.write(wire.Append(nil, wire.Ping, 0, nil)) // a broken stream fails the read too
+			case <-c.broken:
+				return
+			}
+		}
+	}()
+}

@@ -1,0 +1,139 @@
+package wire
+
+import "time"
+
+// The bounds of calls.
+const (
+	// MostData bounds the input that one call brings, and the output that it takes.
+	MostData = 512 << 10
+	// LargestAnswer bounds the frames that answer one call, together.
+	LargestAnswer = 2 * MostData
+	// MostCalls is how many may await their answers.
+	MostCalls = 512
+	// LongestWait bounds a request's Wait.
+	LongestWait = 15 * time.Second
+	// Hold is how long after its start, or a read, a process waits for its reader rather than lose output.
+	Hold = 5 * time.Second
+)
+
+// Op says what a call does.
+type Op int
+
+// The operations. All but the first three are about the process that the request names.
+const (
+	OpStart Op = iota
+	OpList
+	// OpMeasure asks what the container uses.
+	OpMeasure
+	// OpAwait waits for the end of the process.
+	OpAwait
+	// OpRead waits for output at Offset, and gives up all that is before it.
+	OpRead
+	// OpHold renews the [Hold].
+	OpHold
+	OpWrite
+	OpSignal
+	OpResize
+	// OpKill ends the process and its descendants.
+	OpKill
+	// OpTransfer starts the file tool, if there is an Argv for it. It gives the tool
+	// the call's input and, once that has ended, takes its output, of which no copy is kept.
+	OpTransfer
+)
+
+// Request is the payload of Call.
+type Request struct {
+	Op Op
+	// Process is an id, or a pid in decimal.
+	Process   string
+	Argv, Env []string
+	// Dir may be relative to the container's Folder.
+	Dir, User string
+	// OpenInput gives a new process a stdin to write to. EndInput closes that after the call's input.
+	OpenInput, EndInput bool
+	MergeOutput         bool
+	Terminal            Size
+	Signal              int
+	// Timeout, if positive, bounds a new process's life. Wait bounds the call.
+	Timeout, Wait time.Duration
+	Offset        int64
+	// Size is how much input follows at once, in CallData frames.
+	Size int64
+}
+
+func (m *Request) fields(c *codec) {
+	choice(c, &m.Op, OpTransfer)
+	c.texts(&m.Process, &m.Dir, &m.User)
+	c.lists(&m.Argv, &m.Env)
+	c.flags(&m.OpenInput, &m.EndInput, &m.MergeOutput)
+	m.Terminal.fields(c)
+	choice(c, &m.Signal, 64)
+	number(c, &m.Timeout)
+	number(c, &m.Wait)
+	number(c, &m.Offset)
+	number(c, &m.Size)
+}
+
+// Refusal says why a call did nothing.
+type Refusal int
+
+// The refusals.
+const (
+	NoRefusal Refusal = iota
+	NoProcess
+	// Ended means that the process has ended, or its stdin is closed.
+	Ended
+	// Taken means that a running process has the id.
+	Taken
+	// Busy means that the container has no room for another process.
+	Busy
+	// InputFull means that the call's input did not fit, and may be sent again.
+	InputFull
+	// Invalid blames the request's Field.
+	Invalid
+)
+
+// Outcome is the payload of Answer.
+type Outcome struct {
+	Refusal       Refusal
+	Field, Detail string
+	// Errno is why a process could not start, if the kernel said.
+	Errno int
+	// Offset is that of the output that came with the answer. Done says that no more will follow.
+	Offset int64
+	Done   bool
+	// MemoryBytes and DiskBytes answer OpMeasure.
+	MemoryBytes, DiskBytes int64
+}
+
+func (m *Outcome) fields(c *codec) {
+	choice(c, &m.Refusal, Invalid)
+	c.texts(&m.Field, &m.Detail)
+	number(c, &m.Offset)
+	c.flags(&m.Done)
+	number(c, &m.Errno)
+	number(c, &m.MemoryBytes)
+	number(c, &m.DiskBytes)
+}
+
+// ProcessState is the payload of State.
+type ProcessState struct {
+	ID, Dir, User string
+	// Argv is cut short if it is long.
+	Argv                            []string
+	PID, Code, Signal               int
+	Terminal                        bool
+	Ended, TimedOut, OutOfMemory    bool
+	StartedMicroseconds, OutputSize int64
+}
+
+func (m *ProcessState) fields(c *codec) {
+	c.texts(&m.ID, &m.Dir, &m.User)
+	c.lists(&m.Argv)
+	number(c, &m.PID)
+	choice(c, &m.Code, 255)
+	choice(c, &m.Signal, 127)
+	c.flags(&m.Terminal, &m.Ended, &m.TimedOut, &m.OutOfMemory)
+	number(c, &m.StartedMicroseconds)
+	number(c, &m.OutputSize)
+}
