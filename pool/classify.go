@@ -86,6 +86,8 @@ func (r *run) fail(ctx context.Context, err error) {
 		result.Status, result.Error = jobs.Error, cause.Error()
 	case !errors.Is(cause, errTimeUp):
 		result.Status, result.Error = jobs.Cancelled, "the job was cancelled"
+	case errors.As(err, new(imageError)):
+		result.Status, result.Error = jobs.Expired, err.Error()
 	case result.Started:
 		result.Status, result.Error = jobs.Expired, fmt.Sprintf(
 			"timeout_seconds (%v s) ended when the program had run for %.0f ms, too little to call it slow", r.job.TimeoutSeconds, result.Timing.RunMS)

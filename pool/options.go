@@ -39,6 +39,9 @@ type Options struct {
 	// OnStart is called once a container is ready, just before the program
 	// first starts. An error ends the job, unrun, with status error.
 	OnStart func() error
+	// OnPull is called if the job must wait for its image to be pulled, for which
+	// it holds no slot. What it returns is called when the wait ends.
+	OnPull func() (done func())
 	// OnOutput receives output as it comes, up to the job's cap for all of its
 	// test cases together. It may keep the chunk, and must not block.
 	OnOutput func(jobs.Chunk)

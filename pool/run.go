@@ -32,6 +32,9 @@ type run struct {
 	// These are nil in a job that has none.
 	checker, interactor *checker
 
+	// releaseImage is set once the job has its image, if it names one.
+	releaseImage func()
+
 	lease    *warmpool.Lease[*box]
 	reusable bool
 	// ran sums the time of the job's own processes.

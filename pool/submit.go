@@ -57,10 +57,11 @@ func (p *Pool) Submit(ctx context.Context, job jobs.Job, options Options) *Ticke
 		close(ticket.freed)
 		return ticket
 	}
-	awaitSlot, leaveLine := p.takePlace(&r.job)
+	awaitSlot, leaveLine := p.takePlace(r)
 	go func() {
 		defer leave()
 		defer leaveLine()
+		defer r.dropImage()
 		defer close(ticket.freed)
 		slot, err := awaitSlot(ctx)
 		r.result.Timing.QueueMS = milliseconds(time.Since(r.enqueued))
@@ -146,9 +147,10 @@ func (p *Pool) askForSlot(job *jobs.Job) slotWait {
 
 // takePlace puts a job in line for a slot or, so that it holds none meanwhile,
 // behind the latest job of its scope.
-func (p *Pool) takePlace(job *jobs.Job) (awaitSlot slotWait, leave func()) {
+func (p *Pool) takePlace(r *run) (awaitSlot slotWait, leave func()) {
+	job := &r.job
 	if !job.Scope.Retained() {
-		return p.askForSlot(job), func() {}
+		return p.askWithImage(r), func() {}
 	}
 	key, left := job.ScopeKey(), make(chan struct{})
 	p.mu.Lock()
@@ -168,12 +170,12 @@ func (p *Pool) takePlace(job *jobs.Job) (awaitSlot slotWait, leave func()) {
 		close(left)
 	}
 	if ahead == nil {
-		return p.askForSlot(job), leave
+		return p.askWithImage(r), leave
 	}
 	return func(ctx context.Context) (*turns.Turn, error) {
 		select {
 		case <-ahead:
-			return p.askForSlot(job)(ctx)
+			return p.askWithImage(r)(ctx)
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

@@ -124,10 +124,15 @@ func (f *fleet) watch(ctx context.Context, abort context.CancelCauseFunc) {
 		if f.report(ctx, service.Progress{Unadmitted: f.progress.unadmitted()}) {
 			abort(fmt.Errorf("batch %s was cancelled", f.batch))
 		}
-		select {
-		case f.refreshed <- struct{}{}:
-		default:
-		}
+		f.nudge()
+	}
+}
+
+// nudge has the window look again at what it can submit.
+func (f *fleet) nudge() {
+	select {
+	case f.refreshed <- struct{}{}:
+	default:
 	}
 }
 

@@ -28,6 +28,8 @@ type simulated struct {
 	// outcome may replace a job's status; refuse may refuse its submission.
 	outcome func(job jobs.Job, runs int) jobs.Status
 	refuse  func(job jobs.Job) error
+	// pull is how an image is awaited.
+	pull func(ctx context.Context, image string) error
 
 	mutex                  sync.Mutex
 	slots, maxScopes       int
@@ -60,6 +62,8 @@ func (s *simulated) addSlots(count int) {
 		s.free <- struct{}{}
 	}
 }
+
+func (s *simulated) AwaitImage(ctx context.Context, _, image string) error { return s.pull(ctx, image) }
 
 func (s *simulated) Submit(_ context.Context, job jobs.Job, _ func(jobs.Chunk)) (service.Pending, error) {
 	if s.refuse != nil {

@@ -38,6 +38,8 @@ type entry[T any] struct {
 	makeWay string
 	// ahead is true if the job was submitted with no slot free for it.
 	ahead bool
+	// image is nil unless the job names one.
+	image *comingImage
 	// requeues and retries count why the job was submitted again.
 	requeues, retries int
 
@@ -55,6 +57,7 @@ type window[T any] struct {
 	planner *planner
 	abort   context.CancelCauseFunc
 	summary Summary
+	images  imagePuller
 
 	// unwritten is in input order, and ready waits for slots: those of the blocked lanes.
 	unwritten, ready []*entry[T]
@@ -78,6 +81,7 @@ func newWindow[T any](batch *Batch[T], results *Results, planner *planner, abort
 	w := &window[T]{
 		batch: batch, results: results, planner: planner, abort: abort,
 		summary:  Summary{started: time.Now()},
+		images:   imagePuller{fleet: planner.fleet, known: map[imageKey]*comingImage{}},
 		sessions: map[string]*session[T]{}, finished: make(chan *entry[T]),
 	}
 	if w.marks = batch.Keeper; batch.Keeper == nil {
@@ -97,17 +101,21 @@ func (w *window[T]) close() {
 // run returns the input's error, if any. Other errors abort the context.
 func (w *window[T]) run(ctx context.Context) (inputErr error) {
 	input, interrupted, heard := fetch(ctx, w.batch.Items), ctx.Done(), time.Now()
+	defer w.images.running.Wait()
+	pulls, stopPulls := context.WithCancel(ctx)
+	defer stopPulls()
 	for {
 		if ctx.Err() != nil {
 			input, interrupted = nil, nil
 		}
 		w.inputEnded = input == nil
 		w.launch(ctx, w.inputEnded || !w.batch.Rereadable && time.Since(heard) > silence)
+		w.images.pullAhead(pulls)
 		if w.write(); input == nil && w.undone == 0 {
 			return inputErr
 		}
 		offered := input
-		if w.full() || len(w.ready) >= mostReady || len(w.ready) > 0 && !w.planner.fleet.idleElsewhere(w.blocked) {
+		if w.full() || len(w.ready) >= mostReady || len(w.ready) > 0 && !w.images.wantsMore() && !w.planner.fleet.idleElsewhere(w.blocked) {
 			offered, heard = nil, time.Now()
 		}
 		select {
@@ -158,9 +166,10 @@ func (w *window[T]) admit(ctx context.Context, item *Item[T]) error {
 	case e.repeat || e.earlier != nil:
 		w.complete(ctx, e, nil)
 	case e.session != "":
+		e.image = w.images.add(&e.plan)
 		w.addStep(ctx, e)
 	default:
-		w.ready = append(w.ready, e)
+		e.image, w.ready = w.images.add(&e.plan), append(w.ready, e)
 	}
 	return nil
 }
@@ -180,7 +189,7 @@ func (w *window[T]) launch(ctx context.Context, quiet bool) {
 			i, w.blocked = 0, w.blocked[:0] // its session's next step is now the first
 			continue
 		}
-		if w.planner.fleet.competes(e.lane.name, w.blocked) {
+		if w.images.holdsBack(e.image) || w.planner.fleet.competes(e.lane.name, w.blocked) {
 			i++
 			continue
 		}
@@ -193,6 +202,7 @@ func (w *window[T]) launch(ctx context.Context, quiet bool) {
 		// After a takeover, the try that is found in the queue may have been sent ahead.
 		e.ahead = ahead || w.batch.TakenOver
 		e.lane.inFlight++
+		w.images.submitted(e.image)
 		go func() {
 			e.result = new(w.execute(ctx, e))
 			w.finished <- e
@@ -239,6 +249,7 @@ func (w *window[T]) leave(ctx context.Context, e *entry[T], result *jobs.Result)
 func (w *window[T]) complete(ctx context.Context, e *entry[T], result *jobs.Result) {
 	e.done, e.result, e.job = true, result, jobs.Job{}
 	w.undone--
+	w.images.done(e.image)
 	w.jobBytes -= e.jobBytes
 	w.planner.fleet.progress.advance()
 	if result == nil {

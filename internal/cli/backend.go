@@ -17,11 +17,17 @@ import (
 
 // PoolFlags size the pool of a worker, or of a command that runs without Redis.
 type PoolFlags struct {
-	Concurrency     int          `env:"SANDQ_CONCURRENCY" placeholder:"N" help:"How many jobs this process runs at once; by default, one for each CPU."`
-	MemoryAllowance limits.Bytes `env:"SANDQ_MEMORY_ALLOWANCE" placeholder:"SIZE" help:"The most memory that its containers' budgets may add up to; by default, the engine's."`
+	Concurrency     int           `env:"SANDQ_CONCURRENCY" placeholder:"N" help:"How many jobs this process runs at once; by default, one for each CPU."`
+	MemoryAllowance limits.Bytes  `env:"SANDQ_MEMORY_ALLOWANCE" placeholder:"SIZE" help:"The most memory that its containers' budgets may add up to; by default, the engine's."`
+	Disk            ImageDiskFlag `embed:""`
 
 	// BuiltinTimeout, if set, is timeout_seconds where no file defines the sandbox.
 	BuiltinTimeout limits.Seconds `kong:"-"`
+}
+
+// ImageDiskFlag is for a command that may pull jobs' images.
+type ImageDiskFlag struct {
+	ImageDisk limits.Bytes `env:"SANDQ_IMAGE_DISK" placeholder:"SIZE" default:"100GiB" help:"The most disk for snapshots and the images pulled for jobs, 100GiB by default; 0 for no limit."`
 }
 
 // Validate is called by kong.
@@ -36,7 +42,7 @@ func (f *PoolFlags) Validate() error {
 func (a *App) PoolConfig(flags PoolFlags, logger *slog.Logger) pool.Config {
 	return pool.Config{
 		Concurrency: flags.Concurrency, MemoryAllowance: flags.MemoryAllowance, Logger: logger,
-		Host: sandbox.Host{Instance: a.Instance, Progress: a.Stderr, Logger: logger},
+		Host: sandbox.Host{Instance: a.Instance, ImageDisk: flags.Disk.ImageDisk, Progress: a.Stderr, Logger: logger},
 	}
 }
 

@@ -3,6 +3,8 @@ package docker
 import (
 	"io"
 	"log/slog"
+
+	"github.com/sandq/sandq/limits"
 )
 
 // Host describes the process that owns containers.
@@ -15,6 +17,9 @@ type Host struct {
 	Deployment string
 	// Worker identifies this process.
 	Worker string
+	// ImageDisk bounds the images that were pulled for jobs, together with
+	// snapshots. Past it, the least recently used go. Zero means no bound.
+	ImageDisk limits.Bytes
 	// Progress receives the output of pulls and builds; nil discards it.
 	Progress io.Writer
 	// Logger may be nil.

@@ -56,7 +56,7 @@ func Dial(ctx context.Context, spec Spec, host Host) (*Sandbox, error) {
 	}
 	return &Sandbox{
 		spec: spec, host: host, engine: connected,
-		images: images.NewStore(connected, host.Progress), machine: machineID(connected.Address), bytecode: newBytecodeImages(),
+		images: newImageStore(connected, host), machine: machineID(connected.Address), bytecode: newBytecodeImages(),
 	}, nil
 }
 

@@ -28,6 +28,9 @@ type Backend interface {
 	Slots(ctx context.Context, sandbox string) (int, error)
 	// Seats says which workers serve each sandbox, and so which sandboxes share slots.
 	Seats(ctx context.Context) (Seats, error)
+	// AwaitImage returns once a worker of the sandbox has one of its allowed images,
+	// or has failed to pull it. The pull holds no slot.
+	AwaitImage(ctx context.Context, sandbox, image string) error
 	// CloseScope removes the container of a session or invocation, by its
 	// [jobs.Job.ScopeKey].
 	CloseScope(ctx context.Context, scopeKey string) error

@@ -42,6 +42,7 @@ type Service interface {
 	Backend
 	Jobs
 	Batches
+	Images
 	// Sessions lists the caller's sessions and invocations.
 	Sessions(ctx context.Context, caller Caller) ([]store.Session, error)
 	// CloseSession is CloseScope, but does not wait out an outage.

@@ -85,6 +85,7 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 		"submit-job": {object{"id": "new", "code": "x"}, http.StatusAccepted}, "create-batch": {`{"code":"x"}`, http.StatusAccepted},
 		"run-code": {fusion("x"), http.StatusOK}, "run-code-with-token": {fusion("x"), http.StatusOK},
 		"list-batches": {nil, http.StatusOK}, "list-sessions": {nil, http.StatusOK}, "close-session": {nil, http.StatusNoContent},
+		"list-images": {nil, http.StatusOK}, "pull-images": {object{"images": []string{"x/not-allowed"}}, http.StatusUnprocessableEntity},
 		"health": {nil, http.StatusOK}, "ready": {nil, http.StatusOK}, "ping": {nil, http.StatusOK}, "ping-with-token": {nil, http.StatusOK},
 	}
 	for _, token := range []string{bob, operator} {

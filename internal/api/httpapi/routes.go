@@ -119,6 +119,7 @@ func (s *Server) addRoutes() {
 	r.addBatchRoutes()
 	r.addSessionRoutes()
 	r.addFusionRoutes()
+	r.addImageRoutes()
 	add(r, route{pattern: "GET /healthz", id: "health", summary: "Answer while the process lives"}, says("ok"))
 	add(r, route{pattern: "GET /readyz", id: "ready", summary: "Answer 200 while jobs can be accepted"}, s.ready)
 

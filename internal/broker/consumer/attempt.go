@@ -86,7 +86,7 @@ func (a *attempt) survive(job *jobs.Job, panicked any) {
 
 func (a *attempt) execute(job jobs.Job) jobs.Result {
 	w := a.worker
-	options := pool.Options{Waited: time.Since(a.submitted)}
+	options := pool.Options{Waited: time.Since(a.submitted), OnPull: w.lendSlot}
 	if !a.claim.Pure {
 		options.OnStart = func() error { return a.markStarted(&job) }
 	}

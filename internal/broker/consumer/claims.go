@@ -114,6 +114,7 @@ func (w *Worker) answer(notice store.Notice) {
 		}
 		return nil, w.pool.CloseScope(ctx, key)
 	}
+	methods[store.MethodImages] = w.answerImages
 	if err := w.store.Answer(w.life, notice, methods); err != nil && w.life.Err() == nil {
 		w.logger.Warn("could not answer a request", "error", err)
 	}

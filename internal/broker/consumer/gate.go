@@ -119,7 +119,7 @@ func (g *gate) missed(queue int) {
 func (g *gate) take() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for g.free == 0 && !g.closed {
+	for g.free <= 0 && !g.closed {
 		g.changed.Wait()
 	}
 	if !g.closed {
@@ -129,6 +129,9 @@ func (g *gate) take() bool {
 }
 
 func (g *gate) release() { g.change(func() { g.free++ }) }
+
+// overdraw takes a slot whether or not one is free. The pool then makes the job wait for one.
+func (g *gate) overdraw() { g.change(func() { g.free-- }) }
 
 // beginSurvey returns how many slots are spare. endSurvey must follow.
 func (g *gate) beginSurvey() (spare int) {

@@ -22,6 +22,8 @@ type Pool interface {
 	ScopeKeys() []string
 	// Methods returns, in a new map, the requests that operators may send.
 	Methods(worker string) map[string]store.Method
+	// Images starts some pulls, and lists the sandbox's allowed images.
+	Images(ctx context.Context, sandbox string, pull []string) ([]sandbox.ImageStatus, error)
 	// Reap removes the containers of workers that are not alive.
 	Reap(ctx context.Context, alive func(worker string) bool) (removed int, err error)
 }

@@ -67,6 +67,7 @@ type Worker struct {
 	finished   atomic.Uint64
 	// requests has the refs of those that are being answered, or just were.
 	requests sync.Map
+	images   imageBoard
 
 	mu       sync.Mutex
 	attempts map[int64]*attempt
@@ -150,6 +151,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.tasks.Go(func() { w.watchEngine(life) })
 	w.tasks.Go(func() { w.keepReaping(life) })
 	w.tasks.Go(func() { w.keepUnparking(beating) })
+	w.tasks.Go(func() { w.keepPublishingImages(beating) })
 	feeding, stopFeeding := context.WithCancel(ctx)
 	defer stopFeeding()
 	w.tasks.Go(func() { w.feed(feeding) })

@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
 
+	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/internal/jobrules"
 	"github.com/sandq/sandq/jobs"
 )
@@ -68,6 +69,8 @@ type head struct {
 	Identity jobs.Identity         `json:"identity,omitzero"`
 	Live     bool                  `json:"live,omitzero"`
 	Batch    Ref                   `json:"batch,omitzero"`
+	// Image is in its canonical spelling.
+	Image string `json:"image,omitzero"`
 	// Index is the job's place in a detached batch.
 	Index *int `json:"index,omitzero"`
 }
@@ -99,6 +102,9 @@ func NewEntry(job jobs.Job, live bool) (*Entry, error) {
 	}}
 	if jobrules.UsesNewFields(&job) {
 		entry.head.Format = newestJobFormat
+	}
+	if job.Image != "" {
+		entry.head.Image = imageinfo.Canonical(job.Image)
 	}
 	if job.Batch != "" {
 		entry.head.Batch = batchRef(job.Tenant, job.Batch)

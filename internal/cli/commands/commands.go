@@ -39,6 +39,8 @@ type Enqueue struct {
 	Results batchcmd.Results `cmd:"" help:"Write the results of a detached batch or job."`
 	Cancel  batchcmd.Cancel  `cmd:"" help:"Cancel a batch or job."`
 
+	Images imagecmd.Images `cmd:"" help:"List the images that jobs may name, or pull them ahead."`
+
 	Workers  fleetcmd.Workers  `cmd:"" help:"List the workers."`
 	Queues   fleetcmd.Queues   `cmd:"" help:"Show each sandbox's backlog."`
 	Sessions fleetcmd.Sessions `cmd:"" help:"List or close sessions."`

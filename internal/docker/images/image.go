@@ -1,4 +1,4 @@
-// Package images pulls and builds the images that sandboxes need.
+// Package images pulls and builds the images that sandboxes need, and removes those that jobs no longer use.
 package images
 
 import (
@@ -6,15 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/containerd/errdefs"
 
 	"github.com/sandq/sandq/internal/docker/engine"
+	"github.com/sandq/sandq/internal/imageinfo"
+	"github.com/sandq/sandq/limits"
 )
 
 var errClosed = errors.New("the sandbox is closed")
@@ -23,6 +28,10 @@ var errClosed = errors.New("the sandbox is closed")
 type Source struct {
 	Image, Folder string
 	Args          map[string]string
+}
+
+func (s Source) key() string {
+	return fmt.Sprintf("%q %q %q", imageinfo.Canonical(s.Image), s.Folder, s.Args)
 }
 
 func (s Source) String() string { return s.Image + s.Folder }
@@ -44,6 +53,23 @@ type Store struct {
 	// Rebuild ignores earlier builds and the build cache; rebuilt holds the tags done so far.
 	Rebuild bool
 	rebuilt sync.Map
+	// Instance owns the images that are pulled for jobs, and DiskLimit, unless it is
+	// zero, bounds them. Set these before the first use.
+	Instance  string
+	DiskLimit limits.Bytes
+	Logger    *slog.Logger
+	// defined holds the names that a definition gave. They are never removed.
+	defined sync.Map
+
+	// trimming is held while images are removed.
+	trimming sync.Mutex
+	// listing is the engine's last list of images, and changed says that it is out of date.
+	listing struct {
+		sync.Mutex
+		sizes map[string]int64
+		at    time.Time
+	}
+	changed atomic.Bool
 
 	// Fetches outlive an impatient caller, since the next job needs the same
 	// image; they end with the store.
@@ -51,8 +77,17 @@ type Store struct {
 	cancel   context.CancelFunc
 	fetching sync.WaitGroup
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the rest
 	fetches map[string]*fetch
+	// notes has the pulls that are under way or have failed, and pauses the registries that are left alone.
+	notes  map[string]imageinfo.ImageStatus
+	pauses map[string]*pause
+	// queue waits for the pullers, which work ahead of jobs.
+	queue   []string
+	pullers int
+	// held counts the jobs that use each image, and checked is when one last found it on the engine.
+	held    map[string]int
+	checked map[string]time.Time
 }
 
 type fetch struct {
@@ -66,7 +101,10 @@ func NewStore(engine *engine.Engine, progress io.Writer) *Store {
 		progress = io.Discard
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Store{engine: engine, progress: progress, ctx: ctx, cancel: cancel, fetches: map[string]*fetch{}}
+	return &Store{
+		engine: engine, progress: progress, ctx: ctx, cancel: cancel, fetches: map[string]*fetch{}, Logger: slog.New(slog.DiscardHandler),
+		notes: map[string]imageinfo.ImageStatus{}, pauses: map[string]*pause{}, held: map[string]int{}, checked: map[string]time.Time{},
+	}
 }
 
 func (s *Store) Close() {
@@ -78,7 +116,7 @@ func (s *Store) Close() {
 
 // Get returns an image, pulling or building it if the engine lacks it.
 func (s *Store) Get(ctx context.Context, from Source) (*Image, error) {
-	key := fmt.Sprintf("%q %q %q", from.Image, from.Folder, from.Args)
+	key := from.key()
 	s.mu.Lock()
 	if s.ctx.Err() != nil {
 		s.mu.Unlock()
@@ -106,8 +144,10 @@ func (s *Store) Get(ctx context.Context, from Source) (*Image, error) {
 	}
 }
 
+// GetAll is for a definition's own images, which the disk limit leaves alone.
 func (s *Store) GetAll(ctx context.Context, sources []Source) (images []*Image, err error) {
 	for _, from := range sources {
+		s.defined.Store(imageinfo.Canonical(from.Image), nil)
 		image, err := s.Get(ctx, from)
 		if err != nil {
 			return nil, err
@@ -151,8 +191,8 @@ func (s *Store) obtain(ctx context.Context, from Source) (*Image, error) {
 	}
 	found, err := s.engine.ImageInspect(ctx, name)
 	if errdefs.IsNotFound(err) && from.Folder == "" {
-		if err := s.pull(ctx, name); err != nil {
-			return nil, fmt.Errorf("image %s is not on the engine and could not be pulled (check its name, `docker login` and the network): %w", name, err)
+		if err := s.bring(ctx, name); err != nil {
+			return nil, err
 		}
 		found, err = s.engine.ImageInspect(ctx, name)
 	}

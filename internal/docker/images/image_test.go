@@ -1,22 +1,14 @@
 package images
 
 import (
-	"archive/tar"
-	"bytes"
-	"crypto/sha256"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"os/exec"
-	"path"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/klauspost/compress/gzip"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -25,45 +17,17 @@ import (
 	"github.com/sandq/sandq/internal/testenv"
 )
 
-// privateRegistry serves one tiny image to one user, and returns its address.
-func privateRegistry(t *testing.T) string {
-	var files, layer bytes.Buffer
-	archive := tar.NewWriter(&files)
-	require.NoError(t, archive.WriteHeader(&tar.Header{Name: testenv.UniqueName()}))
-	require.NoError(t, archive.Close())
-	compressor := gzip.NewWriter(&layer)
-	_, _ = compressor.Write(files.Bytes())
-	require.NoError(t, compressor.Close())
-
-	blobs := map[string][]byte{}
-	describe := func(kind string, data []byte) string {
-		name := fmt.Sprintf("sha256:%x", sha256.Sum256(data))
-		blobs[name] = data
-		return fmt.Sprintf(`{"mediaType":"application/vnd.docker.%s","size":%d,"digest":%q}`, kind, len(data), name)
-	}
-	const manifestType = "application/vnd.docker.distribution.manifest.v2+json"
-	settings := fmt.Appendf(nil, `{"architecture":%q,"os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:%x"]}}`, runtime.GOARCH, sha256.Sum256(files.Bytes()))
-	blobs["latest"] = fmt.Appendf(nil, `{"schemaVersion":2,"mediaType":%q,"config":%s,"layers":[%s]}`,
-		manifestType, describe("container.image.v1+json", settings), describe("image.rootfs.diff.tar.gzip", layer.Bytes()))
-	describe("", blobs["latest"])
-
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if user, password, _ := r.BasicAuth(); user != "user" || password != "password" {
-			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		w.Header().Set("Content-Type", manifestType)
-		_, _ = w.Write(blobs[path.Base(r.URL.Path)])
-	}))
-	t.Cleanup(server.Close)
-	return server.Listener.Addr().String()
-}
-
 func TestAMissingImageIsPulledOnceWithTheSavedLogin(t *testing.T) {
-	registry := privateRegistry(t)
+	registry := testenv.StartRegistry(t, func(w http.ResponseWriter, r *http.Request, _ string) bool {
+		user, password, _ := r.BasicAuth()
+		if user == "user" && password == "password" {
+			return true
+		}
+		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+		w.WriteHeader(http.StatusUnauthorized)
+		return false
+	}).Address
 	from := Source{Image: registry + "/private"}
-	t.Cleanup(func() { _ = exec.Command("docker", "image", "rm", from.Image).Run() })
 	var progress strings.Builder
 	connected, err := engine.Connect(t.Context(), "")
 	require.NoError(t, err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/internal/broker/consumer"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 )
@@ -28,6 +29,8 @@ type Pool struct {
 	Scrub func()
 	// Stdout, if set, is every job's output.
 	Stdout string
+	// HasImages are the images that it claims to have.
+	HasImages []string
 	// Fault, if set, is what Ping returns.
 	Fault func() error
 
@@ -133,6 +136,14 @@ func (p *Pool) Engines() []store.Engine { return nil }
 
 // Methods is empty.
 func (p *Pool) Methods(string) map[string]store.Method { return map[string]store.Method{} }
+
+// Images lists HasImages, and pulls nothing.
+func (p *Pool) Images(context.Context, string, []string) (statuses []imageinfo.ImageStatus, _ error) {
+	for _, image := range p.HasImages {
+		statuses = append(statuses, imageinfo.ImageStatus{Image: image, State: imageinfo.Ready})
+	}
+	return statuses, nil
+}
 
 // Reap finds nothing.
 func (p *Pool) Reap(context.Context, func(string) bool) (int, error) { return 0, nil }

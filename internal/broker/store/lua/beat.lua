@@ -35,6 +35,7 @@ for _, sandbox in ipairs(cjson.decode(f[2])) do
   end
 end
 
+end_detours()
 sweep(tonumber(ARGV[3]))
 local keys = {P .. 'held:' .. worker}
 for i, priority in ipairs(PRIORITIES) do keys[i + 1] = P .. 'turns:@' .. worker .. ':' .. priority end

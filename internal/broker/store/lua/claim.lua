@@ -43,12 +43,13 @@ local function claim(queue, ref, token)
   if not takes(queue ~= queue_name('@' .. worker, job.priority)) then return dispatch(job, true) end
   if job.lane then
     if not scope[1] then
-      scope[1] = best_owner(job.sandbox)
+      scope[1] = owner_with_image(job, worker) or best_owner(job.sandbox)
       own(job, scope[1])
     end
     if scope[1] ~= worker then return dispatch(job) end
     call('HSET', P .. 'scope:' .. job.lane, 'token', token, 'used', NOW)
   end
+  if not job.lane and queue ~= queue_name('@' .. worker, job.priority) and detour(job, worker) then return end
   job.pure = not job.lane and not served[job.sandbox].side_effects
   call('ZREM', P .. 'waiting:' .. job.sandbox, ref)
   call('HSET', job.key, 'state', 'running', 'holder', worker, 'token', token, 'pure', job.pure and '1' or '0')

@@ -1,0 +1,110 @@
+package batch
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// leastImagesAhead is how many images are pulled before their jobs' turn, on a small fleet.
+const leastImagesAhead = 4
+
+// comingImage is one that some job of the window names.
+type comingImage struct {
+	imageKey
+	// jobs counts those that have no result.
+	jobs  int
+	asked bool
+	// settled is set once a worker has it, or there is no more to gain by waiting.
+	settled atomic.Bool
+}
+
+type imageKey struct{ sandbox, name string }
+
+// imagePuller has the fleet pull images a little ahead of their jobs. A job is
+// held back until then, so that a pull costs it no time and the fleet no slot.
+type imagePuller struct {
+	fleet *fleet
+	known map[imageKey]*comingImage
+	// coming has, in input order, those of which no job has been submitted. Only the
+	// first few are pulled, or the later ones would push them off a worker's disk.
+	coming []*comingImage
+	depth  int
+	// blocking is the first that holds a job back and has not been asked for.
+	blocking *comingImage
+	pulling  atomic.Int64
+	running  sync.WaitGroup
+}
+
+// add notes a job that is to run. It returns nil if the job names no image.
+func (p *imagePuller) add(planned *plan) *comingImage {
+	if planned.job.Image == "" {
+		return nil
+	}
+	key := imageKey{planned.lane.name, planned.job.Image}
+	image := p.known[key]
+	if image == nil {
+		image = &comingImage{imageKey: key}
+		p.known[key], p.coming = image, append(p.coming, image)
+	}
+	image.jobs++
+	p.depth = max(leastImagesAhead, int(planned.lane.slots.Load()))
+	return image
+}
+
+// wantsMore reports whether reading on may find an image that is worth pulling now.
+func (p *imagePuller) wantsMore() bool { return len(p.known) > 0 && len(p.coming) < p.depth }
+
+func (p *imagePuller) pullAhead(ctx context.Context) {
+	for _, image := range p.coming[:min(p.depth, len(p.coming))] {
+		p.ask(ctx, image)
+	}
+	// The jobs of those images may be steps that wait behind this one's.
+	if p.blocking != nil && p.pulling.Load() == 0 {
+		p.ask(ctx, p.blocking)
+	}
+	p.blocking = nil
+}
+
+// holdsBack reports whether a job that is otherwise ready must wait for its image.
+func (p *imagePuller) holdsBack(image *comingImage) bool {
+	if image == nil || image.settled.Load() {
+		return false
+	}
+	if !image.asked && p.blocking == nil {
+		p.blocking = image
+	}
+	return true
+}
+
+func (p *imagePuller) ask(ctx context.Context, image *comingImage) {
+	if image.asked {
+		return
+	}
+	image.asked = true
+	p.pulling.Add(1)
+	p.running.Go(func() {
+		_ = p.fleet.backend.AwaitImage(ctx, image.sandbox, image.name) // the job's own try will say what is wrong
+		image.settled.Store(true)
+		p.pulling.Add(-1)
+		p.fleet.nudge()
+	})
+}
+
+// submitted makes way for another image to be pulled.
+func (p *imagePuller) submitted(image *comingImage) {
+	if image != nil {
+		p.coming = slices.DeleteFunc(p.coming, func(other *comingImage) bool { return other == image })
+	}
+}
+
+func (p *imagePuller) done(image *comingImage) {
+	if image == nil {
+		return
+	}
+	if image.jobs--; image.jobs == 0 {
+		p.submitted(image)
+		delete(p.known, image.imageKey)
+	}
+}

@@ -1,0 +1,99 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/imageinfo"
+)
+
+// pullsPerSlot bounds the jobs that wait for an image without a slot, or one
+// worker would claim the whole of a queue and start a pull for each job.
+const pullsPerSlot = 4
+
+// imageBoard is what the worker has told the fleet of its images.
+type imageBoard struct {
+	// waiting counts the jobs that have lent their slot during a pull.
+	waiting atomic.Int64
+
+	mu        sync.Mutex // held while publishing, so that the last list is the newest
+	published map[string]publishedImages
+}
+
+type publishedImages struct {
+	states map[string]string
+	at     time.Time
+}
+
+func (p dockerPool) Images(ctx context.Context, sandbox string, pull []string) ([]imageinfo.ImageStatus, error) {
+	s, served := p.Sandbox(sandbox)
+	if !served {
+		return nil, fmt.Errorf("sandbox: %w", store.ErrNotFound)
+	}
+	return s.Images(ctx, pull...)
+}
+
+func (w *Worker) keepPublishingImages(ctx context.Context) {
+	for more := true; more; more = store.Sleep(ctx, w.config.Interval) {
+		for _, offer := range w.offers {
+			if len(offer.Policy.AllowedImages) > 0 {
+				_, _ = w.publishImages(ctx, offer.Policy.Sandbox, nil) // it is tried again next time
+			}
+		}
+	}
+}
+
+func (w *Worker) publishImages(ctx context.Context, sandbox string, pull []string) ([]imageinfo.ImageStatus, error) {
+	board := &w.images
+	board.mu.Lock()
+	defer board.mu.Unlock()
+	statuses, err := w.pool.Images(ctx, sandbox, pull)
+	if err != nil {
+		return nil, err
+	}
+	states := map[string]string{}
+	for _, status := range statuses {
+		// One at the back of a long queue is no nearer here than elsewhere.
+		if status.State != imageinfo.Failed && status.State != imageinfo.Queued {
+			states[status.Image] = string(status.State)
+		}
+	}
+	if last := board.published[sandbox]; maps.Equal(states, last.states) && time.Since(last.at) < store.ImagesLife/3 {
+		return statuses, nil
+	}
+	if w.member.PublishImages(ctx, sandbox, states) == nil {
+		if board.published == nil {
+			board.published = map[string]publishedImages{}
+		}
+		board.published[sandbox] = publishedImages{states, time.Now()}
+	}
+	return statuses, nil
+}
+
+func (w *Worker) answerImages(ctx context.Context, params func(any) error) (any, error) {
+	var request store.ImagesRequest
+	if err := params(&request); err != nil {
+		return nil, err
+	}
+	statuses, err := w.publishImages(ctx, request.Sandbox, request.Pull)
+	return slices.DeleteFunc(statuses, func(status imageinfo.ImageStatus) bool { return request.Only != "" && status.Image != request.Only }), err
+}
+
+// lendSlot lets another job use the slot of one that waits for its image.
+func (w *Worker) lendSlot() (takeBack func()) {
+	if w.images.waiting.Add(1) > int64(pullsPerSlot*w.description.Slots) {
+		w.images.waiting.Add(-1)
+		return func() {}
+	}
+	w.gate.release()
+	return func() {
+		w.gate.overdraw()
+		w.images.waiting.Add(-1)
+	}
+}

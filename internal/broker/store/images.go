@@ -1,0 +1,59 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/imageinfo"
+)
+
+const (
+	// ImagesLife is how long a worker's list of images lasts unless it is published again.
+	ImagesLife = 30 * time.Second
+
+	// MethodImages takes an [ImagesRequest], and gives the worker's images of that sandbox.
+	MethodImages = "images"
+)
+
+// ImagesRequest asks a worker about a sandbox's images.
+type ImagesRequest struct {
+	Sandbox string `json:"sandbox"`
+	// Pull lists those to start pulling first.
+	Pull []string `json:"pull,omitempty"`
+	// Only, if set, is the one image to tell of.
+	Only string `json:"only,omitempty"`
+}
+
+// PublishImages says which images the worker has or is pulling, for jobs to be sent where theirs is.
+func (m *Member) PublishImages(ctx context.Context, sandbox string, states map[string]string) error {
+	key := m.store.key("images", sandbox, m.id)
+	_, err := m.store.client.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+		if pipe.Del(ctx, key); len(states) > 0 {
+			pipe.HSet(ctx, key, states)
+			pipe.Expire(ctx, key, ImagesLife)
+		}
+		return nil
+	})
+	return err
+}
+
+// ImageStates has, for each of the workers, what it last published of an image, or "".
+func (s *Store) ImageStates(ctx context.Context, sandbox, image string, workers []string) ([]imageinfo.State, error) {
+	replies, err := s.client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+		for _, worker := range workers {
+			pipe.HMGet(ctx, s.key("images", sandbox, worker), image)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	states := make([]imageinfo.State, len(replies))
+	for i, reply := range replies {
+		state, _ := reply.(*redis.SliceCmd).Val()[0].(string)
+		states[i] = imageinfo.State(state)
+	}
+	return states, nil
+}

@@ -1,0 +1,210 @@
+package images
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/image"
+
+	"github.com/sandq/sandq/internal/imageinfo"
+	"github.com/sandq/sandq/internal/text/digest"
+	"github.com/sandq/sandq/limits"
+)
+
+// A snapshot is an image of this repository, with its own size and its instance in these labels.
+const snapshotRepository, labelSnapshotBytes, labelInstance = "sandq-snapshot", "sandq.snapshot.bytes", "sandq.instance"
+
+// helperRepositories hold the layers that sandq adds to an image for speed. They go with it.
+var helperRepositories = []string{"sandq-bytecode", "sandq-warm"}
+
+// ErrDiskFull means that the limit would be passed even with every idle image removed.
+var ErrDiskFull = errors.New("the disk limit for images is reached")
+
+// pulled is an image that the instance pulled for its jobs.
+type pulled struct {
+	// names are those that it was pulled by, and marks their second tags.
+	names, marks []string
+	// helpers are the tags of what sandq made from it.
+	helpers []string
+	// layers has their sizes, under keys that are equal for a layer that images share.
+	layers map[string]int64
+	used   time.Time
+	// needed is true if a container, a snapshot or somebody's own image depends on it.
+	needed bool
+}
+
+// MakeRoom removes pulled images, the least recently used first, until so many
+// more bytes fit within the disk limit.
+func (s *Store) MakeRoom(ctx context.Context, more limits.Bytes) error {
+	if s.DiskLimit <= 0 {
+		return nil
+	}
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
+	all, snapshots, err := s.survey(ctx)
+	if err != nil {
+		return s.engine.Failed("measuring images", err)
+	}
+	excess := func(kept []*pulled) limits.Bytes { return sizeOf(kept) + snapshots + more - s.DiskLimit }
+	slices.SortFunc(all, func(a, b *pulled) int { return a.used.Compare(b.used) })
+	busy := slices.DeleteFunc(slices.Clone(all), s.isIdle)
+	if more > 0 && excess(busy) > 0 { // no removal would help
+		return s.diskFull(sizeOf(busy) + snapshots)
+	}
+	for _, victim := range slices.Clone(all) {
+		if excess(all) > 0 && s.isIdle(victim) {
+			if failure := s.remove(ctx, victim); failure != nil {
+				err = errors.Join(err, failure)
+				continue
+			}
+			all = slices.DeleteFunc(all, func(other *pulled) bool { return other == victim })
+		}
+	}
+	if excess(all) > 0 {
+		return errors.Join(s.diskFull(sizeOf(all)+snapshots), err)
+	}
+	return nil
+}
+
+func (s *Store) diskFull(used limits.Bytes) error {
+	return fmt.Errorf("%w: snapshots and images in use take %d MiB, and --image-disk is %v", ErrDiskFull, used/limits.MiB, s.DiskLimit)
+}
+
+func (s *Store) isIdle(p *pulled) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !p.needed && !slices.ContainsFunc(p.names, func(name string) bool {
+		_, defined := s.defined.Load(name)
+		return defined || s.held[name] > 0 || s.notes[name].State == imageinfo.Pulling
+	})
+}
+
+func sizeOf(all []*pulled) (total limits.Bytes) {
+	seen := map[string]bool{}
+	for _, p := range all {
+		for key, size := range p.layers {
+			if !seen[key] {
+				seen[key], total = true, total+limits.Bytes(size)
+			}
+		}
+	}
+	return total
+}
+
+// remove takes only our own tags away, so an image that has others stays. The
+// mark goes last, so that a removal which fails is tried again.
+func (s *Store) remove(ctx context.Context, p *pulled) error {
+	defer s.changed.Store(true)
+	for _, tag := range slices.Concat(p.helpers, p.names, p.marks) {
+		if _, err := s.engine.ImageRemove(ctx, tag, image.RemoveOptions{PruneChildren: true}); err != nil && !errdefs.IsNotFound(err) {
+			return s.engine.Failed("removing image "+tag, err)
+		}
+		s.forget(tag)
+	}
+	s.Logger.Info("removed the least recently used image", "image", strings.Join(p.names, " "), "used", p.used)
+	return nil
+}
+
+// survey finds the instance's pulled images, and the size of its snapshots.
+func (s *Store) survey(ctx context.Context) (all []*pulled, snapshots limits.Bytes, _ error) {
+	listed, err := s.engine.ImageList(ctx, image.ListOptions{All: true})
+	if err != nil {
+		return nil, 0, err
+	}
+	containers, err := s.engine.ContainerList(ctx, container.ListOptions{All: true})
+	if err != nil {
+		return nil, 0, err
+	}
+	inUse, children := map[string]bool{}, map[string][]*image.Summary{}
+	for i := range containers {
+		inUse[containers[i].ImageID] = true
+	}
+	for i := range listed {
+		one := &listed[i]
+		children[one.ParentID] = append(children[one.ParentID], one)
+		if size, err := strconv.ParseInt(one.Labels[labelSnapshotBytes], 10, 64); err == nil && size > 0 && one.Labels[labelInstance] == s.Instance &&
+			slices.ContainsFunc(one.RepoTags, func(tag string) bool { return repositoryOf(tag) == snapshotRepository }) {
+			snapshots += limits.Bytes(size)
+		}
+	}
+	for i := range listed {
+		p, err := s.describePulled(ctx, &listed[i])
+		if err != nil && !errdefs.IsNotFound(err) {
+			return nil, 0, err
+		} else if p != nil {
+			p.addDescendants(&listed[i], children, inUse)
+			all = append(all, p)
+		}
+	}
+	return all, snapshots, nil
+}
+
+// describePulled returns nil for an image that has no mark of the instance's.
+func (s *Store) describePulled(ctx context.Context, listed *image.Summary) (*pulled, error) {
+	p := &pulled{}
+	for _, tag := range listed.RepoTags {
+		if strings.HasPrefix(shortTag(tag), s.markPrefix()) {
+			p.marks = append(p.marks, shortTag(tag))
+		}
+	}
+	if len(p.marks) == 0 {
+		return nil, nil
+	}
+	for _, name := range slices.Concat(listed.RepoTags, listed.RepoDigests) {
+		if name = imageinfo.Canonical(name); slices.Contains(p.marks, s.mark(name)) {
+			p.names = append(p.names, name)
+		}
+	}
+	details, err := s.engine.ImageInspect(ctx, listed.ID)
+	if err != nil {
+		return nil, err
+	}
+	history, err := s.engine.ImageHistory(ctx, listed.ID)
+	if err != nil {
+		return nil, err
+	}
+	p.used, p.layers = details.Metadata.LastTagTime, layersOf(listed, details.RootFS.Layers, history)
+	return p, nil
+}
+
+// shortTag drops the host that Podman gives a local image.
+func shortTag(tag string) string { return strings.TrimPrefix(imageinfo.Canonical(tag), "localhost/") }
+
+// repositoryOf is for sandq's own tags, which name no host.
+func repositoryOf(tag string) string {
+	repository, _, _ := strings.Cut(shortTag(tag), ":")
+	return repository
+}
+
+// layersOf has only the history for sizes, and that does not say which layer a
+// step made. But two images that share their first layers get the same keys for them.
+func layersOf(listed *image.Summary, digests []string, history []image.HistoryResponseItem) map[string]int64 {
+	layers, key, rest := map[string]int64{}, "", listed.Size
+	for _, step := range slices.Backward(history) {
+		if step.Size > 0 && len(layers) < len(digests) {
+			key = digest.Of(key, digests[len(layers)], fmt.Sprint(step.Created, step.Size))
+			layers[key], rest = step.Size, rest-step.Size
+		}
+	}
+	layers[listed.ID] = max(rest, 0)
+	return layers
+}
+
+func (p *pulled) addDescendants(parent *image.Summary, children map[string][]*image.Summary, inUse map[string]bool) {
+	p.needed = p.needed || inUse[parent.ID]
+	for _, child := range children[parent.ID] {
+		if len(child.RepoTags) != 1 || !slices.Contains(helperRepositories, repositoryOf(child.RepoTags[0])) {
+			p.needed = true
+			continue
+		}
+		p.addDescendants(child, children, inUse)
+		p.helpers, p.layers[child.ID] = append(p.helpers, child.RepoTags[0]), max(child.Size-parent.Size, 0)
+	}
+}

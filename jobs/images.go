@@ -1,0 +1,31 @@
+package jobs
+
+import (
+	"strconv"
+
+	"github.com/sandq/sandq/internal/imageinfo"
+	"github.com/sandq/sandq/limits"
+)
+
+// mostImages bounds one request to pull ahead.
+const mostImages = 1000
+
+// CheckImages returns a [*FieldError] unless jobs may use every one of the images.
+func (p *Policy) CheckImages(images []string) error {
+	if len(images) > mostImages {
+		return invalid("images", "has %d names; the limit is %d", len(images), mostImages)
+	}
+	for i, image := range images {
+		field := "images." + strconv.Itoa(i)
+		if len(image) > limits.MaxName {
+			return invalid(field, "must have at most %d bytes", limits.MaxName)
+		}
+		if !p.AllowsImage(image) {
+			return invalid(field, "%q matches none of the allowed_images of sandbox %q", image, p.Sandbox)
+		}
+		if imageinfo.Validate(image) != nil {
+			return invalid(field, "%q is not an image's name, such as example/task:1 in lower case", image)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,34 @@
+package sandbox
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sandq/sandq/internal/imageinfo"
+)
+
+// ImageStatus says whether the engine has an image: its name, State, Error and Bytes.
+type ImageStatus = imageinfo.ImageStatus
+
+// UseImage pulls an image if the engine lacks it, and keeps [Host].ImageDisk from
+// removing it until release is called. Before a pull it calls waiting, and
+// afterwards what that returned.
+func (s *Sandbox) UseImage(ctx context.Context, name string, waiting func() (done func())) (release func(), err error) {
+	return s.docker.UseImage(ctx, name, waiting)
+}
+
+// Images starts to pull the named images in the background. It returns at once
+// with those of allowed_images that the engine has, is getting or failed to get.
+func (s *Sandbox) Images(ctx context.Context, pull ...string) ([]ImageStatus, error) {
+	if err := s.policy.CheckImages(pull); err != nil || len(s.policy.AllowedImages) == 0 {
+		return nil, err
+	}
+	all, err := s.docker.Images(ctx, pull)
+	asked := make([]string, len(pull))
+	for i, name := range pull {
+		asked[i] = imageinfo.Canonical(name)
+	}
+	return slices.DeleteFunc(all, func(status ImageStatus) bool {
+		return !slices.ContainsFunc(imageinfo.Spellings(status.Image), s.policy.AllowsImage) && !slices.Contains(asked, status.Image)
+	}), err
+}
