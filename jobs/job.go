@@ -28,6 +28,14 @@ type Job struct {
 	Args        []string `json:"args,omitempty"`
 	CompileArgs []string `json:"compile_args,omitempty"`
 
+	// Cwd is where the program starts. An absolute one also takes the place of the
+	// job's folder, for Files and Collect; a relative one is inside that.
+	Cwd string `json:"cwd,omitempty"`
+	// User is who runs the program in a machine: a name or a number, with or without ":group".
+	User string `json:"user,omitempty"`
+	// MergeOutput sends stderr into stdout, in order.
+	MergeOutput bool `json:"merge_output,omitempty"`
+
 	Stdin       string            `json:"stdin,omitempty"`
 	StdinBase64 []byte            `json:"stdin_base64,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
@@ -65,6 +73,11 @@ type Job struct {
 	Context string `json:"context,omitempty"`
 	// RequireState rejects the job, unrun, if its scope's container is gone.
 	RequireState bool `json:"require_state,omitempty"`
+	// Lease keeps the scope's container from being evicted, for a lifetime.
+	Lease *Lease `json:"lease,omitempty"`
+	// StartOnly takes the place of Code or Command: the job starts its scope's
+	// container and writes Files, but runs nothing.
+	StartOnly bool `json:"start_only,omitempty"`
 
 	// TimeoutSeconds covers queue wait, start-up and the run.
 	TimeoutSeconds limits.Seconds `json:"timeout_seconds,omitempty"`

@@ -161,3 +161,15 @@ func describe(want reflect.Type) string {
 		return "an object"
 	}
 }
+
+// DecodeStrictly reads other JSON than a job's by the same rules, and with the same kind of error.
+func DecodeStrictly(data []byte, into any) error {
+	err := json.Unmarshal(data, into, anyCase, json.RejectUnknownMembers(true))
+	if err == nil {
+		return nil
+	}
+	if meaning, ok := errors.AsType[*json.SemanticError](err); ok && meaning.JSONPointer == "" {
+		return invalid("", "must be a JSON object")
+	}
+	return explain(err)
+}

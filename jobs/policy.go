@@ -24,6 +24,7 @@ type Policy struct {
 	MaxOutputBytes limits.Bytes   `json:"max_output_bytes"`
 	Budget         limits.Budget  `json:"budget"`
 	NetworkPolicy  NetworkPolicy  `json:"network_policy"`
+	Profile        Profile        `json:"profile,omitempty"`
 	// MemoryCeiling and OutputCeiling, if set, are what a job may ask for beyond
 	// the defaults above.
 	MemoryCeiling limits.Bytes `json:"memory_ceiling_bytes,omitzero"`
@@ -89,7 +90,7 @@ func (p *Policy) Resolve(job Job) (Job, error) {
 	if err := job.validateRunnable(); err != nil {
 		return job, err
 	}
-	return job, p.grant(&job)
+	return job, cmp.Or(p.grant(&job), p.grantMachine(&job))
 }
 
 func (p *Policy) grant(job *Job) error {

@@ -18,6 +18,7 @@ var longestLists = map[string]int{
 	"tests": limits.MaxTests, "collect": limits.MaxGlobs, "files": limits.MaxFiles, "filesbase64": limits.MaxFiles,
 	"command": mostArguments, "args": mostArguments, "compileargs": mostArguments, "env": mostArguments, "envbase64": mostArguments,
 	"alsoaccepted": mostAlternatives, "alsoacceptedstdout": mostAlternatives,
+	"environment": int(limits.MaxLeaseEnvironment) / argumentOverhead, "labels": limits.MaxLabels,
 }
 
 // survey reads a job's JSON without keeping any, before it is decoded: an
@@ -36,7 +37,7 @@ func newSurvey(data []byte) *survey {
 func (s *survey) job() error {
 	return s.members(func(name string) error {
 		switch name {
-		case "checker", "interactor":
+		case "checker", "interactor", "lease":
 			return s.members(s.plain)
 		case "tests":
 			return s.elements(longestLists[name], s.test)

@@ -44,11 +44,13 @@ func (j *Job) Validate() error {
 // must run those that an earlier version stored.
 func (j *Job) validateRunnable() error {
 	return cmp.Or(j.validateProgram(), j.validateMetadata(), j.validateChoices(), j.validateNames(),
-		j.validateScope(), j.validateLimits(), j.validateInput(), j.validateTests())
+		j.validateScope(), j.validateLimits(), j.validateInput(), j.validateTests(), j.validatePlace(), j.validateLease())
 }
 
 func (j *Job) validateProgram() error {
 	switch {
+	case j.StartOnly:
+		return j.validateStartOnly()
 	case j.Code == "" && len(j.Command) == 0:
 		return invalid("code", "a job needs code or command")
 	case j.Code != "" && len(j.Command) > 0:

@@ -16,6 +16,8 @@ type Budget struct {
 	PIDs int64 `json:"pids,omitzero" yaml:"pids"`
 	// Scratch is the size of /tmp, which holds the job's folder.
 	Scratch Bytes `json:"scratch_bytes,omitzero" yaml:"scratch_bytes"`
+	// Disk bounds what a machine writes to its root. Other containers have no disk.
+	Disk Bytes `json:"disk_bytes,omitzero" yaml:"disk_bytes"`
 }
 
 // DefaultBudget is the budget of a sandbox that sets none.
@@ -26,6 +28,11 @@ func DefaultBudget() Budget {
 // DefaultCompileBudget is the compile_budget of a sandbox that sets none.
 func DefaultCompileBudget() Budget {
 	return Budget{CPU: 1, Memory: GiB, PIDs: 256, Scratch: 512 * MiB}
+}
+
+// DefaultMachineBudget is the budget of a machine that sets none.
+func DefaultMachineBudget() Budget {
+	return Budget{CPU: 1, Memory: GiB, PIDs: 1024, Scratch: 64 * MiB, Disk: 10 * GiB}
 }
 
 // BudgetError names the part of a budget that cannot be granted.
@@ -43,6 +50,7 @@ func (b Budget) Or(fallback Budget) Budget {
 		Memory:  cmp.Or(b.Memory, fallback.Memory),
 		PIDs:    cmp.Or(b.PIDs, fallback.PIDs),
 		Scratch: cmp.Or(b.Scratch, fallback.Scratch),
+		Disk:    cmp.Or(b.Disk, fallback.Disk),
 	}
 }
 
@@ -54,6 +62,7 @@ func (b Budget) Validate() error {
 		atLeast("memory_bytes", b.Memory, 24*MiB),
 		atLeast("pids", b.PIDs, 8),
 		atLeast("scratch_bytes", b.Scratch, MiB),
+		atLeast("disk_bytes", b.Disk, MiB),
 	)
 }
 
@@ -64,6 +73,7 @@ func (b Budget) Within(ceiling Budget) error {
 		atMost("memory_bytes", b.Memory, ceiling.Memory),
 		atMost("pids", b.PIDs, ceiling.PIDs),
 		atMost("scratch_bytes", b.Scratch, ceiling.Scratch),
+		atMost("disk_bytes", b.Disk, ceiling.Disk),
 	)
 }
 

@@ -31,4 +31,10 @@ const (
 	MaxTests = 10000
 	// MaxRetries bounds a job's retries.
 	MaxRetries = 10
+
+	// MaxLifetime bounds a lease or a snapshot, from the moment at which it is asked for.
+	MaxLifetime Seconds = 7 * 24 * 3600
+	// MaxLeaseEnvironment bounds a lease's variables together, and MaxLabels the number of its labels.
+	MaxLeaseEnvironment = 64 * KiB
+	MaxLabels           = 64
 )

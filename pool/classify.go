@@ -17,6 +17,8 @@ var errTimeUp = errors.New("timeout_seconds ended")
 // notFoundCode is a shell's exit code for a command that it cannot find.
 const notFoundCode = 127
 
+const killSignal = 9
+
 // classify gives a step the program's verdict, or returns why it has none.
 func (r *run) classify(ctx context.Context, s *source, end *ending, stopsAtCap bool) error {
 	outcome, budget := &end.outcome, r.lease.Container.request.Budget
@@ -28,12 +30,17 @@ func (r *run) classify(ctx context.Context, s *source, end *ending, stopsAtCap b
 	}
 	switch {
 	case end.Cause == supervisor.NotPrepared:
-		return refuse("", "the job could not be set up in its container: %s", end.Detail)
+		return refuse(end.Field, "the job could not be set up in its container: %s", end.Detail)
 	case end.Cause == supervisor.NotFound && s.code != "":
 		return s.notInImage(end.Detail)
 	case end.Cause == supervisor.NotFound:
 		outcome.Status, outcome.ExitCode, end.why = jobs.Failed, new(notFoundCode), end.Detail
 		outcome.Stderr = strings.ToValidUTF8(end.Detail, "\uFFFD") + "\n"
+	case end.overranDisk:
+		outcome.Status, end.why = jobs.Failed, fmt.Sprintf("the machine has used up its budget.disk_bytes, %v", budget.Disk)
+		if outcome.ExitCode == nil || *outcome.ExitCode == 0 {
+			outcome.ExitCode, outcome.Signal = new(128+killSignal), signalName(killSignal)
+		}
 	case outcome.Truncated && stopsAtCap:
 		outcome.Status, end.why = jobs.OutputLimitExceeded, "the program wrote more than max_output_bytes"
 	case end.Cause == supervisor.Stopped && !errors.Is(context.Cause(ctx), errTimeUp):
@@ -88,6 +95,9 @@ func (r *run) fail(ctx context.Context, err error) {
 		result.Status, result.Error = jobs.Cancelled, "the job was cancelled"
 	case errors.As(err, new(imageError)):
 		result.Status, result.Error = jobs.Expired, err.Error()
+	case r.awaitingRoom:
+		result.Status, result.Error = jobs.Expired, fmt.Sprintf(
+			"timeout_seconds (%v s) ended while the job waited for room for its %s: leased sessions fill max_scopes or the memory allowance", r.job.TimeoutSeconds, r.job.Scope)
 	case result.Started:
 		result.Status, result.Error = jobs.Expired, fmt.Sprintf(
 			"timeout_seconds (%v s) ended when the program had run for %.0f ms, too little to call it slow", r.job.TimeoutSeconds, result.Timing.RunMS)

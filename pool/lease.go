@@ -1,10 +1,13 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"time"
 
+	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/sandbox"
 	"github.com/sandq/sandq/warmpool"
 )
@@ -15,32 +18,68 @@ func (r *run) leaseForProgram(ctx context.Context) error {
 		return nil
 	}
 	job := &r.job
-	request := sandbox.Request{
-		Budget: job.Budget.Or(r.site.definition.Budget), Image: job.Image, Tenant: job.Tenant, ScopeKey: r.scopeKey,
+	need, err := r.programNeed(ctx)
+	if err == nil {
+		err = r.acquire(ctx, need)
 	}
-	// Between the cases of one job, a scope's container must not be replaced unnoticed.
-	mustExist := job.RequireState || (job.Scope.Retained() && r.result.Started)
-	err := r.acquire(ctx, warmpool.Need[*box]{
-		Kind: r.programKind(request), Key: r.scopeKey, Retained: job.Scope.Retained(), MustExist: mustExist,
-	})
 	switch {
 	case errors.Is(err, warmpool.ErrGone) && !r.result.Started:
-		return refuse("require_state", "the %s has no container: it is new, or was closed, evicted, idle for too long or lost with its worker", job.Scope)
+		return r.refuseLostScope()
 	case err != nil:
 		return err
 	}
 
-	held := r.lease.Container
-	if !r.result.Started {
-		r.result.Sandbox.Reused = r.lease.Reused
+	held, first := r.lease.Container, !r.result.Started
+	if first {
+		r.result.Sandbox.Reused = r.lease.Reused && held != r.openedAhead
 	}
 	r.result.Sandbox.Container, r.result.Sandbox.Image = held.ID(), held.Image()
-	switch fixed := held.request; {
+	if err := r.fitsScope(&held.request); err != nil || !first || !job.Scope.Retained() {
+		return err
+	}
+	return r.enterScope(held)
+}
+
+func (r *run) programNeed(ctx context.Context) (warmpool.Need[*box], error) {
+	job := &r.job
+	request := sandbox.Request{
+		Budget: job.Budget.Or(r.site.definition.Budget), Image: job.Image, Tenant: job.Tenant, ScopeKey: r.scopeKey,
+	}
+	need := warmpool.Need[*box]{Key: r.scopeKey, Retained: job.Scope.Retained(), Tenant: job.Tenant, NoWait: true}
+	if need.Retained {
+		// Between the cases of one job, a scope's container must not be replaced unnoticed.
+		need.MustExist = job.RequireState || r.result.Started || (job.Lease == nil && r.past().Created)
+		if need.Pinned = job.Lease != nil || r.site.policy.Profile == jobs.ProfileMachine; need.Pinned {
+			request.Grace = r.site.pool.config.SessionGrace
+		}
+	}
+	if job.Lease != nil {
+		request.Environment = sandbox.JoinEnvironment(job.Lease.Environment)
+		if err := r.startFromSnapshot(ctx, &request); err != nil {
+			return need, err
+		}
+	}
+	need.Kind = r.programKind(request)
+	return need, nil
+}
+
+// fitsScope refuses a job that names what its scope's first job fixed otherwise.
+func (r *run) fitsScope(fixed *sandbox.Request) error {
+	job, lease := &r.job, cmp.Or(r.job.Lease, &jobs.Lease{})
+	switch {
 	case job.Budget.Or(fixed.Budget) != fixed.Budget:
-		return refuse("budget", "the %s's first job fixed it at cpu %v, memory_bytes %v, pids %v and scratch_bytes %v",
-			job.Scope, fixed.Budget.CPU, fixed.Budget.Memory, fixed.Budget.PIDs, fixed.Budget.Scratch)
+		disk := ""
+		if fixed.Budget.Disk > 0 {
+			disk = ", with disk_bytes " + fixed.Budget.Disk.String()
+		}
+		return refuse("budget", "the %s's first job fixed it at cpu %v, memory_bytes %v, pids %v and scratch_bytes %v%s",
+			job.Scope, fixed.Budget.CPU, fixed.Budget.Memory, fixed.Budget.PIDs, fixed.Budget.Scratch, disk)
 	case job.Image != "" && job.Image != fixed.Image:
 		return refuse("image", "the %s's first job chose another", job.Scope)
+	case lease.Snapshot != "" && lease.Snapshot != fixed.Snapshot:
+		return refuse("lease.snapshot", "the %s exists, and did not start from it", job.Scope)
+	case !strings.HasSuffix(fixed.Environment, sandbox.JoinEnvironment(lease.Environment)):
+		return refuse("lease.environment", "the %s exists, and has another", job.Scope)
 	}
 	return nil
 }
@@ -59,12 +98,19 @@ func (r *run) acquire(ctx context.Context, need warmpool.Need[*box]) (err error)
 	if errors.Is(err, warmpool.ErrTooLarge) {
 		return refuse("budget.memory_bytes", "the job needs %v, more than the worker's whole memory allowance", need.Kind.Footprint)
 	}
+	if err == nil && need.Retained && !r.lease.Reused {
+		r.openScope(r.lease.Container)
+	}
 	return err
 }
 
 func (r *run) release() {
-	if r.lease != nil {
-		r.lease.Release(r.reusable)
-		r.lease = nil
+	if r.lease == nil {
+		return
 	}
+	if r.reusable && r.lease.Container.scope.Load() != nil {
+		r.lease.Container.Measure()
+	}
+	r.lease.Release(r.reusable)
+	r.lease = nil
 }

@@ -18,11 +18,15 @@ type Config struct {
 	// Concurrency is the number of slots; zero means one for each CPU.
 	Concurrency int
 	// MemoryAllowance bounds the summed budgets of all containers, idle ones
-	// and spares included; zero means the memory of each engine.
+	// and spares included; an idle session counts for what it uses.
+	// Zero means the memory of each engine.
 	MemoryAllowance limits.Bytes
 	// Spares starts containers ahead of need from the outset. Without it, a
 	// sandbox gets spares only once a second job has needed a new container.
 	Spares bool
+	// SessionGrace is how long leased sessions outlive the pool, even if its process is
+	// killed, for another pool on their engine to [Pool.Resume]. Zero ends them with it.
+	SessionGrace time.Duration
 	// Host says who owns the containers and where progress is shown.
 	Host sandbox.Host
 	// OnScopeEnd is called, without any lock held, when the container of a
@@ -45,4 +49,12 @@ type Options struct {
 	// OnOutput receives output as it comes, up to the job's cap for all of its
 	// test cases together. It may keep the chunk, and must not block.
 	OnOutput func(jobs.Chunk)
+	// OnLease is called when the job has begun or renewed its scope's lease. An
+	// error ends the job, unrun, with status error.
+	OnLease func(ScopeInfo) error
+	// OnNoRoom, if set, is called instead of waiting when leased sessions leave no
+	// room for the job's scope. The job then ends, unrun, with status error.
+	OnNoRoom func()
+	// Past, if set, takes the place of what the pool remembers of the job's scope.
+	Past *Past
 }

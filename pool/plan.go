@@ -2,6 +2,7 @@ package pool
 
 import (
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/sandq/sandq/internal/supervisor"
@@ -22,8 +23,15 @@ func (r *run) plan() (err error) {
 		RunLimit: job.RunTimeoutSeconds.Duration(),
 		Collect:  job.Collect, CollectLimit: limits.MaxCollected,
 		Live: r.options.OnOutput != nil,
+		Dir:  job.Cwd, User: job.User, MergeOutput: job.MergeOutput,
 	}
 	step := &r.program
+	if path.IsAbs(job.Cwd) && len(job.Tests) == 0 { // a case has a folder of its own
+		step.Folder = path.Clean(job.Cwd)
+	}
+	if job.StartOnly {
+		step.Mode = supervisor.Transfer
+	}
 	if job.Stdin != "" {
 		step.Stdin = []byte(job.Stdin)
 	}

@@ -29,6 +29,7 @@ type Pool struct {
 	// slots are shared between tenants.
 	slots  *turns.Slots
 	builds *buildcache.Cache[build]
+	pasts  pasts
 	// sites never changes after New.
 	sites map[string]*site
 	// lifetime ends every job when the pool closes.
@@ -82,15 +83,6 @@ func (p *Pool) Run(ctx context.Context, job jobs.Job) jobs.Result {
 	return p.Submit(ctx, job, Options{}).Result()
 }
 
-// CloseScope removes the container of a session or invocation, named by its
-// [jobs.Job.ScopeKey], once its running job has ended.
-func (p *Pool) CloseScope(ctx context.Context, scopeKey string) (err error) {
-	for _, containers := range p.allEngines() {
-		err = cmp.Or(err, containers.CloseScope(ctx, scopeKey))
-	}
-	return err
-}
-
 // Ping reports whether every engine answers.
 func (p *Pool) Ping(ctx context.Context) (err error) {
 	for _, opened := range p.Sandboxes() {
@@ -99,7 +91,8 @@ func (p *Pool) Ping(ctx context.Context) (err error) {
 	return err
 }
 
-// Close ends the jobs that are left with status error, and removes every container.
+// Close ends the jobs that are left with status error, and removes every container
+// but those that last for the SessionGrace.
 func (p *Pool) Close() (err error) {
 	p.mu.Lock()
 	p.end()

@@ -37,6 +37,9 @@ type run struct {
 
 	lease    *warmpool.Lease[*box]
 	reusable bool
+	// awaitingRoom is set while the job waits for room for its scope, and openedAhead after that.
+	awaitingRoom bool
+	openedAhead  *box
 	// ran sums the time of the job's own processes.
 	ran    time.Duration
 	result jobs.Result
@@ -47,6 +50,8 @@ type ending struct {
 	supervisor.Exit
 	outcome jobs.Outcome
 	why     string
+	// overranDisk means that the step took its machine past its disk budget.
+	overranDisk bool
 	// returned is the result of a function's call.
 	returned jobs.Value
 	// verdict is set when an interactor has judged the case.
@@ -62,6 +67,7 @@ func newEnding(exit supervisor.Exit, output *limits.Output) ending {
 
 // execute fills in the result. An error means that there is no verdict.
 func (r *run) execute(ctx context.Context) error {
+	r.useScopesImage()
 	if err := r.compileCheckers(ctx); err != nil {
 		return err
 	}
@@ -77,8 +83,8 @@ func (r *run) execute(ctx context.Context) error {
 		return err
 	}
 	r.result.Error = end.why
-	r.result.Value, r.result.Figures, r.result.StateLost = end.Value, end.Figures, end.StateLost
 	r.result.CellOutput = end.CellOutput
+	r.result.Value, r.result.Figures, r.result.StateLost = end.Value, end.Figures, r.result.StateLost || end.StateLost
 	if end.Value != nil && limits.Bytes(len(*end.Value)) > r.job.MaxOutputBytes {
 		r.result.Value, r.result.Truncated = new(string(bytes.ToValidUTF8([]byte(*end.Value)[:r.job.MaxOutputBytes], nil))), true
 	}
@@ -148,6 +154,7 @@ func (r *run) runStep(ctx context.Context, step supervisor.Step, output *limits.
 	r.reusable = err == nil && (exit.Clean || step.Retain) && r.lease.Container.Alive()
 	r.result.Denials = append(r.result.Denials, r.lease.Container.Denials()...)
 	end := newEnding(exit, output)
+	end.overranDisk = r.lease.Container.OverranDisk()
 	end.StateLost = exit.StateLost || (step.Retain && !r.reusable)
 	if err != nil {
 		return end, fmt.Errorf("the container failed: %w", err)

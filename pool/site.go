@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,13 +30,19 @@ type site struct {
 }
 
 type openSite struct {
+	pool       *Pool
 	definition *sandbox.Definition
 	sandbox    *sandbox.Sandbox
 	policy     jobs.Policy
+	// containers are the sandbox's part of those on its engine.
+	engine     *warmpool.Pool[*box]
 	containers *warmpool.Group[*box]
 	// builds is the pool's, which all its sandboxes share.
 	builds *buildcache.Cache[build]
 	warmer *warmer
+
+	endingsMu sync.Mutex
+	endings   map[warmpool.Ending]uint64
 }
 
 // box is a container, with the request that fixed its budget and image.
@@ -44,6 +51,12 @@ type box struct {
 	request sandbox.Request
 	// checkers is set in the box of a job with a checker or an interactor.
 	checkers *checkerBox
+
+	// scope is set in the box of a session or invocation.
+	scope atomic.Pointer[scopeRecord]
+	// lossUntold means that it replaces a lost one, of which no job has been told, and
+	// announced that OnLease knows of it. Both belong to whoever has leased the box.
+	lossUntold, announced bool
 }
 
 func newSites(definitions []sandbox.Definition) (map[string]*site, error) {
@@ -102,17 +115,21 @@ func (p *Pool) openOnce(s *site) error {
 	if err != nil {
 		return err
 	}
-	ready := &openSite{definition: &s.definition, sandbox: opened, policy: opened.Policy(), builds: p.builds}
+	ready := &openSite{pool: p, definition: &s.definition, sandbox: opened, policy: opened.Policy(), builds: p.builds}
 	ready.warmer = &warmer{enter: p.enter, logger: p.config.Logger, layers: map[sandbox.Request]*layer{}}
-	ready.containers = p.engine(opened.Engine()).Group(p.rules(ready))
+	ready.engine, ready.endings = p.engine(opened.Engine()), map[warmpool.Ending]uint64{}
+	ready.containers = ready.engine.Group(p.rules(ready))
 	s.opened.Store(ready)
+	if s.definition.Profile == jobs.ProfileMachine {
+		p.keepExpiringSnapshots(opened)
+	}
 	return nil
 }
 
 func (p *Pool) rules(s *openSite) warmpool.Rules[*box] {
 	idle := s.definition.IdleSeconds.Duration()
 	rules := warmpool.Rules[*box]{
-		MaxScopes: s.definition.MaxScopes, ScopeIdle: idle,
+		MaxScopes: s.definition.MaxScopes, ScopeIdle: idle, OnEnding: s.noteEnding,
 		// Room for two batches on every slot, each with its compilers.
 		MaxShared: 4 * p.config.Concurrency, SharedIdle: min(idle, batchIdle),
 		Spares: p.config.Concurrency, Spare: s.kind(sandbox.Request{Budget: s.definition.Budget}),
@@ -130,7 +147,7 @@ func (p *Pool) rules(s *openSite) warmpool.Rules[*box] {
 }
 
 func (s *openSite) kind(request sandbox.Request) warmpool.Kind[*box] {
-	if request.Compiler || s.sandbox.Anonymous() {
+	if request.Compiler || (s.sandbox.Anonymous() && request.Snapshot == "") {
 		request.Tenant, request.ScopeKey = "", ""
 	}
 	return warmpool.Kind[*box]{

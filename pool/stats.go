@@ -1,9 +1,12 @@
 package pool
 
 import (
+	"maps"
 	"time"
 
 	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/sandbox"
+	"github.com/sandq/sandq/warmpool"
 )
 
 // Stats is a snapshot of a pool.
@@ -28,6 +31,10 @@ type SandboxStats struct {
 	Waiting  int
 	Waits    uint64
 	WaitTime time.Duration
+	// Leased counts the Scopes that cannot be evicted, and Room how many more there could be.
+	Leased, Room int
+	// Endings counts, from the pool's start, why scopes have lost their containers.
+	Endings map[warmpool.Ending]uint64
 }
 
 // Stats returns a snapshot.
@@ -42,30 +49,15 @@ func (p *Pool) Stats() Stats {
 	}
 	for _, s := range p.openSites() {
 		counts := s.containers.Counts()
+		s.endingsMu.Lock()
+		endings := maps.Clone(s.endings)
+		s.endingsMu.Unlock()
 		stats.Sandboxes[s.definition.Name] = SandboxStats{
 			Spares: counts.Spares, IdleBatch: counts.Shared, Scopes: counts.Scopes, MaxScopes: s.definition.MaxScopes,
 			WarmHits: counts.WarmHits, ColdStarts: counts.ColdStarts, Evictions: counts.Evictions,
 			Waiting: counts.Waiting, Waits: counts.Waits, WaitTime: counts.WaitTime,
+			Leased: counts.Pinned, Room: s.containers.Room(s.kind(sandbox.Request{Budget: s.definition.Budget})), Endings: endings,
 		}
 	}
 	return stats
-}
-
-// ScopeInfo describes a session or invocation that has a container.
-type ScopeInfo struct {
-	Key, Sandbox, Container string
-	Busy                    bool
-	LastUsed                time.Time
-}
-
-// Scopes lists the sessions and invocations that have a container.
-func (p *Pool) Scopes() (scopes []ScopeInfo) {
-	for _, s := range p.openSites() {
-		for _, scope := range s.containers.Scopes() {
-			scopes = append(scopes, ScopeInfo{
-				Key: scope.Key, Sandbox: s.definition.Name, Container: scope.Container.ID(), Busy: scope.Busy, LastUsed: scope.LastUsed,
-			})
-		}
-	}
-	return scopes
 }

@@ -63,12 +63,16 @@ func (p *Pool) Submit(ctx context.Context, job jobs.Job, options Options) *Ticke
 		defer leaveLine()
 		defer r.dropImage()
 		defer close(ticket.freed)
-		slot, err := awaitSlot(ctx)
-		r.result.Timing.QueueMS = milliseconds(time.Since(r.enqueued))
-		if err == nil {
+		slot, err := p.inSlot(ctx, r, awaitSlot)
+		for r.lacksRoom(err) {
+			slot.End()
+			if slot, err = nil, r.awaitRoom(ctx); err == nil {
+				slot, err = p.inSlot(ctx, r, p.askForSlot(&r.job))
+			}
+		}
+		if slot != nil {
 			defer slot.End()
 			defer r.release()
-			err = p.contain(r, func() error { return r.execute(ctx) })
 		}
 		if err != nil {
 			r.fail(ctx, err)
@@ -77,6 +81,16 @@ func (p *Pool) Submit(ctx context.Context, job jobs.Job, options Options) *Ticke
 		close(ticket.done)
 	}()
 	return ticket
+}
+
+// inSlot executes the job once it has a slot. That is nil if it got none; the caller ends it.
+func (p *Pool) inSlot(ctx context.Context, r *run, awaitSlot slotWait) (*turns.Turn, error) {
+	slot, err := awaitSlot(ctx)
+	r.result.Timing.QueueMS = milliseconds(time.Since(r.enqueued))
+	if err != nil {
+		return nil, err
+	}
+	return slot, p.contain(r, func() error { return r.execute(ctx) })
 }
 
 // admit resolves the job against its sandbox and sets its deadline.

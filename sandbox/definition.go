@@ -12,6 +12,9 @@ import (
 type Definition struct {
 	Name string `yaml:"-"`
 
+	// Profile is empty, or [jobs.ProfileMachine]; for that, start from [DefaultMachine].
+	Profile jobs.Profile `yaml:"profile" json:",omitzero"`
+
 	// Exactly one of Image and DockerPath is set.
 	Image      string `yaml:"image"`
 	DockerPath string `yaml:"docker_path"`
@@ -68,6 +71,7 @@ type Definition struct {
 	// three settings that follow User.
 	Floor string `yaml:"floor"`
 	// User is "uid" or "uid:gid", in numbers; empty picks one that is not root.
+	// A machine's may be a name, and empty means the image's.
 	User         string   `yaml:"user"`
 	WritableRoot bool     `yaml:"writable_root"`
 	CapAdd       []string `yaml:"cap_add"`
@@ -152,6 +156,13 @@ func Default(name string) Definition {
 		Budget: policy.Budget, CompileBudget: limits.DefaultCompileBudget(),
 		NetworkPolicy: policy.NetworkPolicy,
 	}
+}
+
+// DefaultMachine is the sandbox that an operator gets by setting only profile: machine.
+func DefaultMachine(name string) Definition {
+	d := Default(name)
+	d.Profile, d.Budget, d.MaxScopes = jobs.ProfileMachine, limits.DefaultMachineBudget(), 128
+	return d
 }
 
 // ResolvePaths makes the definition's relative host paths relative to folder,

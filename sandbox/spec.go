@@ -11,7 +11,7 @@ func (d *Definition) spec() docker.Spec {
 	pool, _ := d.Network.pool()
 	image := images.Source{Image: d.Image, Folder: d.DockerPath, Args: d.BuildArgs}
 	spec := docker.Spec{
-		Name: d.Name, BaseURL: d.BaseURL, Runtime: d.Runtime, Image: image, ProxyImage: image,
+		Name: d.Name, BaseURL: d.BaseURL, Runtime: d.Runtime, Machine: d.isMachine(), Image: image, ProxyImage: image,
 		CapsCPU:   d.Budget.CPU != 0 || d.CompileBudget.CPU != 0 || len(d.Services) > 0,
 		HomeBytes: d.HomeBytes, ShmBytes: d.ShmBytes, Preload: d.Preload, Environment: d.Environment,
 		Network:   docker.Network{Policy: d.NetworkPolicy, Internal: valueOr(d.Network.Internal, true), SubnetPool: pool, Name: d.Network.Name},

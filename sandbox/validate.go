@@ -43,7 +43,7 @@ func (d *Definition) Validate() error {
 	return cmp.Or(
 		demand(sandboxName.MatchString(d.Name), "name", "%.80q is not a name: use up to 63 letters, digits, '.', '_' and '-'", d.Name),
 		d.validateImages(), d.validateScopes(), d.validateLimits(), d.validateLanguages(), d.validateEnvironment(),
-		d.validateFloor(), d.validateNetwork(), d.validateEgress(), d.validateServices(),
+		d.validateProfile(), d.validateFloor(), d.validateNetwork(), d.validateEgress(), d.validateServices(),
 		validPlace("base_url", d.BaseURL), validPlace("runtime", d.Runtime), validPlace("network.name", d.Network.Name),
 		validPlace("proxy.ca_file", d.Proxy.CAFile), validPlace("workspace.path", valueOr(d.Workspace, Workspace{}).Path), each("cap_add", d.CapAdd, validPlace),
 		demand(d.Workspace == nil || d.Workspace.Path != "", "workspace.path", "is required"),

@@ -11,13 +11,21 @@ const floorOff = "off"
 func (d *Definition) validateFloor() error {
 	return cmp.Or(
 		oneOf("floor", cmp.Or(d.Floor, "on"), []string{"on", floorOff}),
-		d.validUser("user", d.User),
-		d.aboveFloor(!d.WritableRoot, "writable_root", "a writable root"),
+		d.validJobUser(),
+		d.aboveFloor(!d.WritableRoot || d.isMachine(), "writable_root", "a writable root"),
 		d.aboveFloor(d.Network.Name == "", "network.name", "a host or custom network"),
 		d.aboveFloor(len(d.CapAdd) == 0, "cap_add", "an added capability"),
 		d.aboveFloor(len(d.DockerOptions) == 0, "docker_options", "an extra Docker option"),
 		atKey("docker_options", docker.CheckOptions(d.DockerOptions)),
 	)
+}
+
+// validJobUser takes any user for a machine, whose jobs may ask for root anyway.
+func (d *Definition) validJobUser() error {
+	if d.isMachine() {
+		return validPlace("user", d.User)
+	}
+	return d.validUser("user", d.User)
 }
 
 func (d *Definition) validUser(key, user string) error {

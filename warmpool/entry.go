@@ -3,8 +3,6 @@ package warmpool
 import (
 	"slices"
 	"time"
-
-	"github.com/sandq/sandq/limits"
 )
 
 type state int
@@ -32,6 +30,9 @@ type entry[C Container] struct {
 	retained bool
 	used     bool
 	lastUsed time.Time
+	// A pinned scope is never evicted. It ends at until or, if that is zero, when it has been idle.
+	pinned bool
+	until  time.Time
 }
 
 func (e *entry[C]) available() bool { return e.state == ready && !e.leased }
@@ -60,9 +61,20 @@ func (g *Group[C]) start(kind Kind[C]) *entry[C] {
 }
 
 // evict removes an entry in the background.
-func (p *Pool[C]) evict(e *entry[C]) {
-	e.state = removing
+func (p *Pool[C]) evict(e *entry[C], why Ending) {
+	e.retire(why)
 	p.tasks.Go(func() { p.remove(e) })
+}
+
+// retire puts the entry in the removing state.
+func (e *entry[C]) retire(why Ending) {
+	if e.state = removing; !e.retained || e.group.rules.OnEnding == nil {
+		return
+	}
+	if e.overdue() {
+		why = Expired
+	}
+	e.group.rules.OnEnding(e.key, e.container, why)
 }
 
 // remove is called without the lock, for an entry in the removing state.
@@ -109,15 +121,4 @@ func (p *Pool[C]) count(matches func(*entry[C]) bool) (count int) {
 		}
 	}
 	return count
-}
-
-// promised sums the footprints of all entries, and of those being removed.
-func (p *Pool[C]) promised() (all, leaving limits.Bytes) {
-	for _, e := range p.entries {
-		all += e.kind.Footprint
-		if e.state == removing {
-			leaving += e.kind.Footprint
-		}
-	}
-	return all, leaving
 }

@@ -14,22 +14,26 @@ func (g *Group[C]) makeRoomForScope(tenant string) bool {
 	return false
 }
 
-// makeRoomFor reports whether a new container fits now. If not, it evicts what is
-// cheapest to lose: spares, then shared containers, and a scope's state only
-// when there is no other container to wait for.
-func (p *Pool[C]) makeRoomFor(need Need[C]) bool {
-	footprint := need.Kind.Footprint
-	isScope := func(e *entry[C]) bool { return e.retained }
+// makeRoomFor reports whether a new container fits now or, if own is set, that idle
+// scope at its whole footprint. If not, it evicts what is cheapest to lose: spares, then
+// shared containers, and a scope's state only when there is nothing else to wait for.
+func (p *Pool[C]) makeRoomFor(need Need[C], own *entry[C]) bool {
+	wanted := need.Kind.Footprint
+	if own != nil {
+		wanted = own.kind.Footprint - own.charge()
+	}
+	isOtherScope := func(e *entry[C]) bool { return e.retained && e != own }
 	isPassing := func(e *entry[C]) bool { return !e.retained && e.state <= ready }
 	for {
 		all, leaving := p.promised()
-		if all-leaving+footprint <= p.config.Allowance {
-			return all+footprint <= p.config.Allowance
+		if all-leaving+wanted <= p.config.Allowance {
+			return all+wanted <= p.config.Allowance
 		}
 		evicted := p.evictOldest((*entry[C]).fresh) || p.evictOldest(isPassing) ||
-			(p.count(isPassing) == 0 && p.evictScope(need.Tenant, isScope))
+			(p.count(isPassing) == 0 && p.count((*entry[C]).willShrink) == 0 && p.evictScope(need.Tenant, isOtherScope))
 		if !evicted {
-			return false
+			// Idle scopes that cannot be evicted must not stop all work, their own least of all.
+			return (own != nil || p.pinnedMemory()+wanted > p.config.Allowance) && p.count(func(e *entry[C]) bool { return !e.available() }) == 0
 		}
 	}
 }
@@ -45,7 +49,7 @@ func (p *Pool[C]) evictScope(tenant string, isScope func(*entry[C]) bool) bool {
 	}
 	most := 0
 	for _, e := range p.entries {
-		if isScope(e) && e.available() {
+		if isScope(e) && e.available() && !e.pinned {
 			most = max(most, scopes[e.tenant])
 		}
 	}
@@ -64,13 +68,13 @@ func (g *Group[C]) isIdleShared(e *entry[C]) bool {
 }
 
 func (p *Pool[C]) evictOldest(matches func(*entry[C]) bool) bool {
-	e := p.oldest(func(e *entry[C]) bool { return e.available() && matches(e) })
+	e := p.oldest(func(e *entry[C]) bool { return e.available() && !e.pinned && matches(e) })
 	if e == nil {
 		return false
 	}
 	if e.used {
 		e.group.counts.Evictions++
 	}
-	p.evict(e)
+	p.evict(e, Evicted)
 	return true
 }

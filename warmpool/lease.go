@@ -17,6 +17,9 @@ type Need[C Container] struct {
 	MustExist bool
 	// Tenant says whose scope it is. To make room, a tenant loses its own first.
 	Tenant string
+	// Pinned keeps a retained scope from being evicted; see also [Pool.Pin]. A new scope
+	// waits while pinned ones leave it no room or, with NoWait, fails with [ErrNoRoom].
+	Pinned, NoWait bool
 }
 
 // Lease is the sole use of a container, until Release.
@@ -39,7 +42,7 @@ func (g *Group[C]) Acquire(ctx context.Context, need Need[C]) (*Lease[C], error)
 	}
 	for e.state == starting {
 		if err := p.await(ctx); err != nil {
-			e.leased, e.key, e.retained = false, "", false // it will be a spare
+			e.leased, e.key, e.retained, e.pinned = false, "", false, false // it will be a spare
 			p.announce()
 			return nil, err
 		}
@@ -75,6 +78,11 @@ func (g *Group[C]) claim(need Need[C]) (_ *entry[C], needsNew bool, _ error) {
 		return nil, false, ErrGone
 	case need.Kind.Footprint > p.config.Allowance:
 		return nil, false, ErrTooLarge
+	case need.Pinned && g.roomToPin(need.Kind) == 0, need.Retained && g.pinned() >= g.rules.MaxScopes:
+		if need.NoWait {
+			return nil, false, ErrNoRoom
+		}
+		return nil, false, nil
 	case need.Retained && !g.makeRoomForScope(need.Tenant):
 		return nil, false, nil
 	}
@@ -92,10 +100,10 @@ func (g *Group[C]) claim(need Need[C]) (_ *entry[C], needsNew bool, _ error) {
 func (p *Pool[C]) living(matches func(*entry[C]) bool) *entry[C] {
 	for _, e := range p.entries {
 		if e.available() && matches(e) {
-			if e.container.Alive() {
+			if e.container.Alive() && !e.overdue() {
 				return e
 			}
-			p.evict(e)
+			p.evict(e, Broken)
 		}
 	}
 	return nil
@@ -112,26 +120,11 @@ func (l *Lease[C]) Release(reusable bool) {
 		p.announce()
 		g.trimShared()
 	} else {
-		e.state = removing
+		e.retire(Broken)
 	}
 	g.refill()
 	p.mu.Unlock()
 	if !keep {
 		p.remove(e)
 	}
-}
-
-// CloseScope removes a retained scope's container, once it is not leased.
-func (p *Pool[C]) CloseScope(ctx context.Context, key string) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for e := p.scope(key); e != nil && e.state != gone && e.key == key; {
-		if e.available() {
-			p.evict(e)
-		}
-		if err := p.await(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
 }

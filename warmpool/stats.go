@@ -10,6 +10,8 @@ import (
 type Counts struct {
 	// Spares, Shared and Scopes count containers now; the first two, idle ones.
 	Spares, Shared, Scopes int
+	// Pinned is the part of Scopes that cannot be evicted.
+	Pinned int
 	// Waiting counts the callers who wait now, for memory or for a scope.
 	Waiting int
 	// The rest count from the start.
@@ -27,6 +29,7 @@ func (g *Group[C]) Counts() Counts {
 	counts.Spares = p.count(func(e *entry[C]) bool { return g.isSpare(e) && e.available() })
 	counts.Shared = p.count(g.isIdleShared)
 	counts.Scopes = p.count(func(e *entry[C]) bool { return e.group == g && e.retained })
+	counts.Pinned = g.pinned()
 	for _, w := range p.waiters {
 		if w.group == g {
 			counts.Waiting++
@@ -41,6 +44,9 @@ type Scope[C Container] struct {
 	Container C
 	Busy      bool
 	LastUsed  time.Time
+	Pinned    bool
+	// Until is zero for a scope that ends when it has been idle.
+	Until time.Time
 }
 
 // Scopes lists the group's retained scopes that have a container.
@@ -49,10 +55,24 @@ func (g *Group[C]) Scopes() (scopes []Scope[C]) {
 	defer g.pool.mu.Unlock()
 	for _, e := range g.pool.entries {
 		if e.group == g && e.retained && e.state == ready {
-			scopes = append(scopes, Scope[C]{Key: e.key, Container: e.container, Busy: e.leased, LastUsed: e.lastUsed})
+			scopes = append(scopes, e.describe())
 		}
 	}
 	return scopes
+}
+
+// Scope finds one of [Group.Scopes] by its key.
+func (g *Group[C]) Scope(key string) (_ Scope[C], found bool) {
+	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
+	if e := g.pool.scope(key); e != nil && e.group == g && e.state == ready {
+		return e.describe(), true
+	}
+	return Scope[C]{}, false
+}
+
+func (e *entry[C]) describe() Scope[C] {
+	return Scope[C]{Key: e.key, Container: e.container, Busy: e.leased, LastUsed: e.lastUsed, Pinned: e.pinned, Until: e.until}
 }
 
 // Memory returns the allowance and how much of it is promised.

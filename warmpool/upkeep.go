@@ -22,10 +22,9 @@ func (p *Pool[C]) tend() {
 		}
 		p.mu.Lock()
 		for _, e := range p.entries {
-			if e.available() && (e.expired() || !e.container.Alive()) {
-				p.evict(e)
-			}
+			p.expire(e)
 		}
+		p.serve() // idle scopes grow and shrink unannounced
 		for _, g := range p.groups {
 			g.refill()
 		}
@@ -33,9 +32,25 @@ func (p *Pool[C]) tend() {
 	}
 }
 
+func (p *Pool[C]) expire(e *entry[C]) {
+	switch {
+	case e.state != ready:
+	case e.leased:
+		if running, ok := any(e.container).(Interruptible); ok && e.overdue() {
+			running.Interrupt()
+		}
+	case !e.container.Alive():
+		p.evict(e, Broken)
+	case e.expired():
+		p.evict(e, Idle)
+	}
+}
+
 func (e *entry[C]) expired() bool {
 	g, idle := e.group, time.Since(e.lastUsed)
 	switch {
+	case !e.until.IsZero():
+		return e.overdue()
 	case e.retained:
 		return idle >= g.rules.ScopeIdle
 	case g.isSpare(e) && g.pool.count(g.isSpare) <= g.rules.Spares:

@@ -52,11 +52,16 @@ func (p *Pool[C]) serve() {
 		var needsNew bool
 		w.entry, needsNew, w.err = w.group.claim(w.need)
 		if needsNew && !memoryAwaited {
-			if memoryAwaited = !p.makeRoomFor(w.need); !memoryAwaited {
+			if memoryAwaited = !p.makeRoomFor(w.need, nil); !memoryAwaited {
 				w.entry = w.group.start(w.need.Kind)
+			}
+		} else if e := w.entry; e != nil && e.charge() < e.kind.Footprint {
+			if memoryAwaited = memoryAwaited || !p.makeRoomFor(w.need, e); memoryAwaited {
+				w.entry = nil
 			}
 		}
 		if e := w.entry; e != nil {
+			e.pinned = e.pinned || w.need.Pinned
 			e.leased, e.key, e.retained, e.tenant = true, w.need.Key, w.need.Retained, w.need.Tenant
 			w.group.noteDemand(w.need, e.state == ready)
 		}

@@ -27,12 +27,14 @@ var (
 	ErrClosed   = errors.New("the pool is closed")
 	ErrGone     = errors.New("the scope's container is gone")
 	ErrTooLarge = errors.New("the container needs more memory than the whole allowance")
+	ErrNoRoom   = errors.New("pinned scopes leave no room for another")
 )
 
 // Config describes a pool: the containers of one engine.
 type Config struct {
 	// Allowance bounds the summed footprints of all containers, from before
-	// they start until they are removed.
+	// they start until they are removed. An idle scope that is [Measured] counts for less.
+	// If idle scopes that cannot be evicted fill it, one container at a time goes beyond it.
 	Allowance limits.Bytes
 	// OnScopeEnd, if set, is told when a retained scope's container is gone.
 	OnScopeEnd func(key string)
@@ -78,7 +80,7 @@ func (p *Pool[C]) Close() {
 	for len(p.entries) > 0 {
 		for _, e := range p.entries {
 			if e.available() {
-				p.evict(e)
+				p.evict(e, Abandoned)
 			}
 		}
 		_ = p.await(context.Background())
@@ -128,6 +130,8 @@ type Rules[C Container] struct {
 	Spares      int
 	SparesAfter int
 	Spare       Kind[C]
+	// OnEnding, if set, is called under the pool's lock just before a scope's container is removed.
+	OnEnding func(key string, container C, why Ending)
 }
 
 // Group is the containers of one sandbox.

@@ -75,10 +75,7 @@ groups:
           summary: Jobs wait for a sandbox that no worker serves.
 
       - alert: SandqSessionsEvicted
-        expr: |
-          increase(sandq_evictions_total[10m]) > 0
-          and ignoring (kind) sandq_warm_containers{kind="scope"} >= ignoring (kind) sandq_max_scopes
-        for: 15m
+        expr: sum without (reason) (increase(sandq_sessions_ended_total{reason="evicted"}[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is at max_scopes in {{ $labels.sandbox }} and evicts idle containers."
+          summary: "{{ $labels.instance }} has evicted sessions of {{ $labels.sandbox }}, whose files are gone."

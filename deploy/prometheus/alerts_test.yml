@@ -125,21 +125,15 @@ tests:
           - exp_labels: {severity: warning, job: a}
             exp_annotations: {summary: Jobs wait for a sandbox that no worker serves.}
 
-  - name: evictions matter only at max_scopes
+  - name: one evicted session is worth a warning, and those that were closed are not
     interval: 1m
     input_series:
-      - {series: 'sandq_evictions_total{instance="full", sandbox="app"}', values: 0+1x30}
-      - {series: 'sandq_warm_containers{instance="full", sandbox="app", kind="scope"}', values: 8x30}
-      - {series: 'sandq_max_scopes{instance="full", sandbox="app"}', values: 8x30}
-      - {series: 'sandq_evictions_total{instance="roomy", sandbox="app"}', values: 0+1x30}
-      - {series: 'sandq_warm_containers{instance="roomy", sandbox="app", kind="scope"}', values: 2x30}
-      - {series: 'sandq_max_scopes{instance="roomy", sandbox="app"}', values: 8x30}
-      - {series: 'sandq_evictions_total{instance="calm", sandbox="app"}', values: 0x30}
-      - {series: 'sandq_warm_containers{instance="calm", sandbox="app", kind="scope"}', values: 8x30}
-      - {series: 'sandq_max_scopes{instance="calm", sandbox="app"}', values: 8x30}
+      - {series: 'sandq_sessions_ended_total{instance="full", sandbox="app", reason="evicted"}', values: 0x5 1x30}
+      - {series: 'sandq_sessions_ended_total{instance="calm", sandbox="app", reason="closed"}', values: 0+1x30}
     alert_rule_test:
-      - eval_time: 20m
+      - eval_time: 8m
         alertname: SandqSessionsEvicted
         exp_alerts:
           - exp_labels: {severity: warning, instance: full, sandbox: app}
-            exp_annotations: {summary: full is at max_scopes in app and evicts idle containers.}
+            exp_annotations: {summary: "full has evicted sessions of app, whose files are gone."}
+      - {eval_time: 30m, alertname: SandqSessionsEvicted}

@@ -8,6 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/sandbox"
 )
 
@@ -46,7 +47,7 @@ func (d *decoder) file(root *yaml.Node, folder string) ([]sandbox.Definition, er
 func (d *decoder) sandbox(item entry, folder string) (sandbox.Definition, error) {
 	key := join(sandboxesKey, item.name)
 	d.lines[key] = item.line
-	definition := sandbox.Default(item.name)
+	definition := d.defaults(item, key)
 	defaultImage := definition.Image
 	definition.Image = ""
 	if err := d.decode(item.value, key, reflect.ValueOf(&definition).Elem()); err != nil {
@@ -62,6 +63,18 @@ func (d *decoder) sandbox(item entry, folder string) (sandbox.Definition, error)
 		return definition, d.refuse(d.lineOf(key), key, "%s", refusal.Reason)
 	}
 	return definition, err
+}
+
+// defaults are those of the sandbox's profile. What is wrong with it is left to the decoding.
+func (d *decoder) defaults(item entry, key string) sandbox.Definition {
+	entries, _ := d.entries(item.value, key)
+	for _, setting := range entries {
+		var profile jobs.Profile
+		if setting.name == "profile" && setting.value.Decode(&profile) == nil && profile == jobs.ProfileMachine {
+			return sandbox.DefaultMachine(item.name)
+		}
+	}
+	return sandbox.Default(item.name)
 }
 
 // lineOf finds a key or, if the file leaves it out, the nearest one above it.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -22,6 +23,7 @@ import (
 type Container struct {
 	topology *topology
 	id       string
+	request  Request
 	image    *images.Image
 	// runImage is the id of image, or of that with bytecode.
 	runImage string
@@ -29,12 +31,28 @@ type Container struct {
 	stream   *engine.Stream
 	conn     *supervisor.Conn
 	proxy    *egress.Proxy
+	// machine is nil for any other profile, and for a compiler.
+	machine *machine
+
+	monitoring sync.Once
+	jobBegan   chan struct{}
+	// memory is the last that was measured.
+	memory atomic.Int64
+	letGo  atomic.Bool
+	// interruption is why this side ended the container, if it did.
+	interruption atomic.Pointer[error]
 
 	// life ends when the container is known to be unusable.
 	life context.Context
 	die  context.CancelFunc
 	// background holds the goroutines that end with life.
 	background sync.WaitGroup
+}
+
+func (t *topology) newContainer(r Request, image *images.Image, runImage string) *Container {
+	c := &Container{topology: t, request: r, image: image, runImage: runImage, jobBegan: make(chan struct{}, 1)}
+	c.life, c.die = context.WithCancel(context.Background())
+	return c
 }
 
 // ID is Docker's id of the container.
@@ -68,12 +86,19 @@ func (c *Container) Denials() []jobs.Denial {
 func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error) {
 	began := time.Now()
 	step.Scrub = step.Scrub && c.reusable()
-	exit, err := c.conn.Run(ctx, step)
+	watched, ended := c.watchJob(ctx)
+	exit, err := c.conn.Run(watched, step)
+	ended()
 	if err == nil || errors.Is(err, supervisor.ErrTooManySteps) {
 		return exit, err
 	}
 	wall := time.Since(began)
 	c.discard()
+	if why := c.Interruption(); errors.Is(why, errDiskOverrun) {
+		return supervisor.Exit{Signal: 9, Wall: wall}, nil
+	} else if why != nil {
+		return exit, why
+	}
 	if c.killedForMemory(ctx, began) {
 		return supervisor.Exit{Signal: 9, OutOfMemory: true, Wall: wall}, nil
 	}
@@ -96,7 +121,25 @@ func (c *Container) RunSeries(ctx context.Context, steps []supervisor.Step, done
 func (c *Container) Remove() error {
 	c.die()
 	c.background.Wait()
+	if c.letGo.Load() || c.resumedElsewhere() {
+		c.topology.hangUp()
+		return nil
+	}
 	return c.topology.remove()
+}
+
+// Interrupt makes the container unusable, and its running step fail for the given reason. It does not block.
+func (c *Container) Interrupt(why error) {
+	c.interruption.CompareAndSwap(nil, &why)
+	c.discard()
+}
+
+// Interruption is the first reason that Interrupt was given, or nil.
+func (c *Container) Interruption() error {
+	if why := c.interruption.Load(); why != nil {
+		return *why
+	}
+	return nil
 }
 
 // watch ends the container's life when it stops, or the engine goes away.
@@ -112,7 +155,7 @@ func (c *Container) watch() {
 	}
 }
 
-// discard makes the container end, by hanging up on its PID 1.
+// discard hangs up on the container's PID 1, which ends it unless it is lasting.
 func (c *Container) discard() {
 	c.stream.Abort()
 	c.die()

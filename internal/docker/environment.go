@@ -20,6 +20,22 @@ func installerVariables(image *images.Image) []string {
 	}
 }
 
+// toolVariables make usual tools work for a user whom the image does not know.
+var toolVariables = []string{"SHELL=/bin/sh", "GIT_CONFIG_SYSTEM=" + supervisor.GitConfig}
+
+// JoinEnvironment gives variables the form of [Request.Environment].
+func JoinEnvironment(variables map[string]string) string {
+	var joined strings.Builder
+	for _, assignment := range assignments(variables) {
+		joined.WriteString(assignment + "\x00")
+	}
+	return joined.String()
+}
+
+func (r *Request) variables() []string {
+	return strings.FieldsFunc(r.Environment, func(r rune) bool { return r == 0 })
+}
+
 // lastWins drops each variable that a later one replaces.
 func lastWins(env []string) []string {
 	variables := map[string]string{}

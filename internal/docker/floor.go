@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,7 +41,10 @@ func (s *Spec) relax(b *blueprint) error {
 	if user, set := ParseAccount(s.User); set {
 		b.config.User = user.String()
 	}
-	b.host.ReadonlyRootfs, b.host.CapAdd = !s.WritableRoot, s.CapAdd
+	b.host.ReadonlyRootfs, b.host.CapAdd = !s.WritableRoot, s.capabilities()
+	if s.Machine { // its supervisor changes to each job's user
+		b.config.User, b.host.ReadonlyRootfs = Account{}.String(), false
+	}
 	if s.Network.Name != "" {
 		b.host.NetworkMode = container.NetworkMode(s.Network.Name)
 	}
@@ -52,10 +56,22 @@ func (s *Spec) relax(b *blueprint) error {
 	return err
 }
 
+// capabilities are those that a sandbox's root has.
+func (s *Spec) capabilities() []string {
+	changesUser := func(name string) bool { return strings.TrimPrefix(strings.ToUpper(name), "CAP_") == "SETUID" }
+	switch {
+	case s.Machine:
+		return slices.Concat(machineCapabilities, s.CapAdd)
+	case slices.ContainsFunc(s.CapAdd, changesUser): // or another user's process would outlast its timeout
+		return append(slices.Clone(s.CapAdd), "KILL")
+	}
+	return s.CapAdd
+}
+
 // scrubbable reports whether a scrub reaches everything that a job can change.
 func (s *Spec) scrubbable() bool {
 	user, set := ParseAccount(s.User)
-	return len(s.Services) == 0 && !s.WritableRoot && len(s.CapAdd) == 0 && len(s.DockerOptions) == 0 && (!set || user.UID != 0)
+	return !s.Machine && len(s.Services) == 0 && !s.WritableRoot && len(s.CapAdd) == 0 && len(s.DockerOptions) == 0 && (!set || user.UID != 0)
 }
 
 // overlay sets fields of one of the Engine API's structs by their names in JSON.

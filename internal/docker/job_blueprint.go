@@ -23,7 +23,7 @@ func (s *Spec) jobBlueprint(r Request, image *images.Image, info *system.Info) *
 	b.host.ExtraHosts = []string{Hostname + ":127.0.0.1"}
 	// A port in TIME_WAIT would fail the next job's bind.
 	b.host.Sysctls = map[string]string{"net.ipv4.tcp_max_tw_buckets": "0"}
-	b.config.Env = slices.Concat(supervisor.Env(min(r.Budget.CPU, float64(info.NCPU)), r.Budget.Memory), installerVariables(image), assignments(s.Environment))
+	b.config.Env = slices.Concat(supervisor.Env(min(r.Budget.CPU, float64(info.NCPU)), r.Budget.Memory), installerVariables(image), toolVariables, assignments(s.Environment))
 	return b
 }
 
@@ -51,6 +51,7 @@ func (t *topology) furnish(b *blueprint, r Request, private, outer *bridge) (fol
 			return "", within("workspace", err)
 		}
 	}
+	b.config.Env = append(b.config.Env, r.variables()...)
 	return folder, t.spec.relax(b)
 }
 

@@ -22,6 +22,8 @@ type blueprint struct {
 	networks network.NetworkingConfig
 	// internal is set if the container's first network has no way out.
 	internal bool
+	// labels add to those of every container.
+	labels map[string]string
 }
 
 // lockdown is the configuration that every container starts from, whatever its role.

@@ -26,6 +26,8 @@ const (
 	labelRole       = "sandq.role"
 	labelSandbox    = "sandq.sandbox"
 	labelTopology   = "sandq.topology"
+	// labelLasting is empty, or what it takes to resume the container.
+	labelLasting = "sandq.lasting"
 )
 
 // Values of labelRole.
@@ -44,6 +46,7 @@ func (t *topology) labels(role string) map[string]string {
 	return map[string]string{
 		labelManaged: "true", labelInstance: t.host.Instance, labelDeployment: t.host.Deployment, labelWorker: t.host.Worker,
 		labelProcess: t.machine + ":" + strconv.Itoa(os.Getpid()), labelRole: role, labelSandbox: t.spec.Name, labelTopology: t.id,
+		labelLasting: "", // or it might be inherited from the image
 	}
 }
 
@@ -86,15 +89,17 @@ func (s *Sandbox) Reap(ctx context.Context, alive func(worker string) bool) (int
 func (s *Sandbox) abandoned(
 	containers []container.Summary, networks []network.Summary, now time.Time, alive func(string) bool,
 ) (containerIDs, networkIDs []string) {
-	anchored := map[string]bool{}
+	anchored, lasting := map[string]bool{}, map[string]bool{}
 	for _, c := range containers {
 		if role := c.Labels[labelRole]; (role == roleSandbox || role == roleCompiler) && (c.State == "running" || c.State == "paused") {
 			anchored[c.Labels[labelTopology]] = true
+			// Another worker may have resumed it. If none does, it ends by itself.
+			lasting[c.Labels[labelTopology]] = c.Labels[labelLasting] != ""
 		}
 	}
 	living := map[string]bool{s.host.Worker: true}
 	dead := func(labels map[string]string, created time.Time) bool {
-		if !s.owns(labels) {
+		if !s.owns(labels) || lasting[labels[labelTopology]] {
 			return false
 		}
 		worker := labels[labelWorker]

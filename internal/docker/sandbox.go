@@ -7,6 +7,8 @@ package docker
 
 import (
 	"context"
+	"sync/atomic"
+	"time"
 
 	"github.com/sandq/sandq/internal/docker/engine"
 	"github.com/sandq/sandq/internal/docker/images"
@@ -25,6 +27,8 @@ type Sandbox struct {
 
 	volume   supervisorVolume
 	bytecode *bytecodeImages
+	// noQuota is set once the engine has refused to bound a container's disk.
+	noQuota atomic.Bool
 
 	// These are set by Prepare.
 	hostVariables []string
@@ -46,6 +50,13 @@ type Request struct {
 	Compiler bool
 	// Layer, for a compiler, names files to have on top of the image, if they have been saved.
 	Layer string
+	// Environment holds NAME=value pairs, each followed by a NUL, so that requests can be compared.
+	Environment string
+	// Snapshot is the id of one of the tenant's, which takes the place of the image.
+	Snapshot string
+	// Grace, if positive, makes the container lasting: it outlives its process by that
+	// long, for another to resume it.
+	Grace time.Duration
 }
 
 // Dial connects to the spec's engine. No field of host but Deployment and Progress is empty.
@@ -71,7 +82,7 @@ func (s *Sandbox) Prepare(ctx context.Context, hostVariables []string, policy *e
 		if s.workspace, err = openWorkspace(*s.spec.Workspace, s.spec.User, s.engine.Rootless); err != nil {
 			return "", within("workspace", err)
 		}
-		if s.spec.User == "" && s.workspace.user.UID == 0 {
+		if s.spec.User == "" && s.workspace.user.UID == 0 && !s.spec.Machine {
 			s.host.Logger.Warn("the engine is rootless, so to use the workspace jobs run as their container's root, with no capabilities; batch scope reuses no container")
 			s.spec.User = s.workspace.user.String()
 		}
@@ -83,7 +94,9 @@ func (s *Sandbox) Prepare(ctx context.Context, hostVariables []string, policy *e
 	if err != nil {
 		return "", err
 	}
-	s.prepareBytecode(ctx, all[0])
+	if !s.spec.Machine {
+		s.prepareBytecode(ctx, all[0])
+	}
 	return all[0].ID, nil
 }
 

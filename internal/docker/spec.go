@@ -13,6 +13,7 @@ import (
 // sandbox.Definition explains the settings.
 type Spec struct {
 	Name, BaseURL, Runtime string
+	Machine                bool
 	Image                  images.Source
 	// ProxyImage is never an image that a job picked: the proxy holds the keys.
 	ProxyImage images.Source

@@ -34,16 +34,15 @@ func (s *Sandbox) Start(ctx context.Context, r Request) (*Container, error) {
 }
 
 func (s *Sandbox) startOnce(ctx context.Context, r Request) (*Container, error) {
-	from := s.spec.Image
-	if r.Image != "" {
-		from = images.Source{Image: r.Image}
-	}
-	image, err := s.images.Get(ctx, from)
+	image, err := s.imageFor(ctx, r)
 	if err != nil {
 		return nil, err
 	}
 	if r.Layer != "" {
 		return s.startLayered(ctx, r, image)
+	}
+	if s.spec.Machine {
+		return s.startFrom(ctx, r, image, image.ID)
 	}
 	id := s.fastest(ctx, image)
 	c, err := s.startFrom(ctx, r, image, id)
@@ -56,14 +55,27 @@ func (s *Sandbox) startOnce(ctx context.Context, r Request) (*Container, error) 
 	return s.startFrom(ctx, r, image, s.fastest(ctx, image))
 }
 
+func (s *Sandbox) imageFor(ctx context.Context, r Request) (*images.Image, error) {
+	switch {
+	case r.Snapshot != "":
+		return s.snapshotImage(ctx, r)
+	case r.Image == "":
+		return s.images.Get(ctx, s.spec.Image)
+	}
+	image, err := s.images.Get(ctx, images.Source{Image: r.Image})
+	if err != nil {
+		return nil, err
+	}
+	return image, s.refuseSnapshot(ctx, image)
+}
+
 // startFrom runs the image with the given id: image itself, or that with bytecode.
 func (s *Sandbox) startFrom(ctx context.Context, r Request, image *images.Image, id string) (*Container, error) {
 	for inDoubt := false; ; inDoubt = true {
 		if err := s.provideSupervisor(ctx, image, inDoubt); err != nil {
 			return nil, err
 		}
-		c := &Container{topology: s.newTopology(), image: image, runImage: id}
-		c.life, c.die = context.WithCancel(context.Background())
+		c := s.newTopology().newContainer(r, image, id)
 		var err error
 		if r.Compiler {
 			err = c.startJob(ctx, r, nil, nil)
@@ -72,6 +84,9 @@ func (s *Sandbox) startFrom(ctx context.Context, r Request, image *images.Image,
 		}
 		if err == nil {
 			c.background.Go(c.watch)
+			if c.machine != nil {
+				c.Measure()
+			}
 			return c, nil
 		}
 		err = errors.Join(err, c.Remove())
@@ -117,11 +132,23 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 	folder := ""
 	if !r.Compiler {
 		role = roleSandbox
+		if t.spec.Machine {
+			if err := c.readMachine(ctx); err != nil {
+				return err
+			}
+			t.unlock(b, r, c.machine)
+		}
 		if folder, err = t.furnish(b, r, private, outer); err != nil {
 			return err
 		}
 	}
 	t.supervise(b, c.runImage)
+	config := c.supervisorConfig(r, b, folder)
+	if c.Lasting() {
+		if err := c.makeLasting(b, &config); err != nil {
+			return err
+		}
+	}
 	if c.id, err = t.create(ctx, role, role, b); err != nil {
 		return err
 	}
@@ -133,7 +160,7 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 	if c.stream, err = t.startAttached(ctx, c.id); err != nil {
 		return noSupervisorError{err}
 	}
-	if err := c.greet(ctx, r, b, folder); err != nil {
+	if err := c.greet(ctx, r, config, folder); err != nil {
 		return noSupervisorError{c.stream.Explain(err)} // some runtimes start a container that has no program
 	}
 	return nil
@@ -150,10 +177,9 @@ func (t *topology) supervise(b *blueprint, imageID string) {
 }
 
 // greet finishes what only a running container allows, and then has the supervisor set itself up.
-func (c *Container) greet(ctx context.Context, r Request, b *blueprint, folder string) (err error) {
+func (c *Container) greet(ctx context.Context, r Request, config supervisor.Config, folder string) (err error) {
 	t := c.topology
-	mounts := writableMounts(b)
-	c.openVolumes(ctx, mounts)
+	c.openVolumes(ctx, config.Mounts)
 	if folder != "" && folder != "." {
 		if err := t.confirmWorkspace(ctx, c.id, folder); err != nil {
 			return within("workspace", err)
@@ -164,19 +190,29 @@ func (c *Container) greet(ctx context.Context, r Request, b *blueprint, folder s
 			return err
 		}
 	}
+	config.ID = c.id
+	c.conn, err = supervisor.Start(ctx, c.stream, c.stream, c.stream.Abort, config)
+	return err
+}
+
+func (c *Container) supervisorConfig(r Request, b *blueprint, folder string) supervisor.Config {
+	t := c.topology
 	hasLimit := func(name string) bool {
 		return slices.ContainsFunc(b.host.Ulimits, func(limit *container.Ulimit) bool { return limit.Name == name })
 	}
-	c.conn, err = supervisor.Start(ctx, c.stream, c.stream, c.stream.Abort, supervisor.Config{
-		Mounts: mounts, Workspace: folder != "", Reusable: r.Compiler || t.spec.scrubbable(),
+	config := supervisor.Config{
+		Mounts: writableMounts(b), Workspace: folder != "", Reusable: r.Compiler || t.spec.scrubbable(),
 		Zygote: !r.Compiler, Preload: t.spec.Preload,
 		CPUs: min(r.Budget.CPU, float64(t.engine.System.NCPU)), Memory: r.Budget.Memory,
 		OwnStack: hasLimit("stack"), OwnOpenFiles: hasLimit("nofile"),
 		OwnSeccomp: b.host.Privileged || slices.ContainsFunc(b.host.SecurityOpt, func(option string) bool {
 			return strings.HasPrefix(option, "seccomp") && option != "seccomp=builtin"
 		}),
-	})
-	return err
+	}
+	if c.machine != nil {
+		config.Machine, config.Zygote, config.OwnStack = c.machine.settings(&t.spec, b.config.Env), false, true
+	}
+	return config
 }
 
 // openVolumes makes the tmpfs over an image's volumes writable: older versions

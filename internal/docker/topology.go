@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -62,10 +63,14 @@ func (t *topology) create(ctx context.Context, role, part string, b *blueprint) 
 	defer cancel()
 	name := t.name(part)
 	b.config.Labels, b.config.Env = t.labels(role), lastWins(b.config.Env)
+	maps.Copy(b.config.Labels, b.labels)
 	b.host.Runtime = cmp.Or(b.host.Runtime, t.spec.Runtime)
 	b.adapt(t.engine)
 	record(t, &t.containers, name)
 	created, err := t.engine.ContainerCreate(ctx, &b.config, &b.host, &b.networks, nil, name)
+	if t.refusedQuota(b, err) {
+		created, err = t.engine.ContainerCreate(ctx, &b.config, &b.host, &b.networks, nil, name)
+	}
 	if errdefs.IsNotFound(err) {
 		return "", fmt.Errorf("%w: %w", errImageGone, err)
 	}
@@ -103,18 +108,26 @@ func (t *topology) startAttached(ctx context.Context, id string) (*engine.Stream
 	return attached, t.start(ctx, id)
 }
 
+// hangUp closes the topology's streams.
+func (t *topology) hangUp() {
+	t.mu.Lock()
+	streams := t.streams
+	t.streams = nil
+	t.mu.Unlock()
+	for _, attached := range streams {
+		attached.Abort()
+	}
+}
+
 // remove takes everything away. What it cannot, it keeps for the next call.
 func (t *topology) remove() error {
 	ctx, cancel := uninterrupted(context.Background())
 	defer cancel()
+	t.hangUp()
 	t.mu.Lock()
-	containers, networks, streams := slices.Clone(t.containers), slices.Clone(t.networks), t.streams
-	t.streams = nil
+	containers, networks := slices.Clone(t.containers), slices.Clone(t.networks)
 	t.mu.Unlock()
 
-	for _, attached := range streams {
-		attached.Abort()
-	}
 	if err := t.engine.RemoveAll(ctx, containers, networks); err != nil {
 		return err
 	}

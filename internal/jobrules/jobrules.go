@@ -17,6 +17,7 @@ func UsesNewFields(job *jobs.Job) bool {
 	return len(job.Args) > 0 || len(job.CompileArgs) > 0 || job.Function != "" || job.ReturnValues ||
 		job.Checker != nil || job.Interactor != nil || job.TestsTimeoutSeconds != 0 || !slices.Contains(first, job.Compare) ||
 		job.Context != "" ||
+		job.Cwd != "" || job.User != "" || job.MergeOutput || job.Budget.Disk != 0 || job.Lease != nil || job.StartOnly ||
 		slices.ContainsFunc(job.Tests, func(test jobs.Test) bool {
 			return test != jobs.Test{Stdin: test.Stdin, ExpectedStdout: test.ExpectedStdout}
 		})

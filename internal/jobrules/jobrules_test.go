@@ -22,6 +22,7 @@ func TestFieldsThatTheFirstReleaseLacksAreNoticed(t *testing.T) {
 	for _, rest := range []string{
 		`}], "args": ["a"]`, `}], "compile_args": ["a"]`, `}], "checker": {"code": "1"}`, `}], "interactor": {"code": "1"}`,
 		`}], "tests_timeout_seconds": 1`, `}], "compare": "caseless"`,
+		`}], "cwd": "/"`, `}], "user": "root"`, `}], "merge_output": true`, `}], "budget": {"disk_bytes": "1GiB"}`, `}], "lease": {}`,
 		`, "also_accepted_stdout": ["2"]}]`, `, "run_timeout_seconds": 1}]`, `, "max_output_bytes": 1}]`,
 	} {
 		assert.True(t, jobrules.UsesNewFields(parse(t, old+rest)), rest)

@@ -43,6 +43,7 @@ type Service interface {
 	Jobs
 	Batches
 	Images
+	Leases
 	// Sessions lists the caller's sessions and invocations.
 	Sessions(ctx context.Context, caller Caller) ([]store.Session, error)
 	// CloseSession is CloseScope, but does not wait out an outage.

@@ -31,10 +31,6 @@ func (withoutRedis) FollowJob(context.Context, Caller, string) (Follower, error)
 	return nil, errLiveOutput
 }
 
-func (withoutRedis) Sessions(context.Context, Caller) ([]store.Session, error) {
-	return nil, &NeedsRedisError{"listing sessions"}
-}
-
 func (withoutRedis) CreateBatch(context.Context, Caller, string) (*store.Upload, error) {
 	return nil, errBatch
 }

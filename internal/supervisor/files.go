@@ -24,12 +24,17 @@ const (
 	Volume = wire.Volume
 	// Program is the supervisor there. With no arguments it must be PID 1; see pid1/tools.go for the rest.
 	Program = wire.Program
+	// GitConfig is there too, for GIT_CONFIG_SYSTEM.
+	GitConfig = wire.OwnFolder + "/gitconfig"
 	// DistVariable names a folder to use in place of dist, for tests of a supervisor that is being changed.
 	DistVariable = "SANDQ_SUPERVISOR_DIST"
 )
 
 //go:embed dist/*.gz python/*.py python/_sandq/*.py
 var embedded embed.FS
+
+//go:embed gitconfig
+var gitConfig []byte
 
 // CompileLibrary is a command that writes a tar of the .pyc files that Python's standard library lacks.
 func CompileLibrary() []string {
@@ -56,6 +61,7 @@ func FilesFor(architecture string) (*Files, error) {
 	}
 	digest := sha256.New()
 	digest.Write(compressed)
+	digest.Write(gitConfig)
 	err = errors.Join(err, walkPython(func(name string, content []byte) error {
 		_, err := fmt.Fprintf(digest, "%q %q", name, content)
 		return err
@@ -101,6 +107,7 @@ func (f *Files) Archive() (io.Reader, error) {
 	}
 	return &packed, errors.Join(
 		walkPython(add),
+		add("/"+path.Base(GitConfig), gitConfig),
 		add("/"+path.Base(Program), program),
 		archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: path.Base(wire.OwnFolder), Linkname: folder, Mode: 0o777, ModTime: now}),
 		archive.Close(),

@@ -86,12 +86,16 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 		"run-code": {fusion("x"), http.StatusOK}, "run-code-with-token": {fusion("x"), http.StatusOK},
 		"list-batches": {nil, http.StatusOK}, "list-sessions": {nil, http.StatusOK}, "close-session": {nil, http.StatusNoContent},
 		"list-images": {nil, http.StatusOK}, "pull-images": {object{"images": []string{"x/not-allowed"}}, http.StatusUnprocessableEntity},
+		"create-session": {nil, http.StatusCreated}, "list-snapshots": {nil, http.StatusOK},
 		"health": {nil, http.StatusOK}, "ready": {nil, http.StatusOK}, "ping": {nil, http.StatusOK}, "ping-with-token": {nil, http.StatusOK},
 	}
 	for _, token := range []string{bob, operator} {
 		for line, described := range operations(t, s, token) {
 			if described.OperationID == "upload-file" {
 				line += "&require_state=true"
+			}
+			if described.OperationID == "create-session" { // or the others would find the caller's own
+				line = strings.Replace(line, "mine", "new", 1)
 			}
 			expected, makes := own[described.OperationID]
 			r := s.do(token, line, expected.body)

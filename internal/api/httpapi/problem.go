@@ -54,7 +54,7 @@ func (s *Server) problem(ctx context.Context, err error) error {
 		return huma.Error410Gone("the job has run, but its result is no longer kept")
 	case errors.Is(err, service.ErrTenantLimit):
 		return tryLater(http.StatusTooManyRequests, err.Error())
-	case errors.Is(err, service.ErrFull), errors.Is(err, memory.ErrBusy):
+	case errors.Is(err, service.ErrFull), errors.Is(err, service.ErrNoRoom), errors.Is(err, memory.ErrBusy):
 		return tryLater(http.StatusServiceUnavailable, err.Error())
 	case errors.Is(context.Cause(ctx), errShutdown), errors.Is(err, service.ErrClosed):
 		return tryLater(http.StatusServiceUnavailable, errShutdown.Error())

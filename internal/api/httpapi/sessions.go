@@ -3,11 +3,13 @@ package httpapi
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -21,6 +23,10 @@ type SessionPath struct {
 	Sandbox    string `query:"sandbox" default:"default"`
 }
 
+type sessionFilter struct {
+	Labels []string `query:"label,explode" doc:"Only sessions that have every one, as name=value, or as name for any value."`
+}
+
 type sessionList struct {
 	Sessions []store.Session `json:"sessions" nullable:"false"`
 }
@@ -28,9 +34,8 @@ type sessionList struct {
 func (r router) addSessionRoutes() {
 	const session = "/v1/sessions/{agent}/{user}/{session}"
 	file := bytesOf("application/octet-stream")
-	add(r, route{
-		pattern: "GET /v1/sessions", id: "list-sessions", summary: "List sessions and invocations", needsRedis: true,
-	}, r.listSessions)
+	add(r, route{pattern: "GET /v1/sessions", id: "list-sessions", summary: "List sessions and invocations"}, r.listSessions)
+	r.addLeaseRoutes(session)
 	add(r, route{pattern: "DELETE " + session, id: "close-session", summary: "Remove a session's container"}, r.closeSession)
 	add(r, route{pattern: "PUT " + session + "/files", id: "upload-file", summary: "Write a file in a session", takes: file}, r.upload)
 	add(r, route{
@@ -73,8 +78,9 @@ func inURL(err error) error {
 	}
 }
 
-func (s *Server) listSessions(ctx context.Context, _ *struct{}) (*reply[sessionList], error) {
+func (s *Server) listSessions(ctx context.Context, filter *sessionFilter) (*reply[sessionList], error) {
 	sessions, err := s.config.Service.Sessions(ctx, s.caller(ctx))
+	sessions = slices.DeleteFunc(sessions, func(session store.Session) bool { return !service.HasLabels(&session, filter.Labels) })
 	return &reply[sessionList]{sessionList{sessions}}, err
 }
 

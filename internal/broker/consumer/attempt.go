@@ -27,6 +27,8 @@ type attempt struct {
 	freeSlot func()
 	// unmarked is set if the job's time ended before Redis could record its start.
 	unmarked bool
+	// roomless is set if the pool has no room for the job's scope.
+	roomless bool
 }
 
 func (a *attempt) run() {
@@ -57,6 +59,9 @@ func (a *attempt) run() {
 	switch {
 	case errors.Is(stopped, errAbandoned) && !result.Status.IsVerdict():
 		return
+	case a.roomless:
+		_ = w.store.Persist(w.life, func() error { return w.member.NoRoom(w.life, claim) })
+		return
 	case stopped != nil && result.Status == jobs.Error:
 		result.Status, result.Error = jobs.Cancelled, stopped.Error()
 	case a.unmarked:
@@ -67,6 +72,9 @@ func (a *attempt) run() {
 		why := "the engine of worker " + w.config.ID + " failed: " + result.Error
 		_ = w.store.Persist(w.life, func() error { return w.member.Release(w.life, claim, why, result.Started) })
 		return
+	}
+	if claim.Ran && result.ErrorField == "require_state" {
+		_ = w.store.Persist(w.life, func() error { return w.member.LossSeen(w.life, claim) })
 	}
 	a.finish(&job, result)
 }
@@ -90,6 +98,13 @@ func (a *attempt) execute(job jobs.Job) jobs.Result {
 	if !a.claim.Pure {
 		options.OnStart = func() error { return a.markStarted(&job) }
 	}
+	if a.claim.ScopeKey != "" {
+		options.Past = &pool.Past{Ran: a.claim.Ran, Seen: a.claim.LossSeen, Created: a.claim.Created}
+		options.OnNoRoom = func() { a.roomless = true }
+		options.OnLease = func(scope pool.ScopeInfo) error {
+			return a.record(&job, func(ctx context.Context) error { return w.publishLease(ctx, scope) })
+		}
+	}
 	if a.claim.Live {
 		relay := a.startRelay()
 		defer relay.close()
@@ -110,26 +125,31 @@ func (a *attempt) execute(job jobs.Job) jobs.Result {
 // other worker runs it again.
 func (a *attempt) markStarted(job *jobs.Job) error {
 	w := a.worker
-	timeout := cmp.Or(job.TimeoutSeconds, a.policy(job).TimeoutSeconds).Duration()
-	ctx, cancel := context.WithDeadline(a.ctx, a.submitted.Add(timeout))
-	defer cancel()
 	var marked bool
-	err := w.store.Persist(ctx, func() (err error) {
-		marked, err = w.member.Start(ctx, a.claim)
-		return err
+	err := a.record(job, func(ctx context.Context) error {
+		return w.store.Persist(ctx, func() (err error) {
+			marked, err = w.member.Start(ctx, a.claim)
+			return err
+		})
 	})
 	if err == nil && !marked {
 		a.stop(errCancelled)
 		return errCancelled
 	}
+	return err
+}
+
+// record gives a write that must precede the program until the job's deadline.
+func (a *attempt) record(job *jobs.Job, write func(context.Context) error) error {
+	timeout := cmp.Or(job.TimeoutSeconds, a.policy(job).TimeoutSeconds).Duration()
+	ctx, cancel := context.WithDeadline(a.ctx, a.submitted.Add(timeout))
+	defer cancel()
+	err := write(ctx)
 	a.unmarked = err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded)
 	return err
 }
 
-func (a *attempt) policy(job *jobs.Job) *jobs.Policy {
-	offers := a.worker.offers
-	return &offers[slices.IndexFunc(offers, func(offer store.Offer) bool { return offer.Policy.Sandbox == job.Sandbox })].Policy
-}
+func (a *attempt) policy(job *jobs.Job) *jobs.Policy { return &a.worker.offer(job.Sandbox).Policy }
 
 // pass reports whether the job went to a worker that is better able to run it.
 func (a *attempt) pass() (passed bool) {

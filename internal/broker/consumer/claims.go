@@ -112,9 +112,11 @@ func (w *Worker) answer(notice store.Notice) {
 		if err := params(&key); err != nil {
 			return nil, err
 		}
+		defer signal(w.beatNow) // to offer its room
 		return nil, w.pool.CloseScope(ctx, key)
 	}
 	methods[store.MethodImages] = w.answerImages
+	w.addLeaseMethods(methods)
 	if err := w.store.Answer(w.life, notice, methods); err != nil && w.life.Err() == nil {
 		w.logger.Warn("could not answer a request", "error", err)
 	}

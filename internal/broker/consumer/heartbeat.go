@@ -49,7 +49,12 @@ func (w *Worker) keepBeating(ctx context.Context) {
 
 // beat returns whether the worker holds a job or has been routed one.
 func (h *heart) beat(ctx context.Context) (busy bool, err error) {
+	h.beating.Lock()
+	defer h.beating.Unlock()
 	record, holdings := h.record(), h.holdings()
+	if holdings.Draining = record.State == store.Draining; record.State == store.Ready {
+		holdings.Room = h.room()
+	}
 	if record.State != store.Unready {
 		h.fine = time.Now()
 	} else if len(holdings.Claims) == 0 && time.Since(h.fine) > missedBeats*h.config.Interval {
@@ -70,13 +75,16 @@ func (h *heart) beat(ctx context.Context) (busy bool, err error) {
 	if pulse.Batches {
 		signal(h.driveNow)
 	}
+	if pulse.Away && record.State == store.Ready {
+		signal(h.resumeNow)
+	}
 	if !pulse.Member {
 		h.logger.Warn("the fleet took this worker for dead, or Redis lost its data; dropping jobs and sessions, and joining again")
 		h.published = ""
 		h.stopAll(errAbandoned)
 		var closing sync.WaitGroup
 		for _, key := range h.pool.ScopeKeys() {
-			closing.Go(func() { _ = h.pool.CloseScope(ctx, key) })
+			closing.Go(func() { _ = h.abandonScope(ctx, key) })
 		}
 		closing.Wait()
 	}

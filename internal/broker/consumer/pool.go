@@ -45,7 +45,7 @@ func (p dockerPool) Submit(ctx context.Context, job jobs.Job, options pool.Optio
 
 func (p dockerPool) Offers() (offers []store.Offer) {
 	for _, s := range p.Sandboxes() {
-		offers = append(offers, store.Offer{Policy: s.Policy(), MaxScopes: s.Definition().MaxScopes})
+		offers = append(offers, store.Offer{Policy: s.Policy(), MaxScopes: s.Definition().MaxScopes, Engine: s.EngineKey()})
 	}
 	return offers
 }

@@ -57,8 +57,10 @@ type Worker struct {
 
 	gate *gate
 	// beatNow brings the next heartbeat forward, driveNow has the worker look for
-	// batches to drive, and joined for parked jobs.
-	beatNow, driveNow, joined chan struct{}
+	// batches to drive, resumeNow for sessions to resume, and joined for parked jobs.
+	beatNow, driveNow, resumeNow, joined chan struct{}
+	// beating is held from the reading of a heartbeat's holdings until Redis has them.
+	beating sync.Mutex
 	// drained closes when a drain has nothing left to wait for.
 	drained    chan struct{}
 	endDrain   func()
@@ -106,7 +108,7 @@ func New(st *store.Store, pool Pool, config Config) *Worker {
 			Slots: pool.Stats().Slots, Engines: pool.Engines(),
 		},
 		beatNow: make(chan struct{}, 1), driveNow: make(chan struct{}, 1), joined: make(chan struct{}, 1), drained: make(chan struct{}),
-		attempts: map[int64]*attempt{}, cancelled: map[store.Ref]bool{}, redisFault: errors.New("the worker has not joined the fleet"),
+		resumeNow: make(chan struct{}, 1), attempts: map[int64]*attempt{}, cancelled: map[store.Ref]bool{}, redisFault: errors.New("the worker has not joined the fleet"),
 	}
 	w.endDrain = sync.OnceFunc(func() { close(w.drained) })
 	for _, offer := range w.offers {
@@ -155,6 +157,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	feeding, stopFeeding := context.WithCancel(ctx)
 	defer stopFeeding()
 	w.tasks.Go(func() { w.feed(feeding) })
+	w.tasks.Go(func() { w.keepResuming(feeding) })
 
 	intake, err := w.startIntake()
 	if err == nil {

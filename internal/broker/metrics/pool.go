@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/warmpool"
 )
 
 var (
@@ -12,7 +13,7 @@ var (
 	slots           = describe("sandq_slots", "Jobs that this worker can run at once.")
 	slotsBusy       = describe("sandq_slots_busy", "Slots that are in use.")
 	memoryAllowance = describe("sandq_memory_allowance_bytes", "The most memory that this worker may promise to containers.")
-	memoryPromised  = describe("sandq_memory_promised_bytes", "The sum of its containers' memory budgets.")
+	memoryPromised  = describe("sandq_memory_promised_bytes", "The sum of its containers' memory budgets; an idle session counts for what it uses.")
 	containers      = describe("sandq_warm_containers", "Containers kept for later jobs: spare, batch (idle) or scope (a session's or invocation's).", "sandbox", "kind")
 	maxScopes       = describe("sandq_max_scopes", "The most sessions and invocations that this worker keeps.", "sandbox")
 	warmHits        = describe("sandq_warm_hits_total", "Times that a job found its container started.", "sandbox")
@@ -22,6 +23,8 @@ var (
 	roomWaitTime    = describe("sandq_room_wait_seconds_total", "How long those waits took.", "sandbox")
 	strays          = describe("sandq_stray_containers", "Containers whose removal failed and is being tried again.")
 	evictions       = describe("sandq_evictions_total", "Idle containers removed to make room.", "sandbox")
+	leased          = describe("sandq_leased_sessions", "Sessions and invocations that cannot be evicted.", "sandbox")
+	sessionsEnded   = describe("sandq_sessions_ended_total", "Sessions and invocations whose container was removed: closed, evicted, idle, expired or broken.", "sandbox", "reason")
 )
 
 func poolCollector(snapshot func() pool.Stats) prometheus.CollectorFunc {
@@ -43,6 +46,10 @@ func poolCollector(snapshot func() pool.Stats) prometheus.CollectorFunc {
 			counter(out, roomWaits, counts.Waits, name)
 			counter(out, roomWaitTime, counts.WaitTime.Seconds(), name)
 			counter(out, evictions, counts.Evictions, name)
+			gauge(out, leased, counts.Leased, name)
+			for _, why := range []warmpool.Ending{warmpool.Closed, warmpool.Evicted, warmpool.Idle, warmpool.Expired, warmpool.Broken} {
+				counter(out, sessionsEnded, counts.Endings[why], name, string(why))
+			}
 		}
 	}
 }

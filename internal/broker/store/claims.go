@@ -30,6 +30,9 @@ type Claim struct {
 	// is current; Ran, that one has started anywhere.
 	ScopeKey  string
 	Warm, Ran bool
+	// LossSeen means that a job has since been rejected for the loss of that container,
+	// and Created that a caller had leased it.
+	LossSeen, Created bool
 
 	head       head
 	meta, body string
@@ -72,7 +75,7 @@ func (m *Member) Claim(ctx context.Context, tasks []Task, first int64, state Wor
 			Token: f[0].(int64), Waited: time.Duration(f[1].(int64)) * time.Microsecond, Attempt: int(f[2].(int64)),
 			Pure: f[3] == int64(1), Warm: f[4] == int64(1), Ran: f[5] == int64(1),
 			Scope: jobs.Scope(f[6].(string)), ScopeKey: f[7].(string), Revision: f[8].(string),
-			meta: f[10].(string), body: f[11].(string),
+			meta: f[10].(string), body: f[11].(string), LossSeen: f[12] == int64(1), Created: f[13] == int64(1),
 		}
 		if err := decode(f[9].(string), &claim.head); err != nil {
 			return nil, Survey{}, err

@@ -79,6 +79,9 @@ type Seat struct {
 	// Slots is zero if the worker takes no new jobs.
 	Slots     int `json:"slots"`
 	MaxScopes int `json:"max_scopes"`
+	// Engine is as in its [Offer], and Machine says that the sandbox has that profile.
+	Engine  string `json:"engine"`
+	Machine bool   `json:"machine"`
 }
 
 // Seats has, for each sandbox that is served, the workers that serve it.

@@ -71,6 +71,11 @@ type head struct {
 	Batch    Ref                   `json:"batch,omitzero"`
 	// Image is in its canonical spelling.
 	Image string `json:"image,omitzero"`
+	// Lease and RequireState say whether the job may need room for a new scope, and
+	// Engine which one has the snapshot that it starts from.
+	Lease        bool   `json:"lease,omitzero"`
+	RequireState bool   `json:"require_state,omitzero"`
+	Engine       string `json:"engine,omitzero"`
 	// Index is the job's place in a detached batch.
 	Index *int `json:"index,omitzero"`
 }
@@ -105,6 +110,9 @@ func NewEntry(job jobs.Job, live bool) (*Entry, error) {
 	}
 	if job.Image != "" {
 		entry.head.Image = imageinfo.Canonical(job.Image)
+	}
+	if entry.head.RequireState = job.RequireState; job.Lease != nil {
+		entry.head.Lease, entry.head.Engine = true, jobs.SnapshotEngine(job.Lease.Snapshot)
 	}
 	if job.Batch != "" {
 		entry.head.Batch = batchRef(job.Tenant, job.Batch)

@@ -52,7 +52,11 @@ type Engine struct {
 type Offer struct {
 	Policy    jobs.Policy
 	MaxScopes int
+	// Engine is the key of the sandbox's engine, with which its snapshots' ids begin.
+	Engine string
 }
+
+func (o *Offer) isMachine() bool { return o.Policy.Profile == jobs.ProfileMachine }
 
 // Membership is what stays the same over a worker's life.
 type Membership struct {
@@ -83,7 +87,9 @@ func (s *Store) Member(membership Membership) *Member {
 	served := map[string]any{}
 	for _, offer := range membership.Offers {
 		name := offer.Policy.Sandbox
-		served[name] = map[string]any{"max_scopes": offer.MaxScopes, "side_effects": offer.Policy.SideEffects}
+		served[name] = map[string]any{
+			"max_scopes": offer.MaxScopes, "side_effects": offer.Policy.SideEffects, "engine": offer.Engine, "machine": offer.isMachine(),
+		}
 		m.queues = append(m.queues, s.queuesOf(name, name)...)
 	}
 	for _, queue := range m.queues {
@@ -107,6 +113,7 @@ func (m *Member) Join(ctx context.Context, worker *Worker) error {
 		offers[offer.Policy.Sandbox] = map[string]any{
 			"format": newestJobFormat, "since": worker.Started.UnixMilli(), "slots": slots, "max_scopes": offer.MaxScopes, "policy": string(encode(offer.Policy)),
 			"scope": offer.Policy.Scope, "timeout": milliseconds(offer.Policy.TimeoutSeconds.Duration()), "revision": offer.Policy.Revision,
+			"engine": offer.Engine, "machine": offer.isMachine(),
 		}
 	}
 	err := m.store.run(ctx, joinScript, m.id, m.membership.Liveness.Milliseconds(), encode(worker), encode(offers),
@@ -133,6 +140,15 @@ type Holdings struct {
 	Settled int64           `json:"settled"`
 	Claims  map[int64]Ref   `json:"claims"`
 	Scopes  map[string]bool `json:"scopes"`
+	// Room has the sandboxes of which the worker would take new leased scopes now.
+	Room     map[string]Room `json:"room"`
+	Draining bool            `json:"draining"`
+}
+
+// Room is how many more leased scopes a worker takes, and on which engine.
+type Room struct {
+	Scopes int    `json:"scopes"`
+	Engine string `json:"engine"`
 }
 
 // Pulse is the answer to a heartbeat.
@@ -143,6 +159,8 @@ type Pulse struct {
 	Busy bool
 	// Batches is true if [Member.Drives] may list any.
 	Batches bool
+	// Away is true if [Member.Reserve] may find any scope.
+	Away bool
 	// Stop lists the tokens of claims that were cancelled or no longer stand.
 	Stop []int64
 }
@@ -155,7 +173,7 @@ func (m *Member) Beat(ctx context.Context, worker *Worker, holdings Holdings) (P
 	} else if err != nil {
 		return Pulse{}, err
 	}
-	return Pulse{Member: true, Busy: reply[0] == 1, Batches: reply[1] == 1, Stop: reply[2:]}, nil
+	return Pulse{Member: true, Busy: reply[0] == 1, Batches: reply[1] == 1, Away: reply[2] == 1, Stop: reply[3:]}, nil
 }
 
 // Leave hands on the worker's jobs and scopes, and deletes its keys. A job that

@@ -10,6 +10,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/jobs"
 )
 
 type request struct {
@@ -19,10 +21,12 @@ type request struct {
 }
 
 type response struct {
-	Format   int            `json:"v"`
-	Value    jsontext.Value `json:"value,omitzero"`
-	Error    string         `json:"error,omitzero"`
-	NotFound bool           `json:"not_found,omitzero"`
+	Format   int              `json:"v"`
+	Value    jsontext.Value   `json:"value,omitzero"`
+	Error    string           `json:"error,omitzero"`
+	NotFound bool             `json:"not_found,omitzero"`
+	NoRoom   bool             `json:"no_room,omitzero"`
+	Refusal  *jobs.FieldError `json:"refusal,omitzero"`
 }
 
 // Method answers one kind of request. It reads its parameters with params.
@@ -79,6 +83,10 @@ func readResponse(text string, value any) error {
 		return err
 	case answer.NotFound:
 		return ErrNotFound
+	case answer.Refusal != nil:
+		return answer.Refusal
+	case answer.NoRoom:
+		return NoRoom(answer.Error)
 	case answer.Error != "":
 		return errors.New(answer.Error)
 	case value == nil:
@@ -98,6 +106,8 @@ func (s *Store) Answer(ctx context.Context, notice Notice, methods map[string]Me
 		value, err := method(ctx, func(into any) error { return decode(string(asked.Params), into) })
 		if err != nil {
 			answer.Error, answer.NotFound = err.Error(), errors.Is(err, ErrNotFound)
+			answer.Refusal, _ = errors.AsType[*jobs.FieldError](err)
+			answer.NoRoom = errors.Is(err, ErrNoRoom)
 		} else {
 			answer.Error, answer.Value = "", encode(value)
 		}

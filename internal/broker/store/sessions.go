@@ -25,13 +25,31 @@ type Session struct {
 	// LastUsed is when its latest job was taken from the queue.
 	LastUsed time.Time `json:"last_used"`
 	// Jobs counts those that are running or waiting.
-	Jobs int `json:"jobs"`
+	Jobs  int          `json:"jobs"`
+	State SessionState `json:"state" enum:"starting,running,away"`
+	Lease *Lease       `json:"lease,omitempty" doc:"Absent for one that can be evicted."`
+	// Container is known only for a leased one.
+	Container string `json:"-"`
 }
+
+// NeverStarted reports that its only jobs were rejected, and its worker is about to give it up.
+func (s Session) NeverStarted() bool { return s.State == SessionStarting && s.Jobs == 0 }
+
+// SessionState says whether a session has a container and a worker.
+type SessionState string
+
+// The states of a session.
+const (
+	SessionStarting SessionState = "starting"
+	SessionRunning  SessionState = "running"
+	// SessionAway means that its worker has stopped, and that another may yet resume it.
+	SessionAway SessionState = "away"
+)
 
 // Sessions lists every tenant's sessions and invocations, the latest used first.
 func (s *Store) Sessions(ctx context.Context) ([]Session, error) {
 	workers, err := s.Workers(ctx)
-	if err != nil || len(workers) == 0 {
+	if err != nil {
 		return []Session{}, err
 	}
 	var owned []string
@@ -40,11 +58,17 @@ func (s *Store) Sessions(ctx context.Context) ([]Session, error) {
 			owned = append(owned, s.key("owned", worker.ID, sandbox))
 		}
 	}
-	keys, err := s.client.SUnion(ctx, owned...).Result()
+	var held *redis.StringSliceCmd
+	replies, err := s.client.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+		pipe.ZRange(ctx, s.key("away"), 0, -1)
+		held = pipe.SUnion(ctx, append(owned, s.key("nothing"))...)
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}
-	sessions, err := s.sessions(ctx, keys)
+	sessions, err := s.sessions(ctx, slices.Concat(replies[0].(*redis.StringSliceCmd).Val(), held.Val()))
+	sessions = slices.DeleteFunc(sessions, Session.NeverStarted)
 	slices.SortFunc(sessions, func(a, b Session) int { return b.LastUsed.Compare(a.LastUsed) })
 	return sessions, err
 }
@@ -84,6 +108,9 @@ func (s *Store) sessions(ctx context.Context, keys []string) ([]Session, error) 
 		if err := decode(f["identity"], &session.Identity); err != nil {
 			return nil, err
 		}
+		if err := session.readLease(f); err != nil {
+			return nil, err
+		}
 		if session.Scope == jobs.ScopeSession {
 			session.Identity.Invocation = ""
 		}
@@ -97,18 +124,27 @@ func (s *Store) sessions(ctx context.Context, keys []string) ([]Session, error) 
 func (s *Store) CloseScope(ctx context.Context, key string) error {
 	for {
 		session, err := s.Session(ctx, key)
-		if err == nil {
+		away := session.State == SessionAway
+		if err == nil && !away {
 			err = s.Ask(ctx, session.Worker, MethodCloseScope, key, nil)
 		}
 		if err == nil || errors.Is(err, ErrNotFound) {
-			return s.run(ctx, scopeClosedScript, key, session.Worker).Err()
+			if closed, err := s.run(ctx, scopeClosedScript, key, session.Worker, away).Bool(); closed || session.Worker == "" || err != nil {
+				return err
+			}
+			continue // it has changed hands meanwhile
 		}
-		// An owner that is not connected either comes back or is declared dead.
-		if !errors.Is(err, ErrNoWorker) || !Sleep(ctx, Interval/4) {
-			return err
-		}
-		if err := s.Sweep(ctx, Interval); err != nil {
+		if err := s.awaitOwner(ctx, err); err != nil {
 			return err
 		}
 	}
+}
+
+// awaitOwner returns nil if a request that failed is worth repeating: an owner
+// that is not connected either comes back or is declared dead.
+func (s *Store) awaitOwner(ctx context.Context, failure error) error {
+	if !errors.Is(failure, ErrNoWorker) || !Sleep(ctx, Interval/4) {
+		return failure
+	}
+	return s.Sweep(ctx, Interval)
 }

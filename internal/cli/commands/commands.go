@@ -41,9 +41,10 @@ type Enqueue struct {
 
 	Images imagecmd.Images `cmd:"" help:"List the images that jobs may name, or pull them ahead."`
 
-	Workers  fleetcmd.Workers  `cmd:"" help:"List the workers."`
-	Queues   fleetcmd.Queues   `cmd:"" help:"Show each sandbox's backlog."`
-	Sessions fleetcmd.Sessions `cmd:"" help:"List or close sessions."`
+	Workers   fleetcmd.Workers   `cmd:"" help:"List the workers."`
+	Queues    fleetcmd.Queues    `cmd:"" help:"Show each sandbox's backlog."`
+	Sessions  fleetcmd.Sessions  `cmd:"" help:"List, create, extend, snapshot or close sessions."`
+	Snapshots fleetcmd.Snapshots `cmd:"" help:"List or delete snapshots of sessions."`
 }
 
 // Worker is the program worker.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/service"
 )
 
 // shortKey is how much of a key a table shows, and the least that names one.
@@ -18,20 +19,29 @@ const shortKey = 12
 
 // Sessions is the grammar of "enqueue sessions".
 type Sessions struct {
-	List  listSessions  `cmd:"" default:"withargs" help:"List the sessions and invocations that workers hold."`
-	Close closeSessions `cmd:"" help:"Remove a session's container, once its running job has ended."`
+	List     listSessions    `cmd:"" default:"withargs" help:"List the sessions and invocations that workers hold."`
+	Create   createSession   `cmd:"" help:"Create a leased session, which is never evicted, and print its key."`
+	Get      getSession      `cmd:"" help:"Print a session as JSON."`
+	Extend   extendSession   `cmd:"" help:"Set when a session's lease ends."`
+	Snapshot snapshotSession `cmd:"" help:"Save the files of a machine's session, and print the snapshot's id."`
+	Close    closeSessions   `cmd:"" help:"Remove a session's container, once its running job has ended."`
 }
 
 type listSessions struct {
-	Flags listing `embed:""`
+	Flags listing  `embed:""`
+	Label []string `sep:"none" placeholder:"NAME[=VALUE]" help:"Only sessions with this label."`
 }
 
 func (c *listSessions) Run(ctx context.Context, app *cli.App) error {
-	const header = "KEY\tSESSION\tINVOCATION\tAGENT\tUSER\tTENANT\tSANDBOX\tWORKER\tJOBS\tLAST USED"
-	return show(ctx, app, c.Flags, "sessions", (*store.Store).Sessions, header, func(s store.Session) []any {
+	const header = "KEY\tSESSION\tINVOCATION\tAGENT\tUSER\tTENANT\tSANDBOX\tWORKER\tJOBS\tLAST USED\tSTATE\tLEASE ENDS"
+	read := func(st *store.Store, ctx context.Context) ([]store.Session, error) {
+		all, err := st.Sessions(ctx)
+		return slices.DeleteFunc(all, func(s store.Session) bool { return !service.HasLabels(&s, c.Label) }), err
+	}
+	return show(ctx, app, c.Flags, "sessions", read, header, func(s store.Session) []any {
 		return []any{
 			short(s), s.Identity.Session, s.Identity.Invocation, s.Identity.Agent, s.Identity.User,
-			s.Tenant, s.Sandbox, s.Worker, s.Jobs, humanize.Time(s.LastUsed),
+			s.Tenant, s.Sandbox, s.Worker, s.Jobs, humanize.Time(s.LastUsed), s.State, leaseEnd(s.Lease),
 		}
 	})
 }

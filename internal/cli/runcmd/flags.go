@@ -13,14 +13,17 @@ import (
 
 // jobFlags are the fields of a job that need no file.
 type jobFlags struct {
-	Sandbox  string   `short:"s" placeholder:"NAME" help:"The sandbox to run in."`
-	JobImage string   `placeholder:"IMAGE" help:"One of the sandbox's allowed_images."`
-	Env      []string `short:"e" sep:"none" placeholder:"NAME[=VALUE]" help:"Set a variable; with no value, pass on your own."`
-	Collect  []string `sep:"none" placeholder:"GLOB" help:"Files to bring back after the run."`
-	ID       string   `placeholder:"ID" help:"The job's id. With Redis, submitting it again does not run it again."`
-	Priority string   `placeholder:"LEVEL" help:"high, normal or low."`
-	Retries  int      `placeholder:"N" help:"How often a job with side effects may run again if its worker dies."`
-	Metadata string   `placeholder:"JSON" help:"Any JSON value, or else text; it comes back in the result."`
+	Sandbox     string   `short:"s" placeholder:"NAME" help:"The sandbox to run in."`
+	JobImage    string   `placeholder:"IMAGE" help:"One of the sandbox's allowed_images."`
+	Env         []string `short:"e" sep:"none" placeholder:"NAME[=VALUE]" help:"Set a variable; with no value, pass on your own."`
+	Cwd         string   `placeholder:"PATH" help:"Where the program starts."`
+	RunAs       string   `placeholder:"USER[:GROUP]" help:"Who runs the program, in a machine."`
+	MergeOutput bool     `help:"Send stderr into stdout, in order."`
+	Collect     []string `sep:"none" placeholder:"GLOB" help:"Files to bring back after the run."`
+	ID          string   `placeholder:"ID" help:"The job's id. With Redis, submitting it again does not run it again."`
+	Priority    string   `placeholder:"LEVEL" help:"high, normal or low."`
+	Retries     int      `placeholder:"N" help:"How often a job with side effects may run again if its worker dies."`
+	Metadata    string   `placeholder:"JSON" help:"Any JSON value, or else text; it comes back in the result."`
 
 	Timeout        limits.Seconds `group:"Limits" placeholder:"SECONDS" aliases:"timeout-seconds" help:"For queue wait, start-up and the run together."`
 	RunTimeout     limits.Seconds `group:"Limits" placeholder:"SECONDS" aliases:"run-timeout-seconds" help:"For the program alone."`
@@ -31,6 +34,7 @@ type jobFlags struct {
 	Memory         limits.Bytes   `group:"Limits" placeholder:"SIZE" help:"Memory, such as 128MiB."`
 	PIDs           int64          `group:"Limits" placeholder:"N" name:"pids" help:"Processes and threads."`
 	Scratch        limits.Bytes   `group:"Limits" placeholder:"SIZE" help:"Space in /tmp."`
+	Disk           limits.Bytes   `group:"Limits" placeholder:"SIZE" help:"What a machine may write."`
 	NetworkPolicy  string         `group:"Limits" placeholder:"POLICY" help:"Run only if the sandbox has this policy."`
 
 	Scope        string `group:"State" placeholder:"SCOPE" help:"execution, batch, invocation or session."`
@@ -46,11 +50,12 @@ type jobFlags struct {
 func (f *jobFlags) job() jobs.Job {
 	job := jobs.Job{
 		ID: f.ID, Sandbox: f.Sandbox, Image: f.JobImage, Collect: f.Collect, Retries: f.Retries,
+		Cwd: f.Cwd, User: f.RunAs, MergeOutput: f.MergeOutput,
 		Priority: jobs.Priority(strings.ToLower(f.Priority)), Metadata: json.RawMessage(f.Metadata),
 
 		TimeoutSeconds: f.Timeout, RunTimeoutSeconds: f.RunTimeout, CompileTimeoutSeconds: f.CompileTimeout,
 		MaxOutputBytes: f.MaxOutput, OnOutputLimit: jobs.OutputLimit(strings.ToLower(f.OnOutputLimit)),
-		Budget:        limits.Budget{CPU: f.CPU, Memory: f.Memory, PIDs: f.PIDs, Scratch: f.Scratch},
+		Budget:        limits.Budget{CPU: f.CPU, Memory: f.Memory, PIDs: f.PIDs, Scratch: f.Scratch, Disk: f.Disk},
 		NetworkPolicy: jobs.NetworkPolicy(strings.ToLower(f.NetworkPolicy)),
 
 		Scope: cmp.Or(jobs.Scope(strings.ToLower(f.Scope)), f.impliedScope()), Batch: f.Batch,

@@ -1,7 +1,7 @@
--- ARGV: worker, interval in ms, its record, and what it has: {settled, claims, scopes}.
+-- ARGV: worker, interval in ms, its record, and what it has: {settled, claims, scopes, room, draining}.
 -- Squares Redis with the worker, since a reply or a message can be lost.
 -- Returns nil to a worker that is no member, or else 1 if it holds or has been routed
--- any job, 1 if there is a batch to drive, then the tokens of the claims that it should stop.
+-- any job, 1 if there is a batch to drive, 1 if any scope is away, then the tokens of the claims that it should stop.
 local worker, key, has = ARGV[2], P .. 'worker:' .. ARGV[2], cjson.decode(ARGV[5])
 local f = call('HMGET', key, 'liveness', 'sandboxes')
 if not f[1] then return nil end
@@ -9,7 +9,7 @@ insist()
 call('ZADD', P .. 'workers', now + f[1], worker)
 call('HSET', key, 'record', ARGV[4])
 
-local reply, held = {0, 0}, call('HGETALL', P .. 'held:' .. worker)
+local reply, held = {0, 0, 0}, call('HGETALL', P .. 'held:' .. worker)
 for i = 1, #held, 2 do
   local ref, token = held[i], held[i + 1]
   if has.claims[token] ~= ref and tonumber(token) <= has.settled then
@@ -28,9 +28,26 @@ end
 for _, sandbox in ipairs(cjson.decode(f[2])) do
   for _, lane in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do
     if call('EXISTS', P .. 'lane:' .. lane) == 1 then
-      reply[1] = 1
+      if not (has.draining and call('HEXISTS', P .. 'scope:' .. lane, 'grace') == 1) then reply[1] = 1 end
     elseif not has.scopes[lane] and (tonumber(call('HGET', P .. 'scope:' .. lane, 'token')) or 0) <= has.settled then
       disown(lane)
+    end
+  end
+end
+
+-- New scopes that wait for room get what this worker has, the oldest first.
+for sandbox, room in pairs(has.room) do
+  local roomless = P .. 'roomless:' .. sandbox
+  for _, ref in ipairs(call('ZRANGE', roomless, 0, CHUNK - 1)) do
+    local job = load(ref)
+    if not job or job.state ~= 'parked' then
+      call('ZREM', roomless, ref)
+    elseif not job.engine or job.engine == room.engine then
+      call('ZREM', roomless, ref)
+      own(job, worker)
+      dispatch(job, false, worker)
+      room.scopes = room.scopes - 1
+      if room.scopes == 0 then break end
     end
   end
 end
@@ -41,4 +58,5 @@ local keys = {P .. 'held:' .. worker}
 for i, priority in ipairs(PRIORITIES) do keys[i + 1] = P .. 'turns:@' .. worker .. ':' .. priority end
 if call('EXISTS', unpack(keys)) > 0 then reply[1] = 1 end
 if call('EXISTS', P .. 'batches:undriven', P .. 'drives:' .. worker) > 0 then reply[2] = 1 end
+reply[3] = call('EXISTS', P .. 'away')
 return reply

@@ -1,5 +1,5 @@
 -- ARGV: worker, its state, its spare slots, a JSON object from each of its sandboxes to
--- max_scopes and side_effects, the first token, and the number of its queues. Then, for each
+-- what it offers of that, the first token, and the number of its queues. Then, for each
 -- queue, its sandbox (or "") and asynq's keys for its tasks and its pause. Then a queue and
 -- a ref for each task that the worker has dequeued.
 -- Returns whether the worker can rest until it is woken, whether Redis has room for results,
@@ -13,28 +13,37 @@ insist()
 local function takes(shared) return state == 'ready' or state == 'draining' and not shared end
 
 -- A new scope goes to a worker with room for it before anyone evicts.
-local function best_owner(sandbox)
-  if call('SCARD', owned_key(worker, sandbox)) < served[sandbox].max_scopes then return worker end
-  local best, most = worker, 0
+-- One that starts from a snapshot goes to the snapshot's engine.
+local function best_owner(job)
+  local sandbox = job.sandbox
+  local function reaches(offer) return not job.engine or offer.engine == job.engine end
+  if reaches(served[sandbox]) and call('SCARD', owned_key(worker, sandbox)) < served[sandbox].max_scopes then return worker end
+  local best, most = worker, reaches(served[sandbox]) and 0 or -math.huge
   for other, offer in pairs(offers(sandbox)) do
     local free = offer.max_scopes - call('SCARD', owned_key(other, sandbox))
-    if offer.slots > 0 and free > most then best, most = other, free end
+    if offer.slots > 0 and reaches(offer) and free > most then best, most = other, free end
   end
   return best
+end
+
+-- A new leased scope does not overtake those that wait for room.
+local function must_wait(job, scope)
+  if job.require_state or not (job.lease or served[job.sandbox].machine and not scope[5]) then return false end
+  return call('ZCOUNT', P .. 'roomless:' .. job.sandbox, '-inf', micros(job.at)) > 0
 end
 
 local function describe(job, token, scope)
   local stored = job.size <= INLINE_BYTES and call('HMGET', job.key, 'meta', 'body') or {}
   return {
     token, micros(now - job.at), job.attempt, job.pure and 1 or 0, scope[2] and 1 or 0, scope[3] and 1 or 0,
-    job.routed, job.lane or '', job.revision, job.head, stored[1] or '', stored[2] or '',
+    job.routed, job.lane or '', job.revision, job.head, stored[1] or '', stored[2] or '', scope[4] and 1 or 0, scope[5] and 1 or 0,
   }
 end
 
 local function claim(queue, ref, token)
   local job = load(ref)
   if not job then return end
-  local scope = job.lane and call('HMGET', P .. 'scope:' .. job.lane, 'owner', 'warm', 'ran') or {}
+  local scope = job.lane and call('HMGET', P .. 'scope:' .. job.lane, 'owner', 'warm', 'ran', 'seen', 'created', 'grace') or {}
   -- The same call, sent again after its reply was lost.
   if job.state == 'running' and job.holder == worker and tonumber(job.token) == token then return describe(job, token, scope) end
   -- A task is only a pointer: its job may have ended, moved on or lost its turn.
@@ -43,10 +52,17 @@ local function claim(queue, ref, token)
   if not takes(queue ~= queue_name('@' .. worker, job.priority)) then return dispatch(job, true) end
   if job.lane then
     if not scope[1] then
-      scope[1] = owner_with_image(job, worker) or best_owner(job.sandbox)
+      if must_wait(job, scope) then return await_room(job) end
+      scope[1] = owner_with_image(job, worker) or best_owner(job)
       own(job, scope[1])
     end
     if scope[1] ~= worker then return dispatch(job) end
+    -- A draining worker starts no scope, and leaves a lasting one's jobs to whoever resumes it.
+    if state == 'draining' and not scope[2] then
+      disown(job.lane)
+      return dispatch(job, true)
+    end
+    if state == 'draining' and scope[6] then return hold(job) end
     call('HSET', P .. 'scope:' .. job.lane, 'token', token, 'used', NOW)
   end
   if not job.lane and queue ~= queue_name('@' .. worker, job.priority) and detour(job, worker) then return end

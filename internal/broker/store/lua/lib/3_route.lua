@@ -7,9 +7,19 @@ local function wake(sandbox)
   until not worker or tell(worker, WAKE) > 0
 end
 
+-- Keeps a job at the head of its lane, until its scope has a worker again.
+local function hold(job)
+  job.state = 'waiting'
+  call('HSET', job.key, 'state', job.state)
+end
+
 -- Queues a job for the given worker, or else its scope's owner, or else anybody.
 local function dispatch(job, first, worker)
-  worker = worker or job.lane and call('HGET', P .. 'scope:' .. job.lane, 'owner')
+  if job.lane and not worker then
+    local f = call('HMGET', P .. 'scope:' .. job.lane, 'owner', 'away')
+    if f[2] then return hold(job) end
+    worker = f[1]
+  end
   job.state, job.queue = 'queued', queue_name(worker and '@' .. worker or job.sandbox, job.priority)
   join_line(job, first)
 end
@@ -100,13 +110,28 @@ end
 -- can be told that the state is gone.
 local function disown(lane)
   local key = P .. 'scope:' .. lane
-  local f = call('HMGET', key, 'owner', 'sandbox', 'ran')
+  local f = call('HMGET', key, 'owner', 'sandbox', 'ran', 'seen', 'created', 'away')
   if f[1] then call('SREM', owned_key(f[1], f[2]), lane) end
+  if f[6] then call('ZREM', P .. 'away', lane) end
   call('DEL', key)
-  if f[3] then
-    call('HSET', key, 'v', FORMAT, 'ran', 1)
-    call('PEXPIRE', key, setting('result_ttl'))
-  end
+  if not f[3] then return end
+  call('HSET', key, 'v', FORMAT, 'ran', 1)
+  if f[4] then call('HSET', key, 'seen', 1) end
+  if f[5] then call('HSET', key, 'created', 1) end
+  call('PEXPIRE', key, f[5] and BATCH_TTL or setting('result_ttl'))
+end
+
+-- Queues the job that was held for a scope.
+local function release_lane(lane)
+  local job = load(call('LINDEX', P .. 'lane:' .. lane, 0) or '')
+  if job and job.state == 'waiting' then dispatch(job) end
+end
+
+-- Has the first job of a new scope wait until a worker's heartbeat offers room.
+local function await_room(job)
+  job.state = 'parked'
+  call('HSET', job.key, 'state', job.state)
+  call('ZADD', P .. 'roomless:' .. job.sandbox, micros(job.at), job.ref)
 end
 
 -- The live workers' offers for a sandbox, by worker.

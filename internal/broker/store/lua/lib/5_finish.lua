@@ -9,7 +9,8 @@ local function withdraw(job)
   else
     call('ZREM', P .. 'waiting:' .. job.sandbox, job.ref)
   end
-  if job.state == 'parked' and call('LREM', P .. 'parked:' .. job.sandbox, 1, job.ref) == 0 then
+  if job.state == 'parked' and call('ZREM', P .. 'roomless:' .. job.sandbox, job.ref) == 0 and
+    call('LREM', P .. 'parked:' .. job.sandbox, 1, job.ref) == 0 then
     call('LREM', P .. 'unread:' .. job.sandbox, 1, job.ref)
   end
   if job.state == 'queued' then leave_line(job) end
@@ -92,8 +93,12 @@ end
 local function expire_if_due(job)
   if job.state == 'running' or job.state == 'done' or now < job.deadline then return false end
   local why = 'timeout_seconds ended while the job was in the queue'
-  if call('EXISTS', P .. 'offers:' .. job.sandbox) == 0 then
+  if job.lane and call('HEXISTS', P .. 'scope:' .. job.lane, 'away') == 1 then
+    why = why .. ": its session's worker has stopped, and none has resumed the session yet"
+  elseif call('EXISTS', P .. 'offers:' .. job.sandbox) == 0 then
     why = why .. ': no worker serves sandbox "' .. job.sandbox .. '"; start one, or check the name and the instance'
+  elseif call('ZSCORE', P .. 'roomless:' .. job.sandbox, job.ref) then
+    why = why .. ', waiting for room for its session: leased sessions fill max_scopes or the memory allowance of every worker'
   elseif not room_for_results() then
     why = why .. ': workers are waiting for room in Redis; raise its maxmemory, or lower --result-ttl-seconds'
   end

@@ -21,7 +21,8 @@ local function hand_on_queued(ref, worker)
   local job = load(ref)
   if not job or job.state ~= 'queued' or job.queue ~= queue_name('@' .. worker, job.priority) then return end
   leave_line(job)
-  if job.lane and call('HGET', P .. 'scope:' .. job.lane, 'owner') == worker then disown(job.lane) end
+  local scope = job.lane and call('HMGET', P .. 'scope:' .. job.lane, 'owner', 'away') or {}
+  if scope[1] == worker and not scope[2] then disown(job.lane) end
   dispatch(job, true)
 end
 
@@ -33,6 +34,17 @@ local function hand_on_line(line)
   end
 end
 
+-- A scope whose container outlasts its worker is away, until another resumes it or its grace ends.
+local function leave_scope(lane, owned)
+  local key = P .. 'scope:' .. lane
+  local grace = tonumber(call('HGET', key, 'grace')) or 0
+  if grace == 0 then return disown(lane) end
+  call('SREM', owned, lane)
+  call('HSET', key, 'away', 1)
+  -- A little later than its container ends, so that what that leaves can be reaped at once.
+  call('ZADD', P .. 'away', now + grace + 2000, lane)
+end
+
 -- Hands on all that a worker holds, and deletes its keys.
 local function remove_worker(worker, why, blamed)
   local key = P .. 'worker:' .. worker
@@ -42,7 +54,7 @@ local function remove_worker(worker, why, blamed)
     call('HDEL', P .. 'offers:' .. sandbox, worker)
     call('SREM', P .. 'idle:' .. sandbox, worker)
     for _, lane in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do
-      disown(lane)
+      leave_scope(lane, owned_key(worker, sandbox))
       hand_on_queued(call('LINDEX', P .. 'lane:' .. lane, 0) or '', worker)
     end
     refresh(sandbox)

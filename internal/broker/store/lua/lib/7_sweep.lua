@@ -12,6 +12,17 @@ local function bury_workers(interval)
   end
 end
 
+local function give_up_away_scopes()
+  for _, lane in ipairs(call('ZRANGEBYSCORE', P .. 'away', '-inf', now, 'LIMIT', 0, CHUNK)) do
+    local worker = call('HGET', P .. 'scope:' .. lane, 'owner')
+    -- This has workers look again for what it left: the scope's services and networks.
+    if worker then call('ZADD', P .. 'gone', 'XX', math.floor(now), worker) end
+    call('ZREM', P .. 'away', lane)
+    disown(lane)
+    release_lane(lane)
+  end
+end
+
 -- The first release's producers make their own tasks, and note them in no outbox.
 local function adopt_tasks(waiting)
   for _, ref in ipairs(call('ZRANGE', waiting, 0, 15)) do
@@ -89,6 +100,7 @@ local function sweep(interval)
   if math.abs(now - (tonumber(call('HGET', STATE, 'swept')) or 0)) < interval / 2 then return end
   call('HSET', STATE, 'swept', now)
   bury_workers(interval)
+  give_up_away_scopes()
   expire_jobs()
   check_queues(math.min(interval, 1000))
   tend_batches()

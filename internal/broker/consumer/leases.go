@@ -1,0 +1,157 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/sandbox"
+)
+
+const (
+	resumesAtOnce = 8
+	longestResume = time.Minute
+)
+
+// leasingPool is a [Pool] with real containers; the methods are those of [pool.Pool].
+type leasingPool interface {
+	Extend(scopeKey string, lifetime limits.Seconds) (pool.ScopeInfo, error)
+	Abandon(ctx context.Context, scopeKey string) error
+	Resume(ctx context.Context, left pool.ScopeInfo) error
+	SaveSnapshot(ctx context.Context, scopeKey string, lifetime limits.Seconds) (sandbox.Snapshot, error)
+	Snapshots(ctx context.Context, tenant string) ([]sandbox.Snapshot, error)
+	DeleteSnapshot(ctx context.Context, tenant, id string) error
+}
+
+var _ leasingPool = dockerPool{}
+
+func (w *Worker) offer(name string) *store.Offer {
+	return &w.offers[slices.IndexFunc(w.offers, func(offer store.Offer) bool { return offer.Policy.Sandbox == name })]
+}
+
+// publishLease must succeed before a caller relies on the lease: whoever resumes the session reads it there.
+func (w *Worker) publishLease(ctx context.Context, scope pool.ScopeInfo) error {
+	return w.store.Persist(ctx, func() error {
+		return w.member.Lease(ctx, scope.Key, *scope.Lease, scope.Container, w.offer(scope.Sandbox).Engine, scope.Grace)
+	})
+}
+
+// room offers no more than the slots could start soon, so that the other workers get their share.
+func (w *Worker) room() map[string]store.Room {
+	room := map[string]store.Room{}
+	for name, counts := range w.pool.Stats().Sandboxes {
+		if counts.Room > 0 {
+			room[name] = store.Room{Scopes: min(counts.Room, 4*w.description.Slots), Engine: w.offer(name).Engine}
+		}
+	}
+	return room
+}
+
+// abandonScope drops a scope that is no longer this worker's. A lasting one is left to be resumed.
+func (w *Worker) abandonScope(ctx context.Context, key string) error {
+	if leasing, ok := w.pool.(leasingPool); ok {
+		return leasing.Abandon(ctx, key)
+	}
+	return w.pool.CloseScope(ctx, key)
+}
+
+// keepResuming takes over the leased sessions that stopped workers have left on this worker's engines.
+func (w *Worker) keepResuming(ctx context.Context) {
+	leasing, ok := w.pool.(leasingPool)
+	for ok {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.resumeNow:
+		}
+		away, _ := w.member.Reserve(ctx) // the next heartbeat asks again
+		var resuming errgroup.Group
+		resuming.SetLimit(resumesAtOnce)
+		for i := range away {
+			resuming.Go(func() error { return w.resume(ctx, leasing, &away[i]) })
+		}
+		if err := resuming.Wait(); err != nil && ctx.Err() == nil {
+			w.logger.Warn("could not resume a session; trying again", "error", err)
+		}
+	}
+}
+
+func (w *Worker) resume(ctx context.Context, leasing leasingPool, session *store.Session) error {
+	brief, cancel := context.WithTimeout(ctx, longestResume)
+	defer cancel()
+	failure := leasing.Resume(brief, pool.ScopeInfo{
+		Key: session.Key, Sandbox: session.Sandbox, Container: session.Container,
+		Tenant: session.Tenant, Scope: session.Scope, Identity: session.Identity, Lease: session.Lease,
+	})
+	if failure != nil && !errors.Is(failure, sandbox.ErrNotResumable) {
+		return failure
+	}
+	var wanted bool
+	err := w.store.Persist(ctx, func() (err error) {
+		// A heartbeat that was put together without the scope would give it up again.
+		w.beating.Lock()
+		defer w.beating.Unlock()
+		wanted, err = w.member.Resumed(ctx, session.Key, failure == nil)
+		return err
+	})
+	logger := w.logger.With("sandbox", session.Sandbox, "tenant", session.Tenant, "session", session.Identity.Session, "from", session.Worker)
+	switch {
+	case err != nil:
+		return err
+	case failure != nil:
+		logger.Warn("a session was lost with its worker", "error", failure)
+	case wanted:
+		logger.Info("resumed a session")
+	default:
+		return leasing.Abandon(ctx, session.Key)
+	}
+	return nil
+}
+
+// addLeaseMethods adds the requests about leases and snapshots.
+func (w *Worker) addLeaseMethods(methods map[string]store.Method) {
+	leasing, ok := w.pool.(leasingPool)
+	if !ok {
+		return
+	}
+	methods[store.MethodExtendScope] = method(func(ctx context.Context, request store.ScopeRequest) (any, error) {
+		scope, err := leasing.Extend(request.Key, request.Lifetime)
+		if err != nil {
+			return nil, err
+		}
+		return nil, w.publishLease(ctx, scope)
+	})
+	methods[store.MethodSaveSnapshot] = method(func(ctx context.Context, request store.ScopeRequest) (any, error) {
+		return leasing.SaveSnapshot(ctx, request.Key, request.Lifetime)
+	})
+	methods[store.MethodSnapshots] = method(func(ctx context.Context, request store.SnapshotRequest) (any, error) {
+		return leasing.Snapshots(ctx, request.Tenant)
+	})
+	methods[store.MethodDeleteSnapshot] = method(func(ctx context.Context, request store.SnapshotRequest) (any, error) {
+		return nil, leasing.DeleteSnapshot(ctx, request.Tenant, request.ID)
+	})
+}
+
+// method decodes a request, and gives the pool's errors the kinds that survive the way back.
+func method[R any](answer func(context.Context, R) (any, error)) store.Method {
+	return func(ctx context.Context, params func(any) error) (any, error) {
+		var request R
+		if err := params(&request); err != nil {
+			return nil, err
+		}
+		value, err := answer(ctx, request)
+		if errors.Is(err, pool.ErrNoScope) || errors.Is(err, sandbox.ErrNoSnapshot) {
+			err = fmt.Errorf("%w: %w", store.ErrNotFound, err)
+		} else if errors.Is(err, sandbox.ErrDiskFull) {
+			err = store.NoRoom(err.Error())
+		}
+		return value, err
+	}
+}

@@ -1,0 +1,148 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
+
+// The requests that reach a session's worker, or the engine of a snapshot.
+const (
+	MethodExtendScope    = "extend_scope"    // takes a ScopeRequest
+	MethodSaveSnapshot   = "save_snapshot"   // takes a ScopeRequest
+	MethodSnapshots      = "snapshots"       // takes a SnapshotRequest with no id
+	MethodDeleteSnapshot = "delete_snapshot" // takes a SnapshotRequest
+)
+
+// ScopeRequest names a scope, and a lifetime for its lease or snapshot.
+type ScopeRequest struct {
+	Key      string         `json:"key"`
+	Lifetime limits.Seconds `json:"lifetime_seconds"`
+}
+
+// SnapshotRequest names a tenant's snapshot.
+type SnapshotRequest struct {
+	Tenant string `json:"tenant"`
+	ID     string `json:"id,omitzero"`
+}
+
+// Lease describes a session's.
+type Lease = jobs.LeaseInfo
+
+// ErrNoRoom is for a session or a snapshot that does not fit, and may later.
+var ErrNoRoom = errors.New("there is no room")
+
+// NoRoom is an [ErrNoRoom] that says why.
+type NoRoom string
+
+func (why NoRoom) Error() string { return string(why) }
+
+// Is implements the interface of [errors.Is].
+func (NoRoom) Is(target error) bool { return target == ErrNoRoom }
+
+// readLease reads what the fields of a scope's record say of its container.
+func (s *Session) readLease(f map[string]string) error {
+	switch {
+	case f["away"] != "":
+		s.State = SessionAway
+	case f["warm"] != "":
+		s.State = SessionRunning
+	default:
+		s.State = SessionStarting
+	}
+	if f["lease"] == "" {
+		return nil
+	}
+	s.Lease, s.Container = &Lease{}, f["container"]
+	err := decode(f["lease"], s.Lease)
+	if f["expires"] != "" { // the scripts change it, and never parse the rest
+		s.Lease.Expires = moment(f["expires"]).UTC()
+	}
+	return err
+}
+
+// Extend has a scope's lease end after the lifetime from now, which must be above zero.
+func (s *Store) Extend(ctx context.Context, key string, lifetime limits.Seconds) error {
+	return s.withOwner(ctx, key, func(session *Session) error {
+		if session.State != SessionAway {
+			return s.Ask(ctx, session.Worker, MethodExtendScope, ScopeRequest{key, lifetime}, nil)
+		}
+		switch outcome, err := s.run(ctx, extendScript, key, lifetime.Duration().Milliseconds()).Int(); {
+		case err != nil || outcome > 0:
+			return err
+		case outcome < 0:
+			return ErrNotFound
+		}
+		return ErrNoWorker
+	})
+}
+
+// SaveSnapshot has a scope's worker save its files, and decodes the description into snapshot.
+func (s *Store) SaveSnapshot(ctx context.Context, key string, lifetime limits.Seconds, snapshot any) error {
+	return s.withOwner(ctx, key, func(session *Session) error {
+		if session.State == SessionAway {
+			return ErrNoWorker
+		}
+		return s.Ask(ctx, session.Worker, MethodSaveSnapshot, ScopeRequest{key, lifetime}, snapshot)
+	})
+}
+
+// withOwner repeats a call for as long as it fails with [ErrNoWorker] and the scope exists.
+func (s *Store) withOwner(ctx context.Context, key string, call func(*Session) error) error {
+	for {
+		session, err := s.Session(ctx, key)
+		if err == nil {
+			err = call(&session)
+		}
+		if err == nil {
+			return nil
+		}
+		if err := s.awaitOwner(ctx, err); err != nil {
+			return err
+		}
+	}
+}
+
+// Lease records a lease that has begun or changed. grace is how long the container would
+// outlive this worker. It fails with [ErrNotFound] if the scope is no longer the worker's.
+func (m *Member) Lease(ctx context.Context, key string, lease Lease, container, engine string, grace time.Duration) error {
+	expires := ""
+	if !lease.Expires.IsZero() {
+		expires = strconv.FormatInt(lease.Expires.UnixMilli(), 10)
+	}
+	owned, err := m.store.run(ctx, leaseScript, key, m.id, encode(&lease), expires, container, engine, grace.Milliseconds()).Bool()
+	if err == nil && !owned {
+		return ErrNotFound
+	}
+	return err
+}
+
+// NoRoom has a claimed job wait until some worker has room for its scope.
+func (m *Member) NoRoom(ctx context.Context, claim *Claim) error {
+	return m.store.run(ctx, noRoomScript, claim.Ref, m.id, claim.Token).Err()
+}
+
+// LossSeen records that a job was rejected because its scope's container is gone.
+func (m *Member) LossSeen(ctx context.Context, claim *Claim) error {
+	return m.store.run(ctx, lossSeenScript, claim.ScopeKey).Err()
+}
+
+// Reserve returns sessions that are away on this worker's engines. The worker
+// tries to resume each, and then calls [Member.Resumed].
+func (m *Member) Reserve(ctx context.Context) ([]Session, error) {
+	keys, err := m.store.run(ctx, reserveScript, m.id, m.served).StringSlice()
+	if err != nil || len(keys) == 0 {
+		return nil, err
+	}
+	return m.store.sessions(ctx, keys)
+}
+
+// Resumed makes a reserved session this worker's or, if its container is not to be had,
+// gives it up. It returns false if the session was closed or given up meanwhile.
+func (m *Member) Resumed(ctx context.Context, key string, held bool) (bool, error) {
+	return m.store.run(ctx, resumedScript, key, m.id, held).Bool()
+}

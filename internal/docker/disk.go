@@ -1,0 +1,145 @@
+package docker
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sandq/sandq/limits"
+)
+
+const (
+	// longestUnmeasured bounds how long a machine that runs jobs can hide its
+	// growth behind what others free on the same file system.
+	longestUnmeasured = 5 * time.Minute
+	// A machine that is over its budget may grow by this part of it, so that a job can still clear up.
+	spareShare = 8
+)
+
+var errDiskOverrun = errors.New("it went on writing after it had used up budget.disk_bytes")
+
+// engineFiles are mounted from the engine's host, so no quota or size of the container's covers them.
+var engineFiles = []string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}
+
+// diskWatch holds a machine to its disk budget. Asking the engine for a container's
+// size takes a walk through its files, so it first looks at how much the whole file
+// system has grown: while that is less than the machine has left, all is well.
+type diskWatch struct {
+	container *Container
+	budget    limits.Bytes
+	// overrun is set when the machine passes its budget, until a job has been told.
+	overrun atomic.Bool
+	// stopJob is set while a job's step runs.
+	stopJob atomic.Pointer[context.CancelFunc]
+
+	// mu guards the rest, and is held while measuring.
+	mu       sync.Mutex
+	measured time.Time
+	// used is the file system's last figure, and grown the sum of its rises since size was measured.
+	size, used, grown limits.Bytes
+	// excess is the size at which the machine was stopped, or zero while it is within its budget.
+	excess limits.Bytes
+}
+
+// note takes the file system's figure, and acts if the machine has passed its budget.
+func (w *diskWatch) note(ctx context.Context, used limits.Bytes) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.measured.IsZero() {
+		w.measured, w.used = time.Now(), used
+	}
+	shrunk := used < w.used
+	w.grown, w.used = w.grown+max(0, used-w.used), used
+	limit := w.budget
+	if w.excess > 0 {
+		limit = w.excess + w.budget/spareShare
+	}
+	stop := w.stopJob.Load()
+	inDoubt := stop != nil && (time.Since(w.measured) > longestUnmeasured || used == 0 || (w.excess > 0 && shrunk))
+	// The figure lags a little behind the writes.
+	if (w.size+w.grown < limit-limit/16 && !inDoubt) || (w.grown == 0 && !inDoubt) || !w.measure(ctx) {
+		return
+	}
+	switch {
+	case w.size < w.budget:
+		w.excess = 0
+	case w.size < limit:
+	case w.excess > 0:
+		w.overrun.Store(true)
+		w.container.Interrupt(errDiskOverrun)
+	default:
+		w.overrun.Store(true)
+		w.container.topology.host.Logger.Warn("a machine has used up its disk budget", "container", w.container.id, "bytes", int64(w.size))
+		if stop = w.stopJob.Load(); stop != nil {
+			(*stop)()
+			w.measure(ctx) // it went on writing during the first
+		}
+		w.excess = w.size
+	}
+}
+
+func (w *diskWatch) measure(ctx context.Context) (ok bool) {
+	size, err := w.container.diskSize(ctx)
+	if err != nil {
+		if w.container.Alive() && ctx.Err() == nil {
+			w.container.topology.host.Logger.Warn("could not measure a machine's disk", "container", w.container.id, "error", err)
+		}
+		return false
+	}
+	w.size, w.grown, w.measured = size, 0, time.Now()
+	return true
+}
+
+// OverranDisk reports whether a machine has passed its disk budget since the last call.
+func (c *Container) OverranDisk() bool { return c.machine != nil && c.machine.disk.overrun.Swap(false) }
+
+// diskSize is what the container has written, with all that its image's volumes hold.
+func (c *Container) diskSize(ctx context.Context) (limits.Bytes, error) {
+	e := c.topology.engine
+	found, _, err := e.ContainerInspectWithRaw(ctx, c.id, true)
+	if err != nil {
+		return 0, e.Failed("measuring a container", err)
+	}
+	if found.SizeRw == nil || *found.SizeRw < 0 {
+		return 0, errors.New("the engine did not give the container's size")
+	}
+	size := limits.Bytes(*found.SizeRw)
+	for _, name := range engineFiles {
+		if file, err := e.ContainerStatPath(ctx, c.id, name); err == nil {
+			size += limits.Bytes(file.Size)
+		}
+	}
+	for _, volume := range c.image.Volumes {
+		if inWorkspace(volume) && c.topology.workspace != nil {
+			continue
+		}
+		held, err := c.folderSize(ctx, volume)
+		if err != nil {
+			return 0, e.Failed("measuring volume "+volume, err)
+		}
+		size += held
+	}
+	return size, nil
+}
+
+// folderSize reads a folder through the engine, which has no call that measures one volume.
+func (c *Container) folderSize(ctx context.Context, folder string) (size limits.Bytes, _ error) {
+	stream, _, err := c.topology.engine.CopyFromContainer(ctx, c.id, folder)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = stream.Close() }()
+	for archive := tar.NewReader(stream); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return size, nil
+		} else if err != nil {
+			return 0, err
+		}
+		size += limits.Bytes(header.Size)
+	}
+}

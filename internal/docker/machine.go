@@ -1,0 +1,90 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+
+	"github.com/sandq/sandq/internal/supervisor"
+)
+
+// machineCapabilities are what package managers and changing user need, and what
+// the supervisor needs to end any user's processes.
+var machineCapabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID", "KILL"}
+
+// machineVariables yield to the image's own. EMAIL is for a git too old for GIT_CONFIG_SYSTEM.
+var machineVariables = []string{"PIP_BREAK_SYSTEM_PACKAGES=1", "GIT_CONFIG_SYSTEM=" + supervisor.GitConfig, "EMAIL=sandq@" + Hostname}
+
+// machine is what a container of that profile has beside the usual.
+type machine struct {
+	// user, folder and env are the image's.
+	user, folder string
+	env          []string
+	disk         *diskWatch
+}
+
+// readMachine learns how the image was meant to run.
+func (c *Container) readMachine(ctx context.Context) error {
+	e := c.topology.engine
+	found, err := e.ImageInspect(ctx, c.image.ID)
+	if errdefs.IsNotFound(err) {
+		return fmt.Errorf("%w: %w", errImageGone, err)
+	} else if err != nil {
+		return e.Failed("inspecting an image", err)
+	}
+	c.machine = &machine{disk: &diskWatch{container: c, budget: c.request.Budget.Disk}}
+	if config := found.Config; config != nil {
+		// A snapshot lists, with no value, the variables that it was told to forget.
+		env := slices.DeleteFunc(config.Env, func(variable string) bool { return !strings.Contains(variable, "=") })
+		c.machine.user, c.machine.folder, c.machine.env = config.User, config.WorkingDir, env
+	}
+	return nil
+}
+
+// unlock turns a bare container into a machine. [Spec.relax] does the rest.
+func (t *topology) unlock(b *blueprint, r Request, m *machine) {
+	clear(b.host.Tmpfs)
+	cpus := min(r.Budget.CPU, float64(t.engine.System.NCPU))
+	b.config.Env = slices.Concat(supervisor.MachineEnv(cpus, r.Budget.Memory), machineVariables, m.env, assignments(t.spec.Environment))
+	// No watch is as quick as one call of fallocate.
+	b.host.Ulimits = append(b.host.Ulimits, &container.Ulimit{Name: "fsize", Soft: int64(r.Budget.Disk), Hard: int64(r.Budget.Disk)})
+	if t.mayHaveQuota() {
+		b.host.StorageOpt = map[string]string{"size": strconv.FormatInt(int64(r.Budget.Disk), 10)}
+	}
+}
+
+// mayHaveQuota leaves out btrfs and devicemapper, whose quota counts the image too.
+func (s *Sandbox) mayHaveQuota() bool {
+	info := &s.engine.System
+	onXFS := slices.Contains(info.DriverStatus, [2]string{"Backing Filesystem", "xfs"})
+	return !s.noQuota.Load() && (info.Driver == "zfs" || (info.Driver == "overlay2" && onXFS))
+}
+
+// refusedQuota reports whether a creation failed for its quota, which it then takes away.
+// An engine does not say beforehand whether its XFS has quotas switched on.
+func (s *Sandbox) refusedQuota(b *blueprint, err error) bool {
+	if err == nil || !s.spec.Machine || b.host.StorageOpt["size"] == "" || !strings.Contains(err.Error(), "quota") {
+		return false
+	}
+	s.noQuota.Store(true)
+	maps.DeleteFunc(b.host.StorageOpt, func(name, _ string) bool { return name == "size" })
+	return true
+}
+
+// settings are what the supervisor needs to know; env is the container's.
+func (m *machine) settings(spec *Spec, env []string) *supervisor.Machine {
+	settings := &supervisor.Machine{User: cmp.Or(spec.User, m.user), Dir: m.folder}
+	for _, variable := range env {
+		if home, isHome := strings.CutPrefix(variable, "HOME="); isHome {
+			settings.Home = home
+		}
+	}
+	return settings
+}

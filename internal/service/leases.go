@@ -1,0 +1,110 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/sandbox"
+)
+
+// ErrNoRoom is for a session that found no worker with room in its time, or a snapshot that does not fit.
+var ErrNoRoom = store.ErrNoRoom
+
+// Two kinds of [ErrNotFound].
+var (
+	ErrNoSession  = fmt.Errorf("session: %w; it was never created, or has ended", ErrNotFound)
+	ErrNoSnapshot = fmt.Errorf("snapshot: %w; it has expired or was deleted, or no worker runs on its engine", ErrNotFound)
+)
+
+// Snapshot is the files of a machine's session at one moment.
+type Snapshot = sandbox.Snapshot
+
+// Leases is the part of a [Service] that deals with sessions that are never evicted, and with
+// their snapshots. A session is named by its [jobs.Job.ScopeKey].
+type Leases interface {
+	// CreateSession waits for room. It renews the lease of a session that exists.
+	CreateSession(ctx context.Context, caller Caller, request SessionRequest) (_ store.Session, created bool, _ error)
+	Session(ctx context.Context, caller Caller, scopeKey string) (store.Session, error)
+	// ExtendSession has the lease end after the lifetime from now, and gives one to a session that had none.
+	ExtendSession(ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds) (store.Session, error)
+	// CreateSnapshot waits for the session's running job. A zero lifetime means a day.
+	CreateSnapshot(ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds) (Snapshot, error)
+	// Snapshots lists the caller's, the newest first.
+	Snapshots(ctx context.Context, caller Caller) ([]Snapshot, error)
+	DeleteSnapshot(ctx context.Context, caller Caller, id string) error
+}
+
+// SessionRequest asks for a leased session.
+type SessionRequest struct {
+	// Session has its sandbox, scope and identity. It may have an image, a budget, and
+	// timeout_seconds, which bounds the wait. The rest is not read.
+	Session jobs.Job
+	Lease   jobs.Lease
+}
+
+// createSession is a job that runs nothing, and so waits in the queue like any other.
+func createSession(ctx context.Context, s Service, caller Caller, request *SessionRequest) (store.Session, bool, error) {
+	named := &request.Session
+	job := jobs.Job{
+		Tenant: caller.Tenant, Sandbox: cmp.Or(named.Sandbox, jobs.DefaultSandbox), Scope: cmp.Or(named.Scope, jobs.ScopeSession), Identity: named.Identity,
+		Image: named.Image, Budget: named.Budget, TimeoutSeconds: named.TimeoutSeconds, StartOnly: true, Lease: &request.Lease, Retries: 2,
+	}
+	result, err := s.Run(ctx, Request{Caller: caller, Job: job, Discard: true})
+	switch {
+	case err != nil:
+		return store.Session{}, false, err
+	case result.Status == jobs.Rejected:
+		refusal := result.Rejection()
+		refusal.Field = strings.TrimPrefix(refusal.Field, "lease.")
+		return store.Session{}, false, refusal
+	case result.Status == jobs.Expired:
+		return store.Session{}, false, store.NoRoom(result.Error)
+	case result.Status != jobs.Succeeded:
+		return store.Session{}, false, &StartError{result.Status, result.Error}
+	}
+	session, err := s.Session(ctx, caller, job.ScopeKey())
+	return session, !result.Sandbox.Reused, err
+}
+
+// StartError is for a session whose container did not start, as when its image cannot be pulled.
+type StartError struct {
+	Status jobs.Status
+	Reason string
+}
+
+func (e *StartError) Error() string { return "the session did not start: " + e.Reason }
+
+func validExtension(lifetime limits.Seconds) error {
+	if lifetime == 0 {
+		return &jobs.FieldError{Field: "lifetime_seconds", Reason: "must be above zero"}
+	}
+	return jobs.ValidateLifetime("lifetime_seconds", lifetime)
+}
+
+// missing gives errors of the given kind the words of another.
+func missing(err, kind, words error) error {
+	if errors.Is(err, kind) {
+		return words
+	}
+	return err
+}
+
+// HasLabels reports whether a session has every label, each given as "name=value" or, for any value, "name".
+func HasLabels(session *store.Session, labels []string) bool {
+	for _, wanted := range labels {
+		found := false
+		for name, value := range cmp.Or(session.Lease, &store.Lease{}).Labels {
+			found = found || wanted == name || wanted == name+"="+value
+		}
+		if !found {
+			return false
+		}
+	}
+	return true
+}

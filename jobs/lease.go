@@ -1,0 +1,99 @@
+package jobs
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sandq/sandq/limits"
+)
+
+// Lease asks that a session or invocation be kept for a time. It is never
+// evicted, so the job waits if no worker has room for it. On a scope that has a
+// container, the lease is renewed.
+type Lease struct {
+	// LifetimeSeconds counts from the job's start; zero means the sandbox's idle_seconds.
+	LifetimeSeconds limits.Seconds `json:"lifetime_seconds,omitempty"`
+	// Environment is set for all that runs in the scope.
+	Environment map[string]string `json:"environment,omitempty"`
+	// Labels are the caller's own, and come back in listings.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Snapshot is the id of one whose files the scope starts with.
+	Snapshot string `json:"snapshot,omitempty"`
+}
+
+const longestLabel = 4096
+
+// LeaseInfo describes a lease that a scope holds. It leaves out the environment, which may hold secrets.
+type LeaseInfo struct {
+	Created time.Time `json:"created"`
+	// Expires is zero for a machine's scope that nobody gave a lifetime: it ends after idle_seconds unused.
+	Expires  time.Time         `json:"expires,omitzero"`
+	Image    string            `json:"image,omitempty"`
+	Snapshot string            `json:"snapshot,omitempty"`
+	Labels   map[string]string `json:"labels,omitempty"`
+	Budget   limits.Budget     `json:"budget"`
+}
+
+var snapshotID = regexp.MustCompile(`^([0-9a-f]{8})-[0-9a-f]{24}$`)
+
+// SnapshotEngine is the part of a snapshot's id that names the engine which
+// holds it. It is empty for text that is no such id.
+func SnapshotEngine(id string) string {
+	if parts := snapshotID.FindStringSubmatch(id); parts != nil {
+		return parts[1]
+	}
+	return ""
+}
+
+// ValidateLifetime returns a [*FieldError] for a lifetime that no lease or snapshot can have.
+func ValidateLifetime(field string, lifetime limits.Seconds) error {
+	if lifetime > limits.MaxLifetime {
+		return invalid(field, "%v is more than the limit of %v, which is seven days", lifetime, limits.MaxLifetime)
+	}
+	return inField(field, lifetime.Validate())
+}
+
+func (j *Job) validateLease() error {
+	lease := j.Lease
+	switch {
+	case lease == nil:
+		return nil
+	case j.Scope != "" && !j.Scope.Retained():
+		return invalid("lease", "needs scope session or invocation")
+	case lease.Snapshot != "" && SnapshotEngine(lease.Snapshot) == "":
+		return invalid("lease.snapshot", "%.60q is not the id of a snapshot", lease.Snapshot)
+	case lease.Snapshot != "" && j.Image != "":
+		return invalid("lease.snapshot", "give image or snapshot, not both")
+	case len(lease.Labels) > limits.MaxLabels:
+		return invalid("lease.labels", "has %d labels; the limit is %d", len(lease.Labels), limits.MaxLabels)
+	}
+	for name, value := range lease.Labels {
+		if name == "" || len(name) > limits.MaxName || len(value) > longestLabel || !utf8.ValidString(name) || !utf8.ValidString(value) {
+			return invalid("lease.labels", "%.40q: a name is UTF-8 of 1 to %d bytes, and a value of at most %d", name, limits.MaxName, longestLabel)
+		}
+	}
+	size := 0
+	for name, value := range lease.Environment {
+		if name == "" || strings.Contains(name, "=") || !isText(name) || !isText(value) {
+			return invalid("lease.environment", "%.40q: a name has no \"=\", and names and values are UTF-8 without NUL", name)
+		}
+		size += len(name) + len(value) + argumentOverhead
+	}
+	return cmp.Or(fits("lease.environment", size, limits.MaxLeaseEnvironment), ValidateLifetime("lease.lifetime_seconds", lease.LifetimeSeconds))
+}
+
+func isText(text string) bool { return utf8.ValidString(text) && !strings.ContainsRune(text, 0) }
+
+func (j *Job) validateStartOnly() error {
+	switch {
+	case j.Code != "" || len(j.Command) > 0 || j.Language != "" || j.Stateful || len(j.Args)+len(j.CompileArgs)+len(j.Tests) > 0 ||
+		len(j.Stdin)+len(j.StdinBase64)+len(j.Env)+len(j.EnvBase64) > 0:
+		return invalid("start_only", "runs nothing, so it cannot go with a program, or with its arguments, variables, input or tests")
+	case j.Scope != "" && !j.Scope.Retained():
+		return invalid("start_only", "needs scope session or invocation")
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package pool
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/sandbox"
+	"github.com/sandq/sandq/warmpool"
+)
+
+const (
+	defaultSnapshotLifetime limits.Seconds = 24 * 3600
+	// snapshotSweep is how long an expired snapshot may still take up disk.
+	snapshotSweep = time.Minute
+)
+
+// SaveSnapshot keeps the files of a machine's scope, between two of its jobs. A zero lifetime means a day.
+func (p *Pool) SaveSnapshot(ctx context.Context, scopeKey string, lifetime limits.Seconds) (sandbox.Snapshot, error) {
+	s, info, err := p.findScope(scopeKey)
+	if err = cmp.Or(jobs.ValidateLifetime("lifetime_seconds", lifetime), err); err != nil {
+		return sandbox.Snapshot{}, err
+	}
+	ctx, leave, err := p.enter(ctx)
+	if err != nil {
+		return sandbox.Snapshot{}, err
+	}
+	defer leave()
+	lease, err := s.containers.Acquire(ctx, warmpool.Need[*box]{Key: scopeKey, Retained: true, MustExist: true, Tenant: info.Tenant})
+	if errors.Is(err, warmpool.ErrGone) {
+		return sandbox.Snapshot{}, ErrNoScope
+	} else if err != nil {
+		return sandbox.Snapshot{}, err
+	}
+	defer lease.Release(true)
+	return lease.Container.SaveSnapshot(ctx, info.Tenant, cmp.Or(lifetime, defaultSnapshotLifetime).Duration())
+}
+
+// Snapshots lists a tenant's, the newest first.
+func (p *Pool) Snapshots(ctx context.Context, tenant string) (all []sandbox.Snapshot, _ error) {
+	err := p.eachMachine(ctx, func(machine *sandbox.Sandbox) error {
+		some, err := machine.Snapshots(ctx, tenant)
+		all = append(all, some...)
+		return err
+	})
+	slices.SortFunc(all, func(a, b sandbox.Snapshot) int { return b.Created.Compare(a.Created) })
+	return all, err
+}
+
+// DeleteSnapshot fails with [sandbox.ErrNoSnapshot] unless it is one of the tenant's.
+func (p *Pool) DeleteSnapshot(ctx context.Context, tenant, id string) error {
+	outcome := sandbox.ErrNoSnapshot
+	err := p.eachMachine(ctx, func(machine *sandbox.Sandbox) error {
+		if errors.Is(outcome, sandbox.ErrNoSnapshot) {
+			outcome = machine.DeleteSnapshot(ctx, tenant, id)
+		}
+		return nil
+	})
+	return cmp.Or(err, outcome)
+}
+
+// eachMachine opens those that are not open: snapshots outlast the process that made them.
+func (p *Pool) eachMachine(ctx context.Context, visit func(*sandbox.Sandbox) error) error {
+	for i := range p.config.Sandboxes {
+		if definition := &p.config.Sandboxes[i]; definition.Profile == jobs.ProfileMachine {
+			machine, err := p.Open(ctx, definition.Name)
+			if err == nil {
+				err = visit(machine)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// keepExpiringSnapshots lasts until the pool closes.
+func (p *Pool) keepExpiringSnapshots(machine *sandbox.Sandbox) {
+	ctx, leave, err := p.enter(context.Background())
+	if err != nil {
+		return
+	}
+	go func() {
+		defer leave()
+		for ctx.Err() == nil {
+			if err := machine.ExpireSnapshots(ctx); err != nil && ctx.Err() == nil {
+				p.config.Logger.Warn("could not remove expired snapshots", "error", err)
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(snapshotSweep):
+			}
+		}
+	}()
+}
+
+// startFromSnapshot has a new scope inherit the image, budget and environment of its snapshot's.
+func (r *run) startFromSnapshot(ctx context.Context, request *sandbox.Request) error {
+	if request.Snapshot = r.job.Lease.Snapshot; request.Snapshot == "" {
+		return nil
+	}
+	if _, exists := r.site.containers.Scope(r.scopeKey); exists {
+		return nil
+	}
+	snapshot, err := r.site.sandbox.Snapshot(ctx, r.job.Tenant, request.Snapshot)
+	if errors.Is(err, sandbox.ErrNoSnapshot) {
+		return refuse("lease.snapshot", "sandbox %q has no such snapshot: it has expired or was deleted, or no worker runs on its engine", r.job.Sandbox)
+	} else if err != nil {
+		return err
+	}
+	source, ceiling := &snapshot.Source, r.site.policy.Budget
+	request.Image, request.Environment = source.Image, source.Environment+request.Environment
+	if ceiling.Memory = r.site.policy.MostMemory(); source.Budget.Within(ceiling) == nil {
+		request.Budget = r.job.Budget.Or(source.Budget).Or(request.Budget)
+	}
+	return nil
+}
