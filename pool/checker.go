@@ -9,6 +9,7 @@ import (
 
 	"github.com/sandq/sandq/internal/checkers"
 	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/text/signals"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -94,7 +95,7 @@ func (c *checker) verdict(ctx context.Context, exit *supervisor.Exit, err error,
 	case exit.OutOfMemory:
 		meaning = errors.New("ran out of memory")
 	case exit.Signal != 0:
-		meaning = errors.New("was killed by " + signalName(exit.Signal))
+		meaning = errors.New("was killed by " + signals.Name(exit.Signal))
 	case exit.LeftOut != "":
 		meaning = errors.New("wrote files that could not be read: " + exit.LeftOut)
 	}

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/text/signals"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -25,7 +25,7 @@ func (r *run) classify(ctx context.Context, s *source, end *ending, stopsAtCap b
 	if end.Cause == supervisor.Exited {
 		outcome.ExitCode = new(end.Code)
 		if end.Signal != 0 {
-			outcome.ExitCode, outcome.Signal = new(128+end.Signal), signalName(end.Signal)
+			outcome.ExitCode, outcome.Signal = new(128+end.Signal), signals.Name(end.Signal)
 		}
 	}
 	switch {
@@ -39,7 +39,7 @@ func (r *run) classify(ctx context.Context, s *source, end *ending, stopsAtCap b
 	case end.overranDisk:
 		outcome.Status, end.why = jobs.Failed, fmt.Sprintf("the machine has used up its budget.disk_bytes, %v", budget.Disk)
 		if outcome.ExitCode == nil || *outcome.ExitCode == 0 {
-			outcome.ExitCode, outcome.Signal = new(128+killSignal), signalName(killSignal)
+			outcome.ExitCode, outcome.Signal = new(128+killSignal), signals.Name(killSignal)
 		}
 	case outcome.Truncated && stopsAtCap:
 		outcome.Status, end.why = jobs.OutputLimitExceeded, "the program wrote more than max_output_bytes"
@@ -107,15 +107,4 @@ func (r *run) fail(ctx context.Context, err error) {
 			r.job.TimeoutSeconds, result.Timing.QueueMS, result.Timing.StartupMS)
 	}
 	result.ExitCode, result.Signal = nil, ""
-}
-
-// linuxSignals is by the container's numbers, which a macOS host does not share.
-var linuxSignals = strings.Fields(`HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT
-	CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS`)
-
-func signalName(number int) string {
-	if number <= len(linuxSignals) {
-		return "SIG" + linuxSignals[number-1]
-	}
-	return "SIG" + strconv.Itoa(number)
 }

@@ -15,6 +15,7 @@ import (
 type Queue struct {
 	*producer.Producer
 	Store *store.Store
+	calls *store.Caller
 	// chores are the cancellations that callers left behind.
 	chores sync.WaitGroup
 }
@@ -29,7 +30,7 @@ func OpenQueue(ctx context.Context, options store.Options) (*Queue, error) {
 	if err != nil {
 		return nil, errors.Join(err, st.Close())
 	}
-	return &Queue{Producer: p, Store: st}, nil
+	return &Queue{Producer: p, Store: st, calls: st.NewCaller()}, nil
 }
 
 // Submit implements [Backend].
@@ -93,5 +94,6 @@ func (q *Queue) Fleet() *store.Store { return q.Store }
 // Close implements [Backend]. The jobs go on.
 func (q *Queue) Close() error {
 	q.chores.Wait()
+	q.calls.Close()
 	return errors.Join(q.Producer.Close(), q.Store.Close())
 }

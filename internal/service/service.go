@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -48,6 +49,8 @@ type Service interface {
 	Sessions(ctx context.Context, caller Caller) ([]store.Session, error)
 	// CloseSession is CloseScope, but does not wait out an outage.
 	CloseSession(ctx context.Context, scopeKey string) error
+	// Inside reaches the processes and files of the caller's session or invocation.
+	Inside(caller Caller, scopeKey string) *inside.Session
 	// Durable reports whether jobs and sessions outlast this process.
 	Durable() bool
 	// Ready returns nil while jobs can be accepted.

@@ -28,11 +28,17 @@ func operations(t *testing.T, s *site, token string) map[string]operation {
 	document := decode[struct {
 		Paths map[string]map[string]operation
 	}](t, s.do("", "GET /openapi.json", nil), http.StatusOK)
-	names := strings.NewReplacer("{id}", "mine", "{agent}", "a", "{user}", "u", "{session}", "mine", "{token}", token, "/files", "/files?path=f")
+	names := strings.NewReplacer("{id}", "mine", "{agent}", "a", "{user}", "u", "{session}", "mine", "{token}", token)
 	found := map[string]operation{}
 	for path, methods := range document.Paths {
 		for method, described := range methods {
 			line := strings.ToUpper(method) + " " + names.Replace(path)
+			if strings.Contains(path, "/files") {
+				line += "?path=f"
+			}
+			if described.OperationID == "move-file" {
+				line += "&to=g"
+			}
 			require.NotContains(t, line, "{", "give the new parameter a value")
 			found[line] = described
 		}
@@ -98,6 +104,9 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 				line = strings.Replace(line, "mine", "new", 1)
 			}
 			expected, makes := own[described.OperationID]
+			if !makes {
+				expected.body = validBodies[described.OperationID]
+			}
 			r := s.do(token, line, expected.body)
 			if !makes {
 				refused(t, r, http.StatusNotFound)

@@ -50,25 +50,31 @@ func (s *Server) followJob(ctx context.Context, input *eventsInput) (*huma.Strea
 			response.SetStatus(http.StatusNoContent)
 			return
 		}
-		response.SetHeader("Content-Type", "text/event-stream")
-		response.SetHeader("X-Accel-Buffering", "no")
-		stream := &eventStream{w: response.BodyWriter().(http.ResponseWriter), unfinished: map[string][]byte{}}
-		stream.seen, _ = strconv.Atoi(input.After)
-
-		following, stop := context.WithCancel(ctx)
-		defer context.AfterFunc(s.draining, stop)()
-		var beats sync.WaitGroup
-		defer beats.Wait()
-		defer stop()
-		_ = stream.write([]byte("retry: 1000\n\n")) // a failed write ends the context
-		beats.Go(func() {
-			for store.Sleep(following, heartbeat) && stream.write([]byte(":\n\n")) == nil {
+		s.streamEvents(ctx, response, func(ctx context.Context, stream *eventStream) {
+			stream.seen, _ = strconv.Atoi(input.After)
+			if result, err := ticket.Follow(ctx, "", stream.output); err == nil {
+				_ = stream.end(&result)
 			}
 		})
-		if result, err := ticket.Follow(following, "", stream.output); err == nil {
-			_ = stream.end(&result)
-		}
 	}}, nil
+}
+
+// streamEvents keeps an event stream alive while follow writes to it, and ends follow's context at a shutdown.
+func (s *Server) streamEvents(ctx context.Context, response huma.Context, follow func(context.Context, *eventStream)) {
+	response.SetHeader("Content-Type", "text/event-stream")
+	response.SetHeader("X-Accel-Buffering", "no")
+	stream := &eventStream{w: response.BodyWriter().(http.ResponseWriter), unfinished: map[string][]byte{}}
+	following, stop := context.WithCancel(ctx)
+	defer context.AfterFunc(s.draining, stop)()
+	var beats sync.WaitGroup
+	defer beats.Wait()
+	defer stop()
+	_ = stream.write([]byte("retry: 1000\n\n")) // a failed write ends the context
+	beats.Go(func() {
+		for store.Sleep(following, heartbeat) && stream.write([]byte(":\n\n")) == nil {
+		}
+	})
+	follow(following, stream)
 }
 
 // eventStream numbers events from 1. To resume, it goes through the stored output
@@ -121,9 +127,7 @@ func (e *eventStream) text(stream string, data []byte) error {
 	if len(data) == 0 {
 		return nil
 	}
-	var outcome jobs.Outcome
-	outcome.SetOutput(data, nil)
-	return e.next(stream, outputEvent{outcome.Stdout, outcome.StdoutBase64})
+	return e.next(stream, asText(data))
 }
 
 func (e *eventStream) next(name string, data any) error {

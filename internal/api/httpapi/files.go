@@ -1,43 +1,52 @@
 package httpapi
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"path"
+	"strconv"
+	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
 
+	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
+// largestFile bounds a transfer that is a job.
 const largestFile = 50 * limits.MiB
+
+const anyBytes = "application/octet-stream"
 
 // FilePath names a file of a session.
 type FilePath struct {
 	SessionPath
-	Path string `query:"path" required:"true" doc:"Relative to the folder in which the session's jobs start."`
+	Path   string `query:"path" required:"true" doc:"Absolute, or after ~/ in the user's home, or relative to where the session's jobs start."`
+	AsUser string `query:"as_user" doc:"Whose permissions apply. Any but the default user needs profile: machine."`
+}
+
+// inTurn reports whether the transfer is a job, which waits for the session's earlier ones.
+func (p *FilePath) inTurn() bool {
+	return !path.IsAbs(p.Path) && !strings.HasPrefix(p.Path, "~/") && p.AsUser == ""
 }
 
 type uploadInput struct {
 	FilePath
-	RequireState bool `query:"require_state" doc:"Answer 404 if the session has no container, instead of starting one."`
+	RequireState bool   `query:"require_state" doc:"Answer 404 if the session has no container, instead of starting one."`
+	Image        string `query:"image" doc:"The image with which to start the session, as a job's."`
+	Mode         string `query:"mode" pattern:"^0?[0-7]{3,4}$" patternDescription:"an octal mode, such as 755" doc:"By default a file keeps its mode, and a new one has 644."`
 }
 
 type uploaded struct {
 	Path   string `json:"path"`
 	Bytes  int    `json:"bytes"`
 	Reused bool   `json:"reused" doc:"False if the upload started the session's container."`
-}
-
-type download struct {
-	ContentType string `header:"Content-Type"`
-	Disposition string `header:"Content-Disposition"`
-	Length      int    `header:"Content-Length"`
-	Body        []byte
 }
 
 func (s *Server) file(ctx context.Context, input *FilePath) (*service.File, error) {
@@ -50,10 +59,14 @@ func (s *Server) file(ctx context.Context, input *FilePath) (*service.File, erro
 }
 
 func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploaded], error) {
+	if !input.inTurn() || input.Mode != "" {
+		return s.uploadBeside(ctx, input)
+	}
 	file, err := s.file(ctx, &input.FilePath)
 	if err != nil {
 		return nil, err
 	}
+	file.Session.Image = input.Image
 	data, err := s.readBody(ctx, largestFile)
 	if err != nil {
 		return nil, err
@@ -62,9 +75,46 @@ func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploade
 	return &reply[uploaded]{uploaded{path.Clean(input.Path), len(data), reused}}, transferProblem(err)
 }
 
-// download asks for the size first, so that it holds memory only for that much,
+func (s *Server) uploadBeside(ctx context.Context, input *uploadInput) (*reply[uploaded], error) {
+	job, err := input.job(ctx)
+	if err != nil {
+		return nil, err
+	}
+	job.Image, job.RequireState = input.Image, input.RequireState
+	mode, _ := strconv.ParseUint(input.Mode, 8, 32)
+	reused := true
+	entry, err := s.streamBody(ctx, inside.Largest, func(body io.Reader) (_ inside.Entry, err error) {
+		if !input.RequireState || input.Image != "" {
+			if reused, err = service.EnsureSession(ctx, s.config.Service, s.caller(ctx), job); err != nil {
+				return inside.Entry{}, transferProblem(err)
+			}
+		}
+		return s.config.Service.Inside(s.caller(ctx), job.ScopeKey()).Files(input.AsUser).Write(ctx, input.Path, body, uint32(mode))
+	})
+	return &reply[uploaded]{uploaded{entry.Path, int(entry.Size), reused}}, insideProblem(err, filePlaces)
+}
+
+func (s *Server) download(ctx context.Context, input *FilePath) (*huma.StreamResponse, error) {
+	if input.inTurn() {
+		return s.downloadInTurn(ctx, input)
+	}
+	session, err := s.inside(ctx, &input.SessionPath)
+	if err == nil {
+		err = callOf(ctx).lease.Reserve(ctx, transferMemory, s.config.Patience)
+	}
+	if err != nil {
+		return nil, err
+	}
+	content, entry, err := session.Files(input.AsUser).Read(ctx, input.Path)
+	if err != nil {
+		return nil, insideProblem(err, filePlaces)
+	}
+	return attachment(anyBytes, entry.Size, content), nil
+}
+
+// downloadInTurn asks for the size first, so that it holds memory only for that much,
 // and not while the session's earlier jobs run.
-func (s *Server) download(ctx context.Context, input *FilePath) (*download, error) {
+func (s *Server) downloadInTurn(ctx context.Context, input *FilePath) (*huma.StreamResponse, error) {
 	file, err := s.file(ctx, input)
 	if err != nil {
 		return nil, err
@@ -86,7 +136,7 @@ func (s *Server) download(ctx context.Context, input *FilePath) (*download, erro
 	if limits.Bytes(len(data)) > largestFile {
 		return nil, tooLarge
 	}
-	return &download{"application/octet-stream", "attachment", len(data), data}, transferProblem(err)
+	return attachment(anyBytes, int64(len(data)), io.NopCloser(bytes.NewReader(data))), transferProblem(err)
 }
 
 func transferProblem(err error) error {

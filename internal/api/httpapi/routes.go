@@ -118,6 +118,8 @@ func (s *Server) addRoutes() {
 	r.addJobRoutes()
 	r.addBatchRoutes()
 	r.addSessionRoutes()
+	r.addProcessRoutes()
+	r.addPathRoutes()
 	r.addFusionRoutes()
 	r.addImageRoutes()
 	add(r, route{pattern: "GET /healthz", id: "health", summary: "Answer while the process lives"}, says("ok"))

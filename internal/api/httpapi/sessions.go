@@ -67,7 +67,7 @@ func inURL(err error) error {
 	switch name := strings.TrimPrefix(refusal.Field, "identity."); name {
 	case "agent", "user", "session":
 		return invalid("path."+name, refusal.Reason)
-	case "invocation", "sandbox":
+	case "invocation", "sandbox", "image":
 		return invalid("query."+name, refusal.Reason)
 	case "files", "collect", "command":
 		return invalid("query.path", refusal.Reason)

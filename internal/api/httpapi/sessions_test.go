@@ -44,7 +44,7 @@ func TestFilesMoveInTheSessionsOrder(t *testing.T) {
 		assert.Equal(t, "query.path", refused(t, s.do(alice, "GET "+file(name), nil), http.StatusNotFound), name)
 	}
 	refused(t, s.do(alice, "GET "+file("sparse"), nil), http.StatusRequestEntityTooLarge)
-	for _, line := range []string{"GET " + file("../x"), "PUT " + file("/x"), "PUT " + file("")} {
+	for _, line := range []string{"GET " + file("../x"), "PUT " + file("../x"), "PUT " + file("")} {
 		assert.Equal(t, "query.path", refused(t, s.do(alice, line, nil), http.StatusUnprocessableEntity), line)
 	}
 	refused(t, s.do(alice, "PUT "+file("d"), "over a folder"), http.StatusUnprocessableEntity)

@@ -14,6 +14,7 @@ import (
 type Pool interface {
 	Submit(ctx context.Context, job jobs.Job, options pool.Options) Ticket
 	CloseScope(ctx context.Context, scopeKey string) error
+	Visit(tenant, scopeKey string) (_ *sandbox.Container, found bool)
 	Ping(ctx context.Context) error
 	Stats() pool.Stats
 	Offers() []store.Offer

@@ -150,6 +150,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	var heart sync.WaitGroup
 	heart.Go(func() { w.keepBeating(beating) })
 	w.tasks.Go(func() { w.store.Listen(life, w.config.ID, w.receive) })
+	w.tasks.Go(func() { w.store.AnswerCalls(life, w.config.ID, w.answerCall) })
 	w.tasks.Go(func() { w.watchEngine(life) })
 	w.tasks.Go(func() { w.keepReaping(life) })
 	w.tasks.Go(func() { w.keepUnparking(beating) })

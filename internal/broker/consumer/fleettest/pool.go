@@ -14,6 +14,7 @@ import (
 	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/sandbox"
 )
 
 // Pool is a [consumer.Pool] that runs nothing: a job's code comes back as its stdout.
@@ -107,6 +108,9 @@ func (p *Pool) ScopeKeys() []string {
 	defer p.mu.Unlock()
 	return slices.Collect(maps.Keys(p.scopes))
 }
+
+// Visit finds nothing: the pool has no containers.
+func (p *Pool) Visit(_, _ string) (*sandbox.Container, bool) { return nil, false }
 
 // Ping returns the Fault.
 func (p *Pool) Ping(context.Context) error {

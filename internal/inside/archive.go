@@ -1,0 +1,227 @@
+package inside
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+)
+
+// Tars are read and written here, and the container sees only entries and their
+// content. So a tar that comes out is well formed, whatever runs in the session.
+
+const (
+	mostEntries = 1_000_000
+	// LargestArchive has room for the headers besides the files.
+	LargestArchive = 2 * Largest
+)
+
+// tally keeps an archive within its bounds.
+type tally struct{ entries, size int64 }
+
+func (t *tally) add(size int64) error {
+	if t.entries++; t.entries > mostEntries {
+		return fmt.Errorf("%w: an archive may have %d entries", ErrTooLarge, mostEntries)
+	} else if size > int64(Largest)-t.size {
+		return errTooLarge
+	}
+	t.size += size
+	return nil
+}
+
+func staysInside(name string) bool {
+	name = path.Clean(name)
+	return !path.IsAbs(name) && !strings.HasPrefix(name+"/", "../") && !strings.ContainsRune(name, 0) && len(name) <= longestPath
+}
+
+// Pack gives a tar of what is in a folder: files, folders and links, which are
+// not followed. The reader fails rather than end early; the caller closes it.
+func (f Files) Pack(ctx context.Context, folder string) (io.ReadCloser, error) {
+	t, err := f.run(ctx, wire.ToolPack, folder, "", nil)
+	if err != nil {
+		return nil, err
+	}
+	p := newPacker(t)
+	if err := p.advance(); err != nil { // so that a missing folder fails here
+		_ = t.Close()
+		return nil, err
+	}
+	return readCloser{p, t}, nil
+}
+
+// packer reads the file tool's output as a tar.
+type packer struct {
+	tool    io.Reader
+	archive *tar.Writer
+	ready   bytes.Buffer
+	buffer  []byte
+	// content is what is left of the present file.
+	content exactly
+	tally   tally
+	ended   bool
+}
+
+func newPacker(tool io.Reader) *packer {
+	p := &packer{tool: tool, buffer: make([]byte, wire.Chunk)}
+	p.archive = tar.NewWriter(&p.ready)
+	return p
+}
+
+func (p *packer) Read(buffer []byte) (int, error) {
+	for p.ready.Len() < len(buffer) && !p.ended {
+		if err := p.advance(); err != nil {
+			return 0, err
+		}
+	}
+	return p.ready.Read(buffer)
+}
+
+// advance adds a header, a piece of a file, or the end.
+func (p *packer) advance() error {
+	if p.content.left > 0 {
+		n, err := p.content.Read(p.buffer)
+		if err == nil || errors.Is(err, io.EOF) {
+			_, err = p.archive.Write(p.buffer[:n])
+		}
+		return err
+	}
+	entry, err := readEntry(p.tool)
+	if p.ended = errors.Is(err, io.EOF); p.ended {
+		return p.archive.Close()
+	} else if err != nil {
+		return err
+	}
+	header := tar.Header{
+		Name: path.Clean(entry.Path), Mode: int64(entry.Mode), ModTime: modified(&entry).Truncate(time.Second),
+		Uid: entry.UID, Gid: entry.GID, Uname: entry.Owner, Gname: entry.Group,
+	}
+	switch entry.Type {
+	case wire.Regular:
+		header.Typeflag, header.Size = tar.TypeReg, entry.Size
+	case wire.Folder:
+		header.Typeflag, header.Name = tar.TypeDir, header.Name+"/"
+	case wire.Link:
+		header.Typeflag, header.Linkname = tar.TypeSymlink, entry.Target
+	default:
+		return errGarbled
+	}
+	if err := p.tally.add(header.Size); err != nil {
+		return err
+	}
+	if !staysInside(entry.Path) || p.archive.WriteHeader(&header) != nil {
+		return errGarbled
+	}
+	p.content = exactly{p.tool, header.Size}
+	return nil
+}
+
+// Unpack writes a tar, plain or gzipped, into a folder that it makes if need be.
+// What it makes belongs to the user. A failure may leave a part.
+func (f Files) Unpack(ctx context.Context, folder string, archive io.Reader) (Entry, error) {
+	return only(f.entries(ctx, wire.ToolUnpack, folder, "", &unpacker{source: &blameless{source: &atMost{archive, int64(LargestArchive)}}}))
+}
+
+// unpacker reads a tar as the file tool's input.
+type unpacker struct {
+	source  *blameless
+	archive *tar.Reader
+	// unzipped is what archive reads.
+	unzipped io.Reader
+	entry    bytes.Buffer
+	tally    tally
+}
+
+// blameless remembers its source's failure, to tell that from a fault of the tar.
+type blameless struct {
+	source io.Reader
+	err    error
+}
+
+func (b *blameless) Read(buffer []byte) (int, error) {
+	n, err := b.source.Read(buffer)
+	if err != nil && !errors.Is(err, io.EOF) {
+		b.err = err
+	}
+	return n, err
+}
+
+func (u *unpacker) Read(buffer []byte) (int, error) {
+	n, err := u.read(buffer)
+	if err == nil || errors.Is(err, io.EOF) || errors.Is(err, ErrTooLarge) {
+		return n, err
+	}
+	return n, cmp.Or(u.source.err, invalid("archive", "%v", err))
+}
+
+func (u *unpacker) read(buffer []byte) (int, error) {
+	if u.archive == nil {
+		if err := u.open(); err != nil {
+			return 0, err
+		}
+	}
+	for u.entry.Len() == 0 {
+		if n, err := u.archive.Read(buffer); n > 0 && errors.Is(err, io.EOF) {
+			return n, nil
+		} else if !errors.Is(err, io.EOF) {
+			return n, err
+		}
+		if err := u.next(); errors.Is(err, io.EOF) { // gzip's checksum comes after the tar's end
+			_, err = io.Copy(io.Discard, u.unzipped)
+			return 0, cmp.Or(err, io.EOF)
+		} else if err != nil {
+			return 0, err
+		}
+	}
+	return u.entry.Read(buffer)
+}
+
+func (u *unpacker) open() error {
+	buffered := bufio.NewReader(u.source)
+	u.unzipped = buffered
+	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(buffered)
+		if err != nil {
+			return err
+		}
+		u.unzipped = &atMost{unzipped, int64(LargestArchive)}
+	}
+	u.archive = tar.NewReader(u.unzipped)
+	return u.source.err
+}
+
+func (u *unpacker) next() error {
+	header, err := u.archive.Next()
+	if err != nil {
+		return err
+	}
+	entry := wire.FileEntry{Path: header.Name, Mode: int(header.Mode & 0o7777), ModifiedMicroseconds: header.ModTime.UnixMicro()}
+	switch header.Typeflag {
+	case tar.TypeXGlobalHeader: // as from "git archive"
+		return u.tally.add(0)
+	case tar.TypeReg, tar.TypeGNUSparse:
+		entry.Size = header.Size
+	case tar.TypeDir:
+		entry.Type = wire.Folder
+	case tar.TypeSymlink:
+		entry.Type, entry.Target = wire.Link, header.Linkname
+	case tar.TypeLink:
+		entry.Type, entry.Target = wire.HardLink, header.Linkname
+	default:
+		return fmt.Errorf("%.200q is not a file, a folder or a link", header.Name)
+	}
+	if !staysInside(entry.Path) || (entry.Type == wire.HardLink && !staysInside(entry.Target)) || len(entry.Target) > longestPath ||
+		(entry.Type != wire.Folder && path.Clean(entry.Path) == ".") {
+		return fmt.Errorf("%.200q is not a path inside the folder", header.Name)
+	}
+	return cmp.Or(u.tally.add(entry.Size), wire.WriteEntry(&u.entry, &entry))
+}

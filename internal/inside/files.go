@@ -1,0 +1,166 @@
+package inside
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"strconv"
+	"time"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
+	"github.com/sandq/sandq/limits"
+)
+
+const (
+	// Largest bounds a file, and the files of an archive together.
+	Largest = limits.GiB
+	// largestListing is some 100,000 entries.
+	largestListing = 8 * limits.MiB
+)
+
+var errTooLarge = fmt.Errorf("%w: the limit is %v", ErrTooLarge, Largest)
+
+// Files are a session's, as one user may use them. A path is absolute, or
+// starts with "~/" for the user's home, or is relative to where jobs start.
+type Files struct {
+	session *Session
+	user    string
+}
+
+// Files makes no call. Any user but the default, which is empty, needs a machine.
+func (s *Session) Files(user string) Files { return Files{s, user} }
+
+// Entry describes a file, a folder or a link.
+type Entry struct {
+	Name     string    `json:"name"`
+	Path     string    `json:"path" doc:"Absolute."`
+	Type     string    `json:"type" enum:"file,folder,link,other"`
+	Size     int64     `json:"size"`
+	Mode     uint32    `json:"mode" doc:"The permission bits: 420 is 0644."`
+	Owner    string    `json:"owner"`
+	Group    string    `json:"group"`
+	Modified time.Time `json:"modified"`
+	Target   string    `json:"target,omitempty" doc:"A link's."`
+}
+
+var typeNames = map[wire.EntryType]string{wire.Regular: "file", wire.Folder: "folder", wire.Link: "link"}
+
+// modified is within the years that JSON can say, which a file's owner need not keep to.
+func modified(entry *wire.FileEntry) time.Time {
+	last := time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC)
+	return time.UnixMicro(min(entry.ModifiedMicroseconds, last.UnixMicro())).UTC()
+}
+
+func entryOf(e *wire.FileEntry) Entry {
+	return Entry{
+		Name: path.Base(e.Path), Path: e.Path, Type: cmp.Or(typeNames[e.Type], "other"), Size: e.Size, Mode: uint32(e.Mode),
+		Owner: e.Owner, Group: e.Group, Modified: modified(e), Target: e.Target,
+	}
+}
+
+func checkPath(field, name string) error {
+	if name == "" {
+		return invalid(field, "is required")
+	}
+	return checkTexts(field, longestPath, name)
+}
+
+// readEntry gives [io.EOF] only at the end of a tool that did its work.
+func readEntry(tool io.Reader) (wire.FileEntry, error) {
+	entry, err := wire.ReadEntry(tool)
+	if errors.Is(err, wire.ErrProtocol) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errGarbled
+	}
+	return entry, err
+}
+
+// entries runs an action whose output is only entries.
+func (f Files) entries(ctx context.Context, action, name, argument string, input io.Reader) ([]Entry, error) {
+	t, err := f.run(ctx, action, name, argument, input)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = t.Close() }()
+	for all, listing := []Entry{}, (&atMost{t, int64(largestListing)}); ; {
+		switch entry, err := readEntry(listing); {
+		case errors.Is(err, io.EOF):
+			return all, nil
+		case listing.left < 0:
+			return nil, fmt.Errorf("%w: the listing passes %v at %d entries", ErrTooLarge, largestListing, len(all))
+		case err != nil:
+			return nil, err
+		default:
+			all = append(all, entryOf(&entry))
+		}
+	}
+}
+
+func only(entries []Entry, err error) (Entry, error) {
+	if err != nil || len(entries) != 1 {
+		return Entry{}, cmp.Or(err, errGarbled)
+	}
+	return entries[0], nil
+}
+
+// Stat describes a link itself.
+func (f Files) Stat(ctx context.Context, name string) (Entry, error) {
+	return only(f.entries(ctx, wire.ToolStat, name, "", nil))
+}
+
+// List gives what is in a folder, down to a depth, by name and each folder before its content. Zero means 1.
+func (f Files) List(ctx context.Context, folder string, depth int) ([]Entry, error) {
+	if depth < 0 {
+		return nil, invalid("depth", "must not be negative")
+	}
+	return f.entries(ctx, wire.ToolList, folder, strconv.Itoa(max(1, depth)), nil)
+}
+
+// MakeFolder makes its parents too. One that exists is [fs.ErrExist].
+func (f Files) MakeFolder(ctx context.Context, name string) (Entry, error) {
+	return only(f.entries(ctx, wire.ToolMake, name, "", nil))
+}
+
+// Move renames, making the new name's parents. It replaces a file, or a folder that is empty.
+func (f Files) Move(ctx context.Context, from, to string) (Entry, error) {
+	if err := checkPath("to", to); err != nil {
+		return Entry{}, err
+	}
+	return only(f.entries(ctx, wire.ToolMove, from, to, nil))
+}
+
+// Remove takes a folder's content too if it is recursive. A missing path is [fs.ErrNotExist].
+func (f Files) Remove(ctx context.Context, name string, recursive bool) error {
+	_, err := f.entries(ctx, wire.ToolRemove, name, strconv.FormatBool(recursive), nil)
+	return err
+}
+
+// Read follows links. The reader gives exactly the entry's Size, or fails; the caller closes it.
+func (f Files) Read(ctx context.Context, name string) (io.ReadCloser, Entry, error) {
+	t, err := f.run(ctx, wire.ToolRead, name, "", nil)
+	if err != nil {
+		return nil, Entry{}, err
+	}
+	entry, err := readEntry(t)
+	if errors.Is(err, io.EOF) {
+		err = errGarbled
+	} else if err == nil && entry.Size > int64(Largest) {
+		err = errTooLarge
+	}
+	if err != nil {
+		_ = t.Close()
+		return nil, Entry{}, err
+	}
+	return readCloser{&exactly{t, entry.Size}, t}, entryOf(&entry), nil
+}
+
+// Write makes the file's parents and follows links. It writes in place, so a
+// failure may leave a part. A zero mode keeps the file's, or gives a new one 0644.
+func (f Files) Write(ctx context.Context, name string, body io.Reader, mode uint32) (Entry, error) {
+	if mode > 0o7777 {
+		return Entry{}, invalid("mode", "%o is more than 7777", mode)
+	}
+	return only(f.entries(ctx, wire.ToolWrite, name, strconv.Itoa(int(mode)), &atMost{body, int64(Largest)}))
+}
