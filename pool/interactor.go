@@ -44,6 +44,7 @@ type conversation struct {
 func (r *run) converse(ctx context.Context, judge *judge) (ending, error) {
 	index := judge.next()
 	step, limit := judge.caseStep(index), judge.limit(index)
+	doubted := false // the weaker sign earns one more attempt
 	for attempt := 0; ; attempt++ {
 		if limit > 0 {
 			step.RunLimit = conversationMultiples[attempt]*limit + conversationGrace
@@ -59,7 +60,8 @@ func (r *run) converse(ctx context.Context, judge *judge) (ending, error) {
 			return end, nil
 		case limit > 0 && end.CPU > limit && !end.outcome.Truncated:
 			end.Cause = supervisor.RunLimitReached
-		case end.Cause == supervisor.RunLimitReached && (talk.keptWaiting || (talk.interactorsTurn && attempt == 0)):
+		case end.Cause == supervisor.RunLimitReached && (talk.keptWaiting || (talk.interactorsTurn && !doubted)):
+			doubted = doubted || !talk.keptWaiting
 			if attempt+1 < len(conversationMultiples) && r.site.policy.Repeatable(&r.job) {
 				continue
 			}
