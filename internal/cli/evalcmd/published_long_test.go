@@ -3,9 +3,11 @@
 package evalcmd_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/testenv"
 )
@@ -35,5 +37,94 @@ func TestHumanEvalXJavaScriptFailsWhereItsOwnAssertsDo(t *testing.T) {
 func TestSlowContestEntriesPassButForTwoWrongAnswers(t *testing.T) {
 	for task, outcome := range references(t, "languages", "codeforces-stdio-human.jsonl.gz", 180, "--timeout", "5") {
 		assert.Equal(t, "wrong_answer", outcome, task)
+	}
+}
+
+func TestOtherSetsOwnSolutionsAllPass(t *testing.T) {
+	assert.Empty(t, references(t, "python", "sanitized-mbpp.json.gz", 427, "--timeout", "10"))
+	assert.Empty(t, references(t, "languages", "humaneval-x-go.jsonl.gz", 164))
+}
+
+func TestEvalPlussOwnSolutionsAllPass(t *testing.T) {
+	ownCache(t)
+	assert.Empty(t, references(t, "python", "HumanEvalPlus-v0.1.9.jsonl.gz", 164))
+	assert.Empty(t, references(t, "python", "MbppPlus-v0.2.0.jsonl.gz", 378))
+}
+
+// rescore returns sandq's rows, and the publisher's in the same order.
+func rescore(t *testing.T, imageKind, samples, problems string) (ours, theirs []row) {
+	t.Helper()
+	got := evaluate(t, imageKind, testenv.Data(t, samples), "--problems", testenv.Data(t, problems))
+	require.Zero(t, got.code, got.stderr)
+	ours, theirs = readRows(t, got.results), readRows(t, testenv.Data(t, samples))
+	require.Len(t, ours, len(theirs))
+	return ours, theirs
+}
+
+func countPassed(rows []row) (passed int) {
+	for _, row := range rows {
+		if *row.Passed {
+			passed++
+		}
+	}
+	return passed
+}
+
+// disagreements names the tasks whose verdict is not the publisher's.
+func disagreements(ours, theirs []row) (tasks []string) {
+	for i, row := range ours {
+		if theirs[i].Passed != nil && *theirs[i].Passed != *row.Passed {
+			tasks = append(tasks, row.QuestionID+strings.Trim(string(row.TaskID), `"`))
+		}
+	}
+	return tasks
+}
+
+func TestPublishedRunsGetTheirVerdicts(t *testing.T) {
+	for _, c := range []struct {
+		samples, problems string
+		passed            int
+		disagreements     []string
+	}{
+		{"samples-wizardcoder-33b.jsonl.gz", "HumanEval.jsonl.gz", 130, nil},
+		{"samples-gpt4-reflexion.jsonl.gz", "HumanEval.jsonl.gz", 150, nil},
+		{"samples-with-timeouts.jsonl.gz", "HumanEval.jsonl.gz", 99, nil},
+		{"apps-stdio-samples.jsonl.gz", "apps-stdio-problems.jsonl.gz", 87, []string{"APPS/2183", "APPS/2183"}},
+		{"livecodebench-samples.jsonl.gz", "livecodebench-problems.jsonl.gz", 101, nil},
+	} {
+		t.Run(c.samples, func(t *testing.T) {
+			ours, theirs := rescore(t, "tools", c.samples, c.problems)
+			assert.Equal(t, c.passed, countPassed(ours))
+			assert.Equal(t, c.disagreements, disagreements(ours, theirs))
+		})
+	}
+}
+
+func TestLlamaGetsEvalPlussStatuses(t *testing.T) {
+	ownCache(t)
+	ours, theirs := rescore(t, "python", "samples-llama3-humanevalplus.jsonl.gz", "HumanEvalPlus-v0.1.9.jsonl.gz")
+	passed := map[string]int{}
+	for i, row := range ours {
+		if *row.Passed {
+			passed[row.Run]++
+		}
+		// EvalPlus has since come to pass these two.
+		if task := string(row.TaskID); task != `"HumanEval/4"` && task != `"HumanEval/21"` {
+			assert.Equal(t, []bool{theirs[i].Base == "pass", theirs[i].Plus == "pass"}, []bool{row.Base == "pass", row.Plus == "pass"}, task+row.Run)
+		}
+	}
+	assert.Equal(t, map[string]int{"70B-instruct-base": 118, "8b-instruct-base": 91}, passed)
+}
+
+func TestKattisProgramsGetTheirAuthorsVerdicts(t *testing.T) {
+	problems := testenv.Data(t, "kattis-examples.jsonl.gz")
+	got := evaluate(t, "languages", problems, "--problems", problems, "--memory", "512MiB", "--timeout", "3")
+	rows := readRows(t, got.results)
+	require.Len(t, rows, 30, got.stderr)
+	outcomes := map[string][]string{
+		"accepted": {"passed"}, "wrong_answer": {"wrong_answer"}, "time_limit_exceeded": {"timed_out"}, "run_time_error": {"runtime_error", "out_of_memory"},
+	}
+	for _, row := range rows {
+		assert.Contains(t, outcomes[row.Verdict], row.Eval.Outcome, "%s: %s", row.Name, row.Result)
 	}
 }
