@@ -79,7 +79,7 @@ func run(ctx context.Context, chosen options) (err error) {
 	defer func() { err = errors.Join(err, exec.Command("docker", "rm", "--force", b.container).Run()) }()
 
 	fmt.Printf("%d CPUs, concurrency %d. Programs a second: median (least–most) of %d rounds.\n\n", runtime.NumCPU(), b.Concurrency, b.Rounds)
-	fmt.Println("| Workload | Shell | sandq | Ratio |\n|---|---:|---:|---:|")
+	fmt.Println("| Workload | Shell | sandq | Ratio | Target |\n|---|---:|---:|---:|---|")
 	for _, w := range workloads {
 		if slices.Contains(b.Only, w.language) {
 			if err := b.compare(ctx, w); err != nil {

@@ -59,7 +59,11 @@ func (b *bench) compare(ctx context.Context, w workload) error {
 			ratios = append(ratios, theirs.Seconds()/ours.Seconds())
 		}
 	}
-	fmt.Printf("| %s | %s | %s | %s |\n", w.name, spread(shell), spread(sandq), spread(ratios))
+	outcome := "met"
+	if slices.Sort(ratios); ratios[len(ratios)/2] < w.target {
+		outcome = "**missed**"
+	}
+	fmt.Printf("| %s | %s | %s | %s | ≥ %v: %s |\n", w.name, spread(shell), spread(sandq), spread(ratios), w.target, outcome)
 	return nil
 }
 

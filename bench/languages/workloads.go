@@ -12,6 +12,8 @@ type workload struct {
 	apart bool
 	// programs is how many a round runs, in multiples of the concurrency.
 	programs int
+	// target is the least ratio to the shell.
+	target float64
 }
 
 var (
@@ -40,17 +42,17 @@ var (
 	}
 )
 
-func (w workload) as(name string, programs, cases int, apart bool) workload {
-	w.name, w.programs, w.cases, w.apart = name, programs, cases, apart
+func (w workload) as(name string, programs, cases int, apart bool, target float64) workload {
+	w.name, w.programs, w.cases, w.apart, w.target = name, programs, cases, apart, target
 	return w
 }
 
 var workloads = []workload{
-	cpp.as("C++ with `bits/stdc++.h`, 20 cases", 2, 20, false),
-	cpp.as("C++, each program as 10 jobs of one case", 2, 10, true),
-	golang.as("Go with `fmt`, 20 cases", 6, 20, false),
-	golang.as("Go, 1,000 cases", 1, 1000, false),
-	java.as("Java, 20 cases", 1, 20, false),
-	rust.as("Rust, 20 cases", 4, 20, false),
-	javascript.as("JavaScript, 20 cases", 1, 20, false),
+	cpp.as("C++ with `bits/stdc++.h`, 20 cases", 2, 20, false, 2.2),
+	cpp.as("C++, each program as 10 jobs of one case", 2, 10, true, 1.2),
+	golang.as("Go with `fmt`, 20 cases", 6, 20, false, 1.2),
+	golang.as("Go, 1,000 cases", 1, 1000, false, 0.7),
+	java.as("Java, 20 cases", 1, 20, false, 0.95),
+	rust.as("Rust, 20 cases", 4, 20, false, 0.95),
+	javascript.as("JavaScript, 20 cases", 1, 20, false, 0.95),
 }

@@ -27,6 +27,7 @@ type bench struct {
 	options
 	ctx context.Context
 
+	problems     []problem
 	programs     []string
 	programsName string
 

@@ -9,49 +9,65 @@ import (
 	"os"
 )
 
-// standIn has the size and imports of a typical benchmark problem.
-const standIn = `from typing import List
+// problem is one of HumanEval's.
+type problem struct {
+	TaskID   string `json:"task_id"`
+	Prompt   string `json:"prompt"`
+	Solution string `json:"canonical_solution"`
+	Test     string `json:"test"`
+	Entry    string `json:"entry_point"`
+}
+
+// standIn has the size and imports of a typical problem.
+func standIn(number int) problem {
+	return problem{TaskID: fmt.Sprint("StandIn/", number), Entry: "running_maximum", Prompt: `from typing import List
 
 def running_maximum(numbers: List[int]) -> List[int]:
     """The largest number so far, at each position."""
-    largest = []
+`, Solution: `    largest = []
     for number in numbers:
         largest.append(max([number, *largest[-1:]]))
     return largest
-
-def check(candidate):
+`, Test: fmt.Sprintf(`def check(candidate):
     assert candidate([]) == []
     assert candidate([1, 3, 2, 5]) == [1, 3, 3, 5]
     assert candidate(list(range(%[1]d))) == list(range(%[1]d))
-
-check(running_maximum)
-`
+`, number)}
+}
 
 // loadPrograms takes only reference solutions, since the baseline runs them unsandboxed.
-func (b *bench) loadPrograms() error {
+func (b *bench) loadPrograms() (err error) {
 	if b.HumanEval == "" {
-		for size := range 164 {
-			b.programs = append(b.programs, fmt.Sprintf(standIn, size))
+		for number := range 164 {
+			b.problems = append(b.problems, standIn(number))
 		}
 		b.programsName = "164 stand-ins, not HumanEval"
-		return nil
+	} else {
+		b.problems, err = readProblems(b.HumanEval)
+		b.programsName = fmt.Sprintf("the %d reference solutions of openai/human-eval", len(b.problems))
 	}
-	file, err := os.Open(b.HumanEval)
+	for _, p := range b.problems {
+		b.programs = append(b.programs, p.Prompt+p.Solution+"\n"+p.Test+"\ncheck("+p.Entry+")\n")
+	}
+	return err
+}
+
+func readProblems(path string) (problems []problem, _ error) {
+	file, err := os.Open(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer file.Close()
 	text, err := gzip.NewReader(file)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for problems := json.NewDecoder(text); problems.More(); {
-		var p map[string]string
-		if err := problems.Decode(&p); err != nil {
-			return err
+	for lines := json.NewDecoder(text); lines.More(); {
+		var p problem
+		if err := lines.Decode(&p); err != nil {
+			return nil, err
 		}
-		b.programs = append(b.programs, p["prompt"]+p["canonical_solution"]+"\n"+p["test"]+"\ncheck("+p["entry_point"]+")\n")
+		problems = append(problems, p)
 	}
-	b.programsName = fmt.Sprintf("the %d reference solutions of openai/human-eval", len(b.programs))
-	return nil
+	return problems, nil
 }

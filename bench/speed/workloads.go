@@ -31,7 +31,7 @@ type batchRun struct {
 
 // batch runs count jobs through Redis or else embedded, and fails unless all of them pass.
 func (b *bench) batch(queued bool, count int, job func(i int) jobs.Job) (batchRun, error) {
-	if err := writeJobs(b.path("jobs.jsonl"), count, job); err != nil {
+	if err := writeLines(b.path("jobs.jsonl"), count, job); err != nil {
 		return batchRun{}, err
 	}
 	defer os.Remove(b.path("results.jsonl"))
@@ -53,14 +53,37 @@ func (b *bench) batch(queued bool, count int, job func(i int) jobs.Job) (batchRu
 	return run, checkResults(b.path("results.jsonl"), count)
 }
 
-func writeJobs(path string, count int, job func(i int) jobs.Job) error {
+// eval is the rate of one whole run of enqueue eval through Redis, in which every sample must pass.
+func (b *bench) eval(count int) (float64, error) {
+	problems, samples := b.path("problems.jsonl"), b.path("samples.jsonl")
+	err := errors.Join(
+		writeLines(problems, len(b.problems), func(i int) problem { return b.problems[i] }),
+		writeLines(samples, count, func(i int) map[string]string {
+			p := b.problems[i%len(b.problems)]
+			return map[string]string{"task_id": p.TaskID, "completion": p.Solution}
+		}),
+	)
+	if err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	said, err := finish(b.sandq("enqueue", "eval", samples, "--problems", problems, "--fresh", "--json", "--redis", b.redisURL))
+	perSecond := float64(count) / time.Since(began).Seconds()
+	var summary struct{ Passed int }
+	if err == nil && (json.Unmarshal([]byte(said), &summary) != nil || summary.Passed != count) {
+		err = fmt.Errorf("not every sample passed: %s", said)
+	}
+	return perSecond, err
+}
+
+func writeLines[T any](path string, count int, line func(i int) T) error {
 	file, err := os.Create(path)
 	if err != nil {
 		return err
 	}
 	lines := bufio.NewWriter(file)
 	for i := range count {
-		err = errors.Join(err, json.NewEncoder(lines).Encode(job(i)))
+		err = errors.Join(err, json.NewEncoder(lines).Encode(line(i)))
 	}
 	return errors.Join(err, lines.Flush(), file.Close())
 }
