@@ -39,8 +39,8 @@ type row struct {
 		Cases                    *struct{ Passed, Total int }
 	} `json:"sandq_eval"`
 	// These are the publishers' own fields.
-	Name, Verdict, Run, Language string
-	QuestionID                   string `json:"question_id"`
+	Name, Verdict, Run, Language, Code string
+	QuestionID                         string `json:"question_id"`
 	// Want and Says are a test's own fields: the outcome, and words of the result or details.
 	Want, Says string
 }

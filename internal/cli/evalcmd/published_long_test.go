@@ -3,6 +3,7 @@
 package evalcmd_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -74,7 +75,7 @@ func countPassed(rows []row) (passed int) {
 func disagreements(ours, theirs []row) (tasks []string) {
 	for i, row := range ours {
 		if theirs[i].Passed != nil && *theirs[i].Passed != *row.Passed {
-			tasks = append(tasks, row.QuestionID+strings.Trim(string(row.TaskID), `"`))
+			tasks = append(tasks, strings.Trim(string(row.TaskID), `"`))
 		}
 	}
 	return tasks
@@ -88,9 +89,8 @@ func TestPublishedRunsGetTheirVerdicts(t *testing.T) {
 	}{
 		{"samples-wizardcoder-33b.jsonl.gz", "HumanEval.jsonl.gz", 130, nil},
 		{"samples-gpt4-reflexion.jsonl.gz", "HumanEval.jsonl.gz", 150, nil},
-		{"samples-with-timeouts.jsonl.gz", "HumanEval.jsonl.gz", 99, nil},
+		{"samples-with-timeouts.jsonl.gz", "HumanEval.jsonl.gz", 99, []string{"HumanEval/34"}}, // list[int], on a Python before 3.9
 		{"apps-stdio-samples.jsonl.gz", "apps-stdio-problems.jsonl.gz", 87, []string{"APPS/2183", "APPS/2183"}},
-		{"livecodebench-samples.jsonl.gz", "livecodebench-problems.jsonl.gz", 101, nil},
 	} {
 		t.Run(c.samples, func(t *testing.T) {
 			ours, theirs := rescore(t, "tools", c.samples, c.problems)
@@ -98,6 +98,22 @@ func TestPublishedRunsGetTheirVerdicts(t *testing.T) {
 			assert.Equal(t, c.disagreements, disagreements(ours, theirs))
 		})
 	}
+}
+
+func TestLiveCodeBenchDiffersOnlyOnThreadsAndTwoDamagedCases(t *testing.T) {
+	ours, theirs := rescore(t, "tools", "livecodebench-samples.jsonl.gz", "livecodebench-problems.jsonl.gz")
+	var gained int
+	var lost []string
+	for i, row := range ours {
+		if *row.Passed && !*theirs[i].Passed {
+			gained++
+			assert.Contains(t, row.Code, "threading.Thread(", "LiveCodeBench does not wait for a sample's thread")
+		} else if !*row.Passed && *theirs[i].Passed {
+			lost = append(lost, row.QuestionID)
+		}
+	}
+	assert.Equal(t, 20, gained)
+	assert.Equal(t, []string{"2730", "2872"}, lost, "their inputs were saved after another sample had changed them")
 }
 
 func TestLlamaGetsEvalPlussStatuses(t *testing.T) {
@@ -108,8 +124,8 @@ func TestLlamaGetsEvalPlussStatuses(t *testing.T) {
 		if *row.Passed {
 			passed[row.Run]++
 		}
-		// EvalPlus has since come to pass these two.
-		if task := string(row.TaskID); task != `"HumanEval/4"` && task != `"HumanEval/21"` {
+		// On these, EvalPlus itself no longer gives what was published.
+		if task := string(row.TaskID); !slices.Contains([]string{`"HumanEval/4"`, `"HumanEval/21"`, `"HumanEval/32"`}, task) {
 			assert.Equal(t, []bool{theirs[i].Base == "pass", theirs[i].Plus == "pass"}, []bool{row.Base == "pass", row.Plus == "pass"}, task+row.Run)
 		}
 	}

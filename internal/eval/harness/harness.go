@@ -40,6 +40,9 @@ var (
 	evalPlusValues string
 )
 
+// PythonSource is the code of every Python job that [Wrap] makes.
+func PythonSource() []byte { return []byte(python) }
+
 // Wrap makes the job run the program, as it is if its language has no harness.
 // Until [Arm], equal programs give equal jobs. Results files hold a hash of the
 // job, so any edit of a harness makes its samples run again.

@@ -10,7 +10,7 @@ from atexit import _run_exitfuncs
 from gc import get_objects
 from os import close, lseek
 from time import process_time
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import NoReturn
 
 from . import linux, printing, request, streams
@@ -30,6 +30,8 @@ LONG_RUN = 0.05
 preloaded: set[str] = set()
 # Built-in types known to have no finalizer; asking a type costs a child several pages.
 _harmless: set[type] = set()
+# By path and source.
+_compiled_ahead: dict[tuple[str, bytes], CodeType] = {}
 # The one function that cannot be rehearsed, so the loader would bind it anew in each child.
 _exit = linux.cheap_libc._exit
 
@@ -37,6 +39,13 @@ _exit = linux.cheap_libc._exit
 def note_harmless_types() -> None:
     kinds = {*map(type, get_objects()), ModuleType, type(iter([]))}
     _harmless.update(kind for kind in kinds if kind.__module__ == "builtins" and not hasattr(kind, "__del__"))
+
+
+def compile_ahead(path: str) -> None:
+    """Compiles sandq's own harness for evaluations, which saves each sample a millisecond or two."""
+    with open(os.path.dirname(__file__) + "/usual_program.py", "rb") as file:
+        source = file.read()
+    _compiled_ahead[path, source] = compile(source, path, "exec", 0, True)
 
 
 def hide_own_frames() -> None:
@@ -86,7 +95,7 @@ def _shadows_a_preloaded_module() -> bool:
 def run(source: bytes, request_fd: int) -> NoReturn:
     main = sys.modules["__main__"].__dict__
     try:
-        code = compile(source, main["__file__"], "exec", 0, True)
+        code = _compiled_ahead.get((main["__file__"], source)) or compile(source, main["__file__"], "exec", 0, True)
     except Exception:  # a real interpreter words these errors in its own way
         _exit(1)
     lseek(request_fd, request.BEGUN, 0)

@@ -47,6 +47,7 @@ def start(blank_globals: dict[str, Any]) -> _socket.socket:
     streams.reopen_stdin()
     printing.install()
     _move_to_job_folder(blank_globals)
+    program.compile_ahead(blank_globals["__file__"])
     program.note_harmless_types()
     heap.settle()
     return socket
