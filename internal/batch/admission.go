@@ -18,6 +18,9 @@ const (
 	patientTimeout = limits.Seconds(30)
 	// quickMS is the longest run beside which a round trip still counts.
 	quickMS = 1000
+	// After briskStreak jobs in a row of under briskMS, a lump of them is sent at
+	// once, so that they share their round trips.
+	briskMS, briskStreak, lump = 250, 32, 16
 	// unservedDepth is how many jobs wait in the queue for a first worker.
 	unservedDepth = 16
 	// mostRequeues bounds how often waiting may cost one job its turn.
@@ -39,7 +42,23 @@ func (w *window[T]) room(e *entry[T]) (room, ahead bool) {
 		return true, false
 	}
 	patient := e.repeatable && e.timeout >= patientTimeout && e.requeues == 0
-	return patient && e.lane.quick && e.lane.inFlight < 2*slots+2, true
+	return patient && e.lane.wantsAhead(2*slots+2), true
+}
+
+func (l *lane) wantsAhead(depth int) bool {
+	if l.brisk < briskStreak {
+		return l.quick && l.inFlight < depth
+	}
+	l.refilling = l.inFlight < depth || (l.refilling && l.inFlight < depth+lump)
+	return l.refilling
+}
+
+// pace learns from a result how quick the lane's jobs are.
+func (l *lane) pace(result *jobs.Result) {
+	l.quick = result.Status.IsVerdict() && result.Timing.RunMS < quickMS
+	if l.brisk++; !l.quick || result.Timing.RunMS >= briskMS {
+		l.brisk = 0
+	}
 }
 
 // crowdedOut reports whether waiting, rather than the program, used up the

@@ -29,6 +29,9 @@ type lane struct {
 	// sessions counts those that the batch has open.
 	sessions int
 	quick    bool
+	// brisk counts the latest jobs that were quicker still, and refilling is true while a lump is being sent.
+	brisk     int
+	refilling bool
 }
 
 // fleet follows the sandboxes that a batch uses, so that no job has to ask.

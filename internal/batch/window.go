@@ -222,7 +222,7 @@ func (w *window[T]) mustNotRun(ctx context.Context, e *entry[T]) *jobs.Result {
 
 func (w *window[T]) land(ctx context.Context, e *entry[T]) {
 	e.lane.inFlight--
-	e.lane.quick = e.result.Status.IsVerdict() && e.result.Timing.RunMS < quickMS
+	e.lane.pace(e.result)
 	switch {
 	case ctx.Err() == nil && e.crowdedOut():
 		e.requeues++

@@ -34,7 +34,7 @@ func TestASlowHeadIdlesNoSlotAndOrderHolds(t *testing.T) {
 			require.Equal(t, fmt.Sprint(i), result.ID)
 		}
 		assert.Equal(t, 10*time.Second, summary.Elapsed)
-		assert.Equal(t, 10, fleet.mostInFlight)
+		assert.Equal(t, 2*4+2+16, fleet.mostInFlight)
 		assert.Equal(t, 2000, fleet.saved)
 		assert.Less(t, fleet.lookups, 25, "the policy is not fetched for each job")
 	})
@@ -68,9 +68,11 @@ func TestTheWindowCostsNoJobItsVerdict(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				_, summary, err := stream(t.Context(), t, batchOf(simulate(2), append(times(2, `{"code":"1ms"}`), times(18, line)...)...))
-				require.NoError(t, err)
-				assert.Equal(t, map[jobs.Status]int{jobs.Succeeded: 20}, summary.ByStatus)
+				for _, quick := range []int{2, 60} {
+					_, summary, err := stream(t.Context(), t, batchOf(simulate(2), append(times(quick, `{"code":"1ms"}`), times(30, line)...)...))
+					require.NoError(t, err)
+					assert.Equal(t, map[jobs.Status]int{jobs.Succeeded: quick + 30}, summary.ByStatus)
+				}
 			})
 		})
 	}

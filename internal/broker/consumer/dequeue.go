@@ -29,12 +29,15 @@ type gatedClient struct {
 // worked out its lease beforehand.
 const staleLease = time.Second
 
-// EvalSha sends any other script, such as an acknowledgement, along with the results.
+// acknowledgementDelay is how long asynq's other scripts, for which nobody waits, may wait for a round trip to share.
+const acknowledgementDelay = 20 * time.Millisecond
+
+// EvalSha holds back or skips a dequeue, and passes any other script on.
 func (c *gatedClient) EvalSha(ctx context.Context, hash string, keys []string, args ...any) *redis.Cmd {
 	in := c.intake
 	queue, dequeues := in.queueOf(keys)
 	if !dequeues {
-		return in.worker.store.Carpool().EvalSha(ctx, hash, keys, args...)
+		return in.worker.store.Passenger(acknowledgementDelay).EvalSha(ctx, hash, keys, args...)
 	}
 	if c.chosen < 0 {
 		start := time.Now()
@@ -49,7 +52,7 @@ func (c *gatedClient) EvalSha(ctx context.Context, hash string, keys []string, a
 	if queue != c.chosen {
 		return skipped()
 	}
-	return c.account(c.Client.EvalSha(ctx, hash, keys, args...))
+	return c.account(in.worker.store.Driver().EvalSha(ctx, hash, keys, args...))
 }
 
 // Eval is how asynq repeats a script that Redis does not have yet.

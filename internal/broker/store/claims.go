@@ -2,9 +2,8 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/jobs"
 )
@@ -57,7 +56,7 @@ func (m *Member) Claim(ctx context.Context, tasks []Task, first int64, state Wor
 	for _, task := range tasks {
 		args = append(args, task.Queue, task.ref())
 	}
-	reply, err := m.store.start(ctx, claimScript, args...).Slice()
+	reply, err := m.store.startOn(ctx, m.store.Driver(), claimScript, args...).Slice()
 	if err != nil {
 		return nil, Survey{}, err
 	}
@@ -65,6 +64,7 @@ func (m *Member) Claim(ctx context.Context, tasks []Task, first int64, state Wor
 	for _, depth := range reply[2].([]any) {
 		survey.Depths = append(survey.Depths, int(depth.(int64)))
 	}
+	m.moreToTake.Store(slices.ContainsFunc(survey.Depths, func(depth int) bool { return depth > 0 }))
 	claims := make([]*Claim, len(tasks))
 	for i, item := range reply[3].([]any) {
 		f, claimed := item.([]any)
@@ -105,10 +105,17 @@ func (m *Member) Start(ctx context.Context, claim *Claim) (bool, error) {
 	return m.store.run(ctx, startScript, claim.Ref, m.id, claim.Token).Bool()
 }
 
+// untilNextDequeue is how long a result waits to share the round trip for the slot's next job.
+const untilNextDequeue = 2 * time.Millisecond
+
 // Finish stores the result and sends it to whoever waits. It returns false if
 // the claim no longer stands.
 func (m *Member) Finish(ctx context.Context, claim *Claim, result *jobs.Result) (bool, error) {
-	text, client := encode(result), redis.Scripter(m.store.carpool)
+	var patience time.Duration
+	if m.moreToTake.Load() {
+		patience = untilNextDequeue
+	}
+	text, client := encode(result), m.store.Passenger(patience)
 	if len(text) > inlineBytes {
 		client = m.store.sized(len(text))
 	}

@@ -47,10 +47,14 @@ type Receipt struct {
 // suit one script. With a refusal come the receipts of the entries before it.
 func (s *Store) Submit(ctx context.Context, submission Submission, entries []*Entry) ([]Receipt, error) {
 	args := []any{submission.Watcher, submission.MaxInFlight, milliseconds(submission.Waited)}
-	for i, size := 0, 0; i < min(len(entries), chunk) && size < chunkBytes; i++ {
+	size, client := 0, s.Passenger(0)
+	for i := 0; i < min(len(entries), chunk) && size < chunkBytes; i++ {
 		args, size = append(args, entries[i].arguments()...), size+entries[i].head.Size
 	}
-	replies, err := s.run(ctx, submitScript, args...).Slice()
+	if size > inlineBytes {
+		client = s.sized(size)
+	}
+	replies, err := s.startOn(ctx, client, submitScript, args...).await(ctx).Slice()
 	if redis.IsOOMError(err) {
 		err = refusal("memory", 0)
 	}

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -79,6 +80,8 @@ type Member struct {
 	// queueKeys is the part of a claim's arguments that names the queues.
 	queueKeys []any
 	joined    bool
+	// moreToTake is true if the last claim left tasks in the queues.
+	moreToTake atomic.Bool
 }
 
 // Member prepares a worker's calls; [Member.Join] is the first.

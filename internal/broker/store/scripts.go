@@ -144,14 +144,17 @@ type step struct {
 
 // run returns once the script's tasks are in asynq, or have failed to get there.
 func (s *Store) run(ctx context.Context, script lazyScript, args ...any) *redis.Cmd {
-	done := s.start(ctx, script, args...)
-	if done.errands != nil {
+	return s.start(ctx, script, args...).await(ctx)
+}
+
+func (s step) await(ctx context.Context) *redis.Cmd {
+	if s.errands != nil {
 		select {
-		case <-done.errands:
+		case <-s.errands:
 		case <-ctx.Done():
 		}
 	}
-	return done.Cmd
+	return s.Cmd
 }
 
 // start runs a script, and leaves its errands to the background.

@@ -39,7 +39,7 @@ type Store struct {
 	logger   *slog.Logger
 	outage   outage
 	courier  *courier
-	carpool  *Carpool
+	carpool  *carpool
 }
 
 var instanceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
@@ -59,7 +59,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	client := endpoint.connect()
 	s := &Store{
 		client: client, bulk: client.WithTimeout(2 * time.Minute), endpoint: endpoint,
-		prefix: "sandq:" + instance + ":", logger: logger, carpool: &Carpool{Client: client},
+		prefix: "sandq:" + instance + ":", logger: logger, carpool: &carpool{client: client},
 	}
 	s.courier = &courier{store: s, asynq: newTogether(client)}
 	if err := s.Ping(ctx); err != nil {
