@@ -3,7 +3,7 @@ DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
 GO_TEST = go test -p 2 -timeout 30m
 
-.PHONY: help build supervisor demo test test-all test-long test-engines chaos helm-test fuzz lint bench bench-languages services
+.PHONY: help build supervisor demo test test-all test-long test-engines chaos helm-test fuzz lint bench services
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -47,7 +47,5 @@ lint: ## Run the linters and type checkers
 
 bench: build services ## Measure speed and capacity against their baselines
 	go run ./bench/speed --image "$$(scripts/image.sh python)" --plain-image "$$(scripts/image.sh plain)" --release "$$(scripts/release.sh)" $(addprefix --humaneval=,$(wildcard $(DATA)/HumanEval.jsonl.gz)) $(BENCH_FLAGS)
+	go run ./bench/languages --image "$$(scripts/image.sh languages)"
 	go run ./bench/capacity
-
-bench-languages: build services ## Measure compiled languages against a shell
-	go run ./bench/languages --image "$$(scripts/image.sh languages)" $(BENCH_FLAGS)
