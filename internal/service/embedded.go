@@ -13,6 +13,7 @@ import (
 // Embedded runs jobs in this process. It opens a sandbox when it is first used.
 type Embedded struct {
 	withoutRedis
+	localTemplates
 	Pool *pool.Pool
 
 	defined *config.Config

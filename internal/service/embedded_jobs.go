@@ -65,12 +65,12 @@ func (e *Embedded) CancelJob(ctx context.Context, caller Caller, id string, _ bo
 func (e *Embedded) start(ctx context.Context, request *Request) (Pending, error) {
 	caller := request.Caller
 	if caller.MaxInFlight == 0 {
-		return e.Submit(ctx, request.Job, nil)
+		return e.Submit(ctx, request.Job, request.OnOutput)
 	}
 	if !e.inFlight.enter(caller) {
 		return nil, fmt.Errorf("%w: the limit is %d; wait for some to finish", ErrTenantLimit, caller.MaxInFlight)
 	}
-	pending, err := e.Submit(ctx, request.Job, nil)
+	pending, err := e.Submit(ctx, request.Job, request.OnOutput)
 	if err != nil {
 		e.inFlight.leave(caller)
 		return nil, err

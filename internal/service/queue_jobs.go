@@ -33,7 +33,7 @@ func (q *Queue) enqueue(ctx context.Context, request *Request) (*producer.Ticket
 	submitting, stop := context.WithTimeout(context.WithoutCancel(ctx), allowed)
 	defer stop()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(submitGrace, stop) })()
-	return q.Producer.Submit(submitting, job, producer.Options{Live: request.Live, MaxInFlight: request.Caller.MaxInFlight})
+	return q.Producer.Submit(submitting, job, producer.Options{Live: request.Live, OnOutput: request.OnOutput, MaxInFlight: request.Caller.MaxInFlight})
 }
 
 // Run implements [Jobs].

@@ -45,6 +45,7 @@ type Service interface {
 	Batches
 	Images
 	Leases
+	TemplateStore
 	// Sessions lists the caller's sessions and invocations.
 	Sessions(ctx context.Context, caller Caller) ([]store.Session, error)
 	// CloseSession is CloseScope, but does not wait out an outage.
@@ -101,6 +102,8 @@ type Request struct {
 	Job    jobs.Job
 	// Live stores output as it comes, for FollowJob.
 	Live bool
+	// OnOutput, if set, receives live output while Run waits, and must not block.
+	OnOutput func(jobs.Chunk)
 	// Discard drops the result soon after Run has returned it.
 	Discard bool
 	// Hold, if set, is called if the job may stay in memory after Run has returned.

@@ -63,7 +63,9 @@ func (s *Server) admit(plain http.ResponseWriter, r *http.Request) {
 	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
 	r.Body = c.body
 	var err error
-	if c.grant, err = s.check(r); err != nil {
+	if s.e2b.Handles(r) {
+		s.serveE2B(w, r)
+	} else if c.grant, err = s.check(r); err != nil {
 		writeProblem(w, err)
 	} else {
 		s.mux.ServeHTTP(w, r)

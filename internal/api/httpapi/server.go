@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/sandq/sandq/internal/api/compat/e2b"
 	"github.com/sandq/sandq/internal/api/compat/sandboxfusion"
 	"github.com/sandq/sandq/internal/api/memory"
 	"github.com/sandq/sandq/internal/api/tokens"
@@ -64,6 +65,7 @@ type Server struct {
 	mux    *http.ServeMux
 	budget *memory.Budget
 	fusion *sandboxfusion.Handler
+	e2b    *e2b.Handler
 	faults faultLog
 
 	// draining ends when a shutdown begins, and life when it runs out of time.
@@ -82,6 +84,7 @@ func New(config Config) *Server {
 	s.life, s.abort = context.WithCancelCause(context.Background())
 	s.draining, s.drain = context.WithCancel(s.life)
 	s.fusion = sandboxfusion.New(sandboxfusion.Config{Service: config.Service, Memory: s.budget, KeepAlive: config.KeepAlive, Logger: s.logger})
+	s.e2b = s.newE2B()
 	s.addRoutes()
 	return s
 }

@@ -1,0 +1,165 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// A context is one of the session's Python interpreters. Each but the default
+// has a file in the sandbox, which holds its working folder and ends with the sandbox.
+const (
+	contextsFolder = "/tmp/.e2b-contexts"
+	defaultContext = "default"
+	mostContexts   = 64
+)
+
+// contextID sorts by age.
+var contextID = regexp.MustCompile(`^c[0-9a-f]{16}$`)
+
+func (h *Handler) addInterpreterRoutes() {
+	h.handle("POST /execute", h.execute)
+	for pattern, serve := range map[string]func(*sandbox, http.ResponseWriter, *http.Request) error{
+		"POST /contexts":                   (*sandbox).createContext,
+		"GET /contexts":                    (*sandbox).listContexts,
+		"POST /contexts/{context}/restart": (*sandbox).restartContext,
+		"DELETE /contexts/{context}":       (*sandbox).removeContext,
+	} {
+		h.handle(pattern, func(w http.ResponseWriter, r *http.Request) error {
+			s, err := h.sandboxByID(r)
+			if err == nil {
+				_, err = s.lookUp(r.Context()) // the id is the credential, so it must be a real one
+			}
+			if err != nil {
+				return err
+			}
+			return serve(s, w, r)
+		})
+	}
+}
+
+type codeContext struct {
+	ID       string `json:"id"`
+	Language string `json:"language"`
+	// Cwd is empty for the folder in which commands start.
+	Cwd string `json:"cwd"`
+}
+
+func checkLanguage(language string) error {
+	if language == "" || strings.EqualFold(language, "python") {
+		return nil
+	}
+	return notOffered(fmt.Sprintf("a code context for %.40q", language), "only Python has them; run other languages as commands")
+}
+
+func (s *sandbox) findContext(ctx context.Context, id string) (codeContext, error) {
+	found := codeContext{ID: id, Language: "python"}
+	missing := refuse(http.StatusNotFound, "context %.60q not found", id)
+	if id == defaultContext {
+		return found, nil
+	} else if !contextID.MatchString(id) {
+		return found, missing
+	}
+	file, _, err := s.inside().Files("").Read(ctx, path.Join(contextsFolder, id))
+	if errors.Is(err, fs.ErrNotExist) {
+		return found, missing
+	} else if err != nil {
+		return found, err
+	}
+	defer func() { _ = file.Close() }()
+	cwd, err := io.ReadAll(io.LimitReader(file, 4096))
+	found.Cwd = string(cwd)
+	return found, err
+}
+
+// contextIDs is bounded, since programs in the sandbox can write in the folder too.
+func (s *sandbox) contextIDs(ctx context.Context) ([]string, error) {
+	files, err := s.inside().Files("").List(ctx, contextsFolder, 1)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	ids := []string{defaultContext}
+	for _, file := range files {
+		if file.Type == "file" && contextID.MatchString(file.Name) && len(ids) < mostContexts {
+			ids = append(ids, file.Name)
+		}
+	}
+	return ids, nil
+}
+
+func (s *sandbox) createContext(w http.ResponseWriter, r *http.Request) error {
+	var request codeContext
+	if err := s.decode(r, &request); err != nil {
+		return err
+	}
+	if err := checkLanguage(request.Language); err != nil {
+		return err
+	}
+	ctx, files := r.Context(), s.inside().Files("")
+	ids, err := s.contextIDs(ctx)
+	if err != nil {
+		return err
+	} else if len(ids) == mostContexts {
+		return refuse(http.StatusTooManyRequests, "a sandbox has at most %d contexts; remove one", mostContexts)
+	}
+	folder, err := files.Stat(ctx, cmp.Or(request.Cwd, "."))
+	if err != nil {
+		return err
+	}
+	made := codeContext{fmt.Sprintf("c%016x", time.Now().UnixNano()), "python", folder.Path}
+	if _, err := files.Write(ctx, path.Join(contextsFolder, made.ID), strings.NewReader(made.Cwd), 0); err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, made)
+}
+
+func (s *sandbox) listContexts(w http.ResponseWriter, r *http.Request) error {
+	ids, err := s.contextIDs(r.Context())
+	if err != nil {
+		return err
+	}
+	start, err := s.inside().Files("").Stat(r.Context(), ".")
+	if err != nil {
+		return err
+	}
+	all := make([]codeContext, len(ids))
+	for i, id := range ids {
+		if all[i], err = s.findContext(r.Context(), id); err != nil {
+			return err
+		}
+		all[i].Cwd = cmp.Or(all[i].Cwd, start.Path)
+	}
+	return writeJSON(w, http.StatusOK, all)
+}
+
+// endInterpreter makes the context's next cell start afresh.
+func (s *sandbox) endInterpreter(ctx context.Context, id string) error {
+	found, err := s.findContext(ctx, id)
+	if err != nil {
+		return err
+	}
+	found.Cwd = ""
+	_, err = s.runCell(ctx, s.cell(found, "import os; os._exit(0)"), nil)
+	return err
+}
+
+func (s *sandbox) restartContext(w http.ResponseWriter, r *http.Request) error {
+	return noContent(w, s.endInterpreter(r.Context(), r.PathValue("context")))
+}
+
+func (s *sandbox) removeContext(w http.ResponseWriter, r *http.Request) error {
+	id := r.PathValue("context")
+	err := s.endInterpreter(r.Context(), id)
+	if err == nil && id != defaultContext {
+		err = s.inside().Files("").Remove(r.Context(), path.Join(contextsFolder, id), false)
+	}
+	return noContent(w, err)
+}

@@ -1,0 +1,121 @@
+// Package e2b translates E2B's API onto a [service.Service], so that E2B's SDKs
+// work against sandq. An E2B sandbox is a leased session, and a template is one
+// of sandq's sandboxes or a tenant's name for an image or a snapshot.
+//
+// The package keeps no state, so any number of servers can share an address.
+// What sandq does not offer is refused by name. docs/e2b.md is the manual.
+package e2b
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/limits"
+)
+
+// largestRequest bounds every body but an upload, which is streamed.
+const largestRequest = 8 * limits.MiB
+
+// Config is what the HTTP server shares with this package.
+type Config struct {
+	Service service.Service
+	// Tokens, if empty, lets in any key.
+	Tokens *tokens.Set
+	// Patience is how long a call waits for Redis.
+	Patience time.Duration
+	// ReadBody returns the request's body, within the server's bound on memory.
+	ReadBody func(ctx context.Context, limit limits.Bytes) ([]byte, error)
+	// Explain gives a status and a message to an error that is not E2B's own.
+	Explain func(ctx context.Context, err error) (status int, message string)
+}
+
+// Handler serves E2B's routes, and checks their credentials itself.
+type Handler struct {
+	Config
+	mux *http.ServeMux
+}
+
+// New registers every route.
+func New(config Config) *Handler {
+	h := &Handler{config, http.NewServeMux()}
+	h.addSandboxRoutes()
+	h.addTemplateRoutes()
+	h.addSnapshotRoutes()
+	h.addProcessRoutes()
+	h.addFileRoutes()
+	h.addInterpreterRoutes()
+	h.addRefusals()
+	return h
+}
+
+// Handles reports whether the request is for one of E2B's routes, or for a port of a sandbox.
+func (h *Handler) Handles(r *http.Request) bool {
+	_, pattern := h.mux.Handler(r)
+	return pattern != "" || forExposedPort(r)
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if forExposedPort(r) {
+		h.writeError(w, r, notOffered("exposed ports", "call the port from a command in the sandbox"))
+		return
+	}
+	h.mux.ServeHTTP(w, r)
+}
+
+// route answers a request, unless it returns an error before it has written anything.
+type route func(w http.ResponseWriter, r *http.Request) error
+
+func (h *Handler) handle(pattern string, serve route) {
+	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		if err := serve(w, r); err != nil {
+			h.writeError(w, r, err)
+		}
+	})
+}
+
+// control adds a route that takes an API key.
+func (h *Handler) control(pattern string, serve func(*client, http.ResponseWriter, *http.Request) error) {
+	h.handle(pattern, func(w http.ResponseWriter, r *http.Request) error {
+		c, err := h.clientOf(r)
+		if err != nil {
+			return err
+		}
+		return serve(c, w, r)
+	})
+}
+
+// decode ignores unknown fields, since each release of the SDKs adds some. An
+// empty body leaves the value as it is.
+func (h *Handler) decode(r *http.Request, value any) error {
+	body, err := h.ReadBody(r.Context(), largestRequest)
+	if err != nil || len(bytes.TrimSpace(body)) == 0 {
+		return err
+	}
+	if err := json.Unmarshal(body, value); err != nil {
+		return refuse(http.StatusBadRequest, "the body is not the JSON that this route takes: %.200v", err)
+	}
+	return nil
+}
+
+func writeJSON(w http.ResponseWriter, status int, value any) error {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // nobody is left to tell
+	return nil
+}
+
+func noContent(w http.ResponseWriter, err error) error {
+	if err == nil {
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+// drain lets a client hear a refusal: most read no answer until they have sent it all.
+func drain(body io.Reader) { _, _ = io.CopyN(io.Discard, body, int64(largestRequest)) }

@@ -1,0 +1,27 @@
+package tokens
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+)
+
+// Sign returns a credential for one subject, such as a session. It shows that a
+// bearer of the token vouched for the subject, and does not give the token away.
+func Sign(token, subject string) string { return sign(sha256.Sum256([]byte(token)), subject) }
+
+// FindSigner returns the grant of the token that signed the subject, or nil.
+func (s *Set) FindSigner(subject, signature string) (grant *Grant) {
+	for i := range s.entries {
+		if hmac.Equal([]byte(sign(s.entries[i].hash, subject)), []byte(signature)) {
+			grant = s.entries[i].grant
+		}
+	}
+	return grant
+}
+
+func sign(key [sha256.Size]byte, subject string) string {
+	mac := hmac.New(sha256.New, key[:])
+	mac.Write([]byte(subject))
+	return hex.EncodeToString(mac.Sum(nil))
+}
