@@ -5,6 +5,7 @@ package commands
 import (
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/cli/batchcmd"
+	"github.com/sandq/sandq/internal/cli/dockercmd"
 	"github.com/sandq/sandq/internal/cli/doctor"
 	"github.com/sandq/sandq/internal/cli/evalcmd"
 	"github.com/sandq/sandq/internal/cli/fleetcmd"
@@ -22,6 +23,7 @@ type Sandq struct {
 	Enqueue
 	Worker workercmd.Command `cmd:"" help:"Take jobs from Redis and run them in Docker containers."`
 	Engine
+	Docker dockercmd.Commands `cmd:"" help:"Stand in for docker run, exec and stop, on the fleet."`
 
 	Completion cli.Completion     `cmd:"" help:"Print the line that sets up completion in a shell."`
 	Version    cli.VersionCommand `cmd:"" help:"Print the version, and what it was built from."`

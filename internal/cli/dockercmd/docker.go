@@ -1,0 +1,128 @@
+// Package dockercmd is "sandq docker": the few commands of Docker's own program
+// that agent frameworks such as mini-swe-agent run. A container is a leased
+// session on the fleet. Any other command or flag is refused, never ignored.
+package dockercmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/jobs"
+)
+
+// Docker's exit codes for a command that did not run.
+const (
+	exitFault         = 125
+	exitCannotExecute = 126
+	exitNotFound      = 127
+)
+
+// Commands is the grammar of "sandq docker", and of the program when it is named sandq-docker.
+type Commands struct {
+	Run     runCommand         `cmd:"" help:"Create a session from an image, and print its name."`
+	Exec    execCommand        `cmd:"" help:"Run a command in a session, passing on its output and exit code."`
+	Stop    stopCommand        `cmd:"" aliases:"kill" help:"Close sessions."`
+	Remove  removeCommand      `cmd:"" name:"rm" help:"Close sessions."`
+	Version cli.VersionCommand `cmd:"" help:"Print sandq's version."`
+}
+
+// fleet is where containers are.
+type fleet struct {
+	Sandbox string `env:"SANDQ_DOCKER_SANDBOX" placeholder:"NAME" default:"default" help:"The sandbox that containers belong to. It needs profile: machine and allowed_images."`
+}
+
+// container is a session, which may not exist.
+type container struct {
+	queue *service.Queue
+	job   jobs.Job
+}
+
+// with gives every failure of ours the code 125, so that none is taken for a command's.
+func (f *fleet) with(ctx context.Context, app *cli.App, names []string, use func(container) error) error {
+	queue, err := app.Queue(ctx, "a container that outlasts this command")
+	if err != nil {
+		return &cli.ExitError{Code: exitFault, Err: err}
+	}
+	defer func() { _ = queue.Close() }()
+	for _, name := range names {
+		err = errors.Join(err, use(container{queue, jobs.Job{
+			Sandbox: f.Sandbox, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "docker", User: "default", Session: name},
+		}}))
+	}
+	if exit, chosen := errors.AsType[*cli.ExitError](err); chosen {
+		return exit
+	} else if err != nil {
+		return &cli.ExitError{Code: exitFault, Err: err}
+	}
+	return nil
+}
+
+func (c container) name() string { return c.job.Identity.Session }
+
+func (c container) lookUp(ctx context.Context) (store.Session, error) {
+	session, err := c.queue.Session(ctx, service.Caller{}, c.job.ScopeKey())
+	if err == nil && session.Lease == nil {
+		err = service.ErrNotFound
+	}
+	if errors.Is(err, service.ErrNotFound) {
+		err = fmt.Errorf("container %.100q: %w; it was stopped, its sleep has ended, or its worker was lost", c.name(), service.ErrNotFound)
+	}
+	return session, err
+}
+
+// processFlags are those of run that exec can override.
+type processFlags struct {
+	Workdir string   `short:"w" placeholder:"FOLDER" help:"The working folder."`
+	User    string   `short:"u" placeholder:"NAME" help:"The user; by default the image's."`
+	Env     []string `short:"e" sep:"none" placeholder:"NAME[=VALUE]" help:"Set a variable. With no value, your own is passed on."`
+}
+
+func (f *processFlags) environment() map[string]string {
+	variables := map[string]string{}
+	for _, setting := range f.Env {
+		name, value, given := strings.Cut(setting, "=")
+		if !given {
+			value, given = os.LookupEnv(name)
+		}
+		if given {
+			variables[name] = value
+		}
+	}
+	return variables
+}
+
+type stopCommand struct {
+	Fleet      fleet    `embed:""`
+	Containers []string `arg:"" name:"container"`
+}
+
+func (c *stopCommand) Run(ctx context.Context, app *cli.App) error { return c.close(ctx, app, false) }
+
+func (c *stopCommand) close(ctx context.Context, app *cli.App, mayBeGone bool) error {
+	return c.Fleet.with(ctx, app, c.Containers, func(target container) error {
+		if _, err := target.lookUp(ctx); mayBeGone && errors.Is(err, service.ErrNotFound) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := target.queue.CloseSession(ctx, target.job.ScopeKey()); err != nil {
+			return err
+		}
+		return app.PrintID(target.name(), false)
+	})
+}
+
+type removeCommand struct {
+	Stop  stopCommand `embed:""`
+	Force bool        `short:"f" required:"" help:"Required, since a container that exists is running."`
+}
+
+func (c *removeCommand) Run(ctx context.Context, app *cli.App) error {
+	return c.Stop.close(ctx, app, true)
+}
