@@ -3,13 +3,16 @@ DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
 GO_TEST = go test -p 2 -timeout 30m
 
-.PHONY: help build supervisor demo test test-all test-long test-engines chaos helm-test fuzz lint bench services
+.PHONY: help build dist supervisor demo test test-all test-long test-engines chaos helm-test fuzz lint bench services
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
 
 build: ## Build bin/enqueue and bin/worker
 	go build -o bin/ ./cmd/...
+
+dist: ## Build a release into dist/: archives, .deb packages, the wheel, the chart and checksums
+	scripts/dist.sh
 
 supervisor: ## Rebuild the embedded supervisor, after a change to it
 	go run ./internal/supervisor/rebuild

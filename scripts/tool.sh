@@ -5,8 +5,9 @@ set -euo pipefail
 case ${1:-} in
 helm) package=helm.sh/helm/v4/cmd/helm version=v4.3.2 ;;
 golangci-lint) package=github.com/golangci/golangci-lint/v2/cmd/golangci-lint version=v2.15.0 ;;
+goreleaser) package=github.com/goreleaser/goreleaser/v2 version=v2.17.0 ;;
 *)
-	echo "usage: $0 helm|golangci-lint" >&2
+	echo "usage: $0 helm|golangci-lint|goreleaser" >&2
 	exit 2
 	;;
 esac
