@@ -13,7 +13,7 @@ import sandq
 
 
 class Blocking:
-    """Shows an async client or session as a blocking one, so that each test covers both."""
+    """Shows an async client, or a handle that it made, as a blocking one, so that each test covers both."""
 
     def __init__(self, target, loop):
         self._target, self._loop = target, loop
@@ -31,9 +31,10 @@ class Blocking:
     def _settle(self, value):
         if inspect.isasyncgen(value):
             return self._iterate(value)
-        if isinstance(value, sandq.AsyncSession):
-            return Blocking(value, self._loop)
-        return self._loop.run_until_complete(value)
+        if inspect.isawaitable(value):
+            value = self._loop.run_until_complete(value)
+        is_handle = isinstance(value, (sandq.AsyncSession, sandq.AsyncJob, sandq.AsyncProcess))
+        return Blocking(value, self._loop) if is_handle else value
 
     def _iterate(self, results):
         try:
@@ -71,16 +72,23 @@ class LossyRelay:
     """Passes requests to the server, and hangs up in place of the next `losses` answers."""
 
     def __init__(self):
-        self.losses = 0
+        self.losses, self._open = 0, []
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        """Hangs up on every open connection."""
+        for connection in self._open:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     def _accept(self):
         target = urlsplit(os.environ["SANDQ_URL"])
         with suppress(OSError):
             while True:
                 near, far = self.listener.accept()[0], socket.create_connection((target.hostname, target.port))
+                self._open.append(near)
                 threading.Thread(target=self._copy, args=(near, far, False), daemon=True).start()
                 threading.Thread(target=self._copy, args=(far, near, True), daemon=True).start()
 

@@ -64,7 +64,7 @@ def test_a_wrong_token_is_explained_and_not_shown(connect):
 def test_a_server_that_is_not_running_is_reported_at_once(connect):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        with pytest.raises(sandq.UnavailableError, match="start `enqueue serve`"):
+        with pytest.raises(sandq.UnavailableError, match="start `sandq serve`"):
             connect(f"http://127.0.0.1:{unheard.getsockname()[1]}", retry_seconds=3600).run("pass")
 
 

@@ -21,3 +21,14 @@ def test_a_session_keeps_state_until_its_block_ends(connect, relay, tmp_path):
         assert session.run("calls += 1; calls").value == "1", "a repeated request ran the job again"
         assert relay.losses == 0
     assert session.run("data", require_state=True).status == "rejected"
+
+
+def test_require_state_lets_the_first_job_run_and_no_job_after_a_loss(client):
+    with client.session(require_state=True) as session:
+        failure = session.run("x = 1; {}['key']")
+        assert (failure.exception.name, failure.exception.value) == ("KeyError", "'key'")
+        assert session.submit("x").wait().value == "1"
+        client.session(session.name).close()
+        with pytest.raises(sandq.NotFoundError):
+            session.upload("file", "text")
+        assert session.run("x").error_field == "require_state"

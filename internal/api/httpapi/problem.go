@@ -54,7 +54,10 @@ func (s *Server) problem(ctx context.Context, err error) error {
 		return huma.Error410Gone("the job has run, but its result is no longer kept")
 	case errors.Is(err, service.ErrTenantLimit):
 		return tryLater(http.StatusTooManyRequests, err.Error())
-	case errors.Is(err, service.ErrFull), errors.Is(err, service.ErrNoRoom), errors.Is(err, memory.ErrBusy):
+	case errors.Is(err, service.ErrNoRoom): // its code tells a client that the wait has been had already
+		detail := &huma.ErrorDetail{Message: err.Error(), Value: "no_room"}
+		return withHeader(huma.NewError(http.StatusServiceUnavailable, err.Error(), detail), "Retry-After", "1")
+	case errors.Is(err, service.ErrFull), errors.Is(err, memory.ErrBusy):
 		return tryLater(http.StatusServiceUnavailable, err.Error())
 	case errors.Is(context.Cause(ctx), errShutdown), errors.Is(err, service.ErrClosed):
 		return tryLater(http.StatusServiceUnavailable, errShutdown.Error())

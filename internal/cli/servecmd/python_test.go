@@ -44,9 +44,11 @@ func TestThePythonClientAgainstAWorker(t *testing.T) {
 	common := []string{"--redis", testenv.StartRedis(t).URL, "--instance", testenv.Instance(t)}
 	config := testenv.File(t, "file.yaml", fmt.Sprintf(`sandboxes:
   default: {image: %[1]q, spares: 0}
-  unshared: {image: %[1]q, spares: 0, allowed_scopes: [execution]}`, testenv.Image(t, "python")))
+  unshared: {image: %[1]q, spares: 0, allowed_scopes: [execution]}
+  tasks: {image: %[1]q, spares: 0, allowed_images: [%[1]q, "127.0.0.1:1/*"]}
+  machine: {image: %[1]q, spares: 0, profile: machine, max_scopes: 1}`, testenv.Image(t, "python")))
 	tokens := testenv.File(t, "file.yaml", `tokens:
-  - {token: wide, tenant: wide, sandboxes: [default, unshared]}
+  - {token: wide, tenant: wide, sandboxes: [default, unshared, tasks, machine]}
   - {token: narrow, tenant: narrow, max_in_flight: 1}`)
 	address := testenv.FreeAddr(t)
 	start(t, append([]string{"worker", "--config", config, "--concurrency", "2"}, common...)...).await(t, "taking jobs")

@@ -1,10 +1,15 @@
-"""Run untrusted code through a sandq server (`enqueue serve`)."""
-from ._async import AsyncClient, AsyncSession
-from ._errors import APIError, AuthError, NotFoundError, SandqError, UnavailableError
-from ._results import CaseResult, Compilation, Outcome, Placement, Result, Timing, Usage
-from ._sync import Client, Session
+"""Run untrusted code through a sandq server (`sandq serve`)."""
+from ._async import AsyncClient
+from ._async_handles import AsyncJob, AsyncProcess, AsyncSession
+from ._errors import APIError, AuthError, NotFoundError, OutputLostError, SandqError, UnavailableError
+from ._records import Chunk, Entry, ImageStatus, Lease, Output, ProcessInfo, SessionInfo, Snapshot
+from ._results import CaseResult, CellError, Compilation, Outcome, Placement, Result, Timing, Usage
+from ._sync import Client
+from ._sync_handles import Job, Process, Session
 
 __all__ = [
-    "APIError", "AsyncClient", "AsyncSession", "AuthError", "CaseResult", "Client", "Compilation", "NotFoundError",
-    "Outcome", "Placement", "Result", "SandqError", "Session", "Timing", "UnavailableError", "Usage",
+    "APIError", "AsyncClient", "AsyncJob", "AsyncProcess", "AsyncSession", "AuthError", "CaseResult", "CellError",
+    "Chunk", "Client", "Compilation", "Entry", "ImageStatus", "Job", "Lease", "NotFoundError", "Outcome", "Output",
+    "OutputLostError", "Placement", "Process", "ProcessInfo", "Result", "SandqError", "Session", "SessionInfo",
+    "Snapshot", "Timing", "UnavailableError", "Usage",
 ]

@@ -14,7 +14,7 @@ from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any, Generator, Mapping, TypeVar
+from typing import IO, Any, AsyncIterator, Generator, Iterator, Mapping, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -32,6 +32,8 @@ CANCEL_PAUSES = (0, 0.1, 0.3, 1)
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
 # An attempt that lasted longer was waiting for its job, until a proxy cut it, say.
 LONGEST_CHARGE = 5.0
+# Refusals that have the status of a passing trouble, but may last for ever.
+FINAL_CODES = ("busy", "no_room")
 BINARY = (bytes, bytearray)
 
 # Seeding the random module, as trainers do, must not be disturbed by retries.
@@ -42,15 +44,34 @@ _jitter = random.SystemRandom()
 class Request:
     method: str
     path: str
-    params: Mapping[str, str] = field(default_factory=dict)
-    content: bytes | None = None
+    params: Mapping[str, str | list[str]] = field(default_factory=dict)
+    content: bytes | IO[bytes] | None = None  # a file is sent from its start
     content_type: str = "application/json"
     timeout: httpx.Timeout = field(default_factory=lambda: TIMEOUT)
     pause: float = 0  # before it is sent
+    headers: Mapping[str, str] = field(default_factory=dict)
+    stream: bool = False  # the body of a success is left for the caller to read and close
+    once: bool = False  # it must not be repeated if it may have arrived
 
     def build(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
-        return http.build_request(self.method, self.path, params=self.params, content=self.content,
-                                  headers={"Content-Type": self.content_type}, timeout=self.timeout)
+        headers = {"Content-Type": self.content_type, **self.headers}
+        content: Any = self.content
+        if content is not None and not isinstance(content, bytes):
+            headers["Content-Length"] = str(content.seek(0, os.SEEK_END))
+            content = _async_pieces(content) if isinstance(http, httpx.AsyncClient) else _pieces(content)
+        return http.build_request(self.method, self.path, params=self.params, content=content, headers=headers,
+                                  timeout=self.timeout)
+
+
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    while piece := file.read(1 << 20):
+        yield piece
+
+
+async def _async_pieces(file: IO[bytes]) -> AsyncIterator[bytes]:
+    for piece in _pieces(file):
+        yield piece
 
 
 T = TypeVar("T")
@@ -75,7 +96,7 @@ class API:
         }
 
     def call(self, request: Request) -> Operation[httpx.Response]:
-        """Sends a request that is safe to repeat, until it is answered or refused."""
+        """Sends a request until it is answered or refused."""
         spent, pause = 0.0, FIRST_PAUSE
         while True:
             began = time.monotonic()
@@ -84,14 +105,21 @@ class API:
             except httpx.TransportError as error:
                 trouble = f"{type(error).__name__}: {error}"
                 if isinstance(error, httpx.ConnectError) and not self._answered:  # a wrong URL, most likely
-                    raise self._unavailable(f"{trouble}; start `enqueue serve`, or correct the URL") from error
+                    raise self._unavailable(f"{trouble}; start `sandq serve`, or correct the URL") from error
+                if request.once and not isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout)):
+                    raise self._unavailable(f"{trouble}; the request may have been carried out") from error
             else:
                 self._answered, status = True, response.status_code
                 if response.is_success:
                     return response
+                refused = refusal(response)
                 if status not in (429, 503) and (status not in (502, 504) or is_problem(response)):
-                    raise refusal(response)
-                trouble = str(refusal(response))
+                    raise refused
+                if refused.code in FINAL_CODES:
+                    raise refused
+                trouble = str(refused)
+                if request.once and status != 429:
+                    raise self._unavailable(f"{trouble}; the request may have been carried out")
                 if status == 429 and is_problem(response):  # the tenant's own jobs are in the way, and they will end
                     spent, began = 0, time.monotonic()
             spent += min(time.monotonic() - began, LONGEST_CHARGE)
@@ -99,6 +127,13 @@ class API:
                 raise self._unavailable(trouble)
             request = replace(request, pause=pause * _jitter.uniform(0.5, 1))
             pause = min(2 * pause, LONGEST_PAUSE)
+
+    def ask(self, request: Request) -> Operation[dict[str, Any]]:
+        response = yield from self.call(request)
+        with suppress(ValueError):
+            if isinstance(answer := response.json(parse_int=whole_number), dict):
+                return answer
+        raise refusal(response)
 
     def _unavailable(self, trouble: str) -> UnavailableError:
         url = httpx.URL(self._url)
@@ -138,6 +173,10 @@ def whole_number(digits: str) -> int:
 
 def given(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def as_json(fields: Mapping[str, Any]) -> bytes:
+    return json.dumps(given(fields), default=dict).encode()  # the default is for mappings such as os.environ
 
 
 def segment(name: str) -> str:

@@ -3,16 +3,19 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from typing import Any, AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, TypeVar
+from typing import Any, AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping, TypeVar
 
 import httpx
 
-from ._api import API, Operation
+from . import _fleet
+from ._api import API, Operation, Request
+from ._async_handles import AsyncJob, AsyncSession
 from ._batch import CONCURRENCY, Batch, JobLike
 from ._connections import Connections
-from ._errors import SandqError
+from ._job import JobAPI, submit
+from ._records import ImageStatus, SessionInfo, Snapshot
 from ._results import Result
-from ._session import Content, SessionAPI
+from ._session import SessionAPI
 
 T = TypeVar("T")
 
@@ -38,7 +41,41 @@ class AsyncClient:
 
     def session(self, name: str | None = None, *, agent: str = "python", user: str = "default",
                 sandbox: str = "default", **defaults: Any) -> AsyncSession:
-        return AsyncSession(self, SessionAPI(self._api, name, agent, user, sandbox, defaults))
+        return AsyncSession(self._drive, SessionAPI(self._api, name, agent, user, sandbox, defaults))
+
+    async def submit(self, code: str | None = None, *, live: bool = False, **fields: Any) -> AsyncJob:
+        return AsyncJob(self._drive, await self._drive(submit(self._api, {"code": code, **fields}, live)))
+
+    def job(self, id: str) -> AsyncJob:
+        return AsyncJob(self._drive, JobAPI(self._api, id))
+
+    async def create_session(
+        self, name: str | None = None, *, agent: str = "python", user: str = "default", sandbox: str = "default",
+        image: str | None = None, snapshot: Snapshot | str | None = None, lifetime_seconds: float | None = None,
+        env: Mapping[str, str] | None = None, labels: Mapping[str, str] | None = None,
+        budget: Mapping[str, Any] | None = None, wait_seconds: float | None = None, **defaults: Any,
+    ) -> AsyncSession:
+        api = SessionAPI(self._api, name, agent, user, sandbox, defaults)
+        await self._drive(api.create({
+            "image": image, "snapshot": snapshot, "lifetime_seconds": lifetime_seconds, "environment": env,
+            "labels": labels, "budget": budget, "timeout_seconds": wait_seconds,
+        }))
+        return AsyncSession(self._drive, api)
+
+    async def sessions(self, labels: Mapping[str, str] | None = None) -> list[SessionInfo]:
+        return await self._drive(_fleet.sessions(self._api, labels))
+
+    async def snapshots(self) -> list[Snapshot]:
+        return await self._drive(_fleet.snapshots(self._api))
+
+    async def delete_snapshot(self, snapshot: Snapshot | str) -> None:
+        await self._drive(_fleet.delete_snapshot(self._api, snapshot))
+
+    async def pull(self, images: Iterable[str], *, sandbox: str = "default", wait: bool = True) -> list[ImageStatus]:
+        return await self._drive(_fleet.pull(self._api, images, sandbox, wait))
+
+    async def images(self, sandbox: str = "default") -> list[ImageStatus]:
+        return await self._drive(_fleet.images(self._api, sandbox))
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -73,6 +110,12 @@ class AsyncClient:
                     task.cancel()
                 await asyncio.gather(*window, return_exceptions=True)
 
+    async def _send(self, request: Request) -> httpx.Response:
+        response = await self._http.send(request.build(self._http), stream=request.stream)
+        if not response.is_success:
+            await response.aread()
+        return response
+
     async def _drive(self, operation: Operation[T]) -> T:
         sent: list[asyncio.Task[httpx.Response]] = []
         try:
@@ -81,7 +124,7 @@ class AsyncClient:
                 try:
                     await asyncio.sleep(request.pause)
                     # Shielded, since httpx can swallow a cancellation that comes while it connects.
-                    sent.append(asyncio.create_task(self._http.send(request.build(self._http))))
+                    sent.append(asyncio.create_task(self._send(request)))
                     response = await asyncio.shield(sent[-1])
                 except GeneratorExit:
                     raise
@@ -94,36 +137,6 @@ class AsyncClient:
             return value
         finally:
             await _abandon(sent)
-
-
-class AsyncSession:
-    """As `Session`, for `async with`."""
-
-    def __init__(self, client: AsyncClient, api: SessionAPI) -> None:
-        self.name = api.name
-        self._drive, self._api = client._drive, api
-
-    async def run(self, code: str | None = None, **fields: Any) -> Result:
-        return await self._drive(self._api.run({"code": code, **fields}))
-
-    async def upload(self, path: str, content: Content) -> None:
-        await self._drive(self._api.upload(path, content))
-
-    async def download(self, path: str) -> bytes:
-        return await self._drive(self._api.download(path))
-
-    async def close(self) -> None:
-        await self._drive(self._api.close())
-
-    async def __aenter__(self) -> AsyncSession:
-        return self
-
-    async def __aexit__(self, failure: object, *rest: object) -> None:
-        try:
-            await self.close()
-        except SandqError:
-            if failure is None:
-                raise
 
 
 async def _abandon(tasks: list[asyncio.Task[httpx.Response]]) -> None:

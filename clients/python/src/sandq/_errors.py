@@ -13,11 +13,14 @@ class UnavailableError(SandqError):
 
 
 class APIError(SandqError):
-    """The server refused the request. `field` names the part at fault, such as "budget.pids", if there is one."""
+    """The server refused the request.
 
-    def __init__(self, message: str, status: int, field: str | None = None) -> None:
-        super().__init__(message, status, field)  # so that it can be pickled
-        self.message, self.status, self.field = message, status, field
+    `field` names the part at fault, such as "budget.pids", and `code` the kind of refusal, such as "is_folder".
+    """
+
+    def __init__(self, message: str, status: int, field: str | None = None, code: str | None = None) -> None:
+        super().__init__(message, status, field, code)  # so that it can be pickled
+        self.message, self.status, self.field, self.code = message, status, field, code
 
     def __str__(self) -> str:
         return f"{self.message} (HTTP {self.status})"
@@ -28,7 +31,15 @@ class AuthError(APIError):
 
 
 class NotFoundError(APIError):
-    """There is no such session or file."""
+    """There is no such session, job, process or file."""
+
+
+class OutputLostError(SandqError):
+    """Some of a process's output was dropped before anybody read it."""
+
+
+def cut_short(error: httpx.TransportError) -> UnavailableError:
+    return UnavailableError(f"the download was cut short: {type(error).__name__}: {error}")
 
 
 def is_problem(response: httpx.Response) -> bool:
@@ -37,15 +48,18 @@ def is_problem(response: httpx.Response) -> bool:
 
 
 def refusal(response: httpx.Response) -> APIError:
-    status, field = response.status_code, None
+    status, field, code = response.status_code, None, None
     if not is_problem(response):
         return APIError(f"the answer is not from sandq; check the URL: {response.text[:200]!r}", status)
     problem = response.json()
     message = problem.get("detail", response.reason_phrase)
     for detail in problem.get("errors", [])[:1]:
         field = detail.get("location", "").partition(".")[2] or None
-        if detail["message"] not in message:
+        code = detail["value"] if status != 422 and isinstance(detail.get("value"), str) else None
+        if field and detail.get("message", "") not in message:
             message = f"{field}: {detail['message']}"
     if status == 401:
         message = "the server needs a token that it knows: pass token= or set SANDQ_TOKEN"
-    return {401: AuthError, 403: AuthError, 404: NotFoundError}.get(status, APIError)(message, status, field)
+    if code == "permission_denied":  # a file's, not the token's
+        return APIError(message, status, field, code)
+    return {401: AuthError, 403: AuthError, 404: NotFoundError}.get(status, APIError)(message, status, field, code)

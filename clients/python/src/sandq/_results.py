@@ -77,6 +77,15 @@ class CaseResult(Outcome):
 
 
 @dataclass(frozen=True)
+class CellError:
+    """The exception that ended a stateful job: its class's name, its text, and its traceback."""
+
+    name: str = ""
+    value: str = ""
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
 class Result(Outcome):
     """The one final answer to a job."""
 
@@ -98,6 +107,10 @@ class Result(Outcome):
     attempt: int = 1
     metadata: Any = None
     raw: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    value_formats: dict[str, str] = field(default_factory=dict, repr=False)
+    displays: list[dict[str, str]] = field(default_factory=list, repr=False)
+    exception: CellError | None = None
+    execution_count: int = 0
 
     @property
     def ok(self) -> bool:
@@ -119,9 +132,10 @@ def read_result(raw: Mapping[str, Any]) -> Result:
         tests=[_outcome(CaseResult, case, value=read_value(case.get("value")), has_value="value" in case)
                for case in raw.get("tests", [])],
         figures=[b64decode(figure) for figure in raw.get("figures", [])],
-        timing=_known(Timing, raw.get("timing", {})),
-        usage=_known(Usage, raw.get("usage", {})),
-        sandbox=_known(Placement, raw.get("sandbox", {})),
+        exception=known(CellError, raw["exception"]) if raw.get("exception") else None,
+        timing=known(Timing, raw.get("timing", {})),
+        usage=known(Usage, raw.get("usage", {})),
+        sandbox=known(Placement, raw.get("sandbox", {})),
     )
 
 
@@ -129,8 +143,8 @@ def _outcome(kind: type[T], source: Mapping[str, Any], /, **parts: Any) -> T:
     for stream in ("stdout", "stderr"):
         exact = source.get(f"{stream}_base64")
         parts[f"{stream}_bytes"] = b64decode(exact) if exact else source.get(stream, "").encode()
-    return _known(kind, {**source, **parts})
+    return known(kind, {**source, **parts})
 
 
-def _known(kind: type[T], values: Mapping[str, Any]) -> T:
+def known(kind: type[T], values: Mapping[str, Any]) -> T:
     return kind(**{name: values[name] for name in getattr(kind, "__dataclass_fields__") if name in values})

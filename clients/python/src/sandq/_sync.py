@@ -4,22 +4,25 @@ from __future__ import annotations
 import threading
 from collections import deque
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from typing import Any, Generator, Iterable, TypeVar
+from typing import Any, Generator, Iterable, Mapping, TypeVar
 
 import httpx
 
+from . import _fleet
 from ._api import API, CANCEL_PAUSES, Operation
 from ._batch import CONCURRENCY, Batch, JobLike
 from ._connections import Connections
-from ._errors import SandqError
+from ._job import JobAPI, submit
+from ._records import ImageStatus, SessionInfo, Snapshot
 from ._results import Result
-from ._session import Content, SessionAPI
+from ._session import SessionAPI
+from ._sync_handles import Job, Session
 
 T = TypeVar("T")
 
 
 class Client:
-    """A connection to `enqueue serve`, which threads may share, and which survives a fork and pickling.
+    """A connection to `sandq serve`, which threads may share, and which survives a fork and pickling.
 
     `url` and `token` default to SANDQ_URL and SANDQ_TOKEN. An outage is waited out for `retry_seconds`.
     """
@@ -48,7 +51,45 @@ class Client:
     def session(self, name: str | None = None, *, agent: str = "python", user: str = "default",
                 sandbox: str = "default", **defaults: Any) -> Session:
         """Names a container that keeps its files, processes and Python variables from one job to the next."""
-        return Session(self, SessionAPI(self._api, name, agent, user, sandbox, defaults))
+        return Session(self._drive, SessionAPI(self._api, name, agent, user, sandbox, defaults))
+
+    def submit(self, code: str | None = None, *, live: bool = False, **fields: Any) -> Job:
+        """Leaves a job to the workers, and returns at once. With `live`, its output can be streamed as it comes."""
+        return Job(self._drive, self._drive(submit(self._api, {"code": code, **fields}, live)))
+
+    def job(self, id: str) -> Job:
+        """Names a job that was submitted earlier, by any client of the tenant."""
+        return Job(self._drive, JobAPI(self._api, id))
+
+    def create_session(self, name: str | None = None, *, agent: str = "python", user: str = "default",
+                       sandbox: str = "default", image: str | None = None, snapshot: Snapshot | str | None = None,
+                       lifetime_seconds: float | None = None, env: Mapping[str, str] | None = None,
+                       labels: Mapping[str, str] | None = None, budget: Mapping[str, Any] | None = None,
+                       wait_seconds: float | None = None, **defaults: Any) -> Session:
+        """Starts a leased session, which is never evicted. If the fleet is full, it waits for room."""
+        api = SessionAPI(self._api, name, agent, user, sandbox, defaults)
+        self._drive(api.create({
+            "image": image, "snapshot": snapshot, "lifetime_seconds": lifetime_seconds, "environment": env,
+            "labels": labels, "budget": budget, "timeout_seconds": wait_seconds,
+        }))
+        return Session(self._drive, api)
+
+    def sessions(self, labels: Mapping[str, str] | None = None) -> list[SessionInfo]:
+        """Lists the tenant's sessions, or those that have all of the labels."""
+        return self._drive(_fleet.sessions(self._api, labels))
+
+    def snapshots(self) -> list[Snapshot]:
+        return self._drive(_fleet.snapshots(self._api))
+
+    def delete_snapshot(self, snapshot: Snapshot | str) -> None:
+        self._drive(_fleet.delete_snapshot(self._api, snapshot))
+
+    def pull(self, images: Iterable[str], *, sandbox: str = "default", wait: bool = True) -> list[ImageStatus]:
+        """Has every worker of the sandbox pull the images. A pull that fails is a status, not an exception."""
+        return self._drive(_fleet.pull(self._api, images, sandbox, wait))
+
+    def images(self, sandbox: str = "default") -> list[ImageStatus]:
+        return self._drive(_fleet.images(self._api, sandbox))
 
     def close(self) -> None:
         self._http.close()
@@ -100,7 +141,9 @@ class Client:
                 try:
                     if request.pause and stopped.wait(request.pause):
                         break
-                    response = self._http.send(request.build(self._http))
+                    response = self._http.send(request.build(self._http), stream=request.stream)
+                    if not response.is_success:
+                        response.read()
                 except BaseException as error:
                     request = operation.throw(error)
                 else:
@@ -110,35 +153,3 @@ class Client:
             return value
         operation.close()
         raise CancelledError
-
-
-class Session:
-    """Made by `Client.session`. Leaving its `with` block removes the container."""
-
-    def __init__(self, client: Client, api: SessionAPI) -> None:
-        self.name = api.name
-        self._drive, self._api = client._drive, api
-
-    def run(self, code: str | None = None, **fields: Any) -> Result:
-        """Runs a job in the session. Python code is stateful, unless `stateful=False`."""
-        return self._drive(self._api.run({"code": code, **fields}))
-
-    def upload(self, path: str, content: Content) -> None:
-        """Writes bytes, text, or the local file that a `pathlib.Path` names, to a path in the session's folder."""
-        self._drive(self._api.upload(path, content))
-
-    def download(self, path: str) -> bytes:
-        return self._drive(self._api.download(path))
-
-    def close(self) -> None:
-        self._drive(self._api.close())
-
-    def __enter__(self) -> Session:
-        return self
-
-    def __exit__(self, failure: object, *rest: object) -> None:
-        try:
-            self.close()
-        except SandqError:
-            if failure is None:  # the first error is the one to show
-                raise
