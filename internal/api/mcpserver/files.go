@@ -41,7 +41,7 @@ wc -c <"$file" && tail -c "+$2" "$file"`
 var pictureTypes = []string{"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 type fileInput struct {
-	Path     string `json:"path" jsonschema:"Absolute, or relative to the working folder."`
+	Path     string `json:"path" jsonschema:"Absolute, or relative to the folder where the sandbox began, whatever cd has done since."`
 	Encoding string `json:"encoding,omitempty" jsonschema:"\"text\", the default, or \"base64\" for exact bytes."`
 }
 

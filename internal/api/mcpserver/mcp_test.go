@@ -131,6 +131,37 @@ func TestAConnectionIsOneSession(t *testing.T) {
 		c.fails(t, "write_file", arguments{"path": "/usr/x", "content": ""}, "Read-only")
 		c.fails(t, "write_file", arguments{"path": "x", "content": "!", "encoding": "base64"}, "not base64")
 	})
+	t.Run("the shell keeps its folder, variables and functions", func(t *testing.T) {
+		shell := func(command string) string { return c.ok(t, "run_shell", arguments{"command": command}).String() }
+		shell("mkdir 'a dir'; cd 'a dir'; export A=$'x\\'\\ny'; plain=1; declare -A map=([k]=v); unset LANG; f() { echo \"f $1\"; }; alias g='f g'")
+		const show = `echo "$PWD ${LANG-unset} $plain ${map[k]}"; printenv A plain; g`
+		const shown = "/tmp/job/a dir unset 1 v\nx'\ny\nf g\n"
+		assert.Equal(t, shown, shell(show))
+		c.fails(t, "run_shell", arguments{"command": "cd /; plain=2; sleep 99", "timeout_seconds": 0.3}, "Timed out")
+		c.fails(t, "run_shell", arguments{"command": "true\nif then"}, "line 2", "syntax error")
+		assert.Equal(t, shown, shell(show))
+
+		c.fails(t, "run_shell", arguments{"command": "set -euC; plain=exited; false; plain=no"}, "Exit code 1")
+		assert.Equal(t, "exited\nbye\n", shell("trap 'echo bye' EXIT; echo $plain; plain=trapped; rmdir \"$PWD\""))
+		assert.Regexp(t, `^trapped /tmp/job\n\[stderr\]\nThe folder /tmp/job/a dir is gone`, shell("echo $plain $PWD"))
+	})
+	t.Run("a process is left running, and read later", func(t *testing.T) {
+		c.ok(t, "run_shell", arguments{"command": "cd /tmp; mkfifo gate; word=kept"})
+		seen := c.ok(t, "run_shell", arguments{"command": "cat; cat gate >&2; echo $word; exit 3", "stdin": "fed\n", "background": true}).String()
+		assert.Contains(t, seen, "[Process p1 is running.]")
+		c.ok(t, "run_shell", arguments{"command": "echo opened > gate"})
+		seen += c.ok(t, "read_process", arguments{"id": "p1", "wait_seconds": 50}).String()
+		assert.Regexp(t, `(?s)fed\n.*opened\nkept\n\[Process p1 ended with exit code 3.\]$`, seen)
+		assert.Contains(t, c.ok(t, "read_process", arguments{"id": "p1"}).String(), "[no new output]")
+
+		flood := c.ok(t, "run_shell", arguments{"command": "seq 400000; echo > gate; sleep 200", "background": true}).String()
+		c.ok(t, "run_shell", arguments{"command": "cat gate"})
+		flood += c.ok(t, "stop_process", arguments{"id": "p2"}).String()
+		assert.Less(t, len(flood), 9000)
+		assert.Regexp(t, `(?s)400000\n.*killed by SIGKILL`, flood)
+		assert.Contains(t, flood, "too long")
+		c.fails(t, "read_process", arguments{"id": "p9"}, "no such process")
+	})
 	t.Run("lost state is announced", func(t *testing.T) {
 		c.fails(t, "run_python", arguments{"code": "import os; os._exit(4)"}, "state was lost")
 		c.fails(t, "run_python", arguments{"code": "x"}, "NameError")

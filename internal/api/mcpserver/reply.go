@@ -2,6 +2,7 @@ package mcpserver
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,7 +12,10 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-const mostFigures = 10
+const (
+	mostFigures = 10
+	tooLong     = "[Output was too long, so part of it is left out. Write it to a file, and read that in parts.]"
+)
 
 // reply has the content, then the notes.
 func (o *outcome) reply(content ...mcp.Content) *mcp.CallToolResult {
@@ -25,6 +29,9 @@ func text(words string) mcp.Content { return &mcp.TextContent{Text: words} }
 
 // transcript is all that a program produced, and how it ended if not well.
 func (o *outcome) transcript() *mcp.CallToolResult {
+	if png, err := base64.StdEncoding.DecodeString(o.ValueFormats["image/png"]); err == nil && len(png) > 0 {
+		o.Figures = append(o.Figures, png)
+	}
 	parts := []string{o.Stdout}
 	if o.Stderr != "" {
 		parts = append(parts, "[stderr]\n"+o.Stderr)
@@ -33,7 +40,7 @@ func (o *outcome) transcript() *mcp.CallToolResult {
 		parts = append(parts, "[value]\n"+*o.Value)
 	}
 	if o.Truncated {
-		parts = append(parts, "[Output was too long, so part of it is left out. Write it to a file, and read that in parts.]")
+		parts = append(parts, tooLong)
 	}
 	if extra := len(o.Figures) - mostFigures; extra > 0 {
 		parts = append(parts, fmt.Sprintf("[%d more figures are left out.]", extra))

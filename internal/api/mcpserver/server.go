@@ -18,14 +18,22 @@ func newServer(s *session, version string) *mcp.Server {
 	server := mcp.NewServer(&mcp.Implementation{Name: "sandq", Version: version}, &mcp.ServerOptions{Instructions: instructions})
 	mcp.AddTool(server, &mcp.Tool{
 		Name: "run_python",
-		Description: "Run Python as in a notebook cell: variables and imports persist between calls. " +
+		Description: "Run Python as in a notebook cell: variables and imports persist between calls, and !command, %pip and await work. " +
 			"Returns the output, the last expression's value, and matplotlib figures as images.",
 	}, s.runPython)
 	mcp.AddTool(server, &mcp.Tool{
 		Name: "run_shell",
-		Description: "Run a bash script. Each call starts a new shell in the working folder; " +
-			"files and background processes stay, but cd and variables do not.",
+		Description: "Run bash. The folder, variables and functions carry over to the next call, but not to the other tools. " +
+			"For a server or a long task, set background and use read_process.",
 	}, s.runShell)
+	mcp.AddTool(server, &mcp.Tool{
+		Name: "read_process", Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
+		Description: "Return what a background command has written since it was last read, and whether it still runs.",
+	}, s.readProcess)
+	mcp.AddTool(server, &mcp.Tool{
+		Name:        "stop_process",
+		Description: "Kill a background command and all that it started, and return the rest of its output.",
+	}, s.stopProcess)
 	mcp.AddTool(server, &mcp.Tool{
 		Name: "read_file", Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
 		Description: "Read a file of the sandbox. Text comes as text, a picture as an image, and anything else as base64. " +
@@ -49,16 +57,6 @@ type pythonInput struct {
 
 func (s *session) runPython(ctx context.Context, _ *mcp.CallToolRequest, in pythonInput) (*mcp.CallToolResult, any, error) {
 	return s.runProgram(ctx, jobs.Job{Code: cmp.Or(in.Code, "\n"), Stateful: true, RunTimeoutSeconds: in.TimeoutSeconds})
-}
-
-type shellInput struct {
-	Command string `json:"command" jsonschema:"One or more lines of bash."`
-	Stdin   string `json:"stdin,omitempty" jsonschema:"The command's standard input."`
-	timeoutInput
-}
-
-func (s *session) runShell(ctx context.Context, _ *mcp.CallToolRequest, in shellInput) (*mcp.CallToolResult, any, error) {
-	return s.runProgram(ctx, jobs.Job{Code: cmp.Or(in.Command, "\n"), Language: "bash", Stdin: in.Stdin, RunTimeoutSeconds: in.TimeoutSeconds})
 }
 
 func (s *session) runProgram(ctx context.Context, job jobs.Job) (*mcp.CallToolResult, any, error) {

@@ -23,11 +23,13 @@ const (
 
 // session runs one connection's jobs, one at a time, in one container.
 type session struct {
-	backend service.Backend
+	backend service.Service
 	// scope is a job with nothing but the session's names.
 	scope     jobs.Job
 	timeout   limits.Seconds
 	maxOutput limits.Bytes
+
+	background background
 
 	// alive ends with the connection.
 	alive     context.Context
@@ -42,7 +44,7 @@ type session struct {
 	unheard []string
 }
 
-func newSession(ctx context.Context, backend service.Backend, sandbox string, timeout limits.Seconds, maxOutput limits.Bytes) *session {
+func newSession(ctx context.Context, backend service.Service, sandbox string, timeout limits.Seconds, maxOutput limits.Bytes) *session {
 	s := &session{
 		backend: backend, timeout: timeout, maxOutput: maxOutput, turn: make(chan struct{}, 1),
 		scope: jobs.Job{
@@ -50,6 +52,7 @@ func newSession(ctx context.Context, backend service.Backend, sandbox string, ti
 			Identity: jobs.Identity{Agent: "mcp", User: "default", Session: uuid.NewString()},
 		},
 	}
+	s.background.offsets = map[string]int64{}
 	s.alive, s.interrupt = context.WithCancel(ctx)
 	return s
 }

@@ -25,7 +25,7 @@ type Config struct {
 }
 
 // Serve answers calls until the client closes stdin or ctx ends.
-func Serve(ctx context.Context, backend service.Backend, c Config) error {
+func Serve(ctx context.Context, backend service.Service, c Config) error {
 	s := newSession(ctx, backend, c.Sandbox, c.Timeout, c.MaxOutput)
 
 	// The end of stdin must stop a running call: the SDK would wait for it.
