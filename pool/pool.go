@@ -27,9 +27,10 @@ var errClosed = errors.New("the pool was closed")
 type Pool struct {
 	config Config
 	// slots are shared between tenants.
-	slots  *turns.Slots
-	builds *buildcache.Cache[build]
-	pasts  pasts
+	slots   *turns.Slots
+	builds  *buildcache.Cache[build]
+	pasts   pasts
+	endings endingLog
 	// sites never changes after New.
 	sites map[string]*site
 	// lifetime ends every job when the pool closes.

@@ -26,6 +26,8 @@ type ScopeInfo struct {
 	Tenant                  string
 	Scope                   jobs.Scope
 	Identity                jobs.Identity
+	// Image is the one that its first job named, if that named any.
+	Image string
 	// Lease is nil for one that can be evicted.
 	Lease *jobs.LeaseInfo
 	// Grace is how long its container would outlive the pool.
@@ -70,7 +72,7 @@ func (s *openSite) describe(scope warmpool.Scope[*box]) ScopeInfo {
 	record := cmp.Or(b.scope.Load(), &scopeRecord{})
 	info := ScopeInfo{
 		Key: scope.Key, Sandbox: s.definition.Name, Container: b.ID(), Busy: scope.Busy, LastUsed: scope.LastUsed,
-		Tenant: record.tenant, Scope: record.scope, Identity: record.identity, Grace: b.request.Grace,
+		Tenant: record.tenant, Scope: record.scope, Identity: record.identity, Grace: b.request.Grace, Image: b.request.Image,
 	}
 	if scope.Pinned {
 		info.Lease = &jobs.LeaseInfo{
@@ -161,6 +163,7 @@ func (s *openSite) noteEnding(key string, b *box, why warmpool.Ending) {
 	s.endingsMu.Unlock()
 
 	record := cmp.Or(b.scope.Load(), &scopeRecord{})
+	s.pool.endings.add(ScopeEnding{key, s.definition.Name, record.tenant, record.identity, why})
 	logger := s.pool.config.Logger.With("sandbox", s.definition.Name, "tenant", record.tenant, "session", record.identity.Session, "key", key)
 	switch why {
 	case warmpool.Evicted:

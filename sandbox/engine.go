@@ -30,6 +30,11 @@ func (s *Sandbox) Containers(ctx context.Context, all bool) ([]ContainerInfo, er
 	return s.docker.Containers(ctx, all)
 }
 
+// DescribeContainer is one of the instance's [Sandbox.Containers], named as for [Sandbox.Logs].
+func (s *Sandbox) DescribeContainer(ctx context.Context, name string) (ContainerInfo, error) {
+	return s.docker.DescribeContainer(ctx, name)
+}
+
 // Logs writes the last lines of one of the instance's services, named by its
 // container's name, id or a prefix of that. Other containers keep no log.
 func (s *Sandbox) Logs(ctx context.Context, name string, lines int, to io.Writer) error {

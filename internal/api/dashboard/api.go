@@ -33,13 +33,17 @@ type route func(ctx context.Context, r *http.Request) (any, error)
 // operators through. With no store, each route says that it needs Redis.
 //
 // Names travel in the query, where any text is safe: a path cannot hold "..".
-func API(st *store.Store) http.Handler {
+func API(st *store.Store, enter Inside) http.Handler {
 	routes := map[string]route{
 		"GET workers":  listing(st.Workers),
 		"GET queues":   listing(st.Queues),
 		"GET batches":  listing(st.Batches),
 		"GET sessions": listing(st.Sessions),
 		"GET jobs":     listing(st.RecentJobs),
+		"GET losses":   listing(st.Losses),
+		"GET session": func(ctx context.Context, r *http.Request) (any, error) {
+			return describeSession(ctx, st, enter, query(r, "key"))
+		},
 		"GET samples": func(ctx context.Context, r *http.Request) (any, error) {
 			span, err := time.ParseDuration(query(r, "span"))
 			if err != nil || span <= 0 {

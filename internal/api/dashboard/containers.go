@@ -16,6 +16,8 @@ const workerTimeout = 15 * time.Second
 type workerContainers struct {
 	Worker     string                  `json:"worker"`
 	Containers []sandbox.ContainerInfo `json:"containers"`
+	// Scopes names those that belong to a session or invocation.
+	Scopes []consumer.ScopeContainer `json:"scopes"`
 	// Error is why the worker gave no list. The other workers' lists still stand.
 	Error string `json:"error,omitempty"`
 }
@@ -36,6 +38,8 @@ func allContainers(ctx context.Context, st *store.Store) ([]workerContainers, er
 			lists[i] = workerContainers{Worker: worker.ID, Containers: containers}
 			if err != nil {
 				lists[i].Error = err.Error()
+			} else {
+				lists[i].Scopes, _ = consumer.ScopeContainers(ctx, st, worker.ID) // an older worker does not know the request
 			}
 			return nil
 		})

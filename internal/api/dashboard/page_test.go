@@ -27,6 +27,7 @@ const sandboxes = `
 sandboxes:
   default: {image: %[1]q, spares: 0}
   plots: {image: %[2]q, scope: session, spares: 0}
+  tight: {image: %[1]q, scope: session, spares: 0, max_scopes: 1}
   app:
     image: %[1]q
     scope: session
@@ -71,6 +72,8 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		t.Run("the charts draw what ran", s.chartsDraw) &&
 		t.Run("a service's log is shown and a container stopped", s.containersAreManaged) &&
 		t.Run("a session is closed", s.sessionIsClosed) &&
+		t.Run("a rollout is followed", s.rolloutIsFollowed) &&
+		t.Run("an eviction is in plain sight", s.evictionIsShown) &&
 		t.Run("a figure is drawn", s.figureIsDrawn) &&
 		t.Run("an outage is reported until it ends", s.outageIsReported) &&
 		t.Run("signing out leaves no data", s.signOut)
@@ -180,9 +183,9 @@ func (s *scene) awaitRemoval(t *testing.T, container string) {
 func (s *scene) containersAreManaged(t *testing.T) {
 	container := s.startSession(t).Sandbox.Container
 	s.visit(t, "containers")
-	s.shows(t, container[:12], "service", "MiB of 512 MiB", "%")
+	s.shows(t, container[:12], markup, "service", "MiB of 512 MiB", "%")
 	s.keep(t, "containers")
-	s.click(t, "td a")
+	s.click(t, "td a.button")
 	s.shows(t, "<script>alert(2)</script>")
 
 	s.visit(t, "containers")
@@ -202,6 +205,46 @@ func (s *scene) sessionIsClosed(t *testing.T) {
 	s.confirm(t, "main button")
 	s.shows(t, "No worker holds a session")
 	s.awaitRemoval(t, container)
+}
+
+func (s *scene) rolloutIsFollowed(t *testing.T) {
+	const path = "/v1/sessions/agent/user/rollout"
+	job := func(id, code string) string {
+		return fmt.Sprintf(`{"id": %q, "code": %q, "scope": "session", "identity": {"agent": "agent", "user": "user", "session": "rollout"}}`, id, code)
+	}
+	for _, request := range [][3]string{
+		{http.MethodPut, path, `{"lifetime_seconds": 9000, "labels": {"task": "<marquee>"}}`},
+		{http.MethodPost, path + "/processes", `{"id": "server", "command": ["sleep", "600"]}`},
+		{http.MethodPost, "/v1/jobs?wait=true", job("first-step", "1 / 0")},
+		{http.MethodPost, "/v1/jobs", job("second-step", "import time; time.sleep(200)")},
+	} {
+		status, answer := s.tenant.Call(request[0], request[1], request[2])
+		require.Less(t, status, 300, answer)
+	}
+	s.visit(t, "sessions")
+	s.shows(t, "rollout", "ends in 2 h")
+	s.click(t, "td a")
+	s.shows(t, "Session rollout", testenv.Image(t, "python"), "ends in 2 h", "task=<marquee>", "MiB of 512 MiB",
+		"server\tsleep 600\trunning", "second-step\trunning", "first-step\tfailed")
+	s.keep(t, "session")
+	s.tenant.Call(http.MethodPost, "/v1/jobs/second-step/cancel", "")
+	s.confirm(t, "main button")
+	s.shows(t, "It was closed", "second-step\tcancelled")
+	s.click(t, "td a")
+	s.shows(t, "Job second-step", "Session\nrollout")
+}
+
+func (s *scene) evictionIsShown(t *testing.T) {
+	for _, name := range []string{"victim", "newcomer", "victim"} {
+		s.operator.Run(t, jobs.Job{Sandbox: "tight", Code: "pass", Identity: jobs.Identity{Agent: "agent", User: "user", Session: name}})
+	}
+	s.visit(t, "overview")
+	s.shows(t, "Sessions that lost their files", "victim", "newcomer", "evicted", "jobs found state gone")
+	assert.Contains(t, evaluate[string](t, s.browser, `document.querySelector(".tile:last-child .bad").parentNode.innerText`), "Sessions lost")
+	s.keep(t, "losses")
+	victim := jobs.Job{Sandbox: "tight", Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "agent", User: "user", Session: "victim"}}
+	s.visit(t, "session?key="+victim.ScopeKey())
+	s.shows(t, "Session victim", "evicted", "state lost", "none: can be evicted")
 }
 
 func (s *scene) figureIsDrawn(t *testing.T) {

@@ -142,7 +142,7 @@ func (s *Server) addRoutes() {
 	})
 	s.mux.Handle("GET /{$}", http.RedirectHandler(dashboard.PagePath, http.StatusFound))
 	s.mux.Handle(dashboard.PagePath, dashboard.Page())
-	s.mux.Handle(dashboard.APIPath, http.MaxBytesHandler(dashboard.API(s.config.Service.Fleet()), int64(memory.SmallBody)))
+	s.mux.Handle(dashboard.APIPath, http.MaxBytesHandler(dashboard.API(s.config.Service.Fleet(), s.config.Service.Inside), int64(memory.SmallBody)))
 	s.mux.HandleFunc("/", s.unrouted)
 }
 

@@ -59,6 +59,7 @@ func (p dockerPool) Methods(worker string) map[string]store.Method {
 			}
 			return own, nil
 		},
+		methodScopes: p.scopeContainers, methodDescribe: p.onContainer(describeContainer),
 		methodLogs: p.onContainer(func(ctx context.Context, s *sandbox.Sandbox, request containerRequest) (any, error) {
 			var log tail
 			err := s.Logs(ctx, request.Name, request.Lines, &log)

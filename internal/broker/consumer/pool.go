@@ -23,6 +23,7 @@ type Pool interface {
 	ScopeKeys() []string
 	// Methods returns, in a new map, the requests that operators may send.
 	Methods(worker string) map[string]store.Method
+	TakeEndings() []pool.ScopeEnding
 	// Images starts some pulls, and lists the sandbox's allowed images.
 	Images(ctx context.Context, sandbox string, pull []string) ([]sandbox.ImageStatus, error)
 	// Reap removes the containers of workers that are not alive.

@@ -155,6 +155,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.tasks.Go(func() { w.keepReaping(life) })
 	w.tasks.Go(func() { w.keepUnparking(beating) })
 	w.tasks.Go(func() { w.keepPublishingImages(beating) })
+	w.tasks.Go(func() { w.keepNotingEndings(beating) })
 	feeding, stopFeeding := context.WithCancel(ctx)
 	defer stopFeeding()
 	w.tasks.Go(func() { w.feed(feeding) })

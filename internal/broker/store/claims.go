@@ -116,10 +116,11 @@ func (m *Member) Finish(ctx context.Context, claim *Claim, result *jobs.Result) 
 		patience = untilNextDequeue
 	}
 	text, client := encode(result), m.store.Passenger(patience)
+	stateLost := result.StateLost || (claim.Ran && result.ErrorField == "require_state")
 	if len(text) > inlineBytes {
 		client = m.store.sized(len(text))
 	}
-	return m.store.startOn(ctx, client, finishScript, claim.Ref, m.id, claim.Token, string(result.Status), text, result.Timing.RunMS).Bool()
+	return m.store.startOn(ctx, client, finishScript, claim.Ref, m.id, claim.Token, string(result.Status), text, result.Timing.RunMS, stateLost).Bool()
 }
 
 // Release treats the job as if its worker had died. started says whether its

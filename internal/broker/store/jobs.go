@@ -137,6 +137,8 @@ type JobInfo struct {
 	Status    jobs.Status `json:"status,omitempty"`
 	Worker    string      `json:"worker,omitempty"`
 	Submitted time.Time   `json:"submitted,omitzero"`
+	// Session is the key of its session or invocation.
+	Session string `json:"session,omitempty"`
 	// Live is true if the job's output is stored as it comes.
 	Live bool `json:"live,omitempty"`
 	// Job is nil for a large job.
@@ -151,13 +153,13 @@ func (s *Store) Job(ctx context.Context, ref Ref) (JobInfo, error) {
 		return JobInfo{}, err
 	}
 	key := s.key("job", string(ref))
-	f, err := fields(s.bulk.HMGet(ctx, key, "state", "status", "holder", "at", "head", "result"))
+	f, err := fields(s.bulk.HMGet(ctx, key, "state", "status", "holder", "at", "head", "result", "lane"))
 	if err != nil {
 		return JobInfo{}, err
 	} else if f[0] == "" {
 		return JobInfo{}, fmt.Errorf("job: %w", ErrNotFound)
 	}
-	info := JobInfo{State: State(f[0]), Status: jobs.Status(f[1]), Worker: f[2], Submitted: moment(f[3])}
+	info := JobInfo{State: State(f[0]), Status: jobs.Status(f[1]), Worker: f[2], Submitted: moment(f[3]), Session: f[6]}
 	if f[4] == "" {
 		return info, nil
 	}

@@ -26,6 +26,9 @@ type Sample struct {
 	Start    time.Time           `json:"start"`
 	Jobs     int                 `json:"jobs"`
 	Statuses map[jobs.Status]int `json:"statuses"`
+	// StateLost counts the jobs that found their scope's state gone, and SessionsLost the [Store.Losses].
+	StateLost    int `json:"state_lost"`
+	SessionsLost int `json:"sessions_lost"`
 	// The percentiles are of the time from submission to result, rounded up by
 	// at most 19% and to at least 1 ms. They are zero when Jobs is.
 	P50MS float64 `json:"p50_ms"`
@@ -49,6 +52,7 @@ func (s *Store) Samples(ctx context.Context, span time.Duration) ([]Sample, erro
 	samples := make([]Sample, len(records))
 	for i, f := range records {
 		sample := Sample{Start: time.UnixMilli((first + int64(i)) * width).UTC(), Statuses: statusCounts(f)}
+		sample.StateLost, sample.SessionsLost = number(f["state_lost"]), number(f["sessions_lost"])
 		steps := map[int]int{}
 		for name, count := range f {
 			if step, ok := strings.CutPrefix(name, "l:"); ok {
@@ -101,6 +105,8 @@ type RecentJob struct {
 	Finished time.Time   `json:"finished"`
 	TotalMS  float64     `json:"total_ms"`
 	RunMS    float64     `json:"run_ms"`
+	// StateLost is true if it found its scope's state gone.
+	StateLost bool `json:"state_lost,omitzero"`
 }
 
 // RecentJobs lists the last 200 jobs to finish, the latest first.
@@ -108,15 +114,19 @@ func (s *Store) RecentJobs(ctx context.Context) ([]RecentJob, error) {
 	lines, err := s.client.LRange(ctx, s.key("recent"), 0, recentJobs-1).Result()
 	recent := make([]RecentJob, len(lines))
 	for i, line := range lines {
-		var stored struct {
-			RecentJob
-			At int64 `json:"at"`
-		}
-		if err := decode(line, &stored); err != nil {
+		if recent[i], err = readRecentJob(line); err != nil {
 			return nil, err
 		}
-		stored.Finished = time.UnixMilli(stored.At).UTC()
-		recent[i] = stored.RecentJob
 	}
 	return recent, err
+}
+
+func readRecentJob(line string) (RecentJob, error) {
+	var stored struct {
+		RecentJob
+		At int64 `json:"at"`
+	}
+	err := decode(line, &stored)
+	stored.Finished = time.UnixMilli(stored.At).UTC()
+	return stored.RecentJob, err
 }

@@ -21,6 +21,10 @@ export function age(time) {
 
 export const ago = (time) => `${age(time)} ago`;
 
+export const until = (time) => `in ${age(2 * Date.now() - new Date(time))}`;
+
+export const imageName = (image) => (image.startsWith("sha256:") ? image.slice(7, 19) : image);
+
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 
 // visible spells out the characters that would hide or reorder the text around them.

@@ -9,12 +9,13 @@ import { containers, logs } from "./views/containers.js";
 import { job } from "./views/job.js";
 import { jobs } from "./views/jobs.js";
 import { overview } from "./views/overview.js";
+import { session } from "./views/session.js";
 import { sessions } from "./views/sessions.js";
 import { workers } from "./views/workers.js";
 
 const REFRESH_MS = 2000;
-const VIEWS = new Map(Object.entries({ overview, jobs, job, batches, sessions, workers, containers, logs }));
-const PARENTS = { job: "jobs", logs: "containers" };
+const VIEWS = new Map(Object.entries({ overview, jobs, job, batches, sessions, session, workers, containers, logs }));
+const PARENTS = { job: "jobs", session: "sessions", logs: "containers" };
 const REFUSALS = { 401: "The server does not know that token.", 403: "That token is not an operator's." };
 
 const find = (selector) => document.querySelector(selector);

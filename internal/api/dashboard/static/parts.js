@@ -9,14 +9,16 @@ const MOST_TEXT = 200_000;
 
 const TONES = {
   good: ["succeeded", "ready", "done", "passed"],
-  warn: ["failed", "compile_failed", "timed_out", "out_of_memory", "output_limit_exceeded", "wrong answer", "draining"],
-  bad: ["expired", "lost", "error", "unready"],
+  warn: ["failed", "compile_failed", "timed_out", "out_of_memory", "output_limit_exceeded", "wrong answer", "draining", "away"],
+  bad: ["expired", "lost", "error", "unready", "evicted", "broken", "worker_lost", "state lost"],
   busy: ["running"],
 };
 
 export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].includes(state)) ?? "plain";
 
 export const badge = (state, count) => html("span", { class: `badge ${tone(state)}` }, count && `${number(count)} `, state);
+
+export const jobStatus = (job) => [badge(job.status), job.state_lost && badge("state lost")];
 
 export const href = (view, params = {}) => `#${view}?${new URLSearchParams(params)}`;
 
@@ -31,6 +33,12 @@ export const empty = (text) => html("p", { class: "empty" }, text);
 
 export function meter(value, max, label) {
   return html("span", { class: "meter" }, html("progress", { value, max: max || 1, "aria-label": label }), label);
+}
+
+// facts lists the terms that have a value.
+export function facts(terms) {
+  const known = Object.entries(terms).filter(([, value]) => value);
+  return known.length > 0 && html("dl", { class: "card" }, known.map(([term, value]) => html("div", {}, html("dt", {}, term), html("dd", {}, value))));
 }
 
 export const count = (title, valueOf) => [title, (row) => number(valueOf(row)), "figure"];

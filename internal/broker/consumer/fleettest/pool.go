@@ -149,5 +149,8 @@ func (p *Pool) Images(context.Context, string, []string) (statuses []imageinfo.I
 	return statuses, nil
 }
 
+// TakeEndings has none.
+func (p *Pool) TakeEndings() []pool.ScopeEnding { return nil }
+
 // Reap finds nothing.
 func (p *Pool) Reap(context.Context, func(string) bool) (int, error) { return 0, nil }

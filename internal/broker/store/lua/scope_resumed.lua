@@ -11,6 +11,7 @@ if ARGV[4] == '1' then
   call('HSET', key, 'owner', worker)
   call('SADD', owned_key(worker, f[4]), lane)
 else
+  note_worker_lost(lane)
   disown(lane)
 end
 release_lane(lane)

@@ -1,6 +1,7 @@
 import { html } from "../dom.js";
-import { age, bytes } from "../format.js";
+import { age, bytes, imageName } from "../format.js";
 import { action, badge, card, empty, href, meter, name, output, table } from "../parts.js";
+import { sessionLink } from "./sessions.js";
 
 const short = (id) => id.replace("sha256:", "").slice(0, 12);
 
@@ -13,12 +14,14 @@ function controls({ id: container, worker, role }) {
   ];
 }
 
-function containerTable(list) {
+function containerTable(list, scopes) {
+  const owners = new Map(scopes.map((scope) => [scope.container, scope]));
   return table(list, [
     ["Container", (c) => name(short(c.id))],
+    ["Session", (c) => (owners.has(c.id) ? sessionLink(owners.get(c.id)) : name(""))],
     ["Role", (c) => c.role],
     ["Sandbox", (c) => name(c.sandbox)],
-    ["Image", (c) => name(c.image.startsWith("sha256:") ? short(c.image) : c.image)],
+    ["Image", (c) => name(imageName(owners.get(c.id)?.image ?? c.image))],
     ["State", (c) => badge(c.state)],
     ["CPU", (c) => `${Math.round(c.cpu * 100)}%`, "figure"],
     ["Memory", (c) => meter(c.memory_bytes, c.memory_limit_bytes, `${bytes(c.memory_bytes)} of ${bytes(c.memory_limit_bytes)}`)],
@@ -30,8 +33,8 @@ function containerTable(list) {
 export async function containers(get) {
   const lists = await get("containers");
   if (lists.length === 0) return card("Containers", empty("No worker is connected."));
-  return lists.map(({ worker, containers, error }) => {
-    return card(["Containers of ", name(worker)], error ? html("p", { class: "problem" }, error) : containerTable(containers ?? []));
+  return lists.map(({ worker, containers, scopes, error }) => {
+    return card(["Containers of ", name(worker)], error ? html("p", { class: "problem" }, error) : containerTable(containers ?? [], scopes ?? []));
   });
 }
 

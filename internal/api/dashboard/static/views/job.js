@@ -1,15 +1,16 @@
 import { html } from "../dom.js";
 import { bytes, duration } from "../format.js";
-import { action, badge, card, empty, name, output, table } from "../parts.js";
+import { action, badge, card, empty, facts, href, name, output, table } from "../parts.js";
 
 const GONE = "Results are kept for a limited time, and those of a batch are in its results, not here.";
 
 const text = (title, content) => content && card(title, output(content));
 
-function facts(info, result) {
-  const known = Object.entries({
+function details(info, result) {
+  return facts({
     Tenant: info.tenant && name(info.tenant),
     Sandbox: info.sandbox && name(info.sandbox),
+    Session: info.session && html("a", { href: href("session", { key: info.session }) }, name(info.job?.identity?.session ?? info.session.slice(0, 12))),
     Submitted: info.submitted && new Date(info.submitted).toLocaleString([], { dateStyle: "short", timeStyle: "medium", hourCycle: "h23" }),
     Worker: info.worker && name(info.worker),
     ...(result && {
@@ -24,10 +25,8 @@ function facts(info, result) {
       CPU: duration(result.usage.cpu_ms),
       "Peak memory": bytes(result.usage.max_rss_bytes),
       Output: result.truncated && "truncated",
-      State: result.state_lost && "lost",
     }),
-  }).filter(([, value]) => value);
-  return known.length > 0 && html("dl", { class: "card" }, known.map(([term, value]) => html("div", {}, html("dt", {}, term), html("dd", {}, value))));
+  });
 }
 
 function verdict({ passed, status }) {
@@ -80,9 +79,10 @@ export async function job(get, params) {
   const done = info.state === "done";
   return [
     html("div", { class: "heading", "data-final": done ? "" : undefined },
-      html("h1", {}, "Job ", name(info.id), " ", badge(done ? info.status : info.state), info.result?.passed === false && badge("not passed")),
+      html("h1", {}, "Job ", name(info.id), " ", badge(done ? info.status : info.state), info.result?.passed === false && badge("not passed"),
+        info.result?.state_lost && badge("state lost")),
       !done && action("Cancel", `Cancel the job ${info.id}?`, "POST", "cancel-job", params)),
-    facts(info, info.result),
+    details(info, info.result),
     info.result ? outcome(info.result) : done && card("Result", empty(GONE)),
     info.job && request(info.job),
   ];

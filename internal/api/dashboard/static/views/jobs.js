@@ -1,6 +1,6 @@
 import { html } from "../dom.js";
 import { ago, duration } from "../format.js";
-import { badge, card, href, name, table } from "../parts.js";
+import { card, href, jobStatus, name, table } from "../parts.js";
 
 function submit(event) {
   event.preventDefault();
@@ -18,7 +18,7 @@ export async function jobs(get) {
       ["Job", (job) => html("a", { href: href("job", { ref: job.ref }) }, name(job.id || job.ref))],
       ["Tenant", (job) => name(job.tenant)],
       ["Sandbox", (job) => name(job.sandbox)],
-      ["Status", (job) => badge(job.status)],
+      ["Status", jobStatus],
       ["Worker", (job) => name(job.worker)],
       ["Run", (job) => duration(job.run_ms), "figure"],
       ["Total", (job) => duration(job.total_ms), "figure"],

@@ -33,10 +33,13 @@ local function record(job, status, run_ms)
   local key, total = P .. 'stats:' .. math.floor(now / STATS_INTERVAL), math.max(now - job.at, 0)
   if call('HINCRBY', key, 'n:' .. status, 1) == 1 then call('PEXPIRE', key, STATS_TTL) end
   call('HINCRBY', key, 'l:' .. math.ceil(STEPS_PER_DOUBLING * math.log(math.max(total, 1)) / math.log(2)), 1)
-  local length = call('LPUSH', P .. 'recent', cjson.encode({
+  local line = cjson.encode({
     v = FORMAT, ref = job.ref, id = job.id, tenant = job.tenant, sandbox = job.sandbox, status = status,
-    worker = job.holder or nil, at = math.floor(now), total_ms = total, run_ms = run_ms,
-  }))
+    worker = job.holder or nil, at = math.floor(now), total_ms = total, run_ms = run_ms, state_lost = job.state_lost,
+  })
+  if job.lane then add_to_history(job.lane, line) end
+  if job.state_lost then count_in_stats('state_lost') end
+  local length = call('LPUSH', P .. 'recent', line)
   if length == 1 or length > 2 * RECENT_JOBS then
     call('LTRIM', P .. 'recent', 0, RECENT_JOBS - 1)
     call('PEXPIRE', P .. 'recent', BATCH_TTL)

@@ -38,7 +38,10 @@ end
 local function leave_scope(lane, owned)
   local key = P .. 'scope:' .. lane
   local grace = tonumber(call('HGET', key, 'grace')) or 0
-  if grace == 0 then return disown(lane) end
+  if grace == 0 then
+    note_worker_lost(lane)
+    return disown(lane)
+  end
   call('SREM', owned, lane)
   call('HSET', key, 'away', 1)
   -- A little later than its container ends, so that what that leaves can be reaped at once.

@@ -18,6 +18,7 @@ local function give_up_away_scopes()
     -- This has workers look again for what it left: the scope's services and networks.
     if worker then call('ZADD', P .. 'gone', 'XX', math.floor(now), worker) end
     call('ZREM', P .. 'away', lane)
+    note_worker_lost(lane)
     disown(lane)
     release_lane(lane)
   end

@@ -1,0 +1,80 @@
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/internal/broker/consumer"
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/inside"
+	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/sandbox"
+)
+
+// sessionPatience is how long the session's page waits for its worker.
+const sessionPatience = 8 * time.Second
+
+// Inside is [service.Service.Inside].
+type Inside func(caller service.Caller, scopeKey string) *inside.Session
+
+type sessionPage struct {
+	store.History
+	// Session is nil once it has no worker, and Container while it has none.
+	Session   *store.Session         `json:"session"`
+	Container *sandbox.ContainerInfo `json:"container"`
+	Processes []inside.Process       `json:"processes"`
+	// Unfinished are its running and waiting jobs, in order.
+	Unfinished []store.UnfinishedJob `json:"unfinished"`
+	// Problem is why the worker's part is missing.
+	Problem string `json:"problem,omitempty"`
+}
+
+func describeSession(ctx context.Context, st *store.Store, enter Inside, key string) (page sessionPage, err error) {
+	if !refForm.MatchString(key) {
+		return page, store.ErrNotFound
+	}
+	if page.History, err = st.History(ctx, key); err != nil {
+		return page, err
+	}
+	if page.Unfinished, err = st.UnfinishedJobs(ctx, key); err != nil {
+		return page, err
+	}
+	session, err := st.Session(ctx, key)
+	if errors.Is(err, store.ErrNotFound) && len(page.Jobs)+len(page.Endings)+len(page.Unfinished) > 0 {
+		return page, nil
+	} else if err != nil {
+		return page, err
+	}
+	if page.Session = &session; session.State != store.SessionRunning {
+		return page, nil
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, sessionPatience)
+	defer cancel()
+	var listing sync.WaitGroup
+	var unlisted error
+	listing.Go(func() { page.Processes, unlisted = enter(service.Caller{Tenant: session.Tenant}, key).Processes(ctx) })
+	page.Container, err = containerOf(ctx, st, &session)
+	listing.Wait()
+	if err = errors.Join(err, unlisted); err != nil && !errors.Is(err, inside.ErrNoSession) {
+		page.Problem = "The worker did not say all: " + err.Error()
+	}
+	return page, nil
+}
+
+func containerOf(ctx context.Context, st *store.Store, session *store.Session) (*sandbox.ContainerInfo, error) {
+	scopes, err := consumer.ScopeContainers(ctx, st, session.Worker)
+	found := slices.IndexFunc(scopes, func(scope consumer.ScopeContainer) bool { return scope.Key == session.Key })
+	if found < 0 {
+		return nil, err
+	}
+	info, err := consumer.DescribeContainer(ctx, st, session.Worker, scopes[found].Container)
+	if err != nil {
+		return nil, err
+	}
+	info.Image = scopes[found].Image
+	return &info, nil
+}
