@@ -19,7 +19,9 @@ func Hint[S ~string](word S, choices []S) string {
 		if strings.HasPrefix(names[i], typed+"_") { // a missing unit: "timeout", "memory"
 			distance = 1
 		}
-		if distance < least {
+		// Of two that are equally near, the one that the word begins: "cod" is "code" rather than "cwd".
+		begins := nearest != "" && strings.HasPrefix(names[i], typed) && !strings.HasPrefix(nearest, typed)
+		if distance < least || (distance == least && begins) {
 			nearest, least = names[i], distance
 		}
 	}
