@@ -52,3 +52,4 @@ bench: build services ## Measure speed and capacity against their baselines
 	go run ./bench/speed --image "$$(scripts/image.sh python)" --plain-image "$$(scripts/image.sh plain)" --release "$$(scripts/release.sh)" $(addprefix --humaneval=,$(wildcard $(DATA)/HumanEval.jsonl.gz)) $(BENCH_FLAGS)
 	go run ./bench/languages --image "$$(scripts/image.sh languages)"
 	go run ./bench/capacity
+	go run ./bench/files --image "$$(scripts/image.sh plain)"

@@ -10,6 +10,7 @@ import (
 	"github.com/sandq/sandq/internal/cli/evalcmd"
 	"github.com/sandq/sandq/internal/cli/fleetcmd"
 	"github.com/sandq/sandq/internal/cli/imagecmd"
+	"github.com/sandq/sandq/internal/cli/insidecmd"
 	"github.com/sandq/sandq/internal/cli/mcpcmd"
 	"github.com/sandq/sandq/internal/cli/runcmd"
 	"github.com/sandq/sandq/internal/cli/servecmd"
@@ -47,6 +48,10 @@ type Enqueue struct {
 	Queues    fleetcmd.Queues    `cmd:"" help:"Show each sandbox's backlog."`
 	Sessions  fleetcmd.Sessions  `cmd:"" help:"List, create, extend, snapshot or close sessions."`
 	Snapshots fleetcmd.Snapshots `cmd:"" help:"List or delete snapshots of sessions."`
+
+	Shell     insidecmd.Shell     `cmd:"" help:"Open a terminal in a session."`
+	Processes insidecmd.Processes `cmd:"" help:"Start, follow and signal processes beside a session's jobs."`
+	Files     insidecmd.Files     `cmd:"" help:"Read, write and list a session's files and folders."`
 }
 
 // Worker is the program worker.

@@ -124,7 +124,7 @@ func (n named) with(ctx context.Context, app *cli.App, do func(*service.Queue, s
 		if err != nil {
 			return err
 		}
-		session, err := find(sessions, n.Name)
+		session, err := FindSession(sessions, n.Name)
 		if err != nil {
 			return err
 		}

@@ -62,7 +62,7 @@ func (c *closeSessions) Run(ctx context.Context, app *cli.App) error {
 	}
 	var failures []error
 	for _, name := range c.Names {
-		session, err := find(sessions, name)
+		session, err := FindSession(sessions, name)
 		if err == nil {
 			err = queue.CloseScope(ctx, session.Key)
 		}
@@ -73,8 +73,11 @@ func (c *closeSessions) Run(ctx context.Context, app *cli.App) error {
 	return errors.Join(failures...)
 }
 
-// find prefers keys, since callers choose the names.
-func find(sessions []store.Session, name string) (store.Session, error) {
+// ErrNoSuchSession is for a name that matches none.
+var ErrNoSuchSession = errors.New("no worker holds a session")
+
+// FindSession takes what a user typed. It prefers keys, since callers choose the names.
+func FindSession(sessions []store.Session, name string) (store.Session, error) {
 	matches := slices.DeleteFunc(slices.Clone(sessions), func(s store.Session) bool {
 		return len(name) < shortKey || !strings.HasPrefix(s.Key, name)
 	})
@@ -83,7 +86,7 @@ func find(sessions []store.Session, name string) (store.Session, error) {
 	}
 	switch len(matches) {
 	case 0:
-		return store.Session{}, fmt.Errorf("no worker holds a session %q; `enqueue sessions` lists them", name)
+		return store.Session{}, fmt.Errorf("%w %q; `enqueue sessions` lists them", ErrNoSuchSession, name)
 	case 1:
 		return matches[0], nil
 	default:

@@ -16,12 +16,12 @@ func TestASessionIsClosedOnlyByAnUnambiguousName(t *testing.T) {
 	}
 	sessions := []store.Session{named("aaaaaaaaaaaa01", "chat"), named("bbbbbbbbbbbb01", "chat"), named("cccccccccccc01", "aaaaaaaaaaaa"), named("dddddddddddd01", "a")}
 	for name, want := range map[string]int{"aaaaaaaaaaaa": 0, "bbbbbbbbbbbb01": 1, "a": 3} {
-		found, err := find(sessions, name)
+		found, err := FindSession(sessions, name)
 		require.NoError(t, err)
 		assert.Equal(t, sessions[want], found)
 	}
-	_, err := find(sessions, "chat")
+	_, err := FindSession(sessions, "chat")
 	require.ErrorContains(t, err, "any of 2 sessions")
-	_, err = find(sessions, "b")
+	_, err = FindSession(sessions, "b")
 	require.ErrorContains(t, err, "no worker holds")
 }
