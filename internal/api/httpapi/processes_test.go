@@ -2,6 +2,7 @@ package httpapi_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -95,6 +96,9 @@ func TestProcessesRunBesideAJob(t *testing.T) {
 		assert.Equal(t, http.StatusNoContent, s.do(alice, "DELETE "+processes+"/parent", nil).status)
 		assert.Empty(t, sleepers())
 
+		s.start(t, object{"id": "greedy", "command": []string{"python3", "-c", "n = 600 << 20; b'x' * n"}})
+		assert.True(t, s.wait(t, "greedy").OutOfMemory)
+
 		listed := decode[struct{ Processes []inside.Process }](t, s.do(alice, "GET "+processes, nil), http.StatusOK).Processes
 		assert.Equal(t, []string{"talker", "/usr", "sandq", "shell"}, []string{listed[0].ID, listed[0].Dir, listed[0].User, listed[1].ID})
 
@@ -124,6 +128,16 @@ func TestOutputIsBoundedAndAFollowerLosesNone(t *testing.T) {
 	s.start(t, object{"id": "unread", "command": sh(flood)})
 	s.start(t, object{"id": "followed", "command": sh(flood)})
 
+	s.start(t, object{"id": "polled", "command": sh(flood)})
+	polled := make(chan int64, 1)
+	go func() {
+		var seen struct{ Process inside.Process }
+		for deadline := time.Now().Add(testenv.Patience); seen.Process.OutputBytes < int64(size) && time.Now().Before(deadline); time.Sleep(wire.Hold / 10) {
+			_ = json.Unmarshal([]byte(s.do(alice, "GET "+processes+"/polled/output", nil).body), &seen)
+		}
+		polled <- seen.Process.OutputBytes
+	}()
+
 	job := jobs.Job{Tenant: "alice", Sandbox: jobs.DefaultSandbox, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "a", User: "u", Session: "s"}}
 	redis := s.queue.Store.NewClient()
 	defer func() { _ = redis.Close() }()
@@ -142,6 +156,7 @@ func TestOutputIsBoundedAndAFollowerLosesNone(t *testing.T) {
 	assert.True(t, bytes.Equal(bytes.Repeat([]byte("€\n"), int(size/4)), got), "got %d bytes", len(got))
 
 	assert.EqualValues(t, size, s.wait(t, "unread").OutputBytes)
+	assert.EqualValues(t, size, <-polled, "reading the same again holds nothing up")
 	assert.EqualValues(t, size-limits.MiB, s.page(t, "unread", 0).Skipped)
 	assert.Contains(t, s.do(alice, "GET "+processes+"/unread/events", nil).body[:100], "event: skipped\ndata: {\"bytes\":4194304}")
 	s.wait(t, s.start(t, object{"id": "wide", "command": []string{"python3", "-c", "print('€' * 100_000)"}}).ID)
@@ -163,7 +178,16 @@ func TestOutputIsBoundedAndAFollowerLosesNone(t *testing.T) {
 	for range 70 {
 		s.sh(t, "true")
 	}
-	assert.LessOrEqual(t, len(decode[struct{ Processes []object }](t, s.do(alice, "GET "+processes, nil), http.StatusOK).Processes), 67)
+	assert.Equal(t, "no_process", code(t, s.do(alice, "GET "+processes+"/followed", nil), http.StatusNotFound), "only the latest are remembered")
+
+	// A full budget is a refusal, and the way out of it still works.
+	var full response
+	for i := 0; i < 100 && full.status != http.StatusTooManyRequests; i++ {
+		full = s.do(alice, "POST "+processes, object{"id": fmt.Sprint("filler", i), "command": []string{"sleep", "1000"}})
+	}
+	assert.Equal(t, "busy", code(t, full, http.StatusTooManyRequests))
+	assert.Equal(t, http.StatusNoContent, s.do(alice, "DELETE "+processes+"/filler0", nil).status)
+	s.sh(t, "true")
 
 	waiting, hangUp := s.begin(alice, "GET "+processes+"/lasting?wait=true", nil)
 	defer hangUp()

@@ -124,7 +124,7 @@ func (s *Store) listenForCalls(ctx context.Context, id string, connected func(),
 			_ = subscription.Close()
 		})
 		for {
-			received, err := subscription.Receive(context.WithoutCancel(ctx))
+			received, err := subscription.Receive(listening)
 			if err != nil {
 				break
 			}

@@ -159,10 +159,12 @@ func (c *call) read(p *side) {
 		c.outcome = invalid("offset", errors.New("is past the end of the process's output"))
 		return
 	}
-	p.wanted, p.calledAt = offset, time.Now()
-	p.nudge()
-	c.until(func() bool { return h.end > offset || p.state.Ended })
-	p.calledAt = time.Now()
+	if offset > p.wanted || offset == h.end { // one who only reads the same again must not hold the process up for ever
+		p.wanted, p.calledAt = offset, time.Now()
+		p.nudge()
+		c.until(func() bool { return h.end > offset || p.state.Ended })
+		p.calledAt = time.Now()
+	}
 	c.awaitRoom()
 	c.outcome.Offset = max(offset, h.start)
 	next := h.read(c.outcome.Offset, largestRead, func(kind wire.Kind, data []byte) { c.stream.send(kind, c.id, data) })

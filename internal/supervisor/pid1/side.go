@@ -26,7 +26,7 @@ type side struct {
 	// transfer says that it is the file tool, whose stdout waits in its pipe for a call to take it.
 	transfer bool
 	history  history
-	// wanted is the offset of the latest read, from which nothing is lost for a while after calledAt.
+	// wanted is the furthest offset that has been asked for, from which nothing is lost for a while after calledAt.
 	wanted   int64
 	calledAt time.Time
 	deadline time.Time

@@ -22,8 +22,10 @@ const (
 	mostTransfers, mostBriefTools = 4, 2
 	// Ended processes are remembered, the latest first, within both bounds.
 	mostEnded, mostEndedOutput = 64, 8 << 20
-	// mostSides also counts those that are past the bounds, but still being read.
-	mostSides = 160
+	// Those that are still being read may pass the bounds, but so far only.
+	mostEndedUnread = 96
+	// mostSides also counts file tools that have ended, and whose output has yet to be taken.
+	mostSides = 256
 	// longestDescription bounds each of the texts that are remembered of a command.
 	longestDescription = 2 << 10
 )
@@ -53,7 +55,7 @@ func (s *supervisor) startSide(request *wire.Request) (*side, wire.Outcome) {
 	if refusal := s.lackOfRoom(request); refusal != "" {
 		return nil, wire.Outcome{Refusal: wire.Busy, Detail: refusal}
 	}
-	p := &side{step: newStep(s, 0), transfer: transfer, history: history{fd: none}, calledAt: time.Now()}
+	p := &side{step: newStep(s, 0), transfer: transfer, history: history{fd: none}, wanted: -1, calledAt: time.Now()}
 	p.spec = wire.Spec{Retain: true, LiveInput: request.OpenInput, MergeOutput: request.MergeOutput, Terminal: request.Terminal}
 	outcome := p.start(request)
 	release(&p.theirs[0], &p.theirs[1], &p.theirs[2])
@@ -90,7 +92,7 @@ func (s *supervisor) lackOfRoom(request *wire.Request) string {
 	case count >= mostRunning:
 		return strconv.Itoa(mostRunning) + " processes are running"
 	case len(s.sides) >= mostSides:
-		return "too many processes have output that is still being read"
+		return "too many files are still being read"
 	}
 	return ""
 }
@@ -166,8 +168,8 @@ func (s *supervisor) forgetOld() {
 			continue
 		}
 		count, size = count+1, size+p.history.end-p.history.start
-		beingRead := p.wanted < p.history.end && time.Since(p.calledAt) < wire.Hold
-		if (count > mostEnded || size > mostEndedOutput) && !beingRead && p.callers == 0 {
+		beingRead := max(0, p.wanted) < p.history.end && time.Since(p.calledAt) < wire.Hold
+		if count > mostEndedUnread || ((count > mostEnded || size > mostEndedOutput) && !beingRead && p.callers == 0) {
 			s.forget(p)
 		}
 	}
