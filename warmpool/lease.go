@@ -17,7 +17,7 @@ type Need[C Container] struct {
 	MustExist bool
 	// Tenant says whose scope it is. To make room, a tenant loses its own first.
 	Tenant string
-	// Pinned keeps a retained scope from being evicted; see also [Pool.Pin]. A new scope
+	// Pinned keeps a new retained scope from being evicted, as [Pool.Pin] does later. A new scope
 	// waits while pinned ones leave it no room or, with NoWait, fails with [ErrNoRoom].
 	Pinned, NoWait bool
 }

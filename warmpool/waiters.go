@@ -61,7 +61,7 @@ func (p *Pool[C]) serve() {
 			}
 		}
 		if e := w.entry; e != nil {
-			e.pinned = e.pinned || w.need.Pinned
+			e.pinned = e.pinned || (w.need.Pinned && !e.used)
 			e.leased, e.key, e.retained, e.tenant = true, w.need.Key, w.need.Retained, w.need.Tenant
 			w.group.noteDemand(w.need, e.state == ready)
 		}

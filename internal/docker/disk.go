@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// longestUnmeasured bounds how long a machine that runs jobs can hide its
-	// growth behind what others free on the same file system.
-	longestUnmeasured = 5 * time.Minute
+	// A machine that runs jobs is measured this often anyway, or after reviewPause times as
+	// long as that took: what others free on the same file system can hide its growth.
+	reviewInterval = 5 * time.Minute
+	reviewPause    = 200
 	// A machine that is over its budget may grow by this part of it, so that a job can still clear up.
 	spareShare = 8
 )
@@ -35,10 +36,13 @@ type diskWatch struct {
 	overrun atomic.Bool
 	// stopJob is set while a job's step runs.
 	stopJob atomic.Pointer[context.CancelFunc]
+	// ranJob is set by each job, until the next review. reviewAt is the monitor's alone.
+	ranJob   atomic.Bool
+	reviewAt time.Time
 
-	// mu guards the rest, and is held while measuring.
-	mu       sync.Mutex
-	measured time.Time
+	// mu guards the rest, and is held while note measures.
+	mu    sync.Mutex
+	noted bool
 	// used is the file system's last figure, and grown the sum of its rises since size was measured.
 	size, used, grown limits.Bytes
 	// excess is the size at which the machine was stopped, or zero while it is within its budget.
@@ -49,8 +53,8 @@ type diskWatch struct {
 func (w *diskWatch) note(ctx context.Context, used limits.Bytes) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.measured.IsZero() {
-		w.measured, w.used = time.Now(), used
+	if !w.noted {
+		w.noted, w.used = true, used
 	}
 	shrunk := used < w.used
 	w.grown, w.used = w.grown+max(0, used-w.used), used
@@ -59,9 +63,10 @@ func (w *diskWatch) note(ctx context.Context, used limits.Bytes) {
 		limit = w.excess + w.budget/spareShare
 	}
 	stop := w.stopJob.Load()
-	inDoubt := stop != nil && (time.Since(w.measured) > longestUnmeasured || used == 0 || (w.excess > 0 && shrunk))
-	// The figure lags a little behind the writes.
-	if (w.size+w.grown < limit-limit/16 && !inDoubt) || (w.grown == 0 && !inDoubt) || !w.measure(ctx) {
+	// The figure lags a little behind the writes, and some runtimes give none.
+	mayBeOver := (w.grown > 0 && w.size+w.grown >= limit-limit/16) || (used == 0 && stop != nil)
+	mayHaveCleared := w.excess > 0 && shrunk && stop != nil
+	if (!mayBeOver && !mayHaveCleared) || !w.measure(ctx) {
 		return
 	}
 	switch {
@@ -90,8 +95,23 @@ func (w *diskWatch) measure(ctx context.Context) (ok bool) {
 		}
 		return false
 	}
-	w.size, w.grown, w.measured = size, 0, time.Now()
+	w.size, w.grown = size, 0
 	return true
+}
+
+// review measures the machine if that is due, without holding up its jobs. The next note acts on it.
+func (w *diskWatch) review(ctx context.Context) {
+	began := time.Now()
+	if began.Before(w.reviewAt) || !w.ranJob.Swap(false) {
+		return
+	}
+	size, err := w.container.diskSize(ctx)
+	w.reviewAt = time.Now().Add(max(reviewInterval, reviewPause*time.Since(began)))
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err == nil {
+		w.grown = max(w.grown, size-w.size)
+	}
 }
 
 // OverranDisk reports whether a machine has passed its disk budget since the last call.

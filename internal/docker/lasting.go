@@ -118,7 +118,6 @@ func (c *Container) takeOver(ctx context.Context, oldName, name string, config s
 		if err := c.readMachine(ctx); err != nil {
 			return err
 		}
-		c.machine.disk.grown = c.request.Budget.Disk // nothing is known of its size
 	}
 	c.stream, err = engine.Attach(ctx, func() (types.HijackedResponse, error) {
 		return t.engine.ContainerAttach(ctx, c.id, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -39,7 +40,7 @@ func (c *Container) readMachine(ctx context.Context) error {
 	} else if err != nil {
 		return e.Failed("inspecting an image", err)
 	}
-	c.machine = &machine{disk: &diskWatch{container: c, budget: c.request.Budget.Disk}}
+	c.machine = &machine{disk: &diskWatch{container: c, budget: c.request.Budget.Disk, reviewAt: time.Now().Add(reviewInterval)}}
 	if config := found.Config; config != nil {
 		// A snapshot lists, with no value, the variables that it was told to forget.
 		env := slices.DeleteFunc(config.Env, func(variable string) bool { return !strings.Contains(variable, "=") })

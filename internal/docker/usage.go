@@ -55,7 +55,9 @@ func (c *Container) monitor() {
 			return
 		case <-c.jobBegan:
 		case <-time.After(interval):
-			c.readUsage()
+			if c.readUsage(); c.machine != nil {
+				c.machine.disk.review(c.life)
+			}
 		}
 	}
 }
@@ -69,6 +71,7 @@ func (c *Container) watchJob(ctx context.Context) (_ context.Context, ended func
 	disk := c.machine.disk
 	disk.overrun.Store(false) // that was a background process's doing
 	disk.stopJob.Store(&stop)
+	disk.ranJob.Store(true)
 	select {
 	case c.jobBegan <- struct{}{}:
 	default:

@@ -20,14 +20,16 @@ import (
 	"github.com/sandq/sandq/sandbox"
 )
 
-const leastGrace limits.Seconds = 10
+// takeoverTime is added to a grace, since a worker that returns at its very end must
+// first see its predecessor declared dead.
+const takeoverTime = 10 * time.Second
 
 // Command is the command's grammar.
 type Command struct {
 	Sandbox             []string       `env:"SANDQ_SANDBOXES" placeholder:"NAME" help:"Serve only these of the configured sandboxes."`
 	Pool                cli.PoolFlags  `embed:""`
 	DrainSeconds        limits.Seconds `env:"SANDQ_DRAIN_SECONDS" default:"30" help:"After SIGTERM, how long running jobs and active sessions may go on."`
-	SessionGraceSeconds limits.Seconds `env:"SANDQ_SESSION_GRACE_SECONDS" default:"60" help:"How long leased sessions outlive this worker, for the next one on their engine to resume; 0 ends them with it."`
+	SessionGraceSeconds limits.Seconds `env:"SANDQ_SESSION_GRACE_SECONDS" default:"60" help:"How long leased sessions wait for the next worker on their engine to start; 0 ends them with it."`
 	WaitSeconds         limits.Seconds `env:"SANDQ_WAIT_SECONDS" default:"0" help:"At start, how long to keep trying Redis and Docker."`
 	Log                 cli.LogFlags   `embed:""`
 	Metrics             metrics.Flags  `embed:""`
@@ -42,9 +44,6 @@ type Command struct {
 func (c *Command) Validate() error {
 	if c.MaxQueuedJobs <= 0 || c.MaxQueuedBytes <= 0 || c.MaxStoredBytes <= 0 || c.ResultTTLSeconds <= 0 {
 		return errors.New("--max-queued-jobs, --max-queued-bytes, --max-stored-bytes and --result-ttl-seconds must be above zero")
-	}
-	if c.SessionGraceSeconds != 0 && c.SessionGraceSeconds < leastGrace {
-		return fmt.Errorf("--session-grace-seconds must be 0, or at least %v: a killed worker is missed only after 5", leastGrace)
 	}
 	return cmp.Or(c.SessionGraceSeconds.Validate(), c.DrainSeconds.Validate(), c.WaitSeconds.Validate(), c.ResultTTLSeconds.Validate())
 }
@@ -102,7 +101,9 @@ func (c *Command) serve(ctx context.Context, app *cli.App, served []sandbox.Defi
 
 	settings := app.PoolConfig(c.Pool, logger)
 	settings.Sandboxes, settings.Spares, settings.Host.Worker = served, true, consumer.NewID()
-	settings.SessionGrace = c.SessionGraceSeconds.Duration()
+	if c.SessionGraceSeconds > 0 {
+		settings.SessionGrace = c.SessionGraceSeconds.Duration() + takeoverTime
+	}
 	if c.Log.LogFormat == "json" {
 		settings.Host.Progress = nil // the log must stay parseable
 	}
