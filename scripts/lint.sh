@@ -14,9 +14,9 @@ go run ./internal/supervisor/rebuild -check
 scripts/newer-docker-cli.sh
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
-shellcheck scripts/*.sh test/engines/*.sh .ci/run
+shellcheck scripts/*.sh test/engines/*.sh examples/rollouts/run.sh .ci/run
 # Debian's copies, which see the packages installed above.
 /usr/bin/flake8
 /usr/bin/mypy --strict --python-version 3.8 internal/supervisor/python/{main,cells,compile_library}.py
 /usr/bin/mypy --strict internal/egress/python internal/eval/harness bench/speed
-/usr/bin/mypy --config-file clients/python/pyproject.toml clients/python/src examples/python
+/usr/bin/mypy --config-file clients/python/pyproject.toml clients/python/src examples/python examples/rollouts/*.py

@@ -1,0 +1,4 @@
+from slug import slug
+
+assert slug("Hello World") == "hello-world"
+assert slug("  Two  spaces ") == "two-spaces"
