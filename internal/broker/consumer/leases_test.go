@@ -112,9 +112,12 @@ func TestAStoppedWorkersSessionIsHeldForTheNext(t *testing.T) {
 	r := newMachineRig(t)
 	old, oldPool := r.machineWorker(time.Minute)
 	r.run(leasing(inShell("s", "echo kept > note; sleep 300 &")))
-	running := r.submit(inShell("s", "until [ -e go ]; do sleep 0.01; done"))
+	gated := inShell("s", "until [ -e go ]; do sleep 0.01; done")
+	gated.ID = "gated"
+	running := r.submit(gated)
 	behind := r.submit(inShell("s", "cat note; cat /proc/[0-9]*/comm | grep -c sleep"))
-	r.eventually("the job runs", func() bool { return oldPool.Stats().Busy == 1 && must(r.session("s"))(t).Jobs == 2 })
+	// A busy slot would not show it: the first job may hold that after its result.
+	r.eventually("the job runs", func() bool { return must(r.store.Job(r.ctx, store.JobRef("", gated.ID)))(t).State == store.Running })
 	old.drain()
 	r.eventually("it offers no slots", func() bool { return must(r.producer.Slots(r.ctx, ""))(t) == 0 })
 	testenv.Output(t, "docker", "exec", oldPool.Scopes()[0].Container, "touch", "/task/go")
