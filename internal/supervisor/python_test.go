@@ -59,6 +59,14 @@ func python(t *testing.T, code, argument string) string {
 	return string(output)
 }
 
+func TestARawDisplayIsItsOwnForms(t *testing.T) {
+	assert.Equal(t, "plain\n[{'text/latex': 'x', 'text/plain': 'plain'}]\n", python(t, `from _sandq import display, outputs
+kept = outputs.Outputs()
+display.show = kept.display
+display.display({"text/latex": "x", "text/plain": "plain"}, raw=True)
+print(kept.displays)`, ""))
+}
+
 // Whatever the text, rewriting ends and keeps each line's number. Plain Python is left as it is.
 func FuzzCellSyntax(f *testing.F) {
 	f.Add("x = !ls \\\n -l\n'''\n!a\n'''\n(1\n%b)\n%time f('\n")

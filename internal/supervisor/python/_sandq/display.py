@@ -14,13 +14,26 @@ __all__ = ["HTML", "Image", "JSON", "Latex", "Markdown", "Math", "SVG", "clear_o
 show: Callable[[object], None] = print
 
 
-def display(*values: object, **options: object) -> None:
+def display(*values: Any, raw: bool = False, **options: object) -> None:
     for value in values:
-        show(value)
+        show(_Bundle(value) if raw else value)
 
 
 def clear_output(wait: bool = False) -> None:
     """What has been sent cannot be taken back."""
+
+
+class _Bundle:
+    """Forms that the cell has made itself, by media type."""
+
+    def __init__(self, forms: dict[str, Any]) -> None:
+        self._forms = forms
+
+    def __repr__(self) -> str:
+        return str(self._forms.get("text/plain", self._forms))
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, Any]:
+        return self._forms
 
 
 class _Content:
