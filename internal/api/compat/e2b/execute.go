@@ -137,7 +137,7 @@ func resultLines(result *jobs.Result) (lines []line) {
 	}
 	if result.Value != nil {
 		main := displayLine(result.ValueFormats, true)
-		main["text"] = *result.Value
+		main["text"] = unquoted(*result.Value)
 		lines = append(lines, main)
 	}
 	if result.Status != jobs.Succeeded || result.StateLost {
@@ -145,6 +145,14 @@ func resultLines(result *jobs.Result) (lines []line) {
 		lines = append(lines, line{"type": "error", "name": failure.Name, "value": failure.Value, "traceback": failure.Traceback})
 	}
 	return append(lines, line{"type": "number_of_executions", "execution_count": result.ExecutionCount}, line{"type": "end_of_execution"})
+}
+
+// unquoted drops the quotes of a string's repr, as E2B does. Callers parse that text.
+func unquoted(repr string) string {
+	if last := len(repr) - 1; last > 0 && repr[0] == repr[last] && (repr[0] == '\'' || repr[0] == '"') {
+		return repr[1:last]
+	}
+	return repr
 }
 
 func displayLine(display jobs.Display, isMain bool) line {

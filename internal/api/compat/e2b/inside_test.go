@@ -129,7 +129,7 @@ func testCells(t *testing.T, c caller) {
 	assert.Equal(t, object{"id": id, "language": "python", "cwd": "/usr"}, made)
 	assert.Equal(t, []any{"default", id}, bare.listed("GET /contexts", "id"))
 	assert.Equal(t, "NameError", inContext("x")["error"]["name"])
-	assert.Equal(t, "'/usr'", inContext("import os; y = 1; os.getcwd()")["result"]["text"])
+	assert.Equal(t, "/usr", inContext("import os; y = 1; os.getcwd()")["result"]["text"])
 	bare.expect(http.StatusNoContent, "POST /contexts/"+id+"/restart", "")
 	assert.Equal(t, "NameError", inContext("y")["error"]["name"])
 	assert.Contains(t, inContext("import os; os._exit(0)")["error"]["value"], "variables are gone")

@@ -89,7 +89,7 @@ func eachFile(r *http.Request, save func(path string, content io.Reader) error) 
 	}
 	for parts := multipart.NewReader(body, parameters["boundary"]); ; {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped one is a form that was cut short
+		if err == io.EOF { // a wrapped one is a form that was cut short
 			return nil
 		} else if err != nil {
 			return badBody(err)
