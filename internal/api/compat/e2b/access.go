@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/broker/store"
@@ -143,7 +144,8 @@ func (h *Handler) sandboxByID(r *http.Request) (*sandbox, error) {
 
 func (s *sandbox) lookUp(ctx context.Context) (store.Session, error) {
 	session, err := s.Service.Session(ctx, s.caller(), s.session.ScopeKey())
-	if errors.Is(err, service.ErrNotFound) || err == nil && session.Lease == nil {
+	// The record outlasts the lease for as long as the container takes to remove.
+	if errors.Is(err, service.ErrNotFound) || err == nil && (session.Lease == nil || time.Now().After(session.Lease.Expires)) {
 		err = errGone
 	}
 	return session, err

@@ -1,6 +1,7 @@
 package e2b_test
 
 import (
+	"io"
 	"net/http"
 	"net/url"
 	"testing"
@@ -110,7 +111,10 @@ func testTenantsAreApart(t *testing.T, c caller) {
 	inside.with("Authorization", "Bearer "+inside.header.Get("X-Access-Token")).expect(http.StatusUnauthorized, "GET /v1/sessions", "")
 
 	c.as(bob).expect(http.StatusNoContent, "DELETE /sandboxes/"+bobsID, "")
+	cell := inside.open("POST /execute", `{"code": "import time; print('begun', flush=True); time.sleep(600)"}`) //nolint:bodyclose // at the test's end
 	c.expect(http.StatusNoContent, "DELETE /sandboxes/"+id, "")
+	_, err := io.ReadAll(cell.Body)
+	assert.ErrorIs(t, err, io.ErrUnexpectedEOF, "killing stops a running cell, which gets no result")
 	inside.expect(http.StatusBadGateway, "GET /health", "")
 }
 

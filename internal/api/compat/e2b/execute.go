@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/sandq/sandq/internal/service"
@@ -102,9 +103,17 @@ func (s *sandbox) readCell(r *http.Request) (job jobs.Job, _ error) {
 		return job, err
 	}
 	in, err := s.findContext(r.Context(), cmp.Or(request.ContextID, defaultContext))
-	job = s.cell(in, request.Code)
+	job = s.cell(in, dedented(request.Code))
 	job.Env = request.EnvVars
 	return job, err
+}
+
+// dedented takes the first line's indent off every line that has it, as E2B's IPython
+// does. Callers write their cells in indented strings.
+func dedented(code string) string {
+	before := code[:len(code)-len(strings.TrimLeft(code, " \t\r\n"))]
+	indent := before[strings.LastIndexByte(before, '\n')+1:]
+	return strings.ReplaceAll("\n"+code, "\n"+indent, "\n")[1:]
 }
 
 // lineWriter sends the status with the first line, so that an error can come until then.

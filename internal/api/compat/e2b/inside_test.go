@@ -113,6 +113,8 @@ func testCells(t *testing.T, c caller) {
 	assert.Contains(t, failed["error"]["traceback"], "raise KeyError(x)")
 	assert.NotContains(t, c.execute(`{"code": "x ="}`), "stderr")
 
+	assert.Equal(t, "41\n", c.execute(`{"code": "\n    if x:\n        print(x)\n    "}`)["stdout"]["text"])
+
 	running := c.open("POST /execute", `{"code": "import time\nprint('begun', flush=True)\ntime.sleep(600)"}`)
 	live, err := bufio.NewReader(running.Body).ReadString('\n')
 	require.NoError(t, err)
