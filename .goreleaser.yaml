@@ -16,7 +16,7 @@ builds:
     mod_timestamp: "{{ .CommitTimestamp }}"
 
 archives:
-  - files: [LICENSE, README.md, CHANGELOG.md, docs, examples]
+  - files: [LICENSE, README.md, CHANGELOG.md, docs, examples, images]
     wrap_in_directory: true
 
 nfpms:
