@@ -1,4 +1,4 @@
-# Use it with: enqueue --config examples/sandq.yaml run --sandbox strict -c 'print(1)'
+# Use it with: sandq --config examples/sandq.yaml run --sandbox strict -c 'print(1)'
 # The keys are described in docs/configuration.md and docs/sandboxes.md.
 
 # Keys that start with "x-" are ignored, which makes them a place for anchors.

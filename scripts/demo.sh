@@ -71,26 +71,26 @@ generate_jobs() {
 say "Getting Redis, the sandbox image and the commands ready"
 scripts/need.sh redis-server
 SANDQ_IMAGE=$(scripts/image.sh python)
-go build -o "$work/" ./cmd/enqueue ./cmd/worker
+go build -o "$work/" ./cmd/sandq
 export SANDQ_IMAGE SANDQ_INSTANCE=demo-$$ SANDQ_CONFIG=/dev/null PATH=$work:$PATH
 
 start_redis
-background "$work/worker.log" worker --drain-seconds 2 --log-level info
+background "$work/worker.log" sandq worker --drain-seconds 2 --log-level info
 worker=$!
 await "$worker" "$work/worker.log" 'taking jobs' || {
 	cat "$work/worker.log" >&2
 	exit 1
 }
 
-say "enqueue run -c 'print(6 * 7)'"
-enqueue run --no-stdin -c 'print(6 * 7)'
+say "sandq run -c 'print(6 * 7)'"
+sandq run --no-stdin -c 'print(6 * 7)'
 
-say "enqueue batch jobs.jsonl -o results.jsonl"
+say "sandq batch jobs.jsonl -o results.jsonl"
 { cat examples/jobs.jsonl && generate_jobs; } >"$work/jobs.jsonl"
-enqueue batch "$work/jobs.jsonl" -o "$work/results.jsonl"
+sandq batch "$work/jobs.jsonl" -o "$work/results.jsonl"
 
 say "The jobs that fail on purpose, as read from the results by one more job"
-enqueue run -c '
+sandq run -c '
 import json, sys
 for result in map(json.loads, sys.stdin):
     if result["status"] != "succeeded" or result.get("passed") is False:
@@ -98,5 +98,5 @@ for result in map(json.loads, sys.stdin):
         print("%-15s %-22s %s" % (result["id"], result["status"], why.splitlines()[-1]))
 ' <"$work/results.jsonl"
 
-say "enqueue workers"
-enqueue workers
+say "sandq workers"
+sandq workers
