@@ -189,7 +189,7 @@ func TestTheSchemaAcceptsEveryKindOfJob(t *testing.T) {
 		`{"code":"x","language":"cpp","args":["a"],"compile_args":["-O3"],"budget":{"memory_bytes":"1GiB"}}`:      true,
 		`{"code":"x","function":"f","tests":[{"args":[1,{"$set":[]}],"expected":null,"also_accepted":[2,[3]]}]}`:  true,
 		`{"code":"x","checker":{"code":"y","protocol":"kattis"},"tests":[{"stdin":"1","run_timeout_seconds":2}]}`: true,
-		`{"code":"x","interactor":{"code":"y","protocl":"kattis"},"tests":[{"stdin":"1"}]}`:                       false,
+		`{"code":"x","interactor":{"code":"y","dialect":"kattis"},"tests":[{"stdin":"1"}]}`:                       false,
 	} {
 		_, err := jobs.Parse([]byte(text))
 		assert.Equal(t, valid, err == nil, text)

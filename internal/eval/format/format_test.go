@@ -125,3 +125,13 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestAWholeFunctionIsNotClosedTwice(t *testing.T) {
+	for code, language := range map[string]string{
+		"f() {\n  echo ${1#-} $((10#08))\n}\nf 1":  "bash",
+		"function f(s) {\n  return /{/.test(s)\n}": "typescript",
+	} {
+		assert.Equal(t, code+"\n\ntests", closeWith(judge.Code{Text: code, Whole: true}, language, "}\ntests"))
+	}
+	assert.Equal(t, "f() {\n  :\n}\ntests", closeWith(judge.Code{Text: "f() {\n  :", Whole: true}, "bash", "}\ntests"))
+}

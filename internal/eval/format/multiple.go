@@ -87,7 +87,9 @@ func readMultiPLE(fields *dataset.Fields, p *Problem) {
 // which a whole program already has.
 func closeWith(code judge.Code, language, tests string) string {
 	rest, closes := strings.CutPrefix(strings.TrimLeft(tests, " \t\r\n"), "}")
-	if !closes || !code.Whole || source.Depth(code.Text, language) > 0 {
+	// A brace in a regular expression upsets the count, so one that is not indented settles it.
+	closed := strings.HasSuffix(strings.TrimSpace(source.Mask(code.Text, language)), "\n}") || source.Depth(code.Text, language) <= 0
+	if !closes || !code.Whole || !closed {
 		return code.Text + "\n" + tests
 	}
 	if last := strings.LastIndexByte(source.Mask(code.Text, language), '}'); language == java && last >= 0 {

@@ -59,9 +59,7 @@ func (s *syntax) skip(code string, i int, language string) (size int, isString b
 		}
 	}
 	for _, comment := range s.comments {
-		// Bash and Perl have ${#list} and $#list.
-		inWord := comment == "#" && language != "python" && i > 0 && strings.IndexByte("${", code[i-1]) >= 0
-		if strings.HasPrefix(rest, comment) && !inWord {
+		if strings.HasPrefix(rest, comment) && (comment != "#" || i == 0 || hashStartsComment(language, code[i-1])) {
 			line, _, _ := strings.Cut(rest, "\n")
 			return len(line), false
 		}
@@ -79,6 +77,17 @@ func (s *syntax) skip(code string, i int, language string) (size int, isString b
 		}
 	}
 	return 0, false
+}
+
+func hashStartsComment(language string, before byte) bool {
+	switch language {
+	case "bash", "sh": // not in ${name#prefix} or 10#08
+		return strings.IndexByte(" \t\n;", before) >= 0
+	case "python":
+		return true
+	default: // nor in Perl's $#list
+		return before != '$' && before != '{'
+	}
 }
 
 // Depth is how many braces the code leaves open.
