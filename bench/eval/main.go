@@ -1,4 +1,4 @@
-// Command eval times "enqueue eval" against EvalPlus's own judge, on the same
+// Command eval times "sandq eval" against EvalPlus's own judge, on the same
 // samples, in the same image and at the same concurrency, and compares their verdicts.
 package main
 
@@ -58,7 +58,7 @@ func (b *bench) run(ctx context.Context) error {
 	}
 	ours, err := b.ours(ctx)
 	if err != nil {
-		return fmt.Errorf("enqueue eval: %w", err)
+		return fmt.Errorf("sandq eval: %w", err)
 	}
 	if len(ours.statuses) != len(theirs.statuses) {
 		return fmt.Errorf("%d samples were scored by one, and %d by the other", len(ours.statuses), len(theirs.statuses))
@@ -79,7 +79,7 @@ func (b *bench) run(ctx context.Context) error {
 	}
 	fmt.Printf("\nThe base and plus statuses agree on %d of %d samples.\n", same, len(ours.statuses))
 	if ours.cold >= theirs.cold {
-		return errors.New("enqueue eval was not faster")
+		return errors.New("sandq eval was not faster")
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package batchcmd is "enqueue batch", and the commands that follow a detached
+// Package batchcmd is "sandq batch", and the commands that follow a detached
 // batch or job: status, results and cancel.
 package batchcmd
 
@@ -17,7 +17,7 @@ import (
 	"github.com/sandq/sandq/internal/text/records"
 )
 
-// Batch is the grammar of "enqueue batch".
+// Batch is the grammar of "sandq batch".
 type Batch struct {
 	Jobs   string        `arg:"" help:"JSON Lines or one JSON array, plain or gzipped; \"-\" is stdin."`
 	Output string        `short:"o" xor:"output" placeholder:"FILE" help:"Write the results here, not to stdout. The same command again resumes from this file."`
@@ -100,6 +100,6 @@ func detach(ctx context.Context, app *cli.App, run *batch.Batch[struct{}]) error
 	if rejected.Total > 0 {
 		app.Noticef("cannot run %v", rejected)
 	}
-	app.Noticef("stored %s; enqueue status, results and cancel take the id", english.Plural(total, "job", ""))
+	app.Noticef("stored %s; sandq status, results and cancel take the id", english.Plural(total, "job", ""))
 	return app.PrintID(id.String(), false)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/sandq/sandq/internal/service"
 )
 
-// Cancel is the grammar of "enqueue cancel".
+// Cancel is the grammar of "sandq cancel".
 type Cancel struct {
 	Target target `embed:""`
 	Delete bool   `help:"Delete a batch and its results too, which frees its share of Redis."`

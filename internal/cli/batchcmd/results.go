@@ -18,7 +18,7 @@ const (
 	pageSize     = 500
 )
 
-// Results is the grammar of "enqueue results".
+// Results is the grammar of "sandq results".
 type Results struct {
 	Target target `embed:""`
 	Output string `short:"o" placeholder:"FILE" help:"Write the results here, not to stdout."`

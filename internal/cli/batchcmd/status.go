@@ -14,7 +14,7 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// Status is the grammar of "enqueue status".
+// Status is the grammar of "sandq status".
 type Status struct {
 	ID     string `arg:"" optional:"" help:"What --detach printed. Without it, recent batches are listed."`
 	Tenant string `placeholder:"NAME" help:"The tenant, for what was submitted over HTTP."`

@@ -28,7 +28,7 @@ func (e *examination) checkConfig() []sandbox.Definition {
 
 func (e *examination) checkRedis(ctx context.Context) {
 	if e.app.Redis == "" {
-		e.report("redis", "", warned, "not configured, so enqueue runs jobs in its own process; for a worker, set --redis or SANDQ_REDIS")
+		e.report("redis", "", warned, "not configured, so a command runs jobs in its own process; for a worker, set --redis or SANDQ_REDIS")
 		return
 	}
 	var warnings []string

@@ -1,4 +1,4 @@
-// Package evalcmd is "enqueue eval".
+// Package evalcmd is "sandq eval".
 package evalcmd
 
 import (
@@ -22,7 +22,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Command is the grammar of "enqueue eval".
+// Command is the grammar of "sandq eval".
 type Command struct {
 	Samples   string   `arg:"" optional:"" help:"JSON Lines or one JSON array, plain or gzipped; Parquet; or a folder of such files. \"-\" is stdin."`
 	Problems  []string `required:"" sep:"none" placeholder:"FILE" help:"HumanEval, MBPP, EvalPlus, LiveCodeBench, BigCodeBench, APPS, TACO, CodeContests, MultiPL-E, HumanEval-X or your own. May be a folder, or repeated."`

@@ -1,4 +1,4 @@
-// Package runcmd is "enqueue run": one job, made to feel like a local program.
+// Package runcmd is "sandq run": one job, made to feel like a local program.
 package runcmd
 
 import (

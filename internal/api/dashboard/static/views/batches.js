@@ -20,7 +20,7 @@ export function batchTable(batches) {
     ["Results", (batch) => Object.entries(batch.statuses ?? {}).map(([status, jobs]) => badge(status, jobs)), "wrap"],
     ["Started", (batch) => ago(batch.created), "figure"],
     ["", (batch) => state(batch) === "running" && cancel(batch), "figure"],
-  ], "No batches. Start one with enqueue batch or enqueue eval.");
+  ], "No batches. Start one with sandq batch or sandq eval.");
 }
 
 export const batches = async (get) => card("Batches", batchTable(await get("batches")));
