@@ -118,7 +118,7 @@ func (r *run) sequel(sample *Sample, last note, result *jobs.Result) (*jobs.Job,
 			return nil, nil
 		}
 		options.Glance = false
-	} else if next++; next == last.Parts || result.Passed == nil || !(*result.Passed || r.AllCases) {
+	} else if next++; next == last.Parts || result.Passed == nil || (!*result.Passed && !r.AllCases) {
 		return nil, nil
 	}
 	parts := r.unarmed(sample, problem)

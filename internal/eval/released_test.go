@@ -30,7 +30,8 @@ func TestSamplesOfTheReleasedFormatsKeepTheirBasis(t *testing.T) {
 	}
 	problems := problemsOf(t, releasedProblems)
 	samples := samplesOf(t, problems, releasedSamples)
-	for sample := range problems.References() {
+	for sample, err := range problems.References() {
+		require.NoError(t, err)
 		samples = append(samples, sample)
 	}
 	r := &run{Evaluation: &Evaluation{Problems: problems}, policy: jobs.DefaultPolicy("default"), attached: true}

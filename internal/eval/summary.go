@@ -18,7 +18,7 @@ import (
 // JSON is the summary for programs. In an incomplete one each pass@k is null,
 // so that no script takes it for the score.
 func (t *Tally) JSON(ks []int, version string) map[string]any {
-	summary := t.Board.json(ks, t.settings.AllCases)
+	summary := t.json(ks, t.settings.AllCases)
 	for name, value := range map[string]any{
 		"format": formatVersion, "outcomes": t.ByOutcome, "problem_formats": t.problems.Formats(), "excluded_samples": t.excluded,
 		"unknown_task_ids":         append([]string{}, t.unknownTasks.first...),

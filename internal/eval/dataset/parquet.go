@@ -27,7 +27,7 @@ func isParquet(file io.ReaderAt) bool {
 // readParquet holds one page of each column at a time. A row's number is its Line.
 func readParquet(file *os.File) iter.Seq2[records.Record, error] {
 	return func(yield func(records.Record, error) bool) {
-		var rows *parquet.Reader
+		var rows *parquet.GenericReader[any]
 		err := guarded(func() error {
 			info, err := file.Stat()
 			if err != nil {
@@ -35,7 +35,7 @@ func readParquet(file *os.File) iter.Seq2[records.Record, error] {
 			}
 			opened, err := parquet.OpenFile(file, info.Size(), parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true))
 			if err == nil {
-				rows = parquet.NewReader(opened)
+				rows = parquet.NewGenericReader[any](opened)
 			}
 			return err
 		})
@@ -84,7 +84,7 @@ func pythonFloat(number float64, bits int) []byte {
 	return []byte(text)
 }
 
-func nextRow(rows *parquet.Reader) ([]byte, error) {
+func nextRow(rows *parquet.GenericReader[any]) ([]byte, error) {
 	var one [1]parquet.Row
 	if n, err := rows.ReadRows(one[:]); n == 0 {
 		return nil, errors.Join(io.ErrUnexpectedEOF, err)

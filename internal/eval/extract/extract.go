@@ -43,7 +43,7 @@ func Program(reply string, task Task) judge.Code {
 	}
 	task.Language = cmp.Or(task.Language, python)
 	for i, chosen := range slices.Backward(blocks) { // a later definition corrects an earlier one
-		if source.Defines(chosen.code, task.Language, task.Entry) && !(i > 0 && stub.MatchString(chosen.code)) {
+		if source.Defines(chosen.code, task.Language, task.Entry) && (i == 0 || !stub.MatchString(chosen.code)) {
 			code := task.withHelpers(task.withoutExamples(chosen.code), slices.Delete(blocks, i, i+1))
 			return judge.Code{Text: task.withPrompt(code), Language: task.Language, Whole: true}
 		}

@@ -19,7 +19,7 @@ import (
 const (
 	// appsSeconds is for every problem. TACO's own time_limit is the contest's, which its judge ignores.
 	appsSeconds   limits.Seconds = 4
-	appsTolerance                = 1e-5
+	appsTolerance float64        = 1e-5
 )
 
 const appsPrelude = "import sys, time, itertools, collections, math, fractions, random, heapq; " +

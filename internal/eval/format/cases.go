@@ -74,7 +74,7 @@ func readCase(fields *dataset.Fields, cases *judge.Cases) (test jobs.Test) {
 	if cases.Function != "" {
 		// An expected null is a value, which Raw takes for none.
 		hasExpected := slices.ContainsFunc(fields.Members, func(m dataset.Member) bool { return m.Is("expected") })
-		if fields.Peek("args").Kind() != '[' || !(hasExpected || judged) {
+		if fields.Peek("args").Kind() != '[' || (!hasExpected && !judged) {
 			fields.Failf("needs args, which is a list, and expected")
 		}
 		if test.Args = jobs.Value(fields.Raw("args")); hasExpected {

@@ -49,7 +49,9 @@ def own_seconds(pid: int) -> float:
 class Suite:
     def __init__(self, task: Dict[str, Any], inputs: List[Any], allowance: Optional[Dict[str, Any]]) -> None:
         self.task, self.inputs, self.is_reference = task, inputs, allowance is None
-        self.allowance = allowance or {"seconds": {}, "numbers_from": 0 if task["tolerance"] else len(inputs), "bytes": REFERENCE_BYTES}
+        self.allowance = allowance or {
+            "seconds": {}, "numbers_from": 0 if task["tolerance"] else len(inputs), "bytes": REFERENCE_BYTES,
+        }
         # Shared with the child, so that its lines outlive it. The first byte is its state.
         self.lines = mmap.mmap(-1, 1 + self.allowance["bytes"])
         self.seconds_left: float = self.allowance.get("pause_after") or task["suite_seconds"]

@@ -3,11 +3,11 @@ import hashlib
 import marshal
 import struct
 from itertools import chain
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator, Sequence, Tuple
 
 ATOMS = {int, str, bytes, type(None)}
 SEQUENCES = {list, tuple}
-SETS = (set, frozenset, type({}.keys()), type({}.items()))
+SETS: Tuple[type, ...] = (set, frozenset, type({}.keys()), type({}.items()))
 CHUNK = 4096
 
 
@@ -49,7 +49,9 @@ def plain(value: Any) -> Any:
     if kind.__module__ == "numpy" and value.ndim == 0:
         return plain(value.item())
     if kind.__module__ in ("fractions", "decimal"):
-        return int(value) if value == int(value) else float(value) if value == float(value) else {"ratio": value.as_integer_ratio()}
+        if value == int(value):
+            return int(value)
+        return float(value) if value == float(value) else {"ratio": value.as_integer_ratio()}
     raise TypeError(kind.__name__)
 
 

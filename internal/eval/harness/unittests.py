@@ -42,7 +42,8 @@ def run(source: str, classes: List[str]) -> Tuple[str, str, str]:
             "compile_failed" if isinstance(error, SyntaxError) else "wrong_answer" if isinstance(error, AssertionError)
             else "exited_early" if isinstance(error, SystemExit) else "runtime_error")
         trace = error.__traceback__ and error.__traceback__.tb_next
-        return outcome, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(type(error), error, trace))
+        lines = traceback.format_exception(type(error), error, trace)
+        return outcome, f"{type(error).__name__}: {error}", "".join(lines)
     issues = result.failures + result.errors
     if not issues and result.testsRun <= len(result.skipped):
         return f"exited_early 0 {total}", "no test ran to its end", ""
@@ -52,7 +53,8 @@ def run(source: str, classes: List[str]) -> Tuple[str, str, str]:
     test, details = issues[0]
     said = [line for line in details.splitlines()[1:] if line[:1].strip()]
     outcome = "wrong_answer" if result.failures else "runtime_error"
-    return f"{outcome} {max(0, result.testsRun - len(failed))} {total}", f"{str(test).split()[0]}: {''.join(said[:1])}", details
+    passed = max(0, result.testsRun - len(failed))
+    return f"{outcome} {passed} {total}", f"{str(test).split()[0]}: {''.join(said[:1])}", details
 
 
 def main() -> None:

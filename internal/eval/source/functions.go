@@ -83,9 +83,10 @@ func Function(code, language, name string) (start, end int, found bool) {
 		start = max(defined.start, strings.LastIndexAny(masked[:start], "{};")+1)
 		depth := 0
 		for i := start; i < len(masked); i++ {
-			if masked[i] == '{' {
+			switch masked[i] {
+			case '{':
 				depth++
-			} else if masked[i] == '}' {
+			case '}':
 				if depth--; depth <= 0 {
 					return start, i + 1, true
 				}

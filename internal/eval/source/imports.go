@@ -70,7 +70,7 @@ func mentions(masked, text string) bool {
 		if at < 0 {
 			return false
 		}
-		if from += at; from == 0 || !(isWord(masked[from-1]) || masked[from-1] == '.') {
+		if from += at; from == 0 || (!isWord(masked[from-1]) && masked[from-1] != '.') {
 			return true
 		}
 	}

@@ -69,9 +69,10 @@ func (s *syntax) skip(code string, i int, language string) (size int, isString b
 			return 0, false // a lifetime, or a digit separator
 		}
 		for size = 1; size < len(rest) && rest[size] != '\n'; size++ {
-			if rest[size] == quote {
+			switch rest[size] {
+			case quote:
 				return size + 1, true
-			} else if rest[size] == '\\' {
+			case '\\':
 				size++
 			}
 		}
