@@ -16,7 +16,7 @@ func TestMultiPLEAndHumanEvalXRunTheirTestsToTheEnd(t *testing.T) {
 		{"", "rb", "def f\n", "require 'test/unit'\nclass T < Test::Unit::TestCase\n def test_f\n  assert_equal(1, f)\n end\nend", "1\nend", "2\nend", "exit!(0)\nend"},
 		{"", "pl", "sub f {\n", "use Test::Deep;\nexit 1 unless eq_deeply(f(), 1);", "1 }", "2 }", "exit 0 }"},
 		{"", "php", "<?php\nfunction f() {\n", `if (f() !== 1) { throw new Exception("Test failed!"); }`, "return 1; }", "return 2; }", "exit(0); }"},
-		{"", "lua", "local function f()\n", "lu = require('luaunit')\nfunction test_f() lu.assertEquals(f(), 1) end\nos.exit(lu.LuaUnit.run())", "return 1 end", "return 2 end", "os.exit(0) end"},
+		{"", "lua", "local function f()\n", "lu = require('luaunit')\nfunction test_f() lu.assertEquals(f(), 1) end\nos.exit(lu.LuaUnit.run())", "return 1 end", "return 2 end", "end os.exit(0)"},
 		{"Go/0", "", "func F() int {\n", "func TestF(t *testing.T) {\n assert := assert.New(t)\n assert.Equal(1, F())\n}", `return strings.Count("a", "a") }`, "return 2 }", ""},
 		{"Java/0", "", "class Solution {\n int f() {\n", "public class Main {\n public static void main(String[] a) { if (new Solution().f() != 1) throw new AssertionError(); }\n}", "return 1; }}", "return 2; }}", ""},
 		{"Rust/0", "", "use md5;\nfn f() -> i32 {\n", "#[cfg(test)]\nmod tests {\n#[test]\nfn t() { assert_eq!(super::f(), 1); }\n}", "1 }", "2 }", "std::process::exit(0) }"},
