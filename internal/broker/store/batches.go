@@ -120,10 +120,7 @@ func (s *Store) batches(ctx context.Context, refs []string) ([]Batch, error) {
 			Created: moment(f["created"]), Ended: moment(f["ended"]), Statuses: statusCounts(f), StoredBytes: limits.Bytes(number(f["bytes"])),
 			Unadmitted: number(f["unadmitted"]), InFlight: int(reply[1].(*redis.IntCmd).Val()), Done: number(f["done"]),
 		}
-		if batch.Detached { // its driver reads ahead of what it admits
-			batch.Unadmitted = max(number(f["total"])-batch.InFlight-batch.Done, 0)
-			batch.Uploading = f["uploaded"] == "" && f["sealed"] == ""
-		}
+		batch.Uploading = batch.Detached && f["uploaded"] == "" && f["sealed"] == ""
 		batch.Total = batch.Unadmitted + batch.InFlight + batch.Done
 		if f["held_by"] != "" {
 			batch.HeldBack = refusal(f["held_by"], int64(number(f["held_limit"]))).Error()

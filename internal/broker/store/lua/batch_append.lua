@@ -15,13 +15,13 @@ if tonumber(f[2]) == first then -- or else this call is a repeat
     else
       local job = cjson.decode(ARGV[i])
       call('RPUSH', key .. ':todo', ARGV[i], ARGV[i + 1], ARGV[i + 2])
-      call('HINCRBY', key, 'unadmitted', 1)
       call('HSETNX', key, 'sandbox', job.sandbox)
       if job.v > tonumber(f[4]) then call('HSET', key, 'v', job.v) end
       charge(key, job.size)
     end
   end
   call('HINCRBY', key, 'total', (#ARGV - 6) / 3)
+  recount(key)
 end
 if call('HEXISTS', key, 'uploaded') == 1 then return {'accepted', 0} end
 call('ZADD', P .. 'batches', ARGV[6] == '1' and '+inf' or now + UPLOAD_TTL, batch)

@@ -24,4 +24,5 @@ local stored = call('HMGET', key .. ':bodies', 'meta:' .. index, 'body:' .. inde
 job.at, job.watchers = now, ARGV[6]
 accept(job, head, stored[1], stored[2])
 call('HSET', job.key, 'try', try)
+recount(key)
 return {'accepted', micros(job.deadline - now)}

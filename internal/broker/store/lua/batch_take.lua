@@ -14,7 +14,6 @@ while #replies < CHUNK / 4 and size < tonumber(ARGV[5]) do
   else
     call('ZADD', key .. ':taken', job.index, entry[1])
     call('HSET', key .. ':bodies', 'meta:' .. job.index, entry[2], 'body:' .. job.index, entry[3])
-    call('HINCRBY', key, 'unadmitted', -1)
   end
   replies[#replies + 1], size = entry, size + job.size
 end

@@ -33,10 +33,17 @@ local function tally(key, status)
   call('HINCRBY', key, 'done', 1)
 end
 
+-- Readers add "unadmitted", ":live" and "done" to get a batch's size, so a job that its driver holds counts as unadmitted.
+local function recount(key)
+  local f = call('HMGET', key, 'total', 'done')
+  if f[1] then call('HSET', key, 'unadmitted', math.max(0, f[1] - (f[2] or 0) - call('ZCARD', key .. ':live'))) end
+end
+
 local function keep_result(key, index, status, result)
   if call('HSETNX', key .. ':results', index, result) == 0 then return end
   charge(key, #result)
   tally(key, status)
+  recount(key)
 end
 
 local function dismiss_driver(batch)
@@ -114,7 +121,6 @@ local function settle_cancelled(batch)
     end
     local job = cjson.decode(entry[1])
     charge(key, -job.size)
-    call('HINCRBY', key, 'unadmitted', -1)
     keep_result(key, job.index, 'cancelled', unrun_result(job, entry[2], 'cancelled', why))
     steps = steps + 1
   end

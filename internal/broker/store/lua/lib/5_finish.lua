@@ -59,6 +59,7 @@ end
 local function finish_detached(job, status, result)
   local key = P .. 'batch:' .. job.batch
   local belongs = call('ZREM', key .. ':live', job.ref) == 1
+  recount(key)
   if belongs and taken_head(key, job.index) and call('HEXISTS', key, 'cancelled') == 0 then
     return keep_with_job(job, status, result, BATCH_TTL)
   end
