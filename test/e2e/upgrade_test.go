@@ -78,6 +78,7 @@ func TestTheFirstReleasesProducerWorksWithThisWorker(t *testing.T) {
 func TestThisWorkerFinishesWhatTheFirstReleasesLeft(t *testing.T) {
 	t.Parallel()
 	program := released(t, "worker")
+	testenv.Binary(t, "worker") // built now, before any job's clock runs
 	s := queued(t)
 	old := s.start(program, nil)
 	old.await(&old.stderr, "taking jobs")
