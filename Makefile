@@ -8,7 +8,7 @@ GO_TEST = go test -p 2 -timeout 30m
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
 
-build: ## Build bin/enqueue and bin/worker
+build: ## Build bin/sandq, bin/enqueue and bin/worker
 	go build -o bin/ ./cmd/...
 
 dist: ## Build a release into dist/: archives, .deb packages, the wheel, the chart and checksums

@@ -7,8 +7,8 @@ cd "$(dirname "$0")/.."
 
 length=${1:-}
 case $length in
-short) packages=(test/engines) images=(empty) seconds=1500 ;;
-full) packages=(test/engines pool) images=(empty plain) seconds=14400 ;;
+short) packages=(test/engines) commands=() images=(empty) seconds=1500 ;;
+full) packages=(test/engines pool test/deploy) commands=(worker enqueue) images=(empty plain redis) seconds=14400 ;;
 *)
 	echo "usage: $0 short|full [SETUP...]" >&2
 	exit 2
@@ -22,11 +22,15 @@ trap 'rm -rf "$parcel"' EXIT
 for package in "${packages[@]}"; do
 	CGO_ENABLED=0 go test -c -tags engines -o "$parcel/" "./$package"
 done
+for command in "${commands[@]}"; do
+	CGO_ENABLED=0 go build -o "$parcel/" "./cmd/$command"
+done
 for kind in "${images[@]}"; do
 	image=$(scripts/image.sh "$kind")
 	docker save "$image" >"$parcel/$kind.image"
 done
-tar -cf "$parcel/source.tar" scripts pool/testdata test/engines internal/supervisor/dist
+tar -cf "$parcel/source.tar" scripts pool/testdata test/engines test/deploy internal/supervisor/dist \
+	Dockerfile docker-compose.yml deploy/compose go.mod go.sum
 cp test/engines/run.sh "$parcel"
 chmod -R a+rX "$parcel"
 

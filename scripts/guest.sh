@@ -39,8 +39,8 @@ bootstrap() {
 		--dpkgopt='path-exclude=/usr/share/'{doc,locale,man}'/*' "$suite" "$2" >&2 || fail "mmdebstrap failed"
 }
 
-# furnish ROOT makes a Debian root run the host's command at boot, and then power off.
-furnish() {
+# configure_boot ROOT makes a Debian root run the host's command at boot, and then power off.
+configure_boot() {
 	local units=$1/etc/systemd/system unit
 	echo guest >"$1/etc/hostname"
 	echo '127.0.0.1 localhost guest' >"$1/etc/hosts"
@@ -118,7 +118,7 @@ build() {
 	bootstrap "$packages" "$root"
 	wait $!
 	mv "$work/python.tar" "$root/opt/"
-	furnish "$root"
+	configure_boot "$root"
 	mkdir "$new" "$work/empty"
 	cp "$root"/boot/vmlinuz-* "$new/kernel"
 	/sbin/mke2fs -q -t ext4 -O ^has_journal -d "$root" "$new/disk" 16G >/dev/null
@@ -194,7 +194,7 @@ work=$(mktemp -d "$cache/run.XXXXXX")
 trap clean_up EXIT
 
 # A change to the packages or to the recipe makes a new guest.
-guest=$cache/$suite-$({ echo "$packages" && declare -f bootstrap furnish build; } | sha256sum | cut -c 1-12)
+guest=$cache/$suite-$({ echo "$packages" && declare -f bootstrap configure_boot build; } | sha256sum | cut -c 1-12)
 exec 9>"$guest.lock"
 flock 9
 [ -d "$guest" ] || build "$guest"

@@ -68,7 +68,7 @@ func TestComposeRunsJobsScalesDrainsAndKeepsResults(t *testing.T) {
 	instance, address, redisAddr := testenv.Instance(t), testenv.FreeAddr(t), testenv.FreeAddr(t)
 	server := testenv.Client{URL: "http://" + address, Token: "a-token-for-the-compose-test"}
 	settings := []string{
-		"SANDQ_APP_IMAGE=" + buildApp(t), "SANDQ_REDIS_IMAGE=" + testenv.Image(t, "tools"), "SANDQ_IMAGE=" + testenv.Image(t, "python"),
+		"SANDQ_APP_IMAGE=" + buildApp(t), "SANDQ_REDIS_IMAGE=" + testenv.Image(t, "redis"), "SANDQ_IMAGE=" + testenv.Image(t, "python"),
 		"SANDQ_INSTANCE=" + instance, "SANDQ_TOKEN=" + server.Token, "SANDQ_REDIS_PASSWORD=secret", "SANDQ_CONCURRENCY=1",
 		"SANDQ_PUBLISH=" + address, "SANDQ_REDIS_PORT=" + strings.TrimPrefix(redisAddr, "127.0.0.1:"),
 	}

@@ -8,7 +8,7 @@ set -euo pipefail
 root=$1 length=$2 parcel=$PWD
 shift 2
 setups=(docker rootless podman gvisor)
-[ "$length" = short ] || setups+=(gvisor-network lax-docker)
+[ "$length" = short ] || setups+=(gvisor-network lax-docker compose)
 [ $# = 0 ] || setups=("$@")
 
 # The isolation, differential and verdict tests of package pool.
@@ -29,7 +29,7 @@ use() {
 	export DOCKER_HOST=unix:///run/docker.sock
 	user=root
 	case $1 in
-	docker) configure_docker . ;;
+	docker | compose) configure_docker . ;;
 	rootless) DOCKER_HOST=$(engine rootless) user=tester ;;
 	podman)
 		iptables --policy FORWARD ACCEPT # Docker's policy would cut Podman's bridges
@@ -54,7 +54,7 @@ use() {
 run_tests() {
 	local began=$SECONDS outcome=ok
 	runuser -u "$user" -- env -C "$root/$2" SANDQ_TEST_SETUP="$1" SANDQ_SUPERVISOR_DIST="$root/internal/supervisor/dist" \
-		"$parcel/${2##*/}.test" -test.parallel 1 -test.timeout 1h "${@:3}" || outcome=FAIL failed=1
+		SANDQ_TEST_BINARIES="$parcel" "$parcel/${2##*/}.test" -test.parallel 1 -test.timeout 1h "${@:3}" || outcome=FAIL failed=1
 	echo "$outcome: $2 on $1, in $((SECONDS - began)) s"
 }
 
@@ -69,6 +69,11 @@ done
 failed=0
 for setup in "${setups[@]}"; do
 	use "$setup"
+	if [ "$setup" = compose ]; then
+		docker compose version
+		run_tests "$setup" test/deploy -test.run Compose
+		continue
+	fi
 	run_tests "$setup" test/engines
 	if [ "$length" = full ] && [[ $setup =~ ^(docker|rootless|podman|gvisor)$ ]]; then
 		run_tests "$setup" pool -test.run "$pool_tests"
