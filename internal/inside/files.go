@@ -8,6 +8,7 @@ import (
 	"io"
 	"path"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/sandq/sandq/internal/supervisor/wire"
@@ -19,6 +20,8 @@ const (
 	Largest = limits.GiB
 	// largestListing is some 100,000 entries.
 	largestListing = 8 * limits.MiB
+	// longestMetadataKey leaves room for a prefix in the 255 bytes of an extended attribute's name.
+	longestMetadataKey = 240
 )
 
 var errTooLarge = fmt.Errorf("%w: the limit is %v", ErrTooLarge, Largest)
@@ -44,6 +47,8 @@ type Entry struct {
 	Group    string    `json:"group"`
 	Modified time.Time `json:"modified"`
 	Target   string    `json:"target,omitempty" doc:"A link's."`
+	// Metadata is for E2B's API alone.
+	Metadata map[string]string `json:"-"`
 }
 
 var typeNames = map[wire.EntryType]string{wire.Regular: "file", wire.Folder: "folder", wire.Link: "link"}
@@ -55,10 +60,17 @@ func modified(entry *wire.FileEntry) time.Time {
 }
 
 func entryOf(e *wire.FileEntry) Entry {
-	return Entry{
+	entry := Entry{
 		Name: path.Base(e.Path), Path: e.Path, Type: cmp.Or(typeNames[e.Type], "other"), Size: e.Size, Mode: uint32(e.Mode),
 		Owner: e.Owner, Group: e.Group, Modified: modified(e), Target: e.Target,
 	}
+	for pairs := e.Metadata; len(pairs) >= 2; pairs = pairs[2:] {
+		if entry.Metadata == nil {
+			entry.Metadata = map[string]string{}
+		}
+		entry.Metadata[pairs[0]] = pairs[1]
+	}
+	return entry
 }
 
 func checkPath(field, name string) error {
@@ -66,6 +78,10 @@ func checkPath(field, name string) error {
 		return invalid(field, "is required")
 	}
 	return checkTexts(field, longestPath, name)
+}
+
+func (f Files) check(name string) error {
+	return cmp.Or(checkPath("path", name), checkTexts("user", longestUser, f.user))
 }
 
 // readEntry gives [io.EOF] only at the end of a tool that did its work.
@@ -163,4 +179,23 @@ func (f Files) Write(ctx context.Context, name string, body io.Reader, mode uint
 		return Entry{}, invalid("mode", "%o is more than 7777", mode)
 	}
 	return only(f.entries(ctx, wire.ToolWrite, name, strconv.Itoa(int(mode)), &atMost{body, int64(Largest)}))
+}
+
+// WriteWithMetadata is [Files.Write], and replaces all of the file's metadata.
+func (f Files) WriteWithMetadata(ctx context.Context, name string, body io.Reader, metadata map[string]string) (Entry, error) {
+	var lines []string
+	for key, value := range metadata {
+		if key == "" || len(key) > longestMetadataKey || strings.ContainsAny(key+value, "\n\x00") {
+			return Entry{}, invalid("metadata", "%.40q needs a key of 1 to %d bytes, and no line break or NUL", key, longestMetadataKey)
+		}
+		lines = append(lines, key, value)
+	}
+	if size := len(strings.Join(lines, "")); size > wire.MostMetadata {
+		return Entry{}, invalid("metadata", "has %d bytes; the limit is %d", size, wire.MostMetadata)
+	}
+	written, err := f.Write(ctx, name, body, 0)
+	if err != nil || len(metadata)+len(written.Metadata) == 0 {
+		return written, err
+	}
+	return only(f.entries(ctx, wire.ToolSetMetadata, name, strings.Join(lines, "\n"), nil))
 }

@@ -96,3 +96,14 @@ func FuzzUnpack(f *testing.F) {
 		}
 	})
 }
+
+func FuzzChanges(f *testing.F) {
+	f.Add(append(entryFrame(wire.FileEntry{Path: "/d/f", Change: wire.Written, Metadata: []string{"odd"}}, ""), entryFrame(wire.FileEntry{Path: "/d"}, "")...))
+	f.Fuzz(func(t *testing.T, answer []byte) {
+		changes, err := readChanges(bytes.NewReader(answer))
+		require.False(t, err != nil && len(changes) > 0, "part of an answer is not taken for all of it")
+		for _, change := range changes {
+			require.NotEqual(t, wire.Unchanged, change.Kind)
+		}
+	})
+}

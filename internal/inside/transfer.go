@@ -45,7 +45,7 @@ type result struct {
 
 // run starts the tool, and gives it all of input, which may be nil. The caller closes the transfer.
 func (f Files) run(ctx context.Context, action, name, argument string, input io.Reader) (*transfer, error) {
-	if err := cmp.Or(checkPath("path", name), checkTexts("user", longestUser, f.user)); err != nil {
+	if err := f.check(name); err != nil {
 		return nil, err
 	}
 	t := &transfer{session: f.session, request: wire.Request{

@@ -38,6 +38,9 @@ func runFileTool(folder, action, name, argument string) {
 		in: bufio.NewReader(os.Stdin), out: bufio.NewWriter(os.Stdout), buffer: make([]byte, 256<<10),
 		users: readTable(usersFile), groups: readTable(groupsFile),
 	}
+	if folder == "." {
+		folder, _ = os.Getwd()
+	}
 	if action == wire.ToolMove {
 		argument = resolve(folder, argument)
 	}
@@ -77,6 +80,10 @@ func (t *fileTool) do(action, name, argument string) (err error) {
 		return t.write(name, number)
 	case wire.ToolUnpack:
 		err = t.unpack(name)
+	case wire.ToolSetMetadata:
+		err = replaceMetadata(name, strings.Split(argument, "\n"), t.buffer)
+	case wire.ToolWatch:
+		return t.watch(name, argument == "true")
 	default:
 		err = errors.New("unknown action " + action)
 	}
@@ -120,15 +127,25 @@ func (t *fileTool) entry(shown string, status *unix.Stat_t) *wire.FileEntry {
 	return entry
 }
 
-// sendEntry describes a link itself.
-func (t *fileTool) sendEntry(name, shown string) error {
+// describe does not follow a link.
+func (t *fileTool) describe(name, shown string) (*wire.FileEntry, error) {
 	var status unix.Stat_t
 	if err := unix.Lstat(name, &status); err != nil {
-		return during(name, err)
+		return nil, during(name, err)
 	}
 	entry := t.entry(shown, &status)
 	if entry.Type == wire.Link {
 		entry.Target, _ = os.Readlink(name)
+	} else {
+		entry.Metadata = readMetadata(name, t.buffer)
+	}
+	return entry, nil
+}
+
+func (t *fileTool) sendEntry(name, shown string) error {
+	entry, err := t.describe(name, shown)
+	if err != nil {
+		return err
 	}
 	return wire.WriteEntry(t.out, entry)
 }
@@ -206,7 +223,9 @@ func (t *fileTool) write(name string, mode int) error {
 	if err = cmp.Or(err, unix.Fstat(int(file.Fd()), &status), file.Close()); err != nil {
 		return err
 	}
-	return wire.WriteEntry(t.out, t.entry(name, &status))
+	entry := t.entry(name, &status)
+	entry.Metadata = readMetadata(name, t.buffer)
+	return wire.WriteEntry(t.out, entry)
 }
 
 func remove(name string, recursive bool) error {

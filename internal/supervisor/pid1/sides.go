@@ -108,9 +108,7 @@ func (p *side) start(request *wire.Request) wire.Outcome {
 		cmd.dir = path.Clean(request.Dir)
 	}
 	if p.transfer {
-		// One thread for goroutines saves pids, and the jobs' settings for Go are not meant for it.
-		cmd.env = []string{"GOMAXPROCS=1", "GOGC=100", "GOMEMLIMIT=off", "GODEBUG="}
-		cmd.argv, cmd.dir = slices.Concat([]string{wire.Program, "files", p.config.Folder}, request.Argv), "/"
+		cmd.argv, cmd.env, cmd.dir = wire.ToolCommand(p.config.Folder, request.Argv...), wire.ToolEnv(), "/"
 	} else if err := enterable(cmd.dir); err != nil {
 		return invalid("cwd", err)
 	}

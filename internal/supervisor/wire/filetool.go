@@ -17,7 +17,32 @@ const (
 	ToolWrite  = "write" // with a mode; its stdin is the bare content
 	ToolPack   = "pack"
 	ToolUnpack = "unpack"
+	// ToolSetMetadata replaces a file's metadata. Its argument has a line for each key and for each value.
+	ToolSetMetadata = "metadata"
+	// ToolWatch records a folder's changes, and those below it if "true". It runs as an ordinary
+	// process, and answers each byte on its stdin with an entry for each change and then the folder's own.
+	ToolWatch = "watch"
 )
+
+// The requests to a [ToolWatch].
+const (
+	// WatchCheck reports only whether the watch has begun, and keeps any changes for the next request.
+	WatchCheck = 'c'
+	WatchNow   = 'n'
+	// WatchWait waits up to [LongestWait] if nothing has changed.
+	WatchWait = 'w'
+)
+
+// MostMetadata bounds a file's keys and values together, in bytes.
+const MostMetadata = 4 << 10
+
+// ToolCommand starts the file tool. Relative paths begin at the folder.
+func ToolCommand(folder string, arguments ...string) []string {
+	return append([]string{Program, "files", folder}, arguments...)
+}
+
+// ToolEnv overrides the jobs' settings for Go, which are not meant for the tool. One thread for goroutines saves pids.
+func ToolEnv() []string { return []string{"GOMAXPROCS=1", "GOGC=100", "GOMEMLIMIT=off", "GODEBUG="} }
 
 // A file tool that fails exits with ToolFailed plus the errno, if there is one, and says why on stderr.
 const ToolFailed = 100
@@ -34,6 +59,19 @@ const (
 	Other
 )
 
+// Change is what happened to a path in a watched folder.
+type Change int
+
+// The changes. A move is Renamed for the old path, and Created for the new.
+const (
+	Unchanged Change = iota
+	Created
+	Written
+	Removed
+	Renamed
+	AttributesChanged
+)
+
 // FileEntry is the payload of Entry.
 type FileEntry struct {
 	// Path is absolute, but relative to the folder that is packed or unpacked.
@@ -41,6 +79,11 @@ type FileEntry struct {
 	Type                       EntryType
 	Mode, UID, GID             int
 	Size, ModifiedMicroseconds int64
+	// Metadata has each key followed by its value.
+	Metadata []string
+	// Change and Gone come from a [ToolWatch]. An entry that is Gone has only a path.
+	Change Change
+	Gone   bool
 }
 
 func (m *FileEntry) fields(c *codec) {
@@ -51,6 +94,9 @@ func (m *FileEntry) fields(c *codec) {
 	number(c, &m.GID)
 	number(c, &m.Size)
 	number(c, &m.ModifiedMicroseconds)
+	c.lists(&m.Metadata)
+	choice(c, &m.Change, AttributesChanged)
+	c.flags(&m.Gone)
 }
 
 // WriteEntry writes an Entry frame.

@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// envdVersion tells the SDKs which features to use: stdin that can be closed and
-	// streamed uploads, but no file metadata.
-	envdVersion = "0.5.7"
+	// envdVersion tells the SDKs which features to use: stdin that can be closed,
+	// streamed uploads, file metadata, and entries in a watcher's events.
+	envdVersion = "0.6.4"
 	// defaultLife is the SDKs' own default, in seconds.
 	defaultLife = 300
 	// shortestLife stands for zero, which to a lease means the default.

@@ -25,6 +25,8 @@ func TestThroughRedis(t *testing.T) {
 		"refusals":  func(t *testing.T) { testWhatIsLackingIsRefusedByName(t, c.in(t), shared.in(t)) },
 		"commands":  func(t *testing.T) { testCommands(t, shared.in(t)) },
 		"files":     func(t *testing.T) { testFiles(t, shared.in(t)) },
+		"watchers":  func(t *testing.T) { testWatchers(t, shared.in(t)) },
+		"metadata":  func(t *testing.T) { testMetadata(t, shared.in(t)) },
 		"cells":     func(t *testing.T) { testCells(t, shared.in(t)) },
 	} {
 		t.Run(name, test)
@@ -48,7 +50,7 @@ func testASandboxsLife(t *testing.T, c caller) {
 	created := c.object(http.StatusCreated, "POST /v2/sandboxes",
 		`{"templateID": "code-interpreter-v1", "timeout": 600, "metadata": {"a b": "c&d=%"}, "allow_internet_access": false, "new": 1}`)
 	id, inside := created["sandboxID"].(string), c.inside(created)
-	assert.Subset(t, created, object{"templateID": "code-interpreter-v1", "clientID": "sandq", "envdVersion": "0.5.7"})
+	assert.Subset(t, created, object{"templateID": "code-interpreter-v1", "clientID": "sandq", "envdVersion": "0.6.4"})
 	left := func() float64 {
 		end, err := time.Parse(time.RFC3339, c.object(http.StatusOK, "GET /sandboxes/"+id, "")["endAt"].(string))
 		require.NoError(t, err)
@@ -100,7 +102,8 @@ func testTenantsAreApart(t *testing.T, c caller) {
 
 	for _, stranger := range []caller{bobsInside.with("E2b-Sandbox-Id", id), inside.with("X-Access-Token", "")} {
 		for _, request := range []string{"GET /health", "GET /files?path=/etc/passwd", "POST /files?path=x", "POST /execute",
-			"POST /process.Process/List", "POST /process.Process/SendSignal", "POST /filesystem.Filesystem/Stat", "POST /filesystem.Filesystem/Remove"} {
+			"POST /process.Process/List", "POST /process.Process/SendSignal", "POST /filesystem.Filesystem/Stat", "POST /filesystem.Filesystem/Remove",
+			"POST /filesystem.Filesystem/CreateWatcher", "POST /filesystem.Filesystem/GetWatcherEvents", "POST /filesystem.Filesystem/RemoveWatcher"} {
 			stranger.expect(http.StatusUnauthorized, request, "{}")
 		}
 		assert.Equal(t, "unauthenticated", stranger.stream("/process.Process/Start", `{"process": {"cmd": "true"}}`).rest().code)
@@ -190,7 +193,6 @@ func testWhatIsLackingIsRefusedByName(t *testing.T, c, inside caller) {
 		{c, "GET /templates/x/files/abc", "", "builds with steps"},
 		{c, "GET /files?path=a&signature=v1_x", "", "signed URLs"},
 		{inside.with("E2b-Sandbox-Port", "8000"), "GET /index.html", "", "exposed ports"},
-		{inside, "POST /filesystem.Filesystem/CreateWatcher", `{"path": "/tmp"}`, "watching"},
 		{inside, "POST /execute", `{"code": "1", "language": "r"}`, "only Python"},
 	} {
 		assert.Contains(t, refused.expect(http.StatusNotImplemented, refused.request, refused.body), refused.name)

@@ -23,9 +23,10 @@ func (h *Handler) addFileRoutes() {
 	unary(h, prefix+"MakeDir", (*rpcCall).makeFolder)
 	unary(h, prefix+"Move", (*rpcCall).move)
 	unary(h, prefix+"Remove", (*rpcCall).remove)
-	for _, method := range []string{"WatchDir", "CreateWatcher", "GetWatcherEvents", "RemoveWatcher"} {
-		h.refuseRPC(prefix+method, notOffered("watching a folder", "list it again, or run inotifywait as a command"))
-	}
+	streaming(h, prefix+"WatchDir", (*rpcCall).watchFolder)
+	unary(h, prefix+"CreateWatcher", (*rpcCall).createWatcher)
+	unary(h, prefix+"GetWatcherEvents", (*rpcCall).watcherEvents)
+	unary(h, prefix+"RemoveWatcher", (*rpcCall).removeWatcher)
 	h.handle("GET /files", h.download)
 	h.handle("POST /files", h.upload)
 }
@@ -38,15 +39,16 @@ type fileRequest struct {
 type entry struct {
 	Name string `json:"name"`
 	// Type is that of a link's target.
-	Type         string    `json:"type"`
-	Path         string    `json:"path"`
-	Size         int64     `json:"size,string"`
-	Mode         uint32    `json:"mode"`
-	Permissions  string    `json:"permissions"`
-	Owner        string    `json:"owner"`
-	Group        string    `json:"group"`
-	ModifiedTime time.Time `json:"modifiedTime"`
-	Target       string    `json:"symlinkTarget,omitempty"`
+	Type         string            `json:"type"`
+	Path         string            `json:"path"`
+	Size         int64             `json:"size,string"`
+	Mode         uint32            `json:"mode"`
+	Permissions  string            `json:"permissions"`
+	Owner        string            `json:"owner"`
+	Group        string            `json:"group"`
+	ModifiedTime time.Time         `json:"modifiedTime"`
+	Target       string            `json:"symlinkTarget,omitempty"`
+	Metadata     map[string]string `json:"metadata,omitempty"`
 }
 
 type fileResponse struct {
@@ -61,7 +63,7 @@ func (c *rpcCall) entryOf(ctx context.Context, found inside.Entry) *entry {
 	described := &entry{
 		Name: found.Name, Type: "FILE_TYPE_FILE", Path: found.Path, Size: found.Size, Mode: uint32(mode),
 		Permissions: (mode | map[string]fs.FileMode{"folder": fs.ModeDir, "link": fs.ModeSymlink}[found.Type]).String(),
-		Owner:       found.Owner, Group: found.Group, ModifiedTime: found.Modified.UTC(),
+		Owner:       found.Owner, Group: found.Group, ModifiedTime: found.Modified.UTC(), Metadata: found.Metadata,
 	}
 	for links := 0; found.Type == "link" && links < mostLinks; links++ {
 		if described.Target = found.Target; !path.IsAbs(found.Target) {

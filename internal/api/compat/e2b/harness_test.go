@@ -183,8 +183,7 @@ func (c caller) stream(method, message string) stream {
 	return stream{c.t, response.Body}
 }
 
-// next returns a frame's event or, from the last frame, {"last": its error's code}.
-func (s stream) next() object {
+func (s stream) nextFrame() (flags byte, _ string) {
 	s.t.Helper()
 	var head [5]byte
 	_, err := io.ReadFull(s.body, head[:])
@@ -192,14 +191,28 @@ func (s stream) next() object {
 	message := make([]byte, binary.BigEndian.Uint32(head[1:]))
 	_, err = io.ReadFull(s.body, message)
 	require.NoError(s.t, err)
+	return head[0], string(message)
+}
+
+func (s stream) nextMessage() string {
+	s.t.Helper()
+	flags, message := s.nextFrame()
+	require.Zero(s.t, flags, message)
+	return message
+}
+
+// next returns a frame's event or, from the last frame, {"last": its error's code}.
+func (s stream) next() object {
+	s.t.Helper()
+	flags, message := s.nextFrame()
 	frame := decode[struct {
 		Event object
 		Error struct{ Code string }
-	}](s.t, string(message))
-	if head[0] == 2 {
+	}](s.t, message)
+	if flags == 2 {
 		return object{"last": frame.Error.Code}
 	}
-	require.Zero(s.t, head[0])
+	require.Zero(s.t, flags)
 	return frame.Event
 }
 

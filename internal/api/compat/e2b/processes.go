@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sandq/sandq/internal/inside"
 )
@@ -75,16 +74,13 @@ func (c *rpcCall) startProcess(ctx context.Context, request *startRequest, send 
 	config := request.Process
 	command := inside.Command{
 		Argv: append([]string{config.Cmd}, config.Args...), Env: config.Envs, Dir: config.Cwd, User: c.user,
-		Stdin: request.Stdin == nil || *request.Stdin, Terminal: request.PTY.size(),
+		Stdin: request.Stdin == nil || *request.Stdin, Terminal: request.PTY.size(), Timeout: timeLeft(ctx),
 	}
 	if request.PTY != nil && command.Terminal == (inside.Size{}) {
 		command.Terminal = inside.UsualSize
 	}
 	if request.Tag != "" {
 		command.ID = tagPrefix + request.Tag
-	}
-	if deadline, set := ctx.Deadline(); set {
-		command.Timeout = max(time.Until(deadline), time.Millisecond)
 	}
 	process, err := c.inside().Start(ctx, command)
 	if err != nil {
@@ -118,7 +114,7 @@ func (c *rpcCall) listProcesses(ctx context.Context, _ *empty) (*processList, er
 	processes, err := c.inside().Processes(ctx)
 	list := &processList{}
 	for _, process := range processes {
-		if !process.Running || len(process.Argv) == 0 {
+		if !process.Running || len(process.Argv) == 0 || process.IsWatcher() {
 			continue
 		}
 		info := processInfo{Config: processConfig{Cmd: process.Argv[0], Args: process.Argv[1:], Cwd: process.Dir}, PID: process.PID}

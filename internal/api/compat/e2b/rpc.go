@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"connectrpc.com/connect"
 )
@@ -55,6 +56,14 @@ func (h *Handler) rpcError(ctx context.Context, err error) error {
 
 func timedOut() error {
 	return connect.NewError(connect.CodeDeadlineExceeded, errors.New("the call ran past its timeout"))
+}
+
+// timeLeft is zero for a call with no timeout.
+func timeLeft(ctx context.Context) time.Duration {
+	if deadline, set := ctx.Deadline(); set {
+		return max(time.Until(deadline), time.Millisecond)
+	}
+	return 0
 }
 
 // rpcCall is what a method knows besides its message.

@@ -8,6 +8,7 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/http"
+	"strings"
 
 	"github.com/sandq/sandq/internal/inside"
 )
@@ -43,9 +44,21 @@ func (h *Handler) download(w http.ResponseWriter, r *http.Request) error {
 }
 
 type written struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
-	Path string `json:"path"`
+	Name     string            `json:"name"`
+	Type     string            `json:"type"`
+	Path     string            `json:"path"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+}
+
+// metadataOf has lower-case keys, since the case of a header's name means nothing.
+func metadataOf(header http.Header) map[string]string {
+	metadata := map[string]string{}
+	for name := range header {
+		if key, found := strings.CutPrefix(strings.ToLower(name), "x-metadata-"); found {
+			metadata[key] = header.Get(name)
+		}
+	}
+	return metadata
 }
 
 func (h *Handler) upload(w http.ResponseWriter, r *http.Request) error {
@@ -54,13 +67,13 @@ func (h *Handler) upload(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	all := []written{}
+	all, metadata := []written{}, metadataOf(r.Header)
 	err = eachFile(r, func(path string, content io.Reader) error {
 		if len(all) == mostParts {
 			return refuse(http.StatusRequestEntityTooLarge, "an upload has at most %d files", mostParts)
 		}
-		saved, err := files.Write(r.Context(), path, blamingSender{content}, 0)
-		all = append(all, written{saved.Name, "file", saved.Path})
+		saved, err := files.WriteWithMetadata(r.Context(), path, blamingSender{content}, metadata)
+		all = append(all, written{saved.Name, "file", saved.Path, saved.Metadata})
 		return err
 	})
 	if err != nil {
