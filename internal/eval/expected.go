@@ -15,17 +15,17 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// expected holds what each task's reference solution returned, for the tasks
-// whose files have no answers. It does not change once samples run.
+// expected holds what came of each reference solution that runs first: its values,
+// for a task whose file has no answers, or whether it passed. It does not change once samples run.
 type expected struct {
 	values spool
 	byTask map[*task]span
 	errs   map[*task]error
 }
 
-// of is empty for a task that has its own answers.
+// of is empty for any other task.
 func (e *expected) of(t *task) (string, error) {
-	if !t.computed || e.errs[t] != nil {
+	if !t.runsReference || e.errs[t] != nil {
 		return "", e.errs[t]
 	}
 	place, found := e.byTask[t]
@@ -50,12 +50,12 @@ func (r *run) computeExpected(ctx context.Context) error {
 	r.expected = expected{byTask: map[*task]span{}, errs: map[*task]error{}}
 	var missing []reference
 	for _, t := range r.tasksToCompute(ctx) {
-		job, err := r.referenceJob(t)
+		job, tests, err := r.referenceJob(t)
 		if err != nil {
 			return err
 		}
 		needed := reference{t, r.cacheFile(&job)}
-		if values, err := os.ReadFile(needed.cacheFile); err != nil || r.Fresh || !judge.WholeExpected(string(values)) {
+		if values, err := os.ReadFile(needed.cacheFile); err != nil || r.Fresh || !tests.Reusable(string(values)) {
 			missing = append(missing, needed)
 		} else if r.expected.byTask[t], err = r.expected.values.add(values); err != nil {
 			return err
@@ -64,12 +64,12 @@ func (r *run) computeExpected(ctx context.Context) error {
 	if len(missing) == 0 {
 		return ctx.Err()
 	}
-	r.noticef("computing the expected values of %s", english.Plural(len(missing), "problem", ""))
+	r.noticef("running the reference solutions of %s", english.Plural(len(missing), "problem", ""))
 	references := batch.Batch[reference]{
 		Backend: r.relay, Stderr: r.Stderr, SystemRetries: systemRetries, Count: func(context.Context) int { return len(missing) },
 		Items: func(yield func(batch.Item[reference], error) bool) {
 			for _, needed := range missing {
-				if job, err := r.referenceJob(needed.task); !yield(batch.Item[reference]{Job: job, Value: needed}, err) {
+				if job, _, err := r.referenceJob(needed.task); !yield(batch.Item[reference]{Job: job, Value: needed}, err) {
 					return
 				}
 			}
@@ -85,7 +85,7 @@ func (r *run) computeExpected(ctx context.Context) error {
 // tasksToCompute reads the samples ahead if it can, so that a few samples cost a few references.
 func (r *run) tasksToCompute(ctx context.Context) (tasks []*task) {
 	for _, t := range r.Problems.inOrder {
-		if t.computed && t.err == nil {
+		if t.runsReference && t.err == nil {
 			tasks = append(tasks, t)
 		}
 	}
@@ -98,26 +98,27 @@ func (r *run) tasksToCompute(ctx context.Context) (tasks []*task) {
 		if err != nil || ctx.Err() != nil {
 			break // the run itself will get there, and report it
 		}
-		if t := sample.task; sample.err == nil && t.computed && !seen[t] {
+		if t := sample.task; sample.err == nil && t.runsReference && !seen[t] {
 			tasks, seen[t] = append(tasks, t), true
 		}
 	}
 	return tasks
 }
 
-func (r *run) referenceJob(t *task) (jobs.Job, error) {
+func (r *run) referenceJob(t *task) (jobs.Job, judge.Referenced, error) {
 	problem, err := r.Problems.load(t)
 	if err != nil {
-		return jobs.Job{}, err
+		return jobs.Job{}, nil, err
 	}
-	job := problem.Tests.(*judge.EvalPlus).ReferenceJob()
+	tests := problem.Tests.(judge.Referenced)
+	job := tests.ReferenceJob(new(Settings).plan(problem, &r.policy).Options) // the user's limits are for samples
 	r.place(&job, 0)
 	reminder := note{TaskID: judge.Clip(t.id, 200), Line: t.line}
 	if most := r.policy.MostMemory(); most > r.policy.Budget.Memory {
 		reminder.MoreMemory = most
 	}
 	reminder.attach(&job)
-	return job, nil
+	return job, tests, nil
 }
 
 // cacheFile is named for all that the values depend on.
@@ -134,7 +135,7 @@ func (r *run) keepExpected(done reference, result *jobs.Result) error {
 	if err != nil {
 		return err
 	}
-	values, err := problem.Tests.(*judge.EvalPlus).Expected(result)
+	values, err := problem.Tests.(judge.Referenced).Expected(result)
 	if err != nil {
 		r.expected.errs[done.task] = fmt.Errorf("the reference solution of %.100q gave no expected values: %w", done.task.id, err)
 		return nil

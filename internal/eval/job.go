@@ -182,6 +182,7 @@ func (r *run) judge(sample *Sample, result *jobs.Result) (judge.Verdict, error) 
 		return judge.Verdict{}, err
 	}
 	verdict := problem.Tests.Verdict(result, noteOf(result.Metadata).Token, options)
+	referenceFailure, referenceFailed := options.ReferenceFailure()
 	switch module := missingModule(&verdict); {
 	case verdict.Outcome == judge.OutOfMemory && sample.plan.owedMemory != 0:
 		return judge.NoVerdict("out of memory in a sandbox that grants %v, where the benchmark allows %v; "+
@@ -191,6 +192,8 @@ func (r *run) judge(sample *Sample, result *jobs.Result) (judge.Verdict, error) 
 			"raise its timeout_seconds, or make a limit count with --timeout", options.Timeout, sample.plan.owedTime), nil
 	case module != "" && source.Mentions(problem.Needs, word.FindString(module)):
 		return judge.NoVerdict("%s%s", imageLacks, module), nil
+	case verdict.Outcome != judge.Passed && referenceFailed:
+		return judge.NoVerdict("the problem's reference solution also fails in this sandbox: %s", referenceFailure), nil
 	}
 	return verdict, nil
 }

@@ -58,6 +58,8 @@ type task struct {
 	references int
 	// computed is true if its expected values come from its reference solution.
 	computed bool
+	// runsReference is true if its reference solution runs before any sample, for that reason or as a check.
+	runsReference bool
 	// labels has its value for each field of GroupBy.
 	labels []string
 }
@@ -150,6 +152,8 @@ func (ps *Problems) describe(t *task, fields *dataset.Fields) *format.Problem {
 	}
 	t.references, t.labels = len(problem.References), labelsOf(fields, ps.GroupBy)
 	_, t.computed = problem.Tests.(*judge.EvalPlus)
+	program, _ := problem.Tests.(*judge.Program)
+	t.runsReference = t.computed || (program != nil && program.Reference != nil)
 	return problem
 }
 

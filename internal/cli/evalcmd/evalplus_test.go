@@ -69,11 +69,11 @@ func TestEvalPlusFollowsItsJudgesRules(t *testing.T) {
 	}
 	summary := got.summary(t)
 	assert.Greater(t, summary["base"].(object)["pass@1"], summary["pass@1"])
-	assert.Contains(t, got.stderr, "computing the expected values of 8 problems")
+	assert.Contains(t, got.stderr, "running the reference solutions of 8 problems")
 
 	crashes := file(t, sample("same", "solution", "import os\nf = lambda x: os._exit(0) if x == 2 else 1 / 0 if x == 1 else x", "runtime_error", ""))
 	again := evaluate(t, "python", crashes, "--problems", problems, "--all-cases")
-	assert.NotContains(t, again.stderr, "computing")
+	assert.NotContains(t, again.stderr, "reference solutions")
 	assert.Equal(t, &struct{ Passed, Total int }{4, 6}, readRows(t, again.results)[0].Eval.Cases)
 }
 

@@ -147,3 +147,28 @@ func TestTheSummarySuggestsExtractAndGroupByAndThenComparesTheModels(t *testing.
 	}
 	assert.NotContains(t, string(html), "<b>small")
 }
+
+func TestAFailureCountsOnlyWhereBigCodeBenchsOwnSolutionPasses(t *testing.T) {
+	ownCache(t)
+	problem := func(id, solution string) object {
+		return object{
+			"task_id": id, "code_prompt": "import subprocess\ndef f():\n", "canonical_solution": "    " + solution,
+			"test": "import unittest\nclass TestCases(unittest.TestCase):\n    def test_a(self): self.assertEqual(f(), 0)",
+		}
+	}
+	const needsCommand = "return subprocess.call('absent-command')"
+	problems := file(t, problem("sound", "return 0"), problem("lacking", needsCommand))
+	samples := file(t,
+		sample("sound", "completion", "    return 1", "", ""), sample("lacking", "completion", "    return 0", "", ""),
+		sample("lacking", "completion", "    "+needsCommand, "", ""),
+	)
+	for _, referencesRun := range []string{"of 2 problems", "of 1 problem"} {
+		got := evaluate(t, "python", samples, "--problems", problems)
+		assert.Equal(t, 1, got.code)
+		assert.Contains(t, got.stderr, referencesRun, "only a pass is remembered")
+		rows := readRows(t, got.results)
+		require.Len(t, rows, 3, got.stderr)
+		assert.Equal(t, []*bool{new(false), new(true), nil}, []*bool{rows[0].Passed, rows[1].Passed, rows[2].Passed})
+		assert.Contains(t, rows[2].Result, "reference solution also fails in this sandbox: FileNotFoundError")
+	}
+}

@@ -23,8 +23,11 @@ func readBigCodeBench(fields *dataset.Fields, p *Problem) {
 		stub += "\n    pass\n"
 	}
 	p.Needs = p.Prompt + "\n" + tests + "\n" + string(fields.Raw("libs"))
-	p.Tests = &judge.Program{Language: python, Classes: []string{"TestCases"}, Join: func(code judge.Code) string {
+	program := &judge.Program{Language: python, Classes: []string{"TestCases"}, Join: func(code judge.Code) string {
 		return source.Prepend(stub, code.Text) + "\n" + tests
 	}}
+	if p.Tests = program; len(p.References) > 0 {
+		program.Reference = &p.References[0]
+	}
 	p.readLimits(fields)
 }

@@ -61,7 +61,7 @@ func (e *EvalPlus) Jobs(code Code, options Options) []jobs.Job {
 }
 
 // ReferenceJob computes the expected values.
-func (e *EvalPlus) ReferenceJob() jobs.Job {
+func (e *EvalPlus) ReferenceJob(Options) jobs.Job {
 	job := e.job(e.Reference, suiteSeconds, false)
 	job.Stdin = "null\n" + job.Stdin
 	return job

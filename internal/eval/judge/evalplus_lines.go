@@ -64,5 +64,5 @@ func readSuites(output string) (suites [2]suite) {
 	return suites
 }
 
-// WholeExpected reports whether nothing is cut from what [EvalPlus.Expected] returned.
-func WholeExpected(expected string) bool { return readSuites(expected)[1].end == finished }
+// Reusable reports whether nothing is cut from what [EvalPlus.Expected] returned.
+func (*EvalPlus) Reusable(expected string) bool { return readSuites(expected)[1].end == finished }

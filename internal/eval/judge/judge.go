@@ -29,7 +29,7 @@ type Options struct {
 	MaxOutput limits.Bytes
 	// Glance lets [EvalPlus] pause a slow sample, which [EvalPlus.Conclusive] then tells.
 	Glance bool
-	// Expected is what [EvalPlus.Expected] returned.
+	// Expected is what [Referenced.Expected] returned.
 	Expected string
 }
 
@@ -44,4 +44,13 @@ type Tests interface {
 	Arm(job *jobs.Job, options Options) (token string)
 	// Verdict judges a result whose status is the program's own.
 	Verdict(result *jobs.Result, token string, options Options) Verdict
+}
+
+// Referenced are [Tests] whose problem's reference solution runs before any sample.
+type Referenced interface {
+	ReferenceJob(options Options) jobs.Job
+	// Expected returns what to keep of that job's result, or why it is of no use.
+	Expected(result *jobs.Result) (string, error)
+	// Reusable reports whether a later run may take this from a cache.
+	Reusable(expected string) bool
 }

@@ -22,6 +22,9 @@ type Program struct {
 	Join func(code Code) string
 	// Classes, if any, are the unittest classes to run once the program has loaded.
 	Classes []string
+	// Reference, if set, is tried first. It is for tests that may need more than a
+	// sandbox has, such as a network or a command.
+	Reference *Code
 
 	// Evidence is for a language with no harness: what stdout holds only if
 	// the tests reached their end. Failure, if set, is what it must not hold.
