@@ -35,27 +35,17 @@ func main() {
 }
 
 func run(ctx context.Context, o options) error {
-	addr, err := loopback.FreeAddr()
+	redis, err := loopback.StartTempRedis()
 	if err != nil {
 		return err
 	}
-	// Redis would load any dump.rdb that it found in a shared folder.
-	folder, err := os.MkdirTemp("", "sandq-capacity-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(folder) }()
-	server, err := loopback.StartRedis(addr, folder)
-	if err != nil {
-		return err
-	}
-	defer server.Kill()
+	defer redis.Remove()
 	fmt.Printf("%d CPUs shared by Redis, producer and workers; %d slots a worker; %d-byte jobs and results\n\n", runtime.NumCPU(), o.Slots, o.Bytes)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
 	_, _ = fmt.Fprintln(table, "added delay\tworkers\tjobs/s\tRedis µs/job\tclients µs/job\tjobs/s on a whole core for Redis\t")
 	for _, delay := range []time.Duration{0, o.Delay} {
 		for _, workers := range o.Workers {
-			m, err := measure(ctx, o, addr, workers, delay)
+			m, err := measure(ctx, o, redis.Addr, workers, delay)
 			if err != nil {
 				return err
 			}
@@ -66,7 +56,7 @@ func run(ctx context.Context, o options) error {
 		return err
 	}
 	fmt.Println("\nThe last column is worked out from Redis's CPU time. With a delay, the clients' time includes the proxy's.")
-	median, p99, err := latency(ctx, addr)
+	median, p99, err := latency(ctx, redis.Addr)
 	if err == nil {
 		fmt.Printf("One job at a time on an idle worker, submission to result: median %v, p99 %v\n", median.Round(time.Microsecond), p99.Round(time.Microsecond))
 	}

@@ -52,23 +52,15 @@ func main() {
 }
 
 func run(ctx context.Context, o options) (err error) {
-	b := &bench{options: o}
-	addr, err := loopback.FreeAddr()
+	redis, err := loopback.StartTempRedis()
 	if err != nil {
 		return err
 	}
-	if b.folder, err = os.MkdirTemp("", "sandq-files-"); err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(b.folder) }()
-	redis, err := loopback.StartRedis(addr, b.folder)
-	if err != nil {
-		return err
-	}
-	defer redis.Kill()
+	defer redis.Remove()
+	b := &bench{options: o, folder: redis.Folder}
 
 	host := sandbox.Host{Instance: fmt.Sprint("bench-files-", os.Getpid()), Worker: consumer.NewID()}
-	if b.queue, err = service.OpenQueue(ctx, store.Options{URL: "redis://" + addr, Instance: host.Instance}); err != nil {
+	if b.queue, err = service.OpenQueue(ctx, store.Options{URL: "redis://" + redis.Addr, Instance: host.Instance}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.queue.Close()) }()

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sandq/sandq/bench/internal/figures"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -71,9 +72,9 @@ func (b *bench) measure(ctx context.Context) error {
 				ratios[round] = rate / baseline.rates[direction][round]
 			}
 			if w != baseline {
-				verdict = fmt.Sprintf("≥ %v: %s", target, map[bool]string{true: "met", false: "**missed**"}[median(ratios) >= target])
+				verdict = fmt.Sprintf("≥ %v: %s", target, map[bool]string{true: "met", false: "**missed**"}[figures.Median(ratios) >= target])
 			}
-			fmt.Printf("| %s: %s | %.0f | %.2f (%.2f to %.2f) | %s |\n", word, w.name, median(w.rates[direction]), median(ratios), slices.Min(ratios), slices.Max(ratios), verdict)
+			fmt.Printf("| %s: %s | %.0f | %.2f (%.2f to %.2f) | %s |\n", word, w.name, figures.Median(w.rates[direction]), figures.Median(ratios), slices.Min(ratios), slices.Max(ratios), verdict)
 		}
 	}
 	return b.printMemory(ctx)
@@ -96,8 +97,6 @@ func (b *bench) printMemory(ctx context.Context) error {
 		redis.InfoMap(ctx, "memory").Item("Memory", "used_memory_peak_human"), own.Maxrss>>10)
 	return err
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 func dockerCopy(ctx context.Context, from, to string) error {
 	if said, err := exec.CommandContext(ctx, "docker", "cp", from, to).CombinedOutput(); err != nil {

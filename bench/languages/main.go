@@ -44,28 +44,19 @@ func main() {
 }
 
 func run(ctx context.Context, chosen options) (err error) {
-	folder, err := os.MkdirTemp("", "sandq-bench-")
+	redis, err := loopback.StartTempRedis()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(folder)
-	address, err := loopback.FreeAddr()
-	if err != nil {
-		return err
-	}
-	redis, err := loopback.StartRedis(address, folder)
-	if err != nil {
-		return err
-	}
-	defer redis.Kill()
+	defer redis.Remove()
 
-	config := queue.Config{URL: "redis://" + address, Instance: "bench-" + uuid.NewString()[:8]}
+	config := queue.Config{URL: "redis://" + redis.Addr, Instance: "bench-" + uuid.NewString()[:8]}
 	b := &bench{options: chosen, instance: config.Instance}
 	if b.client, err = queue.Dial(ctx, config); err != nil {
 		return err
 	}
 	defer b.client.Close()
-	worker, err := startWorker(chosen, config, folder)
+	worker, err := startWorker(chosen, config, redis.Folder)
 	if err != nil {
 		return err
 	}

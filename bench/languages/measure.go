@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandq/sandq/bench/internal/figures"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/queue"
 )
@@ -63,7 +64,7 @@ func (b *bench) compare(ctx context.Context, w workload) error {
 	if slices.Sort(ratios); ratios[len(ratios)/2] < w.target {
 		outcome = "**missed**"
 	}
-	fmt.Printf("| %s | %s | %s | %s | ≥ %v: %s |\n", w.name, spread(shell), spread(sandq), spread(ratios), w.target, outcome)
+	fmt.Printf("| %s | %s | %s | %s | ≥ %v: %s |\n", w.name, figures.Spread(shell), figures.Spread(sandq), figures.Spread(ratios), w.target, outcome)
 	return nil
 }
 
@@ -122,9 +123,4 @@ func (b *bench) inSandq(ctx context.Context, w workload, programs []string) (tim
 	}
 	err := group.Wait()
 	return time.Since(began), err
-}
-
-func spread(values []float64) string {
-	slices.Sort(values)
-	return fmt.Sprintf("%.2f (%.2f–%.2f)", values[len(values)/2], values[0], values[len(values)-1])
 }

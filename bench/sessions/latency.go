@@ -6,9 +6,9 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
-	"slices"
 	"time"
 
+	"github.com/sandq/sandq/bench/internal/figures"
 	"github.com/sandq/sandq/internal/service"
 )
 
@@ -45,24 +45,18 @@ func (b *bench) printLatency(ctx context.Context) error {
 				}
 				times = append(times, time.Since(began).Seconds()*1000)
 			}
-			ways[i].rounds = append(ways[i].rounds, median(times))
+			ways[i].rounds = append(ways[i].rounds, figures.Median(times))
 		}
 	}
 
 	fmt.Printf("\n| `sh -c 'echo 1'` in a machine | Median ms | Times as fast | Target |\n|---|---:|---:|---|\n")
-	fmt.Printf("| %s | %s | 1 | |\n", ways[0].name, spread(ways[0].rounds))
+	fmt.Printf("| %s | %s | 1 | |\n", ways[0].name, figures.Spread(ways[0].rounds))
 	for _, way := range ways[1:] {
 		var ratios []float64
 		for round, took := range way.rounds {
 			ratios = append(ratios, ways[0].rounds[round]/took)
 		}
-		fmt.Printf("| %s | %s | %s | ≥ %d: %s |\n", way.name, spread(way.rounds), spread(ratios), speedTarget, outcome(median(ratios) >= speedTarget))
+		fmt.Printf("| %s | %s | %s | ≥ %d: %s |\n", way.name, figures.Spread(way.rounds), figures.Spread(ratios), speedTarget, outcome(figures.Median(ratios) >= speedTarget))
 	}
 	return nil
-}
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
-func spread(values []float64) string {
-	return fmt.Sprintf("%.1f (%.1f–%.1f)", median(values), slices.Min(values), slices.Max(values))
 }

@@ -47,23 +47,14 @@ func main() {
 }
 
 func run(ctx context.Context, o options) (err error) {
-	addr, err := loopback.FreeAddr()
+	redis, err := loopback.StartTempRedis()
 	if err != nil {
 		return err
 	}
-	folder, err := os.MkdirTemp("", "sandq-sessions-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(folder) }()
-	server, err := loopback.StartRedis(addr, folder)
-	if err != nil {
-		return err
-	}
-	defer server.Kill()
+	defer redis.Remove()
 
 	b, host := &bench{options: o}, sandbox.Host{Instance: fmt.Sprint("bench-sessions-", os.Getpid()), Worker: consumer.NewID()}
-	if b.queue, err = service.OpenQueue(ctx, store.Options{URL: "redis://" + addr, Instance: host.Instance}); err != nil {
+	if b.queue, err = service.OpenQueue(ctx, store.Options{URL: "redis://" + redis.Addr, Instance: host.Instance}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.queue.Close()) }()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/sandq/sandq/bench/internal/figures"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -75,7 +76,7 @@ func (b *bench) images() error {
 	}
 	plainPrints := &row{name: "100,000 calls of `print`, plain `python3`", measure: func() (float64, error) {
 		all, err := timings(9, 0, func() error { return b.plain("prints", "") })
-		return percentile(all, 50), err
+		return figures.Percentile(all, 50), err
 	}}
 	times = append(times, &row{name: "100,000 calls of `print`, sandq", against: plainPrints, measure: b.medianRun(withBytecode, jobs.Job{Code: manyPrints})}, plainPrints)
 
@@ -99,7 +100,7 @@ func (b *bench) medianRun(sandbox string, job jobs.Job) func() (float64, error) 
 			}
 			all = append(all, result.Timing.RunMS)
 		}
-		return percentile(all, 50), nil
+		return figures.Percentile(all, 50), nil
 	}
 }
 

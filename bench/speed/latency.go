@@ -6,9 +6,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/sandq/sandq/bench/internal/figures"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/queue"
 )
@@ -25,23 +25,23 @@ func (b *bench) latency() error {
 	median := func(count int, pause time.Duration, do func() error) func() (float64, error) {
 		return func() (float64, error) {
 			times, err := timings(count, pause, do)
-			return percentile(times, 50), err
+			return figures.Percentile(times, 50), err
 		}
 	}
 
-	python := &row{name: "Plain `python3`, median", measure: median(200, thinkingTime, func() error { return b.plain("one", "") })}
-	dockerRun := &row{name: "`docker run --rm`, median", measure: median(5, thinkingTime, func() error { return b.dockerRun(printOne) })}
+	python := &row{name: "Plain `python3`, median", measure: figures.Median(200, thinkingTime, func() error { return b.plain("one", "") })}
+	dockerRun := &row{name: "`docker run --rm`, median", measure: figures.Median(5, thinkingTime, func() error { return b.dockerRun(printOne) })}
 	var paused []float64
 	rows := []*row{
 		{name: "Warm session, median", against: python, atMost: 0.5, measure: func() (_ float64, err error) {
 			paused, err = timings(500, thinkingTime, run(inSession))
-			return percentile(paused, 50), err
+			return figures.Percentile(paused, 50), err
 		}},
-		{name: "Warm session, p99", against: python, atMost: 1, measure: func() (float64, error) { return percentile(paused, 99), nil }},
-		{name: "Warm session, calls back to back, median", against: python, measure: median(500, 0, run(inSession))},
+		{name: "Warm session, p99", against: python, atMost: 1, measure: func() (float64, error) { return figures.Percentile(paused, 99), nil }},
+		{name: "Warm session, calls back to back, median", against: python, measure: figures.Median(500, 0, run(inSession))},
 		{name: "Cancelling a running job, slowest of 20", against: python, measure: func() (float64, error) { return b.slowestCancel(20, inSession) }},
 		python,
-		{name: "`execution` scope with a spare ready, median", against: dockerRun, atMost: 0.1, usesSpares: true, measure: median(5, 1500*time.Millisecond, run(jobs.Job{Code: printOne}))},
+		{name: "`execution` scope with a spare ready, median", against: dockerRun, atMost: 0.1, usesSpares: true, measure: figures.Median(5, 1500*time.Millisecond, run(jobs.Job{Code: printOne}))},
 		dockerRun,
 	}
 	if err := b.interleave(rows); err != nil {
@@ -89,11 +89,4 @@ func timings(count int, pause time.Duration, do func() error) (times []float64, 
 		times = append(times, time.Since(began).Seconds()*1000)
 	}
 	return times, nil
-}
-
-func percentile(values []float64, percent int) float64 {
-	if len(values) == 0 {
-		return 0
-	}
-	return slices.Sorted(slices.Values(values))[min(len(values)-1, len(values)*percent/100)]
 }

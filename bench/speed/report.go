@@ -6,8 +6,9 @@ import (
 	"fmt"
 	"html"
 	"os"
-	"slices"
 	"strings"
+
+	"github.com/sandq/sandq/bench/internal/figures"
 )
 
 // row is one figure, measured once a round.
@@ -37,7 +38,7 @@ func (b *bench) interleave(rows []*row) error {
 				return fmt.Errorf("%s: %w", r.name, err)
 			}
 			r.values = append(r.values, value)
-			fmt.Fprintf(os.Stderr, "round %d: %s: %s\n", round+1, r.name, figure(value))
+			fmt.Fprintf(os.Stderr, "round %d: %s: %s\n", round+1, r.name, figures.Format(value))
 		}
 	}
 	return nil
@@ -52,9 +53,9 @@ func printRows(title, unit string, rows []*row) {
 			for round, value := range r.values {
 				ratios[round] = value / r.against.values[round]
 			}
-			ratio, target = spread(ratios), r.verdict(percentile(ratios, 50))
+			ratio, target = figures.Spread(ratios), r.verdict(figures.Percentile(ratios, 50))
 		}
-		fmt.Printf("| %s | %s | %s | %s |\n", r.name, spread(r.values), ratio, target)
+		fmt.Printf("| %s | %s | %s | %s |\n", r.name, figures.Spread(r.values), ratio, target)
 	}
 }
 
@@ -70,38 +71,24 @@ func (r *row) verdict(ratio float64) string {
 	return ""
 }
 
-func spread(values []float64) string {
-	return fmt.Sprintf("%s (%s–%s)", figure(percentile(values, 50)), figure(slices.Min(values)), figure(slices.Max(values)))
-}
-
-func figure(value float64) string {
-	switch {
-	case value >= 100:
-		return fmt.Sprintf("%.0f", value)
-	case value >= 10:
-		return fmt.Sprintf("%.1f", value)
-	}
-	return fmt.Sprintf("%.2f", value)
-}
-
 func writeChart(path, title string, rows []*row) error {
 	const labelWidth, barWidth, rowHeight, top = 210, 420, 30, 44
 	largest := 0.0
 	for _, r := range rows {
-		largest = max(largest, percentile(r.values, 50))
+		largest = max(largest, figures.Percentile(r.values, 50))
 	}
 	var svg strings.Builder
 	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="700" height="%d" font-family="sans-serif" font-size="14">
 <rect width="100%%" height="100%%" fill="white"/><text x="12" y="26" font-weight="bold">%s</text>
 `, top+rowHeight*len(rows)+8, html.EscapeString(title))
 	for i, r := range rows {
-		value, y, colour := percentile(r.values, 50), top+i*rowHeight, "#9aa5b1"
+		value, y, colour := figures.Percentile(r.values, 50), top+i*rowHeight, "#9aa5b1"
 		if strings.HasPrefix(r.name, "sandq") {
 			colour = "#2563eb"
 		}
 		width := barWidth * value / largest
 		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.1f" height="20" fill="%s"/><text x="%.1f" y="%[2]d">%[9]s</text>
-`, labelWidth-8, y+15, html.EscapeString(strings.ReplaceAll(r.name, "`", "")), labelWidth, y, width, colour, labelWidth+width+6, figure(value))
+`, labelWidth-8, y+15, html.EscapeString(strings.ReplaceAll(r.name, "`", "")), labelWidth, y, width, colour, labelWidth+width+6, figures.Format(value))
 	}
 	return os.WriteFile(path, []byte(svg.String()+"</svg>\n"), 0o600)
 }

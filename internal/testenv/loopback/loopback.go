@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"time"
 
@@ -38,6 +39,32 @@ func StartRedis(addr, folder string, args ...string) (Redis, error) {
 		return Redis{}, fmt.Errorf("redis-server did not start: %w", err)
 	}
 	return server, nil
+}
+
+// TempRedis is a server on a free port, in a new folder that its user may put files in too.
+type TempRedis struct {
+	Addr, Folder string
+	server       Redis
+}
+
+// StartTempRedis never shares a folder, since Redis would load any dump.rdb that it found there.
+func StartTempRedis() (r TempRedis, err error) {
+	if r.Addr, err = FreeAddr(); err != nil {
+		return r, err
+	}
+	if r.Folder, err = os.MkdirTemp("", "sandq-redis-"); err != nil {
+		return r, err
+	}
+	if r.server, err = StartRedis(r.Addr, r.Folder); err != nil {
+		r.Remove()
+	}
+	return r, err
+}
+
+// Remove ends the server and deletes its folder.
+func (r TempRedis) Remove() {
+	r.server.Kill()
+	_ = os.RemoveAll(r.Folder)
 }
 
 // Kill ends the server as a crash would. It is safe to repeat.
