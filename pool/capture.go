@@ -8,12 +8,12 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// capture keeps a program's output, and passes it on if it is wanted live.
+// capture buffers a program's output, and also streams it to OnOutput if that is set.
 type capture struct {
 	output    *limits.Output
 	truncates bool
 	onOutput  func(jobs.Chunk)
-	// streamed is true once somebody has seen output, which a second run would repeat.
+	// streamed is true once output has gone to OnOutput. A retry would then send it twice.
 	streamed bool
 }
 

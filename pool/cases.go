@@ -9,12 +9,13 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// runTests runs the program on each case and judges it here, so that no
-// expected output enters its container.
+// runTests runs the program on each test case. Output is judged outside the program's container, so
+// the program never sees the expected answer.
 func (r *run) runTests(ctx context.Context) (err error) {
 	judge := newJudge(r)
 	series, calls := newSeries(r, judge), newCaller(r, judge)
-	// A series would wait for the checker, and fixes its cases' limits in advance.
+	// Cases cannot be sent as a series if each must wait for a checker, or if its time limit
+	// depends on what the earlier cases used.
 	series.off = series.off || r.checker != nil || r.job.TestsTimeoutSeconds > 0
 	for !judge.finished && err == nil {
 		switch {
@@ -44,24 +45,24 @@ func (r *run) caseStep(index int) supervisor.Step {
 	return step
 }
 
-// caseStep is the step of a case that is the next to run.
+// caseStep builds the step for the next case, with its limit cut to what is left of tests_timeout_seconds.
 func (j *judge) caseStep(index int) supervisor.Step {
 	step := j.run.caseStep(index)
 	step.RunLimit = j.limit(index)
 	return step
 }
 
-// ownLimit is a case's run timeout; zero means none.
+// ownLimit is a case's run timeout, ignoring tests_timeout_seconds; zero means none.
 func (r *run) ownLimit(index int) time.Duration {
 	return cmp.Or(r.job.Tests[index].RunTimeoutSeconds, r.job.RunTimeoutSeconds).Duration()
 }
 
-// outputCap lets a case print a long expected answer, unless it has a cap of
-// its own or the job chose one below the sandbox's.
+// outputCap is a case's output limit. It is raised to fit a long expected answer, unless the case
+// sets its own limit or the job set one below the sandbox's.
 func (r *run) outputCap(index int) limits.Bytes {
 	test, limit := &r.job.Tests[index], r.job.MaxOutputBytes
 	switch {
-	case test.MaxOutputBytes > 0 || limit < r.site.policy.MaxOutputBytes:
+	case test.MaxOutputBytes > 0 || limit < r.sandbox.policy.MaxOutputBytes:
 		return cmp.Or(test.MaxOutputBytes, limit)
 	case r.job.ReturnValues:
 		return max(limit, limits.MaxCollected)

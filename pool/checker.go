@@ -47,8 +47,8 @@ func (r *run) planChecker(role string, given *jobs.Checker) (*checker, error) {
 	return c, err
 }
 
-// compileCheckers comes before the program's own compiler, so that a broken
-// problem gives no verdict at all.
+// compileCheckers runs before the program is compiled, so that a broken checker ends the job with
+// an error and never with a verdict on the program.
 func (r *run) compileCheckers(ctx context.Context) error {
 	for _, c := range []*checker{r.interactor, r.checker} {
 		if c == nil || c.source.compiler == nil {
@@ -70,14 +70,15 @@ func (r *run) check(ctx context.Context, shown checkers.Case) (checkers.Verdict,
 	c, output := r.checker, limits.NewOutput(checkerOutput, true)
 	step := checkers.Step(c.step, c.protocol, shown)
 	step.Output = func(stream limits.Stream, data []byte) bool { output.Write(stream, data); return true }
-	if !r.lease.Container.checkers.usable() { // an interactor has just spoiled it
+	if !r.held.Container.checkers.usable() { // the interactor has just left it dirty
 		return checkers.Verdict{}, c.failure("has no clean container", "")
 	}
-	exit, err := r.lease.Container.checkers.run(ctx, step)
+	exit, err := r.held.Container.checkers.run(ctx, step)
 	return c.verdict(ctx, &exit, err, output)
 }
 
-// verdict reads how the checker ended. Whatever is not its verdict is an error.
+// verdict turns the checker's exit into its verdict. A checker that crashed, timed out or broke its
+// protocol gives an error instead.
 func (c *checker) verdict(ctx context.Context, exit *supervisor.Exit, err error, output *limits.Output) (checkers.Verdict, error) {
 	stdout, stderr := output.Text()
 	verdict, meaning := checkers.Read(c.protocol, exit, string(stdout), string(stderr))

@@ -19,9 +19,10 @@ const notFoundCode = 127
 
 const killSignal = 9
 
-// classify gives a step the program's verdict, or returns why it has none.
+// classify sets the outcome's status from how the step ended. It returns an error if the step ended
+// for a reason that is not the program's doing.
 func (r *run) classify(ctx context.Context, s *source, end *ending, stopsAtCap bool) error {
-	outcome, budget := &end.outcome, r.lease.Container.request.Budget
+	outcome, budget := &end.outcome, r.held.Container.request.Budget
 	if end.Cause == supervisor.Exited {
 		outcome.ExitCode = new(end.Code)
 		if end.Signal != 0 {
@@ -75,12 +76,13 @@ func (r *run) tooSlow() string {
 	return fmt.Sprintf("stopped at run_timeout_seconds, %v s", r.runLimit().Seconds())
 }
 
-// hadItsTime reports whether the end of timeout_seconds is the program's own fault.
+// hadItsTime reports whether reaching timeout_seconds counts as timed_out rather than expired: the
+// program has no run timeout or interactor, and ran for over half of that time.
 func (r *run) hadItsTime() bool {
 	return r.runLimit() == 0 && r.interactor == nil && r.ran > r.job.TimeoutSeconds.Duration()/2
 }
 
-// fail records an end that is not the program's verdict.
+// fail sets the result of a job that ended without a verdict: rejected, cancelled, expired or error.
 func (r *run) fail(ctx context.Context, err error) {
 	result, cause := &r.result, context.Cause(ctx)
 	blamed, refused := errors.AsType[*jobs.FieldError](err)

@@ -23,7 +23,7 @@ const (
 	buildCacheSize = 128 * limits.MiB
 )
 
-// build is what a compiler made of a source. Jobs share it, so it never changes.
+// build is the result of compiling a source. It is cached and shared between jobs, so it is immutable.
 type build struct {
 	report    jobs.Compilation
 	artifacts []supervisor.File
@@ -32,8 +32,8 @@ type build struct {
 	image   string
 }
 
-// compileProgram gives the program's step its artifacts. When it reports false
-// without an error, the result holds the verdict.
+// compileProgram compiles the job's code, if its language needs that, and adds the artifacts to the
+// program's step. If it returns false and no error, the result is already set to compile_failed.
 func (r *run) compileProgram(ctx context.Context) (compiled bool, _ error) {
 	if r.source.compiler == nil {
 		return true, nil
@@ -53,10 +53,11 @@ func (r *run) compileProgram(ctx context.Context) (compiled bool, _ error) {
 	return false, nil
 }
 
-// compile builds a source, unless another job has, and puts the artifacts in the step that runs it.
+// compile builds a source, or takes its build from the cache, and puts the artifacts in the step
+// that runs it.
 func (r *run) compile(ctx context.Context, s *source, step *supervisor.Step) (build, error) {
-	r.release() // the job whose build this one may wait for may need the memory
-	built, cached, err := r.site.builds.Get(ctx, r.buildKey(s.compiler), func() (build, int, error) { return r.runCompiler(ctx, s) })
+	r.release() // we may wait for another job's build, which may need this container's memory
+	built, cached, err := r.sandbox.builds.Get(ctx, r.buildKey(s.compiler), func() (build, int, error) { return r.runCompiler(ctx, s) })
 	if cached {
 		built.report = jobs.Compilation{Outcome: built.report.Outcome, Cached: true}
 		built.report.ExitCode = new(*built.report.ExitCode)
@@ -65,17 +66,18 @@ func (r *run) compile(ctx context.Context, s *source, step *supervisor.Step) (bu
 	return built, err
 }
 
-// checkImage catches an image that was removed, and came back as another, since the program was built.
+// checkImage fails, and clears the build cache, if the image's name has come to mean another image
+// since the program was compiled.
 func (r *run) checkImage() error {
-	if built := r.source.image; built == "" || r.job.Scope.Retained() || built == r.lease.Container.Image() {
+	if built := r.source.image; built == "" || r.job.Scope.Retained() || built == r.held.Container.Image() {
 		return nil
 	}
-	r.site.builds.Clear()
+	r.sandbox.builds.Clear()
 	return errors.New("the sandbox's image has changed since the program was compiled")
 }
 
-// buildKey covers all that the compiler can see. The sandbox's name stands for
-// its definition, and an image's name for its id; see checkImage.
+// buildKey is the cache key: a hash of every input to the compiler. The sandbox and the image go in
+// by name only, so checkImage has to catch an image that changed.
 func (r *run) buildKey(step *supervisor.Step) (key buildcache.Key) {
 	hash := sha256.New()
 	_, _ = fmt.Fprintf(hash, "%q %q %q %q %q %q %q %v %q %d\n", r.job.Tenant, r.job.Sandbox, r.job.Image,
@@ -89,25 +91,25 @@ func (r *run) buildKey(step *supervisor.Step) (key buildcache.Key) {
 	return key
 }
 
-// runCompiler uses a container with the compile budget. It gives a size only to
-// a build that would end the same way again.
+// runCompiler compiles in a container with the compile budget. It returns size zero, which keeps
+// the build out of the cache, if the outcome may not repeat, as after a timeout or an OOM kill.
 func (r *run) runCompiler(ctx context.Context, s *source) (_ build, size int, _ error) {
 	step, output := *s.compiler, limits.NewOutput(compilerOutput, true)
 	step.Output = func(stream limits.Stream, data []byte) bool { output.Write(stream, data); return true }
-	request := sandbox.Request{Budget: r.site.definition.CompileBudget, Image: r.job.Image, Compiler: true}
+	request := sandbox.Request{Budget: r.sandbox.definition.CompileBudget, Image: r.job.Image, Compiler: true}
 	if err := fitsIn(&step, request.Budget); err != nil {
 		return build{}, 0, err
 	}
 	if s.warm != nil {
 		request.Layer = digest.Of(s.warm.Prepare...)
 	}
-	if err := r.acquire(ctx, warmpool.Need[*box]{Kind: r.site.warmer.kind(r.site, request), Key: r.scopeKey}); err != nil {
+	if err := r.acquire(ctx, warmpool.Need[*pooledContainer]{Kind: r.sandbox.warmer.kind(r.sandbox, request), Key: r.scopeKey}); err != nil {
 		return build{}, 0, err
 	}
-	if r.lease.Container.HasLayer() {
+	if r.held.Container.HasLayer() {
 		step.Argv = s.warm.Compile
 	} else if s.warm != nil {
-		r.site.warmer.missed(r.site, request, s.warm.Prepare)
+		r.sandbox.warmer.missed(r.sandbox, request, s.warm.Prepare)
 	}
 	end, err := r.runStep(ctx, step, output)
 	if err != nil {
@@ -120,7 +122,7 @@ func (r *run) runCompiler(ctx context.Context, s *source) (_ build, size int, _ 
 		return build{}, 0, err
 	}
 
-	built := build{image: r.lease.Container.Image(), report: jobs.Compilation{Outcome: end.outcome, RunMS: milliseconds(end.Wall), CPUMS: milliseconds(end.CPU)}}
+	built := build{image: r.held.Container.Image(), report: jobs.Compilation{Outcome: end.outcome, RunMS: milliseconds(end.Wall), CPUMS: milliseconds(end.CPU)}}
 	switch {
 	case end.Cause == supervisor.RunLimitReached:
 		built.failure = fmt.Sprintf("the compiler was stopped at compile_timeout_seconds, %v s", step.RunLimit.Seconds())

@@ -7,7 +7,7 @@ import (
 	"github.com/sandq/sandq/warmpool"
 )
 
-// mostEndings bounds what a pool keeps if nobody takes them.
+// mostEndings caps the log of endings, in case TakeEndings is never called.
 const mostEndings = 256
 
 // ScopeEnding says why a session or invocation lost its container.
@@ -28,7 +28,8 @@ func (l *endingLog) add(ending ScopeEnding) {
 	l.endings = append(l.endings[max(len(l.endings)+1-mostEndings, 0):], ending)
 }
 
-// TakeEndings returns those since the last call, oldest first, and at most the last 256.
+// TakeEndings returns and clears the endings recorded since the last call, oldest first. Only the
+// last 256 are kept.
 func (p *Pool) TakeEndings() []ScopeEnding {
 	p.endings.mu.Lock()
 	defer p.endings.mu.Unlock()

@@ -13,28 +13,29 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// The harness times each call, but a program can switch that off. So the
-// supervisor ends the process after this long, beyond the time to load the
-// program and make its longest call, and the calls go on in a new one.
+// processAllowance is the margin in the time limit of a harness process. The harness times each
+// call, but the program can disable that timer. As a backstop, the supervisor kills the process
+// after its load limit, its longest call's limit and this margin; the remaining calls go to a new
+// process.
 const processAllowance = 10 * time.Second
 
 // caller calls a job's function on its cases, as many as it can in one process.
 type caller struct {
 	run   *run
 	judge *judge
-	// window is how many cases the next process is sent. It shrinks when
-	// processes end early, or each would be sent all the rest again.
+	// window is how many cases the next process is sent. It shrinks when a process ends early, so
+	// that a program that keeps crashing is not sent all the remaining cases each time.
 	window int
 	// printed is what the program has printed, in all its processes.
 	printed *capture
 }
 
-// callProcess is one run of the harness, on the cases before end.
+// callProcess is one run of the harness, from the next case up to but not including case end.
 type callProcess struct {
 	end    int
 	reader calls.Reader
 	loaded bool
-	// stopped is true once no more reports are wanted, and err says if that is for a fault.
+	// stopped is true once no more reports are wanted; err is set if an error was the reason.
 	stopped bool
 	err     error
 }
@@ -80,7 +81,7 @@ func (c *caller) start(ctx context.Context) error {
 		err = c.explain(ctx, &end)
 	}
 	err = judge.record(ctx, &end, err)
-	judge.finished = judge.finished || !process.loaded // it would be the same for every case
+	judge.finished = judge.finished || !process.loaded // a program that fails to load would fail every case
 	return err
 }
 
@@ -89,7 +90,7 @@ func (c *caller) step(first, end int) supervisor.Step {
 	for i := first; i < end; i++ {
 		longest, unlimited = max(longest, c.judge.limit(i)), unlimited || c.judge.limit(i) == 0
 	}
-	// A limit for one quick call must leave the time to import a large library.
+	// Loading has its own limit: importing a large library can take far longer than one call may.
 	loadLimit := max(longest, r.job.RunTimeoutSeconds.Duration(), processAllowance)
 	step := c.judge.caseStep(end - 1)
 	step.Source, step.RunLimit = calls.Harness, loadLimit+longest+processAllowance
@@ -105,7 +106,7 @@ func (c *caller) step(first, end int) supervisor.Step {
 	return step
 }
 
-// take judges the call that a report is about, and says whether to read on.
+// take judges one call from the harness's report of it, and returns whether to keep reading reports.
 func (c *caller) take(ctx context.Context, process *callProcess, report calls.Report) (more bool) {
 	judge, index := c.judge, c.judge.next()
 	if judge.finished || index == process.end {
@@ -140,7 +141,7 @@ func (c *caller) take(ctx context.Context, process *callProcess, report calls.Re
 	return process.err == nil && goesOn && (!judge.finished || judge.next() == process.end)
 }
 
-// isStorable refuses repeated keys, with which a result could not be read back.
+// isStorable rejects JSON with duplicate keys, which would make the stored result unreadable.
 func isStorable(text string) bool { return new(jobs.Value).UnmarshalJSON([]byte(text)) == nil }
 
 // explain classifies the call during which the process ended.

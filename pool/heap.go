@@ -2,8 +2,8 @@ package pool
 
 import "regexp"
 
-// fullHeap matches the last words of a JVM or of Node. Each is given a heap
-// that fits in the budget, so it gives up before the kernel would kill it.
+// fullHeap matches the out-of-memory message of a JVM or of Node. Their heaps are sized to fit the
+// budget, so they fail with this message before the kernel's OOM killer acts.
 var fullHeap = regexp.MustCompile(`(?m)^(Exception in thread ".*" java\.lang\.OutOfMemoryError: (Java heap space|GC overhead)` +
 	`|Exception: java\.lang\.OutOfMemoryError thrown from|FATAL ERROR: .*JavaScript heap out of memory)`)
 

@@ -6,12 +6,13 @@ import (
 	"github.com/sandq/sandq/internal/turns"
 )
 
-// imageError is why a job did not get its image.
+// imageError marks an error from waiting for, or pulling, the job's image.
 type imageError struct{ error }
 
 func (e imageError) Unwrap() error { return e.error }
 
-// askWithImage asks for a slot only once the engine has the job's image, so that a pull holds none.
+// askWithImage queues for a slot only once the engine has the job's image, so that no slot is held
+// during a pull.
 func (p *Pool) askWithImage(r *run) slotWait {
 	if r.job.Image == "" {
 		return p.askForSlot(&r.job)
@@ -22,7 +23,7 @@ func (p *Pool) askWithImage(r *run) slotWait {
 			waiting = func() func() { return func() {} }
 		}
 		var err error
-		if r.releaseImage, err = r.site.sandbox.UseImage(ctx, r.job.Image, waiting); err != nil {
+		if r.releaseImage, err = r.sandbox.UseImage(ctx, r.job.Image, waiting); err != nil {
 			return nil, imageError{err}
 		}
 		return p.askForSlot(&r.job)(ctx)

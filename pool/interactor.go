@@ -14,15 +14,15 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// A program that waits for its interactor sleeps, and that wait is not its
-// fault. So its run timeout bounds its CPU time, and it is stopped only after
-// a multiple of that, and a grace. If it was then still being kept waiting, the
-// case runs again with the next multiple.
+// conversationMultiples scale the wall-clock limit of an interactive case. Time spent blocked on
+// the interactor is not the program's fault, so its run timeout applies to CPU time, and it is
+// killed only after a multiple of that timeout plus conversationGrace. If it was still waiting for
+// the interactor then, the case is retried with the next multiple.
 var conversationMultiples = []time.Duration{2, 6, 30}
 
 const (
 	conversationGrace = time.Second
-	// exitDelay is how long the news of an exit may take to arrive.
+	// exitDelay is how long the report of the interactor's exit may take to reach the worker.
 	exitDelay = 200 * time.Millisecond
 )
 
@@ -33,18 +33,20 @@ type conversation struct {
 	verdict    checkers.Verdict
 	// interactorFirst is true if the interactor had ended when the program did.
 	interactorFirst bool
-	// keptWaiting is true if, at the program's end, the two were talking or the interactor was busy.
+	// keptWaiting is true if, when the program ended, the two had recently exchanged data or the
+	// interactor was busy.
 	keptWaiting bool
-	// interactorsTurn is true if the program spoke last, or the interactor had more to say.
-	// That is a weaker sign: the program may have left a message unfinished.
+	// interactorsTurn is true if the program wrote last, or the interactor wrote after it ended.
+	// This is weaker evidence than keptWaiting: the program may have sent only part of a message.
 	interactorsTurn bool
 }
 
-// converse runs the next case of an interactive job, and decides in Kattis's order.
+// converse runs the next case of an interactive job. As in Kattis, a rejection by an interactor
+// that ended first takes precedence over the program's own failure.
 func (r *run) converse(ctx context.Context, judge *judge) (ending, error) {
 	index := judge.next()
 	step, limit := judge.caseStep(index), judge.limit(index)
-	doubted := false // the weaker sign earns one more attempt
+	doubted := false // interactorsTurn alone justifies only one retry
 	for attempt := 0; ; attempt++ {
 		if limit > 0 {
 			step.RunLimit = conversationMultiples[attempt]*limit + conversationGrace
@@ -55,14 +57,14 @@ func (r *run) converse(ctx context.Context, judge *judge) (ending, error) {
 		case err != nil:
 			return end, err
 		case talk.interactorFirst && !talk.verdict.Passed:
-			// Whatever the program did next, it did without an interactor.
+			// The interactor had already rejected the program, so how the program then ended is irrelevant.
 			end.outcome.Status, end.verdict = jobs.Succeeded, &talk.verdict
 			return end, nil
 		case limit > 0 && end.CPU > limit && !end.outcome.Truncated:
 			end.Cause = supervisor.RunLimitReached
 		case end.Cause == supervisor.RunLimitReached && (talk.keptWaiting || (talk.interactorsTurn && !doubted)):
 			doubted = doubted || !talk.keptWaiting
-			if attempt+1 < len(conversationMultiples) && r.site.policy.Repeatable(&r.job) {
+			if attempt+1 < len(conversationMultiples) && r.sandbox.policy.Repeatable(&r.job) {
 				continue
 			}
 			return end, fmt.Errorf("case %d: the program was still waiting for the interactor after %v", index+1, step.RunLimit)
@@ -80,8 +82,8 @@ func (r *run) converse(ctx context.Context, judge *judge) (ending, error) {
 	}
 }
 
-// talk joins each side's stdout to the other's stdin. A side's stdin ends only
-// once the other has been seen to exit, which tells who ended first.
+// talk runs the program and the interactor, each one's stdout piped to the other's stdin. A side's
+// stdin is closed only after the other's exit has been seen, so that we know which ended first.
 func (r *run) talk(ctx context.Context, step supervisor.Step, index int, limit time.Duration) (talk conversation, _ error) {
 	toProgram, toInteractor := newRelay(), newRelay()
 	defer toProgram.close()
@@ -100,7 +102,7 @@ func (r *run) talk(ctx context.Context, step supervisor.Step, index int, limit t
 	interactorCtx, stopInteractor := context.WithCancel(ctx)
 	defer stopInteractor()
 	var interactorErr error
-	ended, c, container := make(chan struct{}), r.interactor, r.lease.Container.checkers
+	ended, c, container := make(chan struct{}), r.interactor, r.held.Container.checkers
 	go func() {
 		said := limits.NewOutput(checkerOutput, true)
 		exit, err := container.run(interactorCtx, r.interactorStep(index, toInteractor, toProgram, said))
@@ -118,7 +120,7 @@ func (r *run) talk(ctx context.Context, step supervisor.Step, index int, limit t
 	programEnded := time.Now()
 	talking := min(time.Since(toProgram.lastWrite()), time.Since(toInteractor.lastWrite())) < limit
 	var doubt time.Duration
-	if end.Cause == supervisor.Exited && (end.Code != 0 || end.Signal != 0) { // perhaps at the last words of an interactor whose exit is still on its way
+	if end.Cause == supervisor.Exited && (end.Code != 0 || end.Signal != 0) { // the interactor may have caused this by exiting, and not be reported yet
 		doubt = exitDelay
 	}
 	select {
@@ -159,7 +161,7 @@ func (r *run) interactorStep(index int, input, output *relay, said *limits.Outpu
 	if r.checker != nil {
 		checkers.KeepOutput(&step)
 	}
-	// It sleeps while the program thinks, so its own time is counted from the program's end.
+	// The interactor idles while the program runs, so its timeout starts only when the program ends.
 	step.Input, step.Live, step.RunLimit = input, true, 0
 	step.Output = func(stream limits.Stream, data []byte) bool {
 		if stream == limits.Stdout {
@@ -171,7 +173,8 @@ func (r *run) interactorStep(index int, input, output *relay, said *limits.Outpu
 	return step
 }
 
-// relay is a pipe whose writer never waits, since it also carries the news that its step has ended.
+// relay is a buffered pipe whose writer never blocks. The writing goroutine also reads its step's
+// exit, which blocking would delay.
 type relay struct {
 	mu      sync.Mutex
 	changed sync.Cond
@@ -186,7 +189,7 @@ func newRelay() *relay {
 	return r
 }
 
-// write reports false once too much is unread.
+// write reports false once the unread backlog is over limits.MaxOutput.
 func (r *relay) write(data []byte) (more bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

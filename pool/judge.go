@@ -16,8 +16,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Of each case that does not pass, the start of each stream is kept, until
-// they add up to allExcerpts.
+// A failed case keeps up to excerpt bytes of each stream, until the job's excerpts total allExcerpts.
 const (
 	excerpt     = 2 << 10
 	allExcerpts = 256 << 10
@@ -27,7 +26,8 @@ const (
 type judge struct {
 	run    *run
 	values compare.Values
-	// room is what is left of allExcerpts, and valueRoom of the values that a job may return.
+	// room is how much of allExcerpts is unused, and valueRoom how many more bytes of return values
+	// the result may hold.
 	room      int
 	valueRoom limits.Bytes
 	// cpu is what the cases have used of tests_timeout_seconds.
@@ -47,7 +47,7 @@ func newJudge(r *run) *judge {
 // next is the index of the first case without a verdict.
 func (j *judge) next() int { return len(j.run.result.Tests) }
 
-// timeLeft is what remains of tests_timeout_seconds; zero means that there is none to count.
+// timeLeft is what remains of tests_timeout_seconds; zero means that the job sets no such limit.
 func (j *judge) timeLeft() time.Duration {
 	if total := j.run.job.TestsTimeoutSeconds.Duration(); total > 0 {
 		return max(total-j.cpu, time.Microsecond)
@@ -55,14 +55,14 @@ func (j *judge) timeLeft() time.Duration {
 	return 0
 }
 
-// limit is how long a case may run if it is the next; zero means for ever.
+// limit is the smaller of a case's own timeout and timeLeft; zero means no limit.
 func (j *judge) limit(index int) time.Duration {
 	own, left := j.run.ownLimit(index), j.timeLeft()
 	return min(cmp.Or(own, left), cmp.Or(left, own))
 }
 
-// record judges the next case. With an error, given or returned, that has no
-// verdict and the job is over.
+// record judges the next case and adds it to the result. If err is set or judging fails, the case
+// gets no verdict and the job ends with that error.
 func (j *judge) record(ctx context.Context, end *ending, err error) error {
 	job, result, index := &j.run.job, &j.run.result, j.next()
 	var mark checkers.Verdict
@@ -126,7 +126,8 @@ func (j *judge) mark(ctx context.Context, end *ending) (checkers.Verdict, error)
 
 func (j *judge) returnedAnAnswer(test *jobs.Test, returned jobs.Value) bool {
 	answers := test.Answers()
-	// The same plain text needs no parsing, except under the rules that look at more than equality.
+	// Identical text passes without parsing, unless it has a tagged value such as {"$float": "nan"}
+	// or the comparison checks more than equality.
 	if how := j.values.How; how != jobs.CompareEvalPlus && how != jobs.CompareSets &&
 		slices.Contains(answers, string(returned)) && !strings.Contains(string(returned), `"$`) {
 		return true

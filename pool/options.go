@@ -17,15 +17,16 @@ type Config struct {
 	Lazy bool
 	// Concurrency is the number of slots; zero means one for each CPU.
 	Concurrency int
-	// MemoryAllowance bounds the summed budgets of all containers, idle ones
-	// and spares included; an idle session counts for what it uses.
-	// Zero means the memory of each engine.
+	// MemoryAllowance caps the sum of all containers' memory budgets, including idle ones and
+	// spares. An idle session counts only for the memory that it uses. Zero means each engine's
+	// total memory.
 	MemoryAllowance limits.Bytes
-	// Spares starts containers ahead of need from the outset. Without it, a
-	// sandbox gets spares only once a second job has needed a new container.
+	// Spares pre-starts containers as soon as a sandbox opens. Without it, a sandbox gets spares
+	// only once a second job has needed a new container.
 	Spares bool
-	// SessionGrace is how long leased sessions outlive the pool, even if its process is
-	// killed, for another pool on their engine to [Pool.Resume]. Zero ends them with it.
+	// SessionGrace is how long leased sessions keep running after the pool closes or its process is
+	// killed, so that another pool on the same engine can [Pool.Resume] them. Zero ends them with
+	// the pool.
 	SessionGrace time.Duration
 	// Host says who owns the containers and where progress is shown.
 	Host sandbox.Host
@@ -38,13 +39,13 @@ type Config struct {
 
 // Options adjust one job's run.
 type Options struct {
-	// Waited is how much of the job's timeout went before it reached the pool.
+	// Waited is how much of the job's timeout was spent before it reached the pool, as in a queue.
 	Waited time.Duration
 	// OnStart is called once a container is ready, just before the program
 	// first starts. An error ends the job, unrun, with status error.
 	OnStart func() error
-	// OnPull is called if the job must wait for its image to be pulled, for which
-	// it holds no slot. What it returns is called when the wait ends.
+	// OnPull is called if the job must wait for its image to be pulled; it holds no slot meanwhile.
+	// The returned function is called when the wait ends.
 	OnPull func() (done func())
 	// OnOutput receives output as it comes, up to the job's cap for all of its
 	// test cases together. It may keep the chunk, and must not block.
@@ -55,6 +56,6 @@ type Options struct {
 	// OnNoRoom, if set, is called instead of waiting when leased sessions leave no
 	// room for the job's scope. The job then ends, unrun, with status error.
 	OnNoRoom func()
-	// Past, if set, takes the place of what the pool remembers of the job's scope.
+	// Past, if set, overrides the pool's own record of the scope's previous container.
 	Past *Past
 }

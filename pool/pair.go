@@ -13,29 +13,29 @@ import (
 	"github.com/sandq/sandq/warmpool"
 )
 
-// checkerBox is the container in which a job's checker and interactor run. It
-// is leased with the program's as one: two jobs that each held one container
-// and waited for room for a second could wait for ever.
-type checkerBox struct {
+// checkerContainer runs a job's checker and interactor. It is acquired together with the program's
+// container, since two jobs that each held one and waited for memory for a second could deadlock.
+type checkerContainer struct {
 	*sandbox.Container
 	budget limits.Budget
-	// spoiled is true once a step has left it unclean.
-	spoiled atomic.Bool
+	// dirty is true once a step has failed, or the cleanup after it has.
+	dirty atomic.Bool
 }
 
 // programKind is the kind of container, or of pair, that the job's program needs.
-func (r *run) programKind(request sandbox.Request) warmpool.Kind[*box] {
-	alone := r.site.kind(request)
+func (r *run) programKind(request sandbox.Request) warmpool.Kind[*pooledContainer] {
+	alone := r.sandbox.kind(request)
 	if r.checker == nil && r.interactor == nil {
 		return alone
 	}
-	// A bare container, with the sandbox's budget whatever the job's is, and room for a case's three files.
-	second := sandbox.Request{Budget: r.site.definition.Budget, Image: r.job.Image, Compiler: true}
+	// The checkers get a bare container with the sandbox's budget, not the job's, and enough
+	// scratch space for a case's input, output and answer.
+	second := sandbox.Request{Budget: r.sandbox.definition.Budget, Image: r.job.Image, Compiler: true}
 	second.Budget.Scratch = max(second.Budget.Scratch, second.Budget.Memory/2)
-	pair, start := alone, r.site.sandbox.Start
+	pair, start := alone, r.sandbox.Start
 	pair.Name += " with checkers"
-	pair.Footprint += r.site.sandbox.Footprint(second)
-	pair.Start = func(ctx context.Context) (*box, error) {
+	pair.Footprint += r.sandbox.Footprint(second)
+	pair.Start = func(ctx context.Context) (*pooledContainer, error) {
 		var other *sandbox.Container
 		var otherErr error
 		var starting sync.WaitGroup
@@ -44,7 +44,7 @@ func (r *run) programKind(request sandbox.Request) warmpool.Kind[*box] {
 		starting.Wait()
 		switch {
 		case err == nil && otherErr == nil:
-			first.checkers = &checkerBox{Container: other, budget: second.Budget}
+			first.checkers = &checkerContainer{Container: other, budget: second.Budget}
 		case err == nil:
 			err = errors.Join(otherErr, first.Remove())
 		case otherErr == nil:
@@ -55,28 +55,28 @@ func (r *run) programKind(request sandbox.Request) warmpool.Kind[*box] {
 	return pair
 }
 
-func (c *checkerBox) usable() bool { return c == nil || (!c.spoiled.Load() && c.Alive()) }
+func (c *checkerContainer) usable() bool { return c == nil || (!c.dirty.Load() && c.Alive()) }
 
-func (c *checkerBox) run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error) {
+func (c *checkerContainer) run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error) {
 	if fitsIn(&step, c.budget) != nil {
 		return supervisor.Exit{Cause: supervisor.NotPrepared, Detail: fmt.Sprintf("they do not fit in %v of memory", c.budget.Memory)}, nil
 	}
 	exit, err := c.Run(ctx, step)
-	c.spoiled.Store(err != nil || !exit.Clean)
+	c.dirty.Store(err != nil || !exit.Clean)
 	return exit, err
 }
 
-// Alive reports whether the box can still run a job.
-func (b *box) Alive() bool { return b.Container.Alive() && b.checkers.usable() }
+// Alive reports whether the container, and its checkers' if it has one, can still run a job.
+func (c *pooledContainer) Alive() bool { return c.Container.Alive() && c.checkers.usable() }
 
-// Remove removes the box's containers.
-func (b *box) Remove() error {
+// Remove removes the container and its checkers' container.
+func (c *pooledContainer) Remove() error {
 	var otherErr error
 	var removing sync.WaitGroup
-	if b.checkers != nil {
-		removing.Go(func() { otherErr = b.checkers.Remove() })
+	if c.checkers != nil {
+		removing.Go(func() { otherErr = c.checkers.Remove() })
 	}
-	err := b.Container.Remove()
+	err := c.Container.Remove()
 	removing.Wait()
 	return errors.Join(err, otherErr)
 }

@@ -2,20 +2,22 @@ package pool
 
 import "sync"
 
-// mostPasts bounds how many scopes a pool remembers: twice this.
+// mostPasts is the size of each of the two generations in pasts.
 const mostPasts = 1 << 16
 
-// Past is what is known of a scope's last container, in case it has gone without being closed.
+// Past is what is known of a scope's previous container. It lets a job be told of lost state when
+// that container went without the scope being closed.
 type Past struct {
 	// Ran means that a job has started in it.
 	Ran bool
-	// Seen means that a job has since been rejected for its loss.
+	// Seen means that the loss has been reported, by rejecting a job.
 	Seen bool
-	// Created means that a caller leased it, and so only another lease may replace it.
+	// Created means that the scope was leased, so only a job with a new lease may recreate it.
 	Created bool
 }
 
-// pasts remembers the scopes that were last used. When recent is full, it replaces older.
+// pasts is a bounded cache of Past by scope key, in two generations: when recent is full, it
+// becomes older, and the previous older is dropped.
 type pasts struct {
 	mu            sync.Mutex
 	recent, older map[string]Past

@@ -10,7 +10,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// supervisorMemory is what a container needs besides a step's input.
+// supervisorMemory is the memory that a container needs on top of a step's input.
 const supervisorMemory = 16 * limits.MiB
 
 // plan turns the job into the steps that run its program and its checkers.
@@ -41,7 +41,7 @@ func (r *run) plan() (err error) {
 	for name, value := range job.EnvBase64 {
 		step.Env = append(step.Env, name+"="+string(value))
 	}
-	slices.Sort(step.Env) // for the key of its build
+	slices.Sort(step.Env) // so that the build cache's key is deterministic
 	if r.checker, err = r.planChecker("checker", job.Checker); err != nil {
 		return err
 	}
@@ -61,9 +61,9 @@ func (r *run) plan() (err error) {
 	return nil
 }
 
-// fitsIn refuses a step whose input alone would exhaust the container's
-// memory, which would look like the program's fault. Files are held twice
-// while they are written.
+// fitsIn rejects a step whose input alone would exhaust the container's memory: the OOM kill would
+// look like the program's fault. Files count twice, as they are both in a buffer and on tmpfs while
+// being written.
 func fitsIn(step *supervisor.Step, budget limits.Budget) error {
 	size := len(step.Stdin) + 2*len(step.Source)
 	for _, file := range slices.Concat(step.Files, step.Artifacts) {

@@ -1,7 +1,6 @@
-// Package pool runs jobs in sandboxes, a bounded number at a time. It keeps
-// each job's deadline, leases a container, runs the program and says how it
-// ended. It knows nothing of Redis: a worker puts a queue in front of it, and
-// any program can use it directly.
+// Package pool runs jobs in sandboxes, a bounded number at a time. It enforces each job's deadline,
+// gets it a container, runs the program and classifies how it ended. It knows nothing of Redis: a
+// worker puts a queue in front of it, and any program can use it directly.
 package pool
 
 import (
@@ -31,18 +30,19 @@ type Pool struct {
 	builds  *buildcache.Cache[build]
 	pasts   pasts
 	endings endingLog
-	// sites never changes after New.
-	sites map[string]*site
-	// lifetime ends every job when the pool closes.
+	// sandboxes never changes after New.
+	sandboxes map[string]*lazySandbox
+	// lifetime is cancelled by Close, which ends every job.
 	lifetime context.Context
 	end      context.CancelFunc
 	running  sync.WaitGroup
 
 	// mu guards what follows, and orders running.Add before Close.
 	mu sync.Mutex
-	// engines has the containers of each engine, by its id.
-	engines map[string]*warmpool.Pool[*box]
-	// lastInScope is closed when a scope's latest job has left.
+	// engines holds one warm pool for each engine, by the engine's id.
+	engines map[string]*warmpool.Pool[*pooledContainer]
+	// lastInScope has, by scope key, a channel that is closed when the scope's last submitted job
+	// is done. The next job waits on it, which keeps a scope's jobs in order.
 	lastInScope map[string]chan struct{}
 }
 
@@ -59,13 +59,13 @@ func New(ctx context.Context, config Config) (*Pool, error) {
 	if len(config.Sandboxes) == 0 {
 		config.Sandboxes = []sandbox.Definition{sandbox.Default(jobs.DefaultSandbox)}
 	}
-	sites, err := newSites(config.Sandboxes)
+	sandboxes, err := newSandboxes(config.Sandboxes)
 	if err != nil {
 		return nil, err
 	}
 	p := &Pool{
-		config: config, slots: turns.New(config.Concurrency), sites: sites, builds: buildcache.New[build](int(buildCacheSize)),
-		engines: map[string]*warmpool.Pool[*box]{}, lastInScope: map[string]chan struct{}{},
+		config: config, slots: turns.New(config.Concurrency), sandboxes: sandboxes, builds: buildcache.New[build](int(buildCacheSize)),
+		engines: map[string]*warmpool.Pool[*pooledContainer]{}, lastInScope: map[string]chan struct{}{},
 	}
 	p.lifetime, p.end = context.WithCancel(context.Background())
 	if config.Lazy {
@@ -92,8 +92,8 @@ func (p *Pool) Ping(ctx context.Context) (err error) {
 	return err
 }
 
-// Close ends the jobs that are left with status error, and removes every container
-// but those that last for the SessionGrace.
+// Close ends unfinished jobs with status error and removes every container, except those of leased
+// sessions that keep running for the SessionGrace.
 func (p *Pool) Close() (err error) {
 	p.mu.Lock()
 	p.end()
@@ -108,8 +108,8 @@ func (p *Pool) Close() (err error) {
 	return err
 }
 
-// enter counts a piece of work that Close must wait for, and ends its context
-// if the pool closes first.
+// enter registers work that Close must wait for, until leave is called. The returned context is
+// cancelled when the pool closes.
 func (p *Pool) enter(ctx context.Context) (_ context.Context, leave func(), _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -14,14 +14,14 @@ import (
 
 // source is code that a run must build and start: the job's, or a checker's.
 type source struct {
-	// field precedes the names of its fields in a refusal, as in "checker.".
+	// field is the prefix of field names in a rejection, such as "checker.".
 	field       string
 	language    string
 	code        string
 	compileArgs []string
 	// compiler is nil for a language that has none.
 	compiler *supervisor.Step
-	// warm is nil unless the compiler can start warm.
+	// warm is nil unless the compiler can use a prebuilt cache layer; see warmer.
 	warm *language.Warm
 	// builtIn is false in a language that the sandbox defines for itself.
 	builtIn bool
@@ -29,9 +29,9 @@ type source struct {
 	image string
 }
 
-// planSource has the step run the source, beside the step's files.
+// planSource sets up the step to run the source and, for a compiled language, plans the compiler's step.
 func (r *run) planSource(s *source, step *supervisor.Step) error {
-	definition := r.site.definition
+	definition := r.sandbox.definition
 	s.language = cmp.Or(s.language, "python")
 	entry, known := definition.Language(s.language)
 	switch {

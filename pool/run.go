@@ -15,32 +15,33 @@ import (
 	"github.com/sandq/sandq/warmpool"
 )
 
-// mostContainers bounds how often a harmless step moves on from a container
-// that broke under it.
+// mostContainers is how many containers a job without side effects may try, if they break under it.
 const mostContainers = 3
 
 // run is one job on its way through the pool. One goroutine owns it.
 type run struct {
 	job      jobs.Job
 	options  Options
-	site     *openSite
+	sandbox  *openSandbox
 	scopeKey string
 	enqueued time.Time
 
 	source  source
 	program supervisor.Step
-	// These are nil in a job that has none.
+	// checker and interactor are nil if the job has none.
 	checker, interactor *checker
 
 	// releaseImage is set once the job has its image, if it names one.
 	releaseImage func()
 
-	lease    *warmpool.Lease[*box]
+	// held is the container that the run has acquired from the warm pool, if any.
+	held     *warmpool.Lease[*pooledContainer]
 	reusable bool
-	// awaitingRoom is set while the job waits for room for its scope, and openedAhead after that.
+	// awaitingRoom is set while the job waits for room for its scope. openedAhead is the container
+	// that was started at the end of that wait, which must not be reported as reused.
 	awaitingRoom bool
-	openedAhead  *box
-	// ran sums the time of the job's own processes.
+	openedAhead  *pooledContainer
+	// ran is the total wall time of the job's program and its compiler.
 	ran    time.Duration
 	result jobs.Result
 }
@@ -104,7 +105,7 @@ func (r *run) runProgram(ctx context.Context, step supervisor.Step, outputCap li
 		end, err := r.runStep(ctx, step, capture.output)
 		if err != nil {
 			r.result.StateLost = step.Retain
-			if ctx.Err() == nil && attempt < mostContainers && !capture.streamed && r.site.policy.Repeatable(&r.job) {
+			if ctx.Err() == nil && attempt < mostContainers && !capture.streamed && r.sandbox.policy.Repeatable(&r.job) {
 				continue
 			}
 			return end, err
@@ -116,13 +117,14 @@ func (r *run) runProgram(ctx context.Context, step supervisor.Step, outputCap li
 	}
 }
 
-// begin leases a container for a step of the program, and notes that the program starts.
+// begin gets a container for a step of the program, calls OnStart before the first step, and marks
+// the job as started.
 func (r *run) begin(ctx context.Context, step *supervisor.Step) error {
-	r.reusable = r.reusable && (r.lease == nil || r.lease.Container.checkers.usable())
-	if err := cmp.Or(r.leaseForProgram(ctx), ctx.Err()); err != nil {
+	r.reusable = r.reusable && (r.held == nil || r.held.Container.checkers.usable())
+	if err := cmp.Or(r.acquireForProgram(ctx), ctx.Err()); err != nil {
 		return err
 	}
-	if err := cmp.Or(r.checkImage(), fitsIn(step, r.lease.Container.request.Budget)); err != nil {
+	if err := cmp.Or(r.checkImage(), fitsIn(step, r.held.Container.request.Budget)); err != nil {
 		return err
 	}
 	if !r.result.Started && r.options.OnStart != nil {
@@ -134,7 +136,7 @@ func (r *run) begin(ctx context.Context, step *supervisor.Step) error {
 	return nil
 }
 
-// account tallies a run of the program, and classifies it.
+// account adds a run of the program to the job's totals, and classifies its outcome.
 func (r *run) account(ctx context.Context, end *ending) error {
 	r.tally(end)
 	return r.classify(ctx, &r.source, end, r.job.OnOutputLimit == jobs.OutputStop)
@@ -148,13 +150,13 @@ func (r *run) tally(end *ending) {
 	r.result.Usage.MaxRSSBytes = max(r.result.Usage.MaxRSSBytes, int64(end.MaxRSS))
 }
 
-// runStep runs a step in the leased container. Output is kept even if that breaks.
+// runStep runs a step in the run's container. The output so far is returned even if the container breaks.
 func (r *run) runStep(ctx context.Context, step supervisor.Step, output *limits.Output) (ending, error) {
-	exit, err := r.lease.Container.Run(ctx, step)
-	r.reusable = err == nil && (exit.Clean || step.Retain) && r.lease.Container.Alive()
-	r.result.Denials = append(r.result.Denials, r.lease.Container.Denials()...)
+	exit, err := r.held.Container.Run(ctx, step)
+	r.reusable = err == nil && (exit.Clean || step.Retain) && r.held.Container.Alive()
+	r.result.Denials = append(r.result.Denials, r.held.Container.Denials()...)
 	end := newEnding(exit, output)
-	end.overranDisk = r.lease.Container.OverranDisk()
+	end.overranDisk = r.held.Container.OverranDisk()
 	end.StateLost = exit.StateLost || (step.Retain && !r.reusable)
 	if err != nil {
 		return end, fmt.Errorf("the container failed: %w", err)

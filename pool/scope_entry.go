@@ -9,7 +9,8 @@ import (
 	"github.com/sandq/sandq/warmpool"
 )
 
-// scopeRecord says whose session or invocation a box is. It is replaced, never changed.
+// scopeRecord identifies the session or invocation that owns a container. It is immutable: an
+// update stores a copy.
 type scopeRecord struct {
 	tenant   string
 	scope    jobs.Scope
@@ -22,70 +23,71 @@ func (r *run) past() Past {
 	if r.options.Past != nil {
 		return *r.options.Past
 	}
-	return r.site.pool.pasts.get(r.scopeKey)
+	return r.sandbox.pool.pasts.get(r.scopeKey)
 }
 
-// useScopesImage has a job that names no image compiled in that of its scope.
+// useScopesImage makes a job that names no image compile in the image that its scope runs.
 func (r *run) useScopesImage() {
 	if r.job.Image != "" || r.source.compiler == nil || !r.job.Scope.Retained() {
 		return
 	}
-	if scope, found := r.site.containers.Scope(r.scopeKey); found {
+	if scope, found := r.sandbox.containers.Scope(r.scopeKey); found {
 		r.job.Image = scope.Container.request.Image
 	}
 }
 
-// openScope makes a new container the job's scope's.
-func (r *run) openScope(b *box) {
+// openScope assigns a new container to the job's scope, and notes whether it replaces a lost one.
+func (r *run) openScope(c *pooledContainer) {
 	identity := r.job.Identity
 	if r.job.Scope == jobs.ScopeSession {
 		identity.Invocation = ""
 	}
-	b.scope.Store(&scopeRecord{tenant: r.job.Tenant, scope: r.job.Scope, identity: identity, created: time.Now().UTC()})
-	b.NameAfter(identity.Session)
+	c.scope.Store(&scopeRecord{tenant: r.job.Tenant, scope: r.job.Scope, identity: identity, created: time.Now().UTC()})
+	c.NameAfter(identity.Session)
 	past := r.past()
-	// Whoever leases a scope is told whether it is new.
-	b.lossUntold = past.Ran && !past.Seen && r.job.Lease == nil
+	// A job with a lease already learns from its result whether the container is new.
+	c.lossUnreported = past.Ran && !past.Seen && r.job.Lease == nil
 	r.result.StateLost = r.result.StateLost || past.Ran
 }
 
-// enterScope comes before the job's first step in its scope's container.
-func (r *run) enterScope(b *box) error {
+// enterScope runs before the job's first step in its scope's container. It reports lost state,
+// starts or renews the job's lease, and calls OnLease.
+func (r *run) enterScope(c *pooledContainer) error {
 	job := &r.job
-	if b.lossUntold && job.RequireState {
-		b.lossUntold = false
+	if c.lossUnreported && job.RequireState {
+		c.lossUnreported = false
 		return refuse("require_state", "the %s lost its container, and the present one has had no job", job.Scope)
 	}
-	r.result.StateLost = r.result.StateLost || b.lossUntold
-	b.lossUntold = b.lossUntold && job.StartOnly
+	r.result.StateLost = r.result.StateLost || c.lossUnreported
+	c.lossUnreported = c.lossUnreported && job.StartOnly
 
 	if lease := job.Lease; lease != nil {
 		if lease.Labels != nil {
-			record := *b.scope.Load()
+			record := *c.scope.Load()
 			record.labels = lease.Labels
-			b.scope.Store(&record)
+			c.scope.Store(&record)
 		}
-		if !r.site.engine.Pin(r.scopeKey, r.site.leaseEnd(lease.LifetimeSeconds)) {
+		if !r.sandbox.engine.Pin(r.scopeKey, r.sandbox.leaseEnd(lease.LifetimeSeconds)) {
 			return errLeaseEnded
 		}
 	}
-	r.site.pool.pasts.update(r.scopeKey, func(past *Past) { *past = Past{Ran: true, Created: past.Created || job.Lease != nil} })
-	if r.options.OnLease == nil || (job.Lease == nil && b.announced) {
+	r.sandbox.pool.pasts.update(r.scopeKey, func(past *Past) { *past = Past{Ran: true, Created: past.Created || job.Lease != nil} })
+	if r.options.OnLease == nil || (job.Lease == nil && c.announced) {
 		return nil
 	}
-	if info, _ := r.site.scope(r.scopeKey); info.Lease != nil {
+	if info, _ := r.sandbox.scope(r.scopeKey); info.Lease != nil {
 		if err := r.options.OnLease(info); err != nil {
 			return err
 		}
 	}
-	b.announced = true
+	c.announced = true
 	return nil
 }
 
 func (r *run) refuseLostScope() error {
 	past := r.past()
 	if past.Ran {
-		r.site.pool.pasts.update(r.scopeKey, func(past *Past) { past.Seen = true })
+		r.sandbox.pool.pasts.update(r.scopeKey, func(past *Past) { past.Seen = true })
 	}
 	if past.Created {
 		return refuse("require_state", "the %s's lease has ended, or its container was lost; create it again, or close it", r.job.Scope)
@@ -93,8 +95,8 @@ func (r *run) refuseLostScope() error {
 	return refuse("require_state", "the %s has no container: it is new, or was closed, evicted, idle for too long or lost with its worker", r.job.Scope)
 }
 
-// awaitRoom opens the job's scope once leased ones leave room. The job holds no slot
-// meanwhile, or the sessions that it waits for could not finish.
+// awaitRoom waits until leased sessions leave room for the job's scope, then starts its container.
+// The job holds no slot meanwhile: the sessions that it waits for need slots to finish.
 func (r *run) awaitRoom(ctx context.Context) error {
 	need, err := r.programNeed(ctx)
 	if err != nil {
@@ -107,11 +109,11 @@ func (r *run) awaitRoom(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.awaitingRoom = false; !r.lease.Reused {
-		r.openedAhead = r.lease.Container
+	if r.awaitingRoom = false; !r.held.Reused {
+		r.openedAhead = r.held.Container
 	}
-	if lease := r.job.Lease; lease != nil && !r.lease.Reused { // in case the job never gets a slot
-		r.site.engine.Pin(r.scopeKey, time.Now().Add(r.job.TimeoutSeconds.Duration()))
+	if lease := r.job.Lease; lease != nil && !r.held.Reused { // so that it expires even if the job never gets a slot
+		r.sandbox.engine.Pin(r.scopeKey, time.Now().Add(r.job.TimeoutSeconds.Duration()))
 	}
 	r.release()
 	return nil

@@ -7,15 +7,16 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// A round trip counts only beside cases that are this quick and small.
+// Cases go in a series only if they are this quick and small: otherwise the round trip that it
+// saves is negligible.
 const (
 	quickCaseMS   = 100
 	smallStdin    = 32 << 10
 	longestSeries = 64
 )
 
-// series sends a job's next cases to its container together. It is only ever a
-// short cut: a case that it leaves without a verdict is then run alone.
+// series pipelines a job's next test cases to its container, to save a round trip for each. It is
+// only an optimization: a case that it leaves without a verdict is then run on its own.
 type series struct {
 	run   *run
 	judge *judge
@@ -23,11 +24,11 @@ type series struct {
 }
 
 func newSeries(r *run, judge *judge) *series {
-	// A series may run a case twice, and holds output back.
-	return &series{run: r, judge: judge, off: !r.site.policy.Repeatable(&r.job) || r.program.Live}
+	// A series may run a case twice and delays output, so it suits neither side effects nor live output.
+	return &series{run: r, judge: judge, off: !r.sandbox.policy.Repeatable(&r.job) || r.program.Live}
 }
 
-// try reports whether it gave any case a verdict.
+// try runs the next cases as a series if that is worthwhile, and reports whether any got a verdict.
 func (s *series) try(ctx context.Context) (ran bool, err error) {
 	r, first := s.run, s.judge.next()
 	if s.off || first == 0 || !r.reusable || ctx.Err() != nil {
@@ -37,7 +38,7 @@ func (s *series) try(ctx context.Context) (ran bool, err error) {
 		return false, nil
 	}
 	steps, captures := s.steps(first)
-	clean, broke := r.lease.Container.RunSeries(ctx, steps, func(exit supervisor.Exit) bool {
+	clean, broke := r.held.Container.RunSeries(ctx, steps, func(exit supervisor.Exit) bool {
 		end := newEnding(exit, captures[s.judge.next()-first].output)
 		err = s.judge.record(ctx, &end, r.account(ctx, &end))
 		return !s.judge.finished
@@ -50,7 +51,7 @@ func (s *series) steps(first int) (steps []supervisor.Step, captures []*capture)
 	r := s.run
 	for i := first; i < min(first+longestSeries, len(r.job.Tests)) && len(r.job.Tests[i].Stdin) <= smallStdin; i++ {
 		step, capture := r.caseStep(i), r.newCapture(r.outputCap(i))
-		if !step.Scrub || len(step.Collect) > 0 || fitsIn(&step, r.lease.Container.request.Budget) != nil {
+		if !step.Scrub || len(step.Collect) > 0 || fitsIn(&step, r.held.Container.request.Budget) != nil {
 			break
 		}
 		step.Output = capture.write

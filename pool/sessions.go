@@ -26,9 +26,9 @@ type ScopeInfo struct {
 	Tenant                  string
 	Scope                   jobs.Scope
 	Identity                jobs.Identity
-	// Image is the one that its first job named, if that named any.
+	// Image is the image that the scope's first job named, if any.
 	Image string
-	// Lease is nil for one that can be evicted.
+	// Lease is nil if the scope can be evicted.
 	Lease *jobs.LeaseInfo
 	// Grace is how long its container would outlive the pool.
 	Grace time.Duration
@@ -36,7 +36,7 @@ type ScopeInfo struct {
 
 // Scopes lists the sessions and invocations that have a container.
 func (p *Pool) Scopes() (scopes []ScopeInfo) {
-	for _, s := range p.openSites() {
+	for _, s := range p.openSandboxes() {
 		for _, scope := range s.containers.Scopes() {
 			scopes = append(scopes, s.describe(scope))
 		}
@@ -50,8 +50,8 @@ func (p *Pool) Scope(scopeKey string) (ScopeInfo, error) {
 	return info, err
 }
 
-func (p *Pool) findScope(scopeKey string) (*openSite, ScopeInfo, error) {
-	for _, s := range p.openSites() {
+func (p *Pool) findScope(scopeKey string) (*openSandbox, ScopeInfo, error) {
+	for _, s := range p.openSandboxes() {
 		if info, found := s.scope(scopeKey); found {
 			return s, info, nil
 		}
@@ -59,7 +59,7 @@ func (p *Pool) findScope(scopeKey string) (*openSite, ScopeInfo, error) {
 	return nil, ScopeInfo{}, ErrNoScope
 }
 
-func (s *openSite) scope(key string) (_ ScopeInfo, found bool) {
+func (s *openSandbox) scope(key string) (_ ScopeInfo, found bool) {
 	scope, found := s.containers.Scope(key)
 	if !found {
 		return ScopeInfo{}, false
@@ -67,28 +67,28 @@ func (s *openSite) scope(key string) (_ ScopeInfo, found bool) {
 	return s.describe(scope), true
 }
 
-func (s *openSite) describe(scope warmpool.Scope[*box]) ScopeInfo {
-	b := scope.Container
-	record := cmp.Or(b.scope.Load(), &scopeRecord{})
+func (s *openSandbox) describe(scope warmpool.Scope[*pooledContainer]) ScopeInfo {
+	c := scope.Container
+	record := cmp.Or(c.scope.Load(), &scopeRecord{})
 	info := ScopeInfo{
-		Key: scope.Key, Sandbox: s.definition.Name, Container: b.ID(), Busy: scope.Busy, LastUsed: scope.LastUsed,
-		Tenant: record.tenant, Scope: record.scope, Identity: record.identity, Grace: b.request.Grace, Image: b.request.Image,
+		Key: scope.Key, Sandbox: s.definition.Name, Container: c.ID(), Busy: scope.Busy, LastUsed: scope.LastUsed,
+		Tenant: record.tenant, Scope: record.scope, Identity: record.identity, Grace: c.request.Grace, Image: c.request.Image,
 	}
 	if scope.Pinned {
 		info.Lease = &jobs.LeaseInfo{
-			Created: record.created, Expires: scope.Until.UTC(), Image: b.request.Image, Snapshot: b.request.Snapshot,
-			Labels: maps.Clone(record.labels), Budget: b.request.Budget,
+			Created: record.created, Expires: scope.Until.UTC(), Image: c.request.Image, Snapshot: c.request.Snapshot,
+			Labels: maps.Clone(record.labels), Budget: c.request.Budget,
 		}
 	}
 	return info
 }
 
-func (s *openSite) leaseEnd(lifetime limits.Seconds) time.Time {
+func (s *openSandbox) leaseEnd(lifetime limits.Seconds) time.Time {
 	return time.Now().Add(cmp.Or(lifetime, s.definition.IdleSeconds).Duration())
 }
 
-// Extend has a scope's lease end after the lifetime from now, and gives one to a scope
-// that had none. Zero means the sandbox's idle_seconds.
+// Extend sets a scope's lease to end lifetime from now, creating the lease if there was none. Zero
+// means the sandbox's idle_seconds.
 func (p *Pool) Extend(scopeKey string, lifetime limits.Seconds) (ScopeInfo, error) {
 	if err := jobs.ValidateLifetime("lifetime_seconds", lifetime); err != nil {
 		return ScopeInfo{}, err
@@ -113,7 +113,8 @@ func (p *Pool) CloseScope(ctx context.Context, scopeKey string) (err error) {
 	return err
 }
 
-// Abandon is CloseScope, but leaves the container running for its Grace, if it has any.
+// Abandon is like CloseScope, but leaves the container running for its Grace, if it has one, so
+// that another pool can resume it.
 func (p *Pool) Abandon(ctx context.Context, scopeKey string) (err error) {
 	for _, containers := range p.allEngines() {
 		err = cmp.Or(err, containers.Abandon(ctx, scopeKey))
@@ -121,8 +122,8 @@ func (p *Pool) Abandon(ctx context.Context, scopeKey string) (err error) {
 	return err
 }
 
-// Resume takes over a leased scope that another pool on the same engine described and
-// has left. If that can never succeed, the error is [sandbox.ErrNotResumable].
+// Resume takes over a leased scope that another pool on the same engine left running; left is that
+// pool's description of it. If a retry cannot help, the error is [sandbox.ErrNotResumable].
 func (p *Pool) Resume(ctx context.Context, left ScopeInfo) error {
 	if held, err := p.Scope(left.Key); err == nil && held.Container == left.Container {
 		return nil
@@ -139,37 +140,38 @@ func (p *Pool) Resume(ctx context.Context, left ScopeInfo) error {
 	if err := p.CloseScope(ctx, left.Key); err != nil {
 		return err
 	}
-	container, request, err := s.sandbox.Resume(ctx, left.Container)
+	container, request, err := s.Resume(ctx, left.Container)
 	if err != nil {
 		return fmt.Errorf("resuming a session: %w", err)
 	}
 	lease := cmp.Or(left.Lease, &jobs.LeaseInfo{})
-	b := &box{Container: container, request: request, announced: true}
-	b.scope.Store(&scopeRecord{left.Tenant, left.Scope, left.Identity, lease.Created, lease.Labels})
+	c := &pooledContainer{Container: container, request: request, announced: true}
+	c.scope.Store(&scopeRecord{left.Tenant, left.Scope, left.Identity, lease.Created, lease.Labels})
 	p.pasts.update(left.Key, func(past *Past) { *past = Past{Ran: true, Created: !lease.Expires.IsZero()} })
-	return s.containers.Adopt(warmpool.Need[*box]{Kind: s.kind(request), Key: left.Key, Tenant: left.Tenant}, b, lease.Expires)
+	return s.containers.Adopt(warmpool.Need[*pooledContainer]{Kind: s.kind(request), Key: left.Key, Tenant: left.Tenant}, c, lease.Expires)
 }
 
 // Interrupt implements [warmpool.Interruptible].
-func (b *box) Interrupt() { b.Container.Interrupt(errLeaseEnded) }
+func (c *pooledContainer) Interrupt() { c.Container.Interrupt(errLeaseEnded) }
 
-// noteEnding makes the loss of a scope's container visible. The warm pool's lock is held.
-func (s *openSite) noteEnding(key string, b *box, why warmpool.Ending) {
+// noteEnding counts, records and logs the end of a scope's container. It is called under the warm
+// pool's lock.
+func (s *openSandbox) noteEnding(key string, c *pooledContainer, why warmpool.Ending) {
 	if why == warmpool.Abandoned {
-		b.LetGo()
+		c.LetGo()
 	}
 	s.endingsMu.Lock()
 	s.endings[why]++
 	s.endingsMu.Unlock()
 
-	record := cmp.Or(b.scope.Load(), &scopeRecord{})
+	record := cmp.Or(c.scope.Load(), &scopeRecord{})
 	s.pool.endings.add(ScopeEnding{key, s.definition.Name, record.tenant, record.identity, why})
 	logger := s.pool.config.Logger.With("sandbox", s.definition.Name, "tenant", record.tenant, "session", record.identity.Session, "key", key)
 	switch why {
 	case warmpool.Evicted:
 		logger.Warn("evicted a session to make room, so its files and processes are gone; lease it, or raise max_scopes or the memory allowance")
 	case warmpool.Broken:
-		if cause := b.Interruption(); cause != nil {
+		if cause := c.Interruption(); cause != nil {
 			logger = logger.With("error", cause)
 		}
 		logger.Warn("a session lost its container")

@@ -15,11 +15,12 @@ import (
 
 const (
 	defaultSnapshotLifetime limits.Seconds = 24 * 3600
-	// snapshotSweep is how long an expired snapshot may still take up disk.
-	snapshotSweep = time.Minute
+	// snapshotExpiryInterval is how often expired snapshots are removed.
+	snapshotExpiryInterval = time.Minute
 )
 
-// SaveSnapshot keeps the files of a machine's scope, between two of its jobs. A zero lifetime means a day.
+// SaveSnapshot saves the files of a machine's session or invocation, waiting for its running job to
+// end first. A zero lifetime means a day.
 func (p *Pool) SaveSnapshot(ctx context.Context, scopeKey string, lifetime limits.Seconds) (sandbox.Snapshot, error) {
 	s, info, err := p.findScope(scopeKey)
 	if err = cmp.Or(jobs.ValidateLifetime("lifetime_seconds", lifetime), err); err != nil {
@@ -30,7 +31,7 @@ func (p *Pool) SaveSnapshot(ctx context.Context, scopeKey string, lifetime limit
 		return sandbox.Snapshot{}, err
 	}
 	defer leave()
-	lease, err := s.containers.Acquire(ctx, warmpool.Need[*box]{Key: scopeKey, Retained: true, MustExist: true, Tenant: info.Tenant})
+	lease, err := s.containers.Acquire(ctx, warmpool.Need[*pooledContainer]{Key: scopeKey, Retained: true, MustExist: true, Tenant: info.Tenant})
 	if errors.Is(err, warmpool.ErrGone) {
 		return sandbox.Snapshot{}, ErrNoScope
 	} else if err != nil {
@@ -40,7 +41,7 @@ func (p *Pool) SaveSnapshot(ctx context.Context, scopeKey string, lifetime limit
 	return lease.Container.SaveSnapshot(ctx, info.Tenant, cmp.Or(lifetime, defaultSnapshotLifetime).Duration())
 }
 
-// Snapshots lists a tenant's, the newest first.
+// Snapshots lists a tenant's snapshots, the newest first.
 func (p *Pool) Snapshots(ctx context.Context, tenant string) (all []sandbox.Snapshot, _ error) {
 	err := p.eachMachine(ctx, func(machine *sandbox.Sandbox) error {
 		some, err := machine.Snapshots(ctx, tenant)
@@ -51,7 +52,7 @@ func (p *Pool) Snapshots(ctx context.Context, tenant string) (all []sandbox.Snap
 	return all, err
 }
 
-// DeleteSnapshot fails with [sandbox.ErrNoSnapshot] unless it is one of the tenant's.
+// DeleteSnapshot deletes one of the tenant's snapshots, or fails with [sandbox.ErrNoSnapshot].
 func (p *Pool) DeleteSnapshot(ctx context.Context, tenant, id string) error {
 	outcome := sandbox.ErrNoSnapshot
 	err := p.eachMachine(ctx, func(machine *sandbox.Sandbox) error {
@@ -63,7 +64,8 @@ func (p *Pool) DeleteSnapshot(ctx context.Context, tenant, id string) error {
 	return cmp.Or(err, outcome)
 }
 
-// eachMachine opens those that are not open: snapshots outlast the process that made them.
+// eachMachine visits every machine sandbox, opening it if need be: it may hold snapshots from an
+// earlier process.
 func (p *Pool) eachMachine(ctx context.Context, visit func(*sandbox.Sandbox) error) error {
 	for i := range p.config.Sandboxes {
 		if definition := &p.config.Sandboxes[i]; definition.Profile == jobs.ProfileMachine {
@@ -79,7 +81,7 @@ func (p *Pool) eachMachine(ctx context.Context, visit func(*sandbox.Sandbox) err
 	return nil
 }
 
-// keepExpiringSnapshots lasts until the pool closes.
+// keepExpiringSnapshots removes expired snapshots in the background, until the pool closes.
 func (p *Pool) keepExpiringSnapshots(machine *sandbox.Sandbox) {
 	ctx, leave, err := p.enter(context.Background())
 	if err != nil {
@@ -93,29 +95,30 @@ func (p *Pool) keepExpiringSnapshots(machine *sandbox.Sandbox) {
 			}
 			select {
 			case <-ctx.Done():
-			case <-time.After(snapshotSweep):
+			case <-time.After(snapshotExpiryInterval):
 			}
 		}
 	}()
 }
 
-// startFromSnapshot has a new scope inherit the image, budget and environment of its snapshot's.
+// startFromSnapshot makes a new scope inherit the image, budget and environment of the session that
+// its snapshot was taken from.
 func (r *run) startFromSnapshot(ctx context.Context, request *sandbox.Request) error {
 	if request.Snapshot = r.job.Lease.Snapshot; request.Snapshot == "" {
 		return nil
 	}
-	if _, exists := r.site.containers.Scope(r.scopeKey); exists {
+	if _, exists := r.sandbox.containers.Scope(r.scopeKey); exists {
 		return nil
 	}
-	snapshot, err := r.site.sandbox.Snapshot(ctx, r.job.Tenant, request.Snapshot)
+	snapshot, err := r.sandbox.Snapshot(ctx, r.job.Tenant, request.Snapshot)
 	if errors.Is(err, sandbox.ErrNoSnapshot) {
 		return refuse("lease.snapshot", "sandbox %q has no such snapshot: it has expired or was deleted, or no worker runs on its engine", r.job.Sandbox)
 	} else if err != nil {
 		return err
 	}
-	source, ceiling := &snapshot.Source, r.site.policy.Budget
+	source, ceiling := &snapshot.Source, r.sandbox.policy.Budget
 	request.Image, request.Environment = source.Image, source.Environment+request.Environment
-	if ceiling.Memory = r.site.policy.MostMemory(); source.Budget.Within(ceiling) == nil {
+	if ceiling.Memory = r.sandbox.policy.MostMemory(); source.Budget.Within(ceiling) == nil {
 		request.Budget = r.job.Budget.Or(source.Budget).Or(request.Budget)
 	}
 	return nil

@@ -16,7 +16,8 @@ type Stats struct {
 	Queued int
 	// Strays counts the containers whose removal failed and is being retried.
 	Strays int
-	// MemoryAllowance and MemoryPromised are summed over engines.
+	// MemoryAllowance and MemoryPromised, the part of it that containers have reserved, are summed
+	// over engines.
 	MemoryAllowance, MemoryPromised limits.Bytes
 	Sandboxes                       map[string]SandboxStats
 }
@@ -31,7 +32,7 @@ type SandboxStats struct {
 	Waiting  int
 	Waits    uint64
 	WaitTime time.Duration
-	// Leased counts the Scopes that cannot be evicted, and Room how many more there could be.
+	// Leased counts the Scopes that cannot be evicted, and Room how many more could be leased.
 	Leased, Room int
 	// Endings counts, from the pool's start, why scopes have lost their containers.
 	Endings map[warmpool.Ending]uint64
@@ -47,7 +48,7 @@ func (p *Pool) Stats() Stats {
 		stats.MemoryPromised += promised
 		stats.Strays += containers.Strays()
 	}
-	for _, s := range p.openSites() {
+	for _, s := range p.openSandboxes() {
 		counts := s.containers.Counts()
 		s.endingsMu.Lock()
 		endings := maps.Clone(s.endings)

@@ -18,7 +18,7 @@ import (
 
 var errPanic = errors.New("sandq failed while running the job; the worker's log has the cause")
 
-// Ticket follows a submitted job.
+// Ticket is a handle to a submitted job.
 type Ticket struct {
 	result      jobs.Result
 	done, freed chan struct{}
@@ -37,9 +37,9 @@ func (t *Ticket) Result() jobs.Result {
 // or gone. That may be well after Done.
 func (t *Ticket) Freed() <-chan struct{} { return t.freed }
 
-// Submit starts a job's clock and gives it its place in line, without waiting
-// for it. Tenants take turns, and priority orders each one's jobs. Jobs of one
-// session or invocation run in the order submitted. Ending the context cancels the job.
+// Submit queues a job and returns without waiting for it to run. The job's timeout starts now.
+// Tenants take turns, and priority orders each one's jobs. Jobs of one session or invocation run in
+// the order submitted. Ending the context cancels the job.
 func (p *Pool) Submit(ctx context.Context, job jobs.Job, options Options) *Ticket {
 	if job.ID == "" {
 		job.ID = uuid.NewString()
@@ -49,7 +49,7 @@ func (p *Pool) Submit(ctx context.Context, job jobs.Job, options Options) *Ticke
 	r := &run{job: job, options: options, result: jobs.Unrun(&job, jobs.Error, "")}
 	r.result.Sandbox.Worker = p.config.Host.Worker
 
-	ctx, leave, err := p.admit(ctx, r)
+	ctx, leave, err := p.prepare(ctx, r)
 	if err != nil {
 		r.fail(ctx, err)
 		ticket.result = r.result
@@ -83,28 +83,29 @@ func (p *Pool) Submit(ctx context.Context, job jobs.Job, options Options) *Ticke
 	return ticket
 }
 
-// inSlot executes the job once it has a slot. That is nil if it got none; the caller ends it.
+// inSlot waits for a slot and executes the job in it. It returns the slot for the caller to end, or
+// nil if the job got none.
 func (p *Pool) inSlot(ctx context.Context, r *run, awaitSlot slotWait) (*turns.Turn, error) {
 	slot, err := awaitSlot(ctx)
 	r.result.Timing.QueueMS = milliseconds(time.Since(r.enqueued))
 	if err != nil {
 		return nil, err
 	}
-	return slot, p.contain(r, func() error { return r.execute(ctx) })
+	return slot, p.catchPanic(r, func() error { return r.execute(ctx) })
 }
 
-// admit resolves the job against its sandbox and sets its deadline.
-func (p *Pool) admit(caller context.Context, r *run) (_ context.Context, leave func(), err error) {
-	if r.site, err = p.open(caller, r.job.Sandbox); err != nil {
+// prepare validates the job against its sandbox's policy, plans its steps and sets its deadline.
+func (p *Pool) prepare(caller context.Context, r *run) (_ context.Context, leave func(), err error) {
+	if r.sandbox, err = p.open(caller, r.job.Sandbox); err != nil {
 		return caller, nil, err
 	}
 	r.enqueued = time.Now().Add(-r.options.Waited)
-	if r.job, err = r.site.policy.Resolve(r.job); err != nil {
+	if r.job, err = r.sandbox.policy.Resolve(r.job); err != nil {
 		return caller, nil, err
 	}
 	r.scopeKey = r.job.ScopeKey()
 	r.options.OnOutput = capLive(r.options.OnOutput, r.job.MaxOutputBytes)
-	if err := p.contain(r, r.plan); err != nil {
+	if err := p.catchPanic(r, r.plan); err != nil {
 		return caller, nil, err
 	}
 	ctx, leavePool, err := p.enter(caller)
@@ -115,12 +116,12 @@ func (p *Pool) admit(caller context.Context, r *run) (_ context.Context, leave f
 	return ctx, func() { cancel(); leavePool() }, nil
 }
 
-// contain turns a panic into the job's error, so that it costs no other job.
-func (p *Pool) contain(r *run, work func() error) (err error) {
+// catchPanic turns a panic into this job's error, so that other jobs are not affected.
+func (p *Pool) catchPanic(r *run, work func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			p.config.Logger.Error("a job caused a panic", "job", r.job.ID, "panic", cause, "stack", string(debug.Stack()))
-			if r.lease != nil { // nothing is known of what it holds
+			if r.held != nil { // the container's state is unknown
 				r.reusable, r.result.StateLost = false, r.job.Scope.Retained()
 			}
 			r.result.Passed, err = nil, errPanic
@@ -129,7 +130,7 @@ func (p *Pool) contain(r *run, work func() error) (err error) {
 	return work()
 }
 
-// capLive passes on the first so many bytes, however many programs write them.
+// capLive wraps onOutput to pass on only the first limit bytes, over all of a job's test cases.
 func capLive(onOutput func(jobs.Chunk), limit limits.Bytes) func(jobs.Chunk) {
 	if onOutput == nil {
 		return nil
@@ -144,10 +145,10 @@ func capLive(onOutput func(jobs.Chunk), limit limits.Bytes) func(jobs.Chunk) {
 	}
 }
 
-// slotWait waits for a slot, whose turn the caller must end.
+// slotWait blocks until the job has a slot. The caller must End the returned turn to free it.
 type slotWait func(context.Context) (*turns.Turn, error)
 
-// askForSlot takes a place in the tenant's line at once.
+// askForSlot joins the tenant's queue for slots now, and returns the function that waits.
 func (p *Pool) askForSlot(job *jobs.Job) slotWait {
 	turn := p.slots.Ask(job.Tenant, slices.Index(jobs.Priorities(), job.Priority))
 	return func(ctx context.Context) (*turns.Turn, error) {
@@ -159,8 +160,8 @@ func (p *Pool) askForSlot(job *jobs.Job) slotWait {
 	}
 }
 
-// takePlace puts a job in line for a slot or, so that it holds none meanwhile,
-// behind the latest job of its scope.
+// takePlace queues a job for a slot. If its scope has an unfinished job, it first waits for that
+// one, without holding a slot.
 func (p *Pool) takePlace(r *run) (awaitSlot slotWait, leave func()) {
 	job := &r.job
 	if !job.Scope.Retained() {

@@ -11,14 +11,14 @@ import (
 	"github.com/sandq/sandq/warmpool"
 )
 
-// coldBuilds is how many programs a compiler builds before it is warmed: a
-// process that runs one job would end before the work was done.
+// coldBuilds is how many builds go without a cache layer before one is made. A process that runs a
+// single job would exit before the layer was ready.
 const coldBuilds = 2
 
-// warmer gives images the layers that make their compilers start warm. A layer
-// is made once for an engine, in the background; until then programs are built without.
+// warmer makes the image layers that hold a compiler's caches, such as precompiled headers. A layer
+// is made once per engine, in the background; until then, builds go without it.
 type warmer struct {
-	// enter is the pool's.
+	// enter is [Pool.enter].
 	enter  func(context.Context) (context.Context, func(), error)
 	logger *slog.Logger
 
@@ -29,7 +29,7 @@ type warmer struct {
 type layer struct {
 	// cold counts the builds that have gone without it.
 	cold int
-	// made counts how often this pool has made it: again, if it was pruned.
+	// made counts how often this pool has made the layer: more than once if it was pruned.
 	made int
 }
 
@@ -40,8 +40,9 @@ func (w *warmer) layer(request sandbox.Request) *layer {
 	return w.layers[request]
 }
 
-// kind changes once the layer is made, so that containers without it fall out of use.
-func (w *warmer) kind(s *openSite, request sandbox.Request) warmpool.Kind[*box] {
+// kind is the compiler's kind of container. Its name changes once the layer is made, so that
+// containers without the layer are not reused.
+func (w *warmer) kind(s *openSandbox, request sandbox.Request) warmpool.Kind[*pooledContainer] {
 	kind := s.kind(request)
 	if request.Layer != "" {
 		w.mu.Lock()
@@ -51,8 +52,9 @@ func (w *warmer) kind(s *openSite, request sandbox.Request) warmpool.Kind[*box] 
 	return kind
 }
 
-// missed notes a build without the request's layer, and in time has prepare make that.
-func (w *warmer) missed(s *openSite, request sandbox.Request, prepare []string) {
+// missed counts a build that lacked the request's layer. At coldBuilds, it makes the layer in the
+// background by running prepare.
+func (w *warmer) missed(s *openSandbox, request sandbox.Request, prepare []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	l := w.layer(request)
@@ -77,9 +79,9 @@ func (w *warmer) missed(s *openSite, request sandbox.Request, prepare []string) 
 	}()
 }
 
-// makeLayer leases with no key, and so gets a container that no job has touched.
-func makeLayer(ctx context.Context, s *openSite, request sandbox.Request, prepare []string) error {
-	lease, err := s.containers.Acquire(ctx, warmpool.Need[*box]{Kind: s.kind(request)})
+// makeLayer acquires with no key, and so gets a container that no job has touched.
+func makeLayer(ctx context.Context, s *openSandbox, request sandbox.Request, prepare []string) error {
+	lease, err := s.containers.Acquire(ctx, warmpool.Need[*pooledContainer]{Kind: s.kind(request)})
 	if err != nil {
 		return err
 	}

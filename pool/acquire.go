@@ -12,9 +12,9 @@ import (
 	"github.com/sandq/sandq/warmpool"
 )
 
-// leaseForProgram makes sure that the run holds a container fit for its program.
-func (r *run) leaseForProgram(ctx context.Context) error {
-	if r.lease != nil && r.reusable && !r.lease.Container.request.Compiler {
+// acquireForProgram makes sure that the run holds a container in which its program can run.
+func (r *run) acquireForProgram(ctx context.Context) error {
+	if r.held != nil && r.reusable && !r.held.Container.request.Compiler {
 		return nil
 	}
 	job := &r.job
@@ -29,28 +29,29 @@ func (r *run) leaseForProgram(ctx context.Context) error {
 		return err
 	}
 
-	held, first := r.lease.Container, !r.result.Started
+	container, first := r.held.Container, !r.result.Started
 	if first {
-		r.result.Sandbox.Reused = r.lease.Reused && held != r.openedAhead
+		r.result.Sandbox.Reused = r.held.Reused && container != r.openedAhead
 	}
-	r.result.Sandbox.Container, r.result.Sandbox.Image = held.ID(), held.Image()
-	if err := r.fitsScope(&held.request); err != nil || !first || !job.Scope.Retained() {
+	r.result.Sandbox.Container, r.result.Sandbox.Image = container.ID(), container.Image()
+	if err := r.fitsScope(&container.request); err != nil || !first || !job.Scope.Retained() {
 		return err
 	}
-	return r.enterScope(held)
+	return r.enterScope(container)
 }
 
-func (r *run) programNeed(ctx context.Context) (warmpool.Need[*box], error) {
+func (r *run) programNeed(ctx context.Context) (warmpool.Need[*pooledContainer], error) {
 	job := &r.job
 	request := sandbox.Request{
-		Budget: job.Budget.Or(r.site.definition.Budget), Image: job.Image, Tenant: job.Tenant, ScopeKey: r.scopeKey,
+		Budget: job.Budget.Or(r.sandbox.definition.Budget), Image: job.Image, Tenant: job.Tenant, ScopeKey: r.scopeKey,
 	}
-	need := warmpool.Need[*box]{Key: r.scopeKey, Retained: job.Scope.Retained(), Tenant: job.Tenant, NoWait: true}
+	need := warmpool.Need[*pooledContainer]{Key: r.scopeKey, Retained: job.Scope.Retained(), Tenant: job.Tenant, NoWait: true}
 	if need.Retained {
-		// Between the cases of one job, a scope's container must not be replaced unnoticed.
+		// Fail rather than get an empty container if the job requires state, if an earlier case of
+		// it has run, or if the scope was leased and this job brings no new lease.
 		need.MustExist = job.RequireState || r.result.Started || (job.Lease == nil && r.past().Created)
-		if need.Pinned = job.Lease != nil || r.site.policy.Profile == jobs.ProfileMachine; need.Pinned {
-			request.Grace = r.site.pool.config.SessionGrace
+		if need.Pinned = job.Lease != nil || r.sandbox.policy.Profile == jobs.ProfileMachine; need.Pinned {
+			request.Grace = r.sandbox.pool.config.SessionGrace
 		}
 	}
 	if job.Lease != nil {
@@ -63,7 +64,8 @@ func (r *run) programNeed(ctx context.Context) (warmpool.Need[*box], error) {
 	return need, nil
 }
 
-// fitsScope refuses a job that names what its scope's first job fixed otherwise.
+// fitsScope rejects a job whose budget, image, snapshot or environment differs from what the
+// scope's first job set.
 func (r *run) fitsScope(fixed *sandbox.Request) error {
 	job, lease := &r.job, cmp.Or(r.job.Lease, &jobs.Lease{})
 	switch {
@@ -84,33 +86,33 @@ func (r *run) fitsScope(fixed *sandbox.Request) error {
 	return nil
 }
 
-// acquire swaps the run's container, if it has one, for another.
-func (r *run) acquire(ctx context.Context, need warmpool.Need[*box]) (err error) {
+// acquire releases the run's container, if it has one, and gets another from the warm pool.
+func (r *run) acquire(ctx context.Context, need warmpool.Need[*pooledContainer]) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	began := time.Now()
 	r.release()
 	need.Tenant = r.job.Tenant
-	r.lease, err = r.site.containers.Acquire(ctx, need)
+	r.held, err = r.sandbox.containers.Acquire(ctx, need)
 	r.reusable = true // until a step has run in it
 	r.result.Timing.StartupMS += milliseconds(time.Since(began))
 	if errors.Is(err, warmpool.ErrTooLarge) {
 		return refuse("budget.memory_bytes", "the job needs %v, more than the worker's whole memory allowance", need.Kind.Footprint)
 	}
-	if err == nil && need.Retained && !r.lease.Reused {
-		r.openScope(r.lease.Container)
+	if err == nil && need.Retained && !r.held.Reused {
+		r.openScope(r.held.Container)
 	}
 	return err
 }
 
 func (r *run) release() {
-	if r.lease == nil {
+	if r.held == nil {
 		return
 	}
-	if r.reusable && r.lease.Container.scope.Load() != nil {
-		r.lease.Container.Measure()
+	if r.reusable && r.held.Container.scope.Load() != nil {
+		r.held.Container.Measure()
 	}
-	r.lease.Release(r.reusable)
-	r.lease = nil
+	r.held.Release(r.reusable)
+	r.held = nil
 }

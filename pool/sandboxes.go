@@ -22,22 +22,23 @@ import (
 // batchIdle is how long a batch's container waits for another job.
 const batchIdle = time.Minute
 
-// site is a sandbox that the pool serves.
-type site struct {
+// lazySandbox is a configured sandbox, which may not have been opened yet.
+type lazySandbox struct {
 	definition sandbox.Definition
 	opening    singleflight.Group
-	opened     atomic.Pointer[openSite]
+	opened     atomic.Pointer[openSandbox]
 }
 
-type openSite struct {
+// openSandbox is an open sandbox, with the pool's state for it.
+type openSandbox struct {
+	*sandbox.Sandbox
 	pool       *Pool
 	definition *sandbox.Definition
-	sandbox    *sandbox.Sandbox
 	policy     jobs.Policy
-	// containers are the sandbox's part of those on its engine.
-	engine     *warmpool.Pool[*box]
-	containers *warmpool.Group[*box]
-	// builds is the pool's, which all its sandboxes share.
+	// engine is the warm pool of the sandbox's engine, and containers is the sandbox's group in it.
+	engine     *warmpool.Pool[*pooledContainer]
+	containers *warmpool.Group[*pooledContainer]
+	// builds is the pool's build cache, which all its sandboxes share.
 	builds *buildcache.Cache[build]
 	warmer *warmer
 
@@ -45,32 +46,33 @@ type openSite struct {
 	endings   map[warmpool.Ending]uint64
 }
 
-// box is a container, with the request that fixed its budget and image.
-type box struct {
+// pooledContainer is what the warm pool holds: a container, with the request that set its budget and image.
+type pooledContainer struct {
 	*sandbox.Container
 	request sandbox.Request
-	// checkers is set in the box of a job with a checker or an interactor.
-	checkers *checkerBox
+	// checkers is set for a job with a checker or an interactor.
+	checkers *checkerContainer
 
-	// scope is set in the box of a session or invocation.
+	// scope is set if the container belongs to a session or invocation.
 	scope atomic.Pointer[scopeRecord]
-	// lossUntold means that it replaces a lost one, of which no job has been told, and
-	// announced that OnLease knows of it. Both belong to whoever has leased the box.
-	lossUntold, announced bool
+	// lossUnreported means that this container replaces a lost one, and no job has reported that
+	// yet. announced means that OnLease need not be told of it again. Only the container's current
+	// holder may use either.
+	lossUnreported, announced bool
 }
 
-func newSites(definitions []sandbox.Definition) (map[string]*site, error) {
-	sites := make(map[string]*site, len(definitions))
+func newSandboxes(definitions []sandbox.Definition) (map[string]*lazySandbox, error) {
+	sandboxes := make(map[string]*lazySandbox, len(definitions))
 	for _, definition := range definitions {
 		if err := definition.Validate(); err != nil {
 			return nil, fmt.Errorf("sandbox %q: %w", definition.Name, err)
 		}
-		if sites[definition.Name] != nil {
+		if sandboxes[definition.Name] != nil {
 			return nil, fmt.Errorf("sandbox %q is defined twice", definition.Name)
 		}
-		sites[definition.Name] = &site{definition: definition}
+		sandboxes[definition.Name] = &lazySandbox{definition: definition}
 	}
-	return sites, nil
+	return sandboxes, nil
 }
 
 // Open returns one of the pool's sandboxes, opening it if this is its first
@@ -80,19 +82,19 @@ func (p *Pool) Open(ctx context.Context, name string) (*sandbox.Sandbox, error) 
 	if err != nil {
 		return nil, err
 	}
-	return opened.sandbox, nil
+	return opened.Sandbox, nil
 }
 
-func (p *Pool) open(ctx context.Context, name string) (*openSite, error) {
-	s := p.sites[name]
+func (p *Pool) open(ctx context.Context, name string) (*openSandbox, error) {
+	s := p.sandboxes[name]
 	if s == nil {
-		hint := suggest.Hint(name, slices.Sorted(maps.Keys(p.sites)))
+		hint := suggest.Hint(name, slices.Sorted(maps.Keys(p.sandboxes)))
 		return nil, &jobs.FieldError{Field: "sandbox", Reason: fmt.Sprintf("none is named %.64q; %s", name, hint)}
 	}
 	if opened := s.opened.Load(); opened != nil {
 		return opened, nil
 	}
-	// Callers share one attempt, which no single caller's impatience may end.
+	// Concurrent callers share one attempt, which goes on even if a caller's context ends.
 	attempt := s.opening.DoChan("", func() (any, error) { return nil, p.openOnce(s) })
 	select {
 	case outcome := <-attempt:
@@ -102,7 +104,7 @@ func (p *Pool) open(ctx context.Context, name string) (*openSite, error) {
 	}
 }
 
-func (p *Pool) openOnce(s *site) error {
+func (p *Pool) openOnce(s *lazySandbox) error {
 	if s.opened.Load() != nil {
 		return nil
 	}
@@ -115,7 +117,7 @@ func (p *Pool) openOnce(s *site) error {
 	if err != nil {
 		return err
 	}
-	ready := &openSite{pool: p, definition: &s.definition, sandbox: opened, policy: opened.Policy(), builds: p.builds}
+	ready := &openSandbox{pool: p, definition: &s.definition, Sandbox: opened, policy: opened.Policy(), builds: p.builds}
 	ready.warmer = &warmer{enter: p.enter, logger: p.config.Logger, layers: map[sandbox.Request]*layer{}}
 	ready.engine, ready.endings = p.engine(opened.Engine()), map[warmpool.Ending]uint64{}
 	ready.containers = ready.engine.Group(p.rules(ready))
@@ -126,16 +128,16 @@ func (p *Pool) openOnce(s *site) error {
 	return nil
 }
 
-func (p *Pool) rules(s *openSite) warmpool.Rules[*box] {
+func (p *Pool) rules(s *openSandbox) warmpool.Rules[*pooledContainer] {
 	idle := s.definition.IdleSeconds.Duration()
-	rules := warmpool.Rules[*box]{
+	rules := warmpool.Rules[*pooledContainer]{
 		MaxScopes: s.definition.MaxScopes, ScopeIdle: idle, OnEnding: s.noteEnding,
-		// Room for two batches on every slot, each with its compilers.
+		// Enough for two batches on every slot, each with a program's container and a compiler's.
 		MaxShared: 4 * p.config.Concurrency, SharedIdle: min(idle, batchIdle),
 		Spares: p.config.Concurrency, Spare: s.kind(sandbox.Request{Budget: s.definition.Budget}),
 	}
 	switch {
-	case !s.sandbox.Anonymous():
+	case !s.Anonymous():
 		rules.Spares = 0
 	case s.definition.Spares != nil:
 		rules.Spares = *s.definition.Spares
@@ -146,59 +148,59 @@ func (p *Pool) rules(s *openSite) warmpool.Rules[*box] {
 	return rules
 }
 
-func (s *openSite) kind(request sandbox.Request) warmpool.Kind[*box] {
-	if request.Compiler || (s.sandbox.Anonymous() && request.Snapshot == "") {
+func (s *openSandbox) kind(request sandbox.Request) warmpool.Kind[*pooledContainer] {
+	if request.Compiler || (s.Anonymous() && request.Snapshot == "") {
 		request.Tenant, request.ScopeKey = "", ""
 	}
-	return warmpool.Kind[*box]{
+	return warmpool.Kind[*pooledContainer]{
 		Name:      fmt.Sprintf("%#v", request),
-		Footprint: s.sandbox.Footprint(request),
-		Start: func(ctx context.Context) (*box, error) {
-			container, err := s.sandbox.Start(ctx, request)
-			return &box{Container: container, request: request}, err
+		Footprint: s.Footprint(request),
+		Start: func(ctx context.Context) (*pooledContainer, error) {
+			container, err := s.Start(ctx, request)
+			return &pooledContainer{Container: container, request: request}, err
 		},
 	}
 }
 
-func (p *Pool) engine(info sandbox.EngineInfo) *warmpool.Pool[*box] {
+func (p *Pool) engine(info sandbox.EngineInfo) *warmpool.Pool[*pooledContainer] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.engines[info.ID] == nil {
-		p.engines[info.ID] = warmpool.New[*box](warmpool.Config{
+		p.engines[info.ID] = warmpool.New[*pooledContainer](warmpool.Config{
 			Allowance: cmp.Or(p.config.MemoryAllowance, info.Memory), OnScopeEnd: p.config.OnScopeEnd, Logger: p.config.Logger,
 		})
 	}
 	return p.engines[info.ID]
 }
 
-func (p *Pool) allEngines() []*warmpool.Pool[*box] {
+func (p *Pool) allEngines() []*warmpool.Pool[*pooledContainer] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Collect(maps.Values(p.engines))
 }
 
-// openSites lists the sites that are open, in the order of their definitions.
-func (p *Pool) openSites() (sites []*openSite) {
+// openSandboxes lists the sandboxes that are open, in the order of their definitions.
+func (p *Pool) openSandboxes() (sandboxes []*openSandbox) {
 	for i := range p.config.Sandboxes {
-		if opened := p.sites[p.config.Sandboxes[i].Name].opened.Load(); opened != nil {
-			sites = append(sites, opened)
+		if opened := p.sandboxes[p.config.Sandboxes[i].Name].opened.Load(); opened != nil {
+			sandboxes = append(sandboxes, opened)
 		}
 	}
-	return sites
+	return sandboxes
 }
 
 // Sandbox returns the named sandbox, if it is open.
 func (p *Pool) Sandbox(name string) (*sandbox.Sandbox, bool) {
-	if s := p.sites[name]; s != nil && s.opened.Load() != nil {
-		return s.opened.Load().sandbox, true
+	if s := p.sandboxes[name]; s != nil && s.opened.Load() != nil {
+		return s.opened.Load().Sandbox, true
 	}
 	return nil, false
 }
 
 // Sandboxes lists the sandboxes that are open.
 func (p *Pool) Sandboxes() (sandboxes []*sandbox.Sandbox) {
-	for _, s := range p.openSites() {
-		sandboxes = append(sandboxes, s.sandbox)
+	for _, s := range p.openSandboxes() {
+		sandboxes = append(sandboxes, s.Sandbox)
 	}
 	return sandboxes
 }
