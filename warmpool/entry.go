@@ -14,31 +14,32 @@ const (
 	gone
 )
 
-// entry is a container's place in the pool, from before its start until after
-// its removal.
+// entry tracks one container, from before its start until after its removal.
 type entry[C Container] struct {
 	group     *Group[C]
 	kind      Kind[C]
 	container C
 	state     state
 	// err is why it did not start.
-	err    error
-	leased bool
-	// key, tenant and retained are set by the lease; used, once that has been handed out.
+	err   error
+	inUse bool
+	// key, tenant and retained are set when the entry is assigned to a caller; used is set once
+	// Acquire has returned it.
 	key      string
 	tenant   string
 	retained bool
 	used     bool
 	lastUsed time.Time
-	// A pinned scope is never evicted. It ends at until or, if that is zero, when it has been idle.
+	// A pinned scope is never evicted. It ends at until or, if that is zero, after Rules.ScopeIdle unused.
 	pinned bool
 	until  time.Time
 }
 
-func (e *entry[C]) available() bool { return e.state == ready && !e.leased }
+func (e *entry[C]) available() bool { return e.state == ready && !e.inUse }
 
-// fresh reports whether any need of its kind may claim the entry.
-func (e *entry[C]) fresh() bool { return !e.used && !e.leased && e.state <= ready }
+// fresh reports whether the entry is unused and unclaimed, so that any caller who needs its kind
+// may take it.
+func (e *entry[C]) fresh() bool { return !e.used && !e.inUse && e.state <= ready }
 
 func (g *Group[C]) start(kind Kind[C]) *entry[C] {
 	p, e := g.pool, &entry[C]{group: g, kind: kind}
@@ -49,7 +50,7 @@ func (g *Group[C]) start(kind Kind[C]) *entry[C] {
 		defer p.mu.Unlock()
 		e.container, e.err, e.state, e.lastUsed = container, err, ready, time.Now()
 		if err != nil {
-			if !e.leased && p.lifetime.Err() == nil {
+			if !e.inUse && p.lifetime.Err() == nil {
 				p.config.Logger.Warn("a spare container did not start", "error", err)
 			}
 			g.refillAt = time.Now().Add(failurePause)
@@ -66,7 +67,7 @@ func (p *Pool[C]) evict(e *entry[C], why Ending) {
 	p.tasks.Go(func() { p.remove(e) })
 }
 
-// retire puts the entry in the removing state.
+// retire puts the entry in the removing state and, for a retained scope, calls OnEnding.
 func (e *entry[C]) retire(why Ending) {
 	if e.state = removing; !e.retained || e.group.rules.OnEnding == nil {
 		return
@@ -99,7 +100,7 @@ func (p *Pool[C]) forget(e *entry[C]) {
 	p.entries = slices.DeleteFunc(p.entries, func(other *entry[C]) bool { return other == e })
 }
 
-// scope finds a retained scope's entry, unless it is on its way out.
+// scope finds a retained scope's entry, unless it is being removed.
 func (p *Pool[C]) scope(key string) *entry[C] {
 	return p.oldest(func(e *entry[C]) bool { return e.retained && e.key == key && e.state <= ready })
 }

@@ -1,7 +1,7 @@
 package warmpool
 
-// makeRoomForScope reports whether one more scope fits now. If not, it sees to
-// it that an idle one is on its way out.
+// makeRoomForScope reports whether the group is below MaxScopes. If not, it tries to evict an idle
+// scope, unless one is already being removed.
 func (g *Group[C]) makeRoomForScope(tenant string) bool {
 	p := g.pool
 	isScope := func(e *entry[C]) bool { return e.group == g && e.retained }
@@ -14,32 +14,33 @@ func (g *Group[C]) makeRoomForScope(tenant string) bool {
 	return false
 }
 
-// makeRoomFor reports whether a new container fits now or, if own is set, that idle
-// scope at its whole footprint. If not, it evicts what is cheapest to lose: spares, then
-// shared containers, and a scope's state only when there is nothing else to wait for.
+// makeRoomFor reports whether a new container fits in the memory allowance now or, if own is set,
+// whether that idle scope can grow back to its full footprint. If not, it evicts what is cheapest
+// to lose: spares, then shared containers, and a scope only if waiting would free nothing.
 func (p *Pool[C]) makeRoomFor(need Need[C], own *entry[C]) bool {
 	wanted := need.Kind.Footprint
 	if own != nil {
 		wanted = own.kind.Footprint - own.charge()
 	}
 	isOtherScope := func(e *entry[C]) bool { return e.retained && e != own }
-	isPassing := func(e *entry[C]) bool { return !e.retained && e.state <= ready }
+	isTransient := func(e *entry[C]) bool { return !e.retained && e.state <= ready }
 	for {
 		all, leaving := p.promised()
 		if all-leaving+wanted <= p.config.Allowance {
 			return all+wanted <= p.config.Allowance
 		}
-		evicted := p.evictOldest((*entry[C]).fresh) || p.evictOldest(isPassing) ||
-			(p.count(isPassing) == 0 && p.count((*entry[C]).willShrink) == 0 && p.evictScope(need.Tenant, isOtherScope))
+		evicted := p.evictOldest((*entry[C]).fresh) || p.evictOldest(isTransient) ||
+			(p.count(isTransient) == 0 && p.count((*entry[C]).willShrink) == 0 && p.evictScope(need.Tenant, isOtherScope))
 		if !evicted {
-			// Idle scopes that cannot be evicted must not stop all work, their own least of all.
+			// Idle scopes that cannot be evicted may fill the allowance. To avoid deadlock, go over
+			// it when no other container is busy.
 			return (own != nil || p.pinnedMemory()+wanted > p.config.Allowance) && p.count(func(e *entry[C]) bool { return !e.available() }) == 0
 		}
 	}
 }
 
-// evictScope evicts the tenant's least recently used idle scope. If it has none,
-// the loss falls on the tenant with the most scopes, provided that it has more.
+// evictScope evicts the tenant's least recently used idle scope. If it has none, it evicts from the
+// tenant with the most scopes, provided that tenant has more than this one.
 func (p *Pool[C]) evictScope(tenant string, isScope func(*entry[C]) bool) bool {
 	scopes := map[string]int{}
 	for _, e := range p.entries {

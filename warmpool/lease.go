@@ -8,21 +8,22 @@ import (
 // Need says what container a job needs.
 type Need[C Container] struct {
 	Kind Kind[C]
-	// Key names who may have used the container before; empty means nobody.
+	// Key limits reuse: the container is new, or was used only under this key. Empty always gets a new one.
 	Key string
-	// Retained gives the key one container, whatever its kind, which counts as
-	// a scope. Otherwise the key has as many of the kind as it uses at once.
+	// Retained makes the key a scope: it has exactly one container, of whatever kind. Otherwise the
+	// key may have several containers of the kind at once.
 	Retained bool
 	// MustExist fails with [ErrGone] rather than give a new container.
 	MustExist bool
-	// Tenant says whose scope it is. To make room, a tenant loses its own first.
+	// Tenant owns the scope. When a scope must be evicted, the tenant's own go first.
 	Tenant string
 	// Pinned keeps a new retained scope from being evicted, as [Pool.Pin] does later. A new scope
 	// waits while pinned ones leave it no room or, with NoWait, fails with [ErrNoRoom].
 	Pinned, NoWait bool
 }
 
-// Lease is the sole use of a container, until Release.
+// Lease is the exclusive use of a container, until Release. It is unrelated to a session's lease,
+// which this package calls pinning.
 type Lease[C Container] struct {
 	Container C
 	// Reused reports that the container has been leased before.
@@ -42,7 +43,7 @@ func (g *Group[C]) Acquire(ctx context.Context, need Need[C]) (*Lease[C], error)
 	}
 	for e.state == starting {
 		if err := p.await(ctx); err != nil {
-			e.leased, e.key, e.retained, e.pinned = false, "", false, false // it will be a spare
+			e.inUse, e.key, e.retained, e.pinned = false, "", false, false // it will be a spare
 			p.announce()
 			return nil, err
 		}
@@ -55,8 +56,8 @@ func (g *Group[C]) Acquire(ctx context.Context, need Need[C]) (*Lease[C], error)
 	return lease, nil
 }
 
-// claim finds an entry for the need, or says that it takes a new one. It returns
-// nothing at all while the need must wait for its scope, or for room for one.
+// claim finds an existing entry for the need, or reports that a new one must be started. It returns
+// neither if the caller must wait: its scope is in use, or there is no room for another scope.
 func (g *Group[C]) claim(need Need[C]) (_ *entry[C], needsNew bool, _ error) {
 	p := g.pool
 	if p.lifetime.Err() != nil {
@@ -64,11 +65,11 @@ func (g *Group[C]) claim(need Need[C]) (_ *entry[C], needsNew bool, _ error) {
 	}
 	ofKind := func(e *entry[C]) bool { return e.group == g && e.kind.Name == need.Kind.Name }
 	if need.Retained {
-		if e := p.scope(need.Key); e != nil && e.leased {
+		if e := p.scope(need.Key); e != nil && e.inUse {
 			return nil, false, nil
 		}
 	}
-	if e := p.living(func(e *entry[C]) bool {
+	if e := p.findAlive(func(e *entry[C]) bool {
 		return e.used && e.key == need.Key && e.retained == need.Retained && (need.Retained || ofKind(e))
 	}); e != nil {
 		return e, false, nil
@@ -87,17 +88,17 @@ func (g *Group[C]) claim(need Need[C]) (_ *entry[C], needsNew bool, _ error) {
 		return nil, false, nil
 	}
 	isSpare := func(e *entry[C]) bool { return e.fresh() && ofKind(e) }
-	if e := p.living(isSpare); e != nil {
+	if e := p.findAlive(isSpare); e != nil {
 		return e, false, nil
 	}
-	if e := p.oldest(isSpare); e != nil { // still starting, but ahead of a new one
+	if e := p.oldest(isSpare); e != nil { // still starting, but ready sooner than a new one
 		return e, false, nil
 	}
 	return nil, true, nil
 }
 
-// living finds an available entry that matches, evicting dead ones on the way.
-func (p *Pool[C]) living(matches func(*entry[C]) bool) *entry[C] {
+// findAlive finds an available entry that matches, evicting dead ones on the way.
+func (p *Pool[C]) findAlive(matches func(*entry[C]) bool) *entry[C] {
 	for _, e := range p.entries {
 		if e.available() && matches(e) {
 			if e.container.Alive() && !e.overdue() {
@@ -114,7 +115,7 @@ func (p *Pool[C]) living(matches func(*entry[C]) bool) *entry[C] {
 func (l *Lease[C]) Release(reusable bool) {
 	e, g, p := l.entry, l.entry.group, l.entry.group.pool
 	p.mu.Lock()
-	e.leased, e.lastUsed = false, time.Now()
+	e.inUse, e.lastUsed = false, time.Now()
 	keep := reusable && e.key != ""
 	if keep {
 		p.announce()

@@ -2,9 +2,10 @@ package warmpool
 
 import "github.com/sandq/sandq/limits"
 
-// Measured is a [Container] that can count for less than its footprint while it is an idle scope's.
+// Measured is a [Container] that reports its memory use, so that an idle scope can count for less
+// than its full footprint.
 type Measured interface {
-	// IdleMemory is what to set aside for it then, or zero if that is not known. It
+	// IdleMemory is how much to reserve for the container while it is idle, or zero if unknown. It
 	// is called under the pool's lock, so it must not block.
 	IdleMemory() limits.Bytes
 }
@@ -20,21 +21,21 @@ func (e *entry[C]) idleMemory() limits.Bytes {
 	return 0
 }
 
-// charge is what the entry counts for against the allowance.
+// charge is how much of the memory allowance the entry takes up.
 func (e *entry[C]) charge() limits.Bytes {
-	if idle := e.idleMemory(); idle > 0 && !e.leased {
+	if idle := e.idleMemory(); idle > 0 && !e.inUse {
 		return idle
 	}
 	return e.kind.Footprint
 }
 
-// willShrink reports whether waiting may free some of a scope's memory.
+// willShrink reports whether the entry is a busy scope whose charge may drop once it is released.
 func (e *entry[C]) willShrink() bool {
 	_, measured := any(e.container).(Measured)
-	return measured && e.retained && e.leased
+	return measured && e.retained && e.inUse
 }
 
-// promised sums the charges of all entries, and of those being removed.
+// promised returns the memory reserved by all entries, and the part of it held by those being removed.
 func (p *Pool[C]) promised() (all, leaving limits.Bytes) {
 	for _, e := range p.entries {
 		charge := e.charge()
@@ -45,7 +46,8 @@ func (p *Pool[C]) promised() (all, leaving limits.Bytes) {
 	return all, leaving
 }
 
-// pinnedMemory is what would still be promised once all else had ended.
+// pinnedMemory is what pinned scopes would reserve if all were idle: the memory that neither
+// eviction nor waiting can free.
 func (p *Pool[C]) pinnedMemory() (sum limits.Bytes) {
 	for _, e := range p.entries {
 		switch {

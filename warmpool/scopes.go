@@ -8,26 +8,26 @@ import (
 // Ending says why a retained scope lost its container.
 type Ending string
 
-// The endings.
+// The reasons for which a scope ends.
 const (
 	Closed  Ending = "closed"
 	Evicted Ending = "evicted"
 	Idle    Ending = "idle"
-	// Expired is the end of the time for which a scope was pinned.
+	// Expired means that the time given to [Pool.Pin] has passed.
 	Expired Ending = "expired"
 	Broken  Ending = "broken"
 	// Abandoned means that the pool is closing, or was told to [Pool.Abandon] the scope.
 	Abandoned Ending = "abandoned"
 )
 
-// Interruptible is a [Container] whose user can be made to release it.
+// Interruptible is a [Container] whose running work can be aborted, so that its holder releases it.
 type Interruptible interface {
-	// Interrupt is called, under the pool's lock, when a leased scope has [Expired].
+	// Interrupt is called, under the pool's lock, when a scope has [Expired] while in use.
 	Interrupt()
 }
 
-// Pin keeps a scope from being evicted, and has it removed at the given time
-// rather than when it is idle. It reports false if the scope has gone, or is due to.
+// Pin keeps a scope from being evicted, and has it removed at the given time rather than when it is
+// idle. It reports false if the scope is gone, dead or already expired.
 func (p *Pool[C]) Pin(key string, until time.Time) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -41,8 +41,8 @@ func (p *Pool[C]) Pin(key string, until time.Time) bool {
 
 func (e *entry[C]) overdue() bool { return !e.until.IsZero() && !time.Now().Before(e.until) }
 
-// Adopt adds a pinned scope whose container is running already, so it counts
-// whether or not there is room. A zero until leaves it to idle out.
+// Adopt adds an already running container as a pinned scope, even if that exceeds the limits. With
+// a zero until, it ends after [Rules].ScopeIdle unused.
 func (g *Group[C]) Adopt(need Need[C], container C, until time.Time) error {
 	p := g.pool
 	p.mu.Lock()
@@ -58,12 +58,12 @@ func (g *Group[C]) Adopt(need Need[C], container C, until time.Time) error {
 	return nil
 }
 
-// CloseScope removes a retained scope's container, once it is not leased.
+// CloseScope removes a retained scope's container, first waiting for it to be released.
 func (p *Pool[C]) CloseScope(ctx context.Context, key string) error {
 	return p.endScope(ctx, key, Closed)
 }
 
-// Abandon is CloseScope for a scope that its caller still wants.
+// Abandon is like CloseScope, but reports the ending as [Abandoned]: the scope may go on elsewhere.
 func (p *Pool[C]) Abandon(ctx context.Context, key string) error {
 	return p.endScope(ctx, key, Abandoned)
 }
@@ -82,7 +82,7 @@ func (p *Pool[C]) endScope(ctx context.Context, key string, why Ending) error {
 	return nil
 }
 
-// Room is how many more scopes of the kind could be pinned, if each stayed small while idle.
+// Room is how many more scopes of the kind could be pinned, assuming that idle ones use little memory.
 func (g *Group[C]) Room(kind Kind[C]) int {
 	g.pool.mu.Lock()
 	defer g.pool.mu.Unlock()

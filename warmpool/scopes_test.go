@@ -42,9 +42,9 @@ func TestPinnedScopesWaitForRoomAndNeverStopOtherWork(t *testing.T) {
 		require.ErrorIs(t, use(t.Context(), need("d")), warmpool.ErrNoRoom)
 		assert.Zero(t, g.Room(need("d").Kind))
 
-		patient, admitted := need("d"), make(chan error, 1)
+		patient, acquired := need("d"), make(chan error, 1)
 		patient.NoWait = false
-		go func() { admitted <- use(t.Context(), patient) }()
+		go func() { acquired <- use(t.Context(), patient) }()
 		synctest.Wait()
 		running, err := g.Acquire(t.Context(), need("a"))
 		require.NoError(t, err, "the newcomer does not hold up those that it waits for")
@@ -53,10 +53,10 @@ func TestPinnedScopesWaitForRoomAndNeverStopOtherWork(t *testing.T) {
 		require.ErrorIs(t, use(brief, need("b")), context.DeadlineExceeded, "a running job counts for its whole footprint")
 		running.Release(true)
 		require.NoError(t, use(t.Context(), need("")), "one container at a time goes beyond the allowance")
-		assert.Empty(t, admitted)
+		assert.Empty(t, acquired)
 
 		require.True(t, p.Pin("a", time.Now().Add(time.Minute)))
-		require.NoError(t, <-admitted)
+		require.NoError(t, <-acquired)
 		assert.False(t, p.Pin("a", time.Now().Add(time.Minute)))
 		assert.Equal(t, []any{3, uint64(0)}, []any{g.Counts().Pinned, g.Counts().Evictions})
 	})

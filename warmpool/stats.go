@@ -8,13 +8,13 @@ import (
 
 // Counts describes a group.
 type Counts struct {
-	// Spares, Shared and Scopes count containers now; the first two, idle ones.
+	// Spares and Shared count idle containers, and Scopes all retained ones.
 	Spares, Shared, Scopes int
 	// Pinned is the part of Scopes that cannot be evicted.
 	Pinned int
 	// Waiting counts the callers who wait now, for memory or for a scope.
 	Waiting int
-	// The rest count from the start.
+	// These are totals since the group was created.
 	WarmHits, ColdStarts, Evictions, Waits uint64
 	// WaitTime sums the waits that have ended.
 	WaitTime time.Duration
@@ -45,7 +45,7 @@ type Scope[C Container] struct {
 	Busy      bool
 	LastUsed  time.Time
 	Pinned    bool
-	// Until is zero for a scope that ends when it has been idle.
+	// Until is when a pinned scope expires, or zero if it ends after being idle.
 	Until time.Time
 }
 
@@ -72,10 +72,10 @@ func (g *Group[C]) Scope(key string) (_ Scope[C], found bool) {
 }
 
 func (e *entry[C]) describe() Scope[C] {
-	return Scope[C]{Key: e.key, Container: e.container, Busy: e.leased, LastUsed: e.lastUsed, Pinned: e.pinned, Until: e.until}
+	return Scope[C]{Key: e.key, Container: e.container, Busy: e.inUse, LastUsed: e.lastUsed, Pinned: e.pinned, Until: e.until}
 }
 
-// Memory returns the allowance and how much of it is promised.
+// Memory returns the allowance and how much of it containers have reserved.
 func (p *Pool[C]) Memory() (allowance, promised limits.Bytes) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

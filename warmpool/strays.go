@@ -2,7 +2,7 @@ package warmpool
 
 import "time"
 
-// A failed removal is tried again after a pause that doubles between these.
+// A failed removal is retried with exponential backoff between these bounds.
 const (
 	firstRemovalPause   = time.Second
 	longestRemovalPause = 15 * time.Second
@@ -32,8 +32,8 @@ func (p *Pool[C]) retryRemoval(container C) {
 	})
 }
 
-// Strays counts the containers whose removal failed and is being retried. They
-// do not count against the allowance, or one that is stuck would stop the pool.
+// Strays counts the containers whose removal failed and is being retried. They do not count against
+// the allowance, so that a stuck one cannot block the pool.
 func (p *Pool[C]) Strays() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()

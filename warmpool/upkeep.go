@@ -4,14 +4,16 @@ import "time"
 
 const (
 	upkeepInterval = 500 * time.Millisecond
-	// failurePause keeps a broken engine or image from being tried in a loop.
+	// failurePause delays new spares after a failed start, so that a broken engine or image is not
+	// retried in a tight loop.
 	failurePause = 5 * time.Second
-	// batchPause keeps a batch, which needs no more spares, from paying for them.
+	// batchPause delays new spares while a batch runs: it reuses its containers, and starting
+	// spares would only slow it.
 	batchPause = 2 * time.Second
 )
 
-// tend expires idle containers and replaces spares.
-func (p *Pool[C]) tend() {
+// maintain runs until the pool closes, expiring idle containers and replacing spares.
+func (p *Pool[C]) maintain() {
 	ticker := time.NewTicker(upkeepInterval)
 	defer ticker.Stop()
 	for {
@@ -24,7 +26,7 @@ func (p *Pool[C]) tend() {
 		for _, e := range p.entries {
 			p.expire(e)
 		}
-		p.serve() // idle scopes grow and shrink unannounced
+		p.serve() // an idle scope's memory use changes without any notification
 		for _, g := range p.groups {
 			g.refill()
 		}
@@ -35,7 +37,7 @@ func (p *Pool[C]) tend() {
 func (p *Pool[C]) expire(e *entry[C]) {
 	switch {
 	case e.state != ready:
-	case e.leased:
+	case e.inUse:
 		if running, ok := any(e.container).(Interruptible); ok && e.overdue() {
 			running.Interrupt()
 		}
@@ -81,7 +83,7 @@ func (g *Group[C]) noteDemand(need Need[C], warm bool) {
 	}
 }
 
-// refill starts spares, in memory that nothing else has or is waiting for.
+// refill starts spares, but only if memory is free and no caller is waiting.
 func (g *Group[C]) refill() {
 	p := g.pool
 	if p.lifetime.Err() != nil || len(p.waiters) > 0 || g.demand < g.rules.SparesAfter || time.Now().Before(g.refillAt) {

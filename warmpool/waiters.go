@@ -16,8 +16,8 @@ type waiter[C Container] struct {
 	err    error
 }
 
-// awaitEntry returns an entry that is leased for the need, and may still be
-// starting. It gives up the lock while it waits.
+// awaitEntry returns an entry assigned to this caller, whose container may still be starting. It
+// releases the lock while it waits.
 func (g *Group[C]) awaitEntry(ctx context.Context, need Need[C]) (*entry[C], error) {
 	p, w := g.pool, &waiter[C]{group: g, need: need, served: make(chan struct{})}
 	p.waiters = append(p.waiters, w)
@@ -43,9 +43,9 @@ func (g *Group[C]) awaitEntry(ctx context.Context, need Need[C]) (*entry[C], err
 
 func (w *waiter[C]) isServed() bool { return w.entry != nil || w.err != nil }
 
-// serve gives entries to the waiters that can have one, in order of arrival.
-// Once one waits for memory, those behind it get only containers that it has no
-// need to evict, so that small needs cannot starve a large one.
+// serve assigns entries to waiters in order of arrival. Once one is waiting for memory, those
+// behind it get only existing containers that need no more, so that small requests cannot starve a
+// large one.
 func (p *Pool[C]) serve() {
 	memoryAwaited := false
 	for _, w := range p.waiters {
@@ -62,7 +62,7 @@ func (p *Pool[C]) serve() {
 		}
 		if e := w.entry; e != nil {
 			e.pinned = e.pinned || (w.need.Pinned && !e.used)
-			e.leased, e.key, e.retained, e.tenant = true, w.need.Key, w.need.Retained, w.need.Tenant
+			e.inUse, e.key, e.retained, e.tenant = true, w.need.Key, w.need.Retained, w.need.Tenant
 			w.group.noteDemand(w.need, e.state == ready)
 		}
 		if w.isServed() {

@@ -14,7 +14,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Container is all that the pool needs of one.
+// Container is what the pool requires of a container.
 type Container interface {
 	// Alive is called under the pool's lock, so it must not block.
 	Alive() bool
@@ -32,9 +32,9 @@ var (
 
 // Config describes a pool: the containers of one engine.
 type Config struct {
-	// Allowance bounds the summed footprints of all containers, from before
-	// they start until they are removed. An idle scope that is [Measured] counts for less.
-	// If idle scopes that cannot be evicted fill it, one container at a time goes beyond it.
+	// Allowance caps the sum of all containers' footprints, from before they start until they are
+	// removed. An idle scope that is [Measured] counts for less. If idle scopes that cannot be
+	// evicted fill it, one container at a time may exceed it.
 	Allowance limits.Bytes
 	// OnScopeEnd, if set, is told when a retained scope's container is gone.
 	OnScopeEnd func(key string)
@@ -44,7 +44,7 @@ type Config struct {
 // Pool shares one memory allowance between groups of containers.
 type Pool[C Container] struct {
 	config Config
-	// lifetime bounds starts, which outlive an impatient caller.
+	// lifetime is the context of container starts, which go on even if their caller gives up.
 	lifetime context.Context
 	end      context.CancelFunc
 	tasks    sync.WaitGroup
@@ -68,7 +68,7 @@ func New[C Container](config Config) *Pool[C] {
 	}
 	p := &Pool[C]{config: config, changed: make(chan struct{})}
 	p.lifetime, p.end = context.WithCancel(context.Background())
-	p.tasks.Go(p.tend)
+	p.tasks.Go(p.maintain)
 	return p
 }
 
@@ -95,7 +95,7 @@ func (p *Pool[C]) announce() {
 	p.changed = make(chan struct{})
 }
 
-// await gives up the lock until something changes.
+// await releases the lock until an entry changes state or ctx ends.
 func (p *Pool[C]) await(ctx context.Context) error {
 	changed := p.changed
 	p.mu.Unlock()
@@ -110,13 +110,13 @@ func (p *Pool[C]) await(ctx context.Context) error {
 
 // Kind describes containers that are interchangeable until first used.
 type Kind[C Container] struct {
-	// Name is equal for equal kinds.
+	// Name identifies the kind: containers with the same name are interchangeable.
 	Name      string
 	Footprint limits.Bytes
 	Start     func(ctx context.Context) (C, error)
 }
 
-// Rules bound one group.
+// Rules are the limits of one group.
 type Rules[C Container] struct {
 	// MaxScopes bounds retained scopes, and ScopeIdle is how long one may go unused.
 	MaxScopes int
@@ -125,8 +125,8 @@ type Rules[C Container] struct {
 	// how long one may go unused.
 	MaxShared  int
 	SharedIdle time.Duration
-	// Spares containers of kind Spare are kept started, after SparesAfter
-	// leases that would have liked one.
+	// Spares is how many containers of kind Spare are kept ready, once there have been SparesAfter
+	// acquisitions that a spare could have served.
 	Spares      int
 	SparesAfter int
 	Spare       Kind[C]
@@ -142,7 +142,7 @@ type Group[C Container] struct {
 	counts Counts
 	// demand counts leases that a spare could have served.
 	demand int
-	// refillAt holds spares back after a failure, and while a batch runs.
+	// refillAt is the earliest time to start spares; see failurePause and batchPause.
 	refillAt time.Time
 }
 

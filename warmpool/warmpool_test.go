@@ -29,8 +29,8 @@ type engine struct {
 }
 
 type container struct {
-	engine       *engine
-	dead, leased atomic.Bool
+	engine      *engine
+	dead, inUse atomic.Bool
 }
 
 func (c *container) Alive() bool { return !c.dead.Load() }
@@ -230,11 +230,11 @@ func useAtRandom(t *testing.T, e *engine, random *rand.Rand) {
 		assert.Less(t, patience, time.Second, "a patient caller is served")
 		return
 	}
-	assert.False(t, lease.Container.leased.Swap(true))
+	assert.False(t, lease.Container.inUse.Swap(true))
 	assert.LessOrEqual(t, e.Counts().Scopes, 2)
 	time.Sleep(time.Duration(random.IntN(2000)) * time.Millisecond)
 	assert.True(t, lease.Container.Alive())
-	lease.Container.leased.Store(false)
+	lease.Container.inUse.Store(false)
 	lease.Container.dead.Store(random.IntN(10) == 0)
 	lease.Release(random.IntN(5) > 0)
 }
