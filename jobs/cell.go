@@ -4,7 +4,7 @@ package jobs
 type CellOutput struct {
 	// ValueFormats has the other forms of the last expression, such as a table's HTML.
 	ValueFormats Display `json:"value_formats,omitempty"`
-	// Displays has an entry for each call of display, but for images in PNG, which are figures.
+	// Displays has an entry for each call of display, except for PNG images, which go in Figures.
 	Displays []Display `json:"displays,omitempty"`
 	// Exception is what ended the cell, if anything did.
 	Exception *Exception `json:"exception,omitempty"`
@@ -17,7 +17,7 @@ type Display map[string]string
 
 // Exception is a Python exception.
 type Exception struct {
-	// Name is its class's, and Value its text.
+	// Name is the exception's class name, and Value its message.
 	Name  string `json:"name"`
 	Value string `json:"value"`
 	// Traceback is also at the end of stderr.

@@ -11,7 +11,7 @@ type Scope string
 
 // The scopes.
 const (
-	ScopeExecution  Scope = "execution"  // nobody
+	ScopeExecution  Scope = "execution"  // no sharing
 	ScopeBatch      Scope = "batch"      // the same batch key, scrubbed between jobs
 	ScopeInvocation Scope = "invocation" // the same agent, user, session and invocation
 	ScopeSession    Scope = "session"    // the same agent, user and session

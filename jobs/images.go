@@ -7,7 +7,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// mostImages bounds one request to pull ahead.
+// mostImages caps the images in one request to pre-pull.
 const mostImages = 1000
 
 // CheckImages returns a [*FieldError] unless jobs may use every one of the images.

@@ -28,8 +28,8 @@ type Job struct {
 	Args        []string `json:"args,omitempty"`
 	CompileArgs []string `json:"compile_args,omitempty"`
 
-	// Cwd is where the program starts. An absolute one also takes the place of the
-	// job's folder, for Files and Collect; a relative one is inside that.
+	// Cwd is where the program starts. An absolute path also replaces the job's folder as the base
+	// of Files and Collect; a relative one is inside that folder.
 	Cwd string `json:"cwd,omitempty"`
 	// User is who runs the program in a machine: a name or a number, with or without ":group".
 	User string `json:"user,omitempty"`
@@ -75,8 +75,8 @@ type Job struct {
 	RequireState bool `json:"require_state,omitempty"`
 	// Lease keeps the scope's container from being evicted, for a lifetime.
 	Lease *Lease `json:"lease,omitempty"`
-	// StartOnly takes the place of Code or Command: the job starts its scope's
-	// container and writes Files, but runs nothing.
+	// StartOnly replaces Code or Command: the job starts its scope's container and writes Files,
+	// but runs nothing.
 	StartOnly bool `json:"start_only,omitempty"`
 
 	// TimeoutSeconds covers queue wait, start-up and the run.

@@ -20,7 +20,7 @@ type Lease struct {
 	Environment map[string]string `json:"environment,omitempty"`
 	// Labels are the caller's own, and come back in listings.
 	Labels map[string]string `json:"labels,omitempty"`
-	// Snapshot is the id of one whose files the scope starts with.
+	// Snapshot is the id of a snapshot whose files the scope starts with.
 	Snapshot string `json:"snapshot,omitempty"`
 }
 

@@ -15,7 +15,7 @@ const ProfileMachine Profile = "machine"
 
 var userAndGroup = regexp.MustCompile(`^[^:\s/]+(:[^:\s/]+)?$`)
 
-// validatePlace checks where, and as whom, the program runs.
+// validatePlace checks cwd, user and merge_output.
 func (j *Job) validatePlace() error {
 	switch {
 	case len(j.Cwd) > longestPath || !isText(j.Cwd):
@@ -30,7 +30,7 @@ func (j *Job) validatePlace() error {
 	return nil
 }
 
-// grantMachine refuses what only a machine has.
+// grantMachine rejects fields that need profile: machine, if the sandbox has another profile.
 func (p *Policy) grantMachine(job *Job) error {
 	field := ""
 	switch {

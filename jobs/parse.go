@@ -16,31 +16,29 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// typed is a job as users write it: an id may be a number, and empty code is
-// still a program.
-type typed struct {
+// rawJob is a job as users write it: an id may be a number, and empty code is still a program.
+type rawJob struct {
 	Job
 	ID   jsontext.Value `json:"id"`
 	Code *string        `json:"code"`
 }
 
-// Parse reads one job from JSON and validates it. Field names and the values
-// of choices may be in any letter case; an unknown or repeated field is
-// refused, and so is a case with no expectation. NaN and Infinity are read as
-// Python writes them. The error is a [*FieldError], and the job that comes with it holds
-// the id and metadata if they could be read.
+// Parse reads one job from JSON and validates it. Field names and enum values may be in any letter
+// case. An unknown or repeated field is rejected, and so is a test case with no expected output.
+// NaN and Infinity are read as Python writes them. The error is a [*FieldError], and the job that
+// comes with it holds the id and metadata if they could be read.
 func Parse(data []byte) (Job, error) {
 	if err := fits("the job", len(data), limits.MaxLine); err != nil {
 		return Job{}, err
 	}
 	strict := pyjson.Values(data)
-	survey := newSurvey(strict)
-	if refusal, ok := errors.AsType[*FieldError](survey.job()); ok {
-		return label(data), refusal
+	scan := newPrescan(strict)
+	if refusal, ok := errors.AsType[*FieldError](scan.job()); ok {
+		return idAndMetadata(data), refusal
 	}
-	var in typed
+	var in rawJob
 	if err := json.Unmarshal(strict, &in, anyCase, json.RejectUnknownMembers(true)); err != nil {
-		return label(data), explain(err)
+		return idAndMetadata(data), explain(err)
 	}
 
 	job := in.Job
@@ -54,18 +52,18 @@ func Parse(data []byte) (Job, error) {
 			checker.Language, checker.Protocol = lower(checker.Language), lower(checker.Protocol)
 		}
 	}
-	if len(strict) != len(data) && len(job.Metadata) > 0 { // NaN is spelled otherwise there
-		job.Metadata = label(data).Metadata
+	if len(strict) != len(data) && len(job.Metadata) > 0 { // undo the rewriting of NaN and Infinity
+		job.Metadata = idAndMetadata(data).Metadata
 	}
 	var err error
 	job.ID, err = idText(in.ID)
-	return job, cmp.Or(err, job.Validate(), survey.checkExpectations(&job))
+	return job, cmp.Or(err, job.Validate(), scan.checkExpectations(&job))
 }
 
 var anyCase = json.MatchCaseInsensitiveNames(true)
 
-// label reads only the id and the metadata, which come back even with a rejection.
-func label(data []byte) Job {
+// idAndMetadata reads only those two fields, which come back even with a rejection.
+func idAndMetadata(data []byte) Job {
 	var in struct {
 		ID       jsontext.Value `json:"id"`
 		Metadata jsontext.Value `json:"metadata"`
@@ -117,7 +115,8 @@ func explain(err error) error {
 	return invalid(field, "must be %s", describe(meaning.GoType))
 }
 
-// fieldPath quotes a name that is not a plain word, since it may reach a terminal.
+// fieldPath turns a JSON pointer into a dotted path. It quotes names with spaces or unprintable
+// characters, since the path may reach a terminal.
 func fieldPath(pointer jsontext.Pointer) string {
 	const longest = 100
 	var path string
@@ -162,7 +161,8 @@ func describe(want reflect.Type) string {
 	}
 }
 
-// DecodeStrictly reads other JSON than a job's by the same rules, and with the same kind of error.
+// DecodeStrictly decodes any JSON object by the rules for a job: names in any case, unknown fields
+// rejected, errors as [*FieldError].
 func DecodeStrictly(data []byte, into any) error {
 	err := json.Unmarshal(data, into, anyCase, json.RejectUnknownMembers(true))
 	if err == nil {

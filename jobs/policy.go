@@ -13,8 +13,8 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Policy is the part of a sandbox's definition that callers may know: its
-// defaults, which are also its ceilings. It holds no secret and no host path.
+// Policy is the part of a sandbox's definition that callers may know: its defaults, which are also
+// the most that a job may ask for. It holds no secret and no host path.
 type Policy struct {
 	Sandbox        string         `json:"sandbox"`
 	Scope          Scope          `json:"scope"`
@@ -74,9 +74,9 @@ func (p *Policy) MostOutput() limits.Bytes { return max(p.MaxOutputBytes, p.Outp
 // Repeatable reports whether running a resolved job twice is harmless.
 func (p *Policy) Repeatable(job *Job) bool { return !p.SideEffects && !job.Scope.Retained() }
 
-// Resolve validates the job and returns it with its defaults filled in, or a
-// [*FieldError] if it asks for more than the policy grants. The budget stays
-// as the job named it, since an unnamed one takes its session's.
+// Resolve validates the job and returns it with its defaults filled in, or a [*FieldError] if it
+// asks for more than the policy grants. The budget is not filled in, since its unset fields may
+// have to come from the job's session.
 func (p *Policy) Resolve(job Job) (Job, error) {
 	job.Sandbox = cmp.Or(job.Sandbox, p.Sandbox)
 	job.Scope = cmp.Or(job.Scope, p.Scope)

@@ -15,7 +15,7 @@ type Result struct {
 	Outcome
 	// Started is false when the program certainly never ran.
 	Started bool `json:"started"`
-	// Error says why, for people.
+	// Error explains the status, in words meant for people.
 	Error string `json:"error,omitempty"`
 	// ErrorField is the field that a rejection is about, such as "budget.pids".
 	ErrorField string `json:"error_field,omitempty"`
@@ -128,7 +128,7 @@ type Chunk struct {
 	Data   []byte `json:"data"`
 }
 
-// Unrun is the result of a job that ended without its program's verdict.
+// Unrun builds the result of a job that ended without a verdict.
 func Unrun(job *Job, status Status, why string) Result {
 	return Result{
 		ID: job.ID, Outcome: Outcome{Status: status}, Error: why,
@@ -154,7 +154,7 @@ func (r *Result) Rejection() *FieldError {
 	return &FieldError{Field: r.ErrorField, Reason: strings.TrimPrefix(r.Error, r.ErrorField+": ")}
 }
 
-// SetOutput stores both streams, as text and, where that loses bytes, exactly.
+// SetOutput stores both streams as text, and also as raw bytes if they are not valid UTF-8.
 func (o *Outcome) SetOutput(stdout, stderr []byte) {
 	o.Stdout, o.StdoutBase64 = asText(stdout)
 	o.Stderr, o.StderrBase64 = asText(stderr)

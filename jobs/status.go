@@ -13,13 +13,13 @@ const (
 	OutputLimitExceeded Status = "output_limit_exceeded"
 )
 
-// The caller's doing.
+// Statuses caused by the caller.
 const (
 	Cancelled Status = "cancelled"
 	Rejected  Status = "rejected"
 )
 
-// The system's doing: these say nothing about the program.
+// Statuses caused by the system: these say nothing about the program.
 const (
 	Expired Status = "expired"
 	Lost    Status = "lost"

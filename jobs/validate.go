@@ -40,8 +40,8 @@ func (j *Job) Validate() error {
 	return j.validateRunnable()
 }
 
-// validateRunnable leaves out what only a new job is held to, since a worker
-// must run those that an earlier version stored.
+// validateRunnable is Validate without the checks that apply only to new jobs, since a worker must
+// still run jobs that an earlier version stored.
 func (j *Job) validateRunnable() error {
 	return cmp.Or(j.validateProgram(), j.validateMetadata(), j.validateChoices(), j.validateNames(),
 		j.validateScope(), j.validateLimits(), j.validateInput(), j.validateTests(), j.validatePlace(), j.validateLease())

@@ -150,7 +150,7 @@ func (j *Job) validateCall(t *Test) error {
 	return err
 }
 
-// under puts a refusal's field inside another.
+// under prefixes a FieldError's field with its parent's name.
 func under(parent string, err error) error {
 	if inner, ok := errors.AsType[*FieldError](err); ok {
 		return &FieldError{Field: strings.TrimSuffix(parent+"."+inner.Field, "."), Reason: inner.Reason}

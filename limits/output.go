@@ -29,7 +29,8 @@ type Output struct {
 	keepEnd        bool
 	// sizes counts what each stream was given.
 	sizes [2]Bytes
-	// Each stream may fill the whole limit until both sizes are known.
+	// start and end hold each stream's head and tail. Each stream may fill the whole limit, since
+	// the split is not known until both have ended.
 	start, end [2][]byte
 }
 
@@ -73,7 +74,7 @@ func (o *Output) Bytes() (stdout, stderr []byte) {
 	return stdout, o.ends(Stderr, limit-len(stdout))
 }
 
-// Text is [Output.Bytes], less the part of any character that a cut went through.
+// Text is like [Output.Bytes], but drops any UTF-8 character that truncation cut in two.
 func (o *Output) Text() (stdout, stderr []byte) {
 	stdout, stderr = o.Bytes()
 	return o.whole(Stdout, stdout), o.whole(Stderr, stderr)

@@ -22,7 +22,7 @@ type Definition struct {
 	BuildArgs map[string]string `yaml:"build_args"`
 	// AllowedImages are the patterns from which a job may pick its image.
 	AllowedImages []string `yaml:"allowed_images"`
-	// BaseURL is the engine's address; empty means the docker command's.
+	// BaseURL is the engine's address; empty means the one that the docker CLI would use.
 	BaseURL string `yaml:"base_url"`
 	// Runtime is an OCI runtime that the engine knows, such as "runsc".
 	Runtime string `yaml:"runtime"`
@@ -39,11 +39,11 @@ type Definition struct {
 	MaxOutputBytes limits.Bytes   `yaml:"max_output_bytes"`
 	Budget         limits.Budget  `yaml:"budget"`
 	CompileBudget  limits.Budget  `yaml:"compile_budget"`
-	// MemoryCeiling and OutputCeiling let a job ask for more than Budget.Memory and
-	// MaxOutputBytes. They only decide what is rejected, so no revision covers them.
+	// MemoryCeiling and OutputCeiling let a job ask for more than Budget.Memory and MaxOutputBytes.
+	// They only decide which jobs are rejected, so they are left out of the revision hashes.
 	MemoryCeiling limits.Bytes `yaml:"memory_ceiling_bytes" json:"-"`
 	OutputCeiling limits.Bytes `yaml:"output_ceiling_bytes" json:"-"`
-	// HomeBytes and ShmBytes size $HOME and /dev/shm; zero means as /tmp.
+	// HomeBytes and ShmBytes size $HOME and /dev/shm; zero means the same size as /tmp.
 	HomeBytes limits.Bytes `yaml:"home_bytes"`
 	ShmBytes  limits.Bytes `yaml:"shm_bytes"`
 
@@ -67,8 +67,8 @@ type Definition struct {
 	Environment  map[string]string `yaml:"environment"`
 	EnvAllowlist []string          `yaml:"env_allowlist"`
 
-	// Floor, unless it is "off", refuses a root User, Network.Name and the
-	// three settings that follow User.
+	// Floor is the security floor: the minimum isolation that is enforced. Unless it is "off",
+	// validation rejects a root User, Network.Name, WritableRoot, CapAdd and DockerOptions.
 	Floor string `yaml:"floor"`
 	// User is "uid" or "uid:gid", in numbers; empty picks one that is not root.
 	// A machine's may be a name, and empty means the image's.
@@ -83,7 +83,7 @@ type Definition struct {
 
 // Network describes the bridge that a scope shares with its services.
 type Network struct {
-	// Internal, the default, gives services no way out.
+	// Internal, the default, blocks the services' outbound traffic.
 	Internal *bool `yaml:"internal"`
 	// SubnetPool is the IPv4 range from which each bridge takes a /28; empty
 	// means 10.213.0.0/16.
@@ -107,7 +107,7 @@ type Credential struct {
 	Host string `yaml:"host"`
 }
 
-// Proxy describes the container through which an allowlist sandbox goes out.
+// Proxy describes the egress proxy's container, for a sandbox with the allowlist policy.
 type Proxy struct {
 	// Image needs python3 and root certificates; empty means the sandbox's.
 	Image string `yaml:"image"`
@@ -115,7 +115,7 @@ type Proxy struct {
 	CAFile string `yaml:"ca_file"`
 }
 
-// Service is a container that lives and dies with a scope.
+// Service is a sidecar container, such as a database, that is started and removed with a scope.
 type Service struct {
 	Name string `yaml:"name"`
 	// Exactly one of Image and DockerPath is set.

@@ -1,11 +1,9 @@
-// Package sandbox turns an operator's [Definition] into locked-down
-// containers.
+// Package sandbox turns an operator's [Definition] into locked-down containers.
 //
-// [Open] checks the engine and gets the images. [Sandbox.Start] then starts
-// one scope's topology: a [Container] for its jobs and, if the definition asks
-// for them, services, an egress proxy and private networks, which all go with
-// [Container.Remove].
+// [Open] checks the engine and gets the images. [Sandbox.Start] then starts what one scope needs: a
+// [Container] for its jobs and, if the definition asks for them, services, an egress proxy and
+// private networks. [Container.Remove] removes them all.
 //
-// A job costs no call to the Docker API: it travels over one attached stream to
-// the supervisor, the container's PID 1, which exits when that stream closes.
+// Running a job makes no call to the Docker API. The job is sent over one attached stream to the
+// supervisor, the container's PID 1, which exits when that stream closes.
 package sandbox

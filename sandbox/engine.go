@@ -30,7 +30,7 @@ func (s *Sandbox) Containers(ctx context.Context, all bool) ([]ContainerInfo, er
 	return s.docker.Containers(ctx, all)
 }
 
-// DescribeContainer is one of the instance's [Sandbox.Containers], named as for [Sandbox.Logs].
+// DescribeContainer describes one of the instance's containers, named as for [Sandbox.Logs].
 func (s *Sandbox) DescribeContainer(ctx context.Context, name string) (ContainerInfo, error) {
 	return s.docker.DescribeContainer(ctx, name)
 }
@@ -47,13 +47,13 @@ func (s *Sandbox) RemoveContainer(ctx context.Context, name string) error {
 	return s.docker.RemoveContainer(ctx, name)
 }
 
-// Reap removes what dead workers of this instance and deployment left on the
-// sandbox's engine, and returns the number of containers and networks.
+// Reap removes what dead workers of this instance and deployment left on the sandbox's engine, and
+// returns the number of containers and networks removed.
 //
-// alive is called after the engine's objects have been listed, once for each
-// worker but this one; in doubt it must say true. Whatever it says, objects go
-// if their process has ended on this machine, or if their sandbox container has
-// gone and they are over ten minutes old. [Open] applies those two rules too.
+// alive is called after the engine's objects have been listed, once for each worker but this one.
+// It must return true if unsure. Regardless of its answer, objects are removed if their owning
+// process on this host has exited, or if their sandbox container is gone and they are over ten
+// minutes old. [Open] applies those two rules too.
 func (s *Sandbox) Reap(ctx context.Context, alive func(worker string) bool) (int, error) {
 	return s.docker.Reap(ctx, alive)
 }

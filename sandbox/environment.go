@@ -10,8 +10,8 @@ import (
 	"github.com/sandq/sandq/internal/egress"
 )
 
-// guardedVariables never go from the host into a container: model keys belong
-// in credentials, and sandq's own would let a job submit jobs.
+// guardedVariables are never passed from the host into a container: model API keys belong in
+// credentials, and sandq's own variables would let a job submit jobs.
 var guardedVariables = []string{
 	"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "OPENAI_API_KEY", "CODEX_API_KEY", "AZURE_OPENAI_API_KEY",
 	"GEMINI_API_KEY", "GOOGLE_API_KEY", "MISTRAL_API_KEY", "COHERE_API_KEY", "CO_API_KEY", "GROQ_API_KEY", "XAI_API_KEY",

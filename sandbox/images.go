@@ -10,15 +10,14 @@ import (
 // ImageStatus says whether the engine has an image: its name, State, Error and Bytes.
 type ImageStatus = imageinfo.ImageStatus
 
-// UseImage pulls an image if the engine lacks it, and keeps [Host].ImageDisk from
-// removing it until release is called. Before a pull it calls waiting, and
-// afterwards what that returned.
+// UseImage pulls an image if the engine lacks it, and protects it from eviction under
+// [Host].ImageDisk until release is called. It calls waiting before a pull, and done after it.
 func (s *Sandbox) UseImage(ctx context.Context, name string, waiting func() (done func())) (release func(), err error) {
 	return s.docker.UseImage(ctx, name, waiting)
 }
 
-// Images starts to pull the named images in the background. It returns at once
-// with those of allowed_images that the engine has, is getting or failed to get.
+// Images starts to pull the named images in the background. It returns at once with the status of
+// each allowed image that the engine has, is pulling or failed to pull.
 func (s *Sandbox) Images(ctx context.Context, pull ...string) ([]ImageStatus, error) {
 	if err := s.policy.CheckImages(pull); err != nil || len(s.policy.AllowedImages) == 0 {
 		return nil, err

@@ -23,13 +23,14 @@ func (d *Definition) hash() (string, error) {
 	return digest.Of(string(text))[:16], err
 }
 
-// verdictSettings gives their defaults to the settings that cannot change a verdict.
+// verdictSettings returns a copy in which the settings that cannot change a verdict are reset to
+// their defaults.
 func (d Definition) verdictSettings() *Definition {
 	usual := Default(d.Name)
-	// Capacity and placement: a job that they harm gets no verdict at all.
+	// Capacity and placement can keep a job from getting a verdict, but cannot change one.
 	d.Spares, d.MaxScopes, d.IdleSeconds = usual.Spares, usual.MaxScopes, usual.IdleSeconds
 	d.BaseURL, d.Network.SubnetPool = usual.BaseURL, usual.Network.SubnetPool
-	// Permissions only reject jobs, and a rejection is never kept.
+	// Permissions only reject jobs, and a rejected job is run again when a batch is resumed.
 	d.AllowedScopes, d.AllowedImages = usual.AllowedScopes, usual.AllowedImages
 	d.Metadata = usual.Metadata
 	return &d

@@ -32,8 +32,7 @@ type (
 	Host = docker.Host
 	// Request says which container is wanted. Its Budget must be complete.
 	Request = docker.Request
-	// Container runs the steps of one scope. Its Remove method takes it away,
-	// with its services and networks.
+	// Container runs the steps of one scope. Its Remove method also removes its services and networks.
 	Container = docker.Container
 )
 
@@ -156,8 +155,8 @@ func (s *Sandbox) Policy() jobs.Policy { return s.policy }
 // Footprint is the memory that the request's containers may use together.
 func (s *Sandbox) Footprint(r Request) limits.Bytes { return s.docker.Footprint(r) }
 
-// Anonymous reports whether a container can be started before its tenant and
-// scope are known.
+// Anonymous reports whether a container can be started before its tenant and scope are known, as a
+// spare is. A workspace mount rules that out.
 func (s *Sandbox) Anonymous() bool { return s.def.Workspace == nil }
 
 // Close ends pulls in progress and disconnects. Remove the containers first.

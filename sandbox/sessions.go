@@ -11,7 +11,7 @@ import (
 type Snapshot = docker.Snapshot
 
 var (
-	// ErrNoSnapshot means that the tenant has none of that id, or that it has expired.
+	// ErrNoSnapshot means that the tenant has no snapshot of that id, or that it has expired.
 	ErrNoSnapshot = docker.ErrNoSnapshot
 	// ErrDiskFull means that a snapshot does not fit in the host's ImageDisk.
 	ErrDiskFull = images.ErrDiskFull
@@ -22,8 +22,8 @@ var (
 // JoinEnvironment gives variables the form of a [Request]'s Environment.
 func JoinEnvironment(variables map[string]string) string { return docker.JoinEnvironment(variables) }
 
-// Resume takes over a container that another process started for a lasting
-// [Request], and returns that request. Its running step is stopped; all else goes on.
+// Resume takes over a container that another process started with a Grace in its [Request], and
+// returns that request. The running step is stopped; files and other processes are kept.
 func (s *Sandbox) Resume(ctx context.Context, containerID string) (*Container, Request, error) {
 	if s.policy.Sandbox == "" {
 		return nil, Request{}, errNotOpen
@@ -46,8 +46,8 @@ func (s *Sandbox) DeleteSnapshot(ctx context.Context, tenant, id string) error {
 	return s.docker.DeleteSnapshot(ctx, tenant, id)
 }
 
-// ExpireSnapshots frees the disk of those on the engine that have expired or were deleted.
+// ExpireSnapshots removes the engine's expired and deleted snapshots, to free their disk space.
 func (s *Sandbox) ExpireSnapshots(ctx context.Context) error { return s.docker.ExpireSnapshots(ctx) }
 
-// EngineKey is how the ids of the engine's snapshots begin.
+// EngineKey is the prefix that identifies this engine in snapshot ids.
 func (s *Sandbox) EngineKey() string { return s.docker.EngineKey() }

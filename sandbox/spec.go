@@ -6,7 +6,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// spec is a valid definition with its defaults filled in, as the engine's side takes it.
+// spec converts a valid definition into the form that internal/docker takes, with defaults filled in.
 func (d *Definition) spec() docker.Spec {
 	pool, _ := d.Network.pool()
 	image := images.Source{Image: d.Image, Folder: d.DockerPath, Args: d.BuildArgs}

@@ -158,7 +158,7 @@ func validVariables(key string, variables map[string]string) error {
 }
 
 func validVariableName(key, name string) error {
-	// The text is not repeated: it may be NAME=secret.
+	// The error does not quote the text, which may be NAME=secret.
 	return demand(variableName.MatchString(name), key, "must be the name of a variable, with no value")
 }
 
@@ -169,7 +169,8 @@ func validString(key, text string) error {
 	)
 }
 
-// validPlace checks a path or name that the system or the engine repeats, unquoted, in its errors.
+// validPlace checks a path or name. It rejects control characters, since the OS and the engine echo
+// such text unquoted in their errors.
 func validPlace(key, text string) error {
 	return cmp.Or(validString(key, text), demand(!strings.ContainsFunc(text, unicode.IsControl), key, "%.80q holds a control character", text))
 }

@@ -13,7 +13,8 @@ import (
 // mostArguments is how many empty arguments or variables would fill limits.MaxArguments.
 const mostArguments = int(limits.MaxArguments) / argumentOverhead
 
-// longestLists bounds each list and map of a job, by its folded name.
+// longestLists caps the length of each list and map in a job, by field name in lower case without
+// separators.
 var longestLists = map[string]int{
 	"tests": limits.MaxTests, "collect": limits.MaxGlobs, "files": limits.MaxFiles, "filesbase64": limits.MaxFiles,
 	"command": mostArguments, "args": mostArguments, "compileargs": mostArguments, "env": mostArguments, "envbase64": mostArguments,
@@ -21,24 +22,24 @@ var longestLists = map[string]int{
 	"environment": int(limits.MaxLeaseEnvironment) / argumentOverhead, "labels": limits.MaxLabels,
 }
 
-// survey reads a job's JSON without keeping any, before it is decoded: an
-// element of three bytes can take a hundred in memory. It also sees what a
-// decoded job no longer shows. What else is wrong, it leaves to the decoder.
-type survey struct {
+// prescan checks sizes in a job's JSON before it is decoded, since an element of three bytes can
+// take a hundred in memory. It also notes a missing expected_stdout, which decoding cannot tell
+// from an empty one. Other errors are left to the decoder.
+type prescan struct {
 	tokens *jsontext.Decoder
 	// unjudged is the first case with no expected_stdout, or -1.
 	unjudged int
 }
 
-func newSurvey(data []byte) *survey {
-	return &survey{tokens: jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true)), unjudged: -1}
+func newPrescan(data []byte) *prescan {
+	return &prescan{tokens: jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true)), unjudged: -1}
 }
 
-func (s *survey) job() error {
+func (s *prescan) job() error {
 	return s.members(func(name string) error {
 		switch name {
 		case "checker", "interactor", "lease":
-			return s.members(s.plain)
+			return s.members(s.skipMember)
 		case "tests":
 			return s.elements(longestLists[name], s.test)
 		case "id", "metadata":
@@ -48,18 +49,18 @@ func (s *survey) job() error {
 			}
 			return fits(name, len(value), limits.MaxMetadata)
 		}
-		return s.plain(name)
+		return s.skipMember(name)
 	})
 }
 
-func (s *survey) test(index int) error {
+func (s *prescan) test(index int) error {
 	expects := false
 	err := s.members(func(name string) error {
 		expects = expects || (name == "expectedstdout" && s.tokens.PeekKind() != 'n')
-		if name == "args" { // a function's, which stay text
+		if name == "args" { // a function's arguments stay JSON text, so their count costs nothing
 			return s.tokens.SkipValue()
 		}
-		return s.plain(name)
+		return s.skipMember(name)
 	})
 	if !expects && s.unjudged < 0 {
 		s.unjudged = index
@@ -67,16 +68,16 @@ func (s *survey) test(index int) error {
 	return err
 }
 
-// plain passes over a member that holds no objects of ours.
-func (s *survey) plain(name string) error {
+// skipMember skips a member that has no nested job fields, checking its length if it is a capped list.
+func (s *prescan) skipMember(name string) error {
 	if most, isList := longestLists[name]; isList {
 		return s.elements(most, func(int) error { return s.tokens.SkipValue() })
 	}
 	return s.tokens.SkipValue()
 }
 
-// members visits an object's values, with their names folded as the decoder folds them.
-func (s *survey) members(visit func(name string) error) error {
+// members visits an object's values, normalizing names as the decoder does: ignoring case, "_" and "-".
+func (s *prescan) members(visit func(name string) error) error {
 	if s.tokens.PeekKind() != '{' {
 		return s.tokens.SkipValue()
 	}
@@ -94,7 +95,7 @@ func (s *survey) members(visit func(name string) error) error {
 var withoutSeparators = strings.NewReplacer("_", "", "-", "")
 
 // elements visits the values of an array or a map, and refuses the first past the limit.
-func (s *survey) elements(most int, visit func(index int) error) error {
+func (s *prescan) elements(most int, visit func(index int) error) error {
 	opener := s.tokens.PeekKind()
 	if opener != '[' && opener != '{' {
 		return s.tokens.SkipValue()
@@ -118,8 +119,8 @@ func (s *survey) elements(most int, visit func(index int) error) error {
 	return err
 }
 
-// checkExpectations refuses a job that would pass for want of anything to compare.
-func (s *survey) checkExpectations(job *Job) error {
+// checkExpectations rejects a job that would pass only because it has nothing to compare against.
+func (s *prescan) checkExpectations(job *Job) error {
 	switch {
 	case job.Tests != nil && len(job.Tests) == 0:
 		return invalid("tests", "is empty: a program cannot pass without a case")
