@@ -12,8 +12,8 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// What gVisor's kernel needs beside the container's processes. It shares their
-// cgroup, and crashes if it cannot start a thread.
+// Overhead added to a container's limits for gVisor's kernel, which shares the container's cgroup
+// and crashes if it cannot start a thread.
 const (
 	gVisorMemory       = 32 * limits.MiB
 	gVisorTasks        = 64
@@ -21,7 +21,7 @@ const (
 	gVisorTasksEachPID = 4
 )
 
-// adapt changes a blueprint so that it means on this engine what it means on a default Docker.
+// adapt adjusts a blueprint for this engine, so that the container behaves as it would on a default Docker.
 func (b *blueprint) adapt(e *engine.Engine) {
 	asksSeccomp := slices.ContainsFunc(b.host.SecurityOpt, func(option string) bool { return strings.HasPrefix(option, "seccomp") })
 	if e.Seccomp == engine.SeccompOnRequest && !asksSeccomp {
@@ -36,7 +36,7 @@ func (b *blueprint) adapt(e *engine.Engine) {
 }
 
 func (b *blueprint) adaptToPodman() {
-	b.config.StopTimeout = new(0)                       // a forced removal would first ask politely, for ten seconds
+	b.config.StopTimeout = new(0)                       // or a forced removal would send SIGTERM and wait ten seconds
 	b.host.Tmpfs = maps.Collect(maps.All(b.host.Tmpfs)) // docker_options may have made it nil
 	if b.host.ReadonlyRootfs {
 		// Podman would mount these writable, with no bound but memory.
@@ -69,7 +69,8 @@ func podmanTmpfs(options string) string {
 	return strings.Join(kept, ",")
 }
 
-// adaptToGVisor moves the pids limit inside, where users are the container's own.
+// adaptToGVisor raises the cgroup's limits by gVisor's overhead. The pids limit is enforced inside
+// instead, by RLIMIT_NPROC, which gVisor counts per container.
 func (b *blueprint) adaptToGVisor(cpus int) {
 	if b.host.Memory > 0 {
 		b.host.Memory += int64(gVisorMemory)

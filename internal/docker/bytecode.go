@@ -20,13 +20,13 @@ import (
 
 const (
 	longestCompilation = 10 * time.Minute
-	// longestBytecodeWait is how long a container that is otherwise ready waits for a faster image.
+	// longestBytecodeWait is how long a container's start waits for the image with .pyc files.
 	longestBytecodeWait = time.Minute
 )
 
-// bytecodeImages gives an image whose Python has no .pyc files one more layer
-// that has them, since on a read-only root every job would compile what it
-// imports. The result stays on the engine, under a tag made from the first image's id.
+// bytecodeImages adds a layer of .pyc files to an image whose Python has none: on a read-only root,
+// every job would otherwise recompile what it imports. The result is cached on the engine, under a
+// tag derived from the base image's id.
 type bytecodeImages struct {
 	// Compilations outlive the caller that began them, and end with the sandbox.
 	ctx     context.Context
@@ -34,7 +34,7 @@ type bytecodeImages struct {
 	running sync.WaitGroup
 
 	mu sync.Mutex // guards the maps
-	// ids holds the image to run for each image, which may be itself.
+	// ids maps a base image's id to the id of the image to run, which may be the same.
 	ids          map[string]string
 	compilations map[string]chan struct{}
 }
@@ -52,7 +52,7 @@ func (b *bytecodeImages) close() {
 	b.running.Wait()
 }
 
-// forgetAll is for when an image has been removed from the engine.
+// forgetAll clears the cache, after an image has been removed from the engine.
 func (b *bytecodeImages) forgetAll() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -62,7 +62,7 @@ func (b *bytecodeImages) forgetAll() {
 
 func bytecodeTag(image *images.Image) string { return "sandq-bytecode:" + digest.Of(image.ID)[:20] }
 
-// fastest returns the id of the image to run in place of one.
+// fastest returns the id of the image's variant with .pyc files if there is one, or else its own.
 func (s *Sandbox) fastest(ctx context.Context, image *images.Image) string {
 	b := s.bytecode
 	b.mu.Lock()
@@ -83,7 +83,8 @@ func (s *Sandbox) fastest(ctx context.Context, image *images.Image) string {
 	return b.ids[image.ID]
 }
 
-// prepareBytecode spares the first job the wait, in an image like Docker's own python, which is known to need it.
+// prepareBytecode compiles up front for images like Docker's official python, which is known to
+// lack .pyc files, so that the first job does not wait.
 func (s *Sandbox) prepareBytecode(ctx context.Context, image *images.Image) {
 	found, err := s.engine.ImageInspect(ctx, image.ID)
 	if err == nil && found.Config != nil && slices.ContainsFunc(found.Config.Env, func(pair string) bool { return strings.HasPrefix(pair, "PYTHON_VERSION=") }) &&
@@ -92,8 +93,8 @@ func (s *Sandbox) prepareBytecode(ctx context.Context, image *images.Image) {
 	}
 }
 
-// awaitBytecode compiles an image's standard library, at most once, and reports
-// whether that is done. It leaves the caller at least half of its time.
+// awaitBytecode compiles an image's standard library, at most once, and reports whether that is
+// done. It waits for at most half of the time left to ctx.
 func (s *Sandbox) awaitBytecode(ctx context.Context, image *images.Image) bool {
 	b := s.bytecode
 	b.mu.Lock()
@@ -129,8 +130,9 @@ func (s *Sandbox) awaitBytecode(ctx context.Context, image *images.Image) bool {
 	}
 }
 
-// addBytecode runs only our own code, in a container that no job has touched.
-// The files leave it as a stream, since a sandboxed runtime keeps a root's changes from the engine.
+// addBytecode builds the image with .pyc files. It runs only our own code, in a container that no
+// job has touched. The files come out as a tar stream, since a runtime such as gVisor hides changes
+// to the root from the engine's commit.
 func (s *Sandbox) addBytecode(ctx context.Context, image *images.Image) (id string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, longestCompilation)
 	defer cancel()

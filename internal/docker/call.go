@@ -6,7 +6,7 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// Call asks the supervisor about the processes beside the container's steps.
+// Call sends the supervisor a request about processes or files, independently of any running step.
 func (c *Container) Call(ctx context.Context, request wire.Request, input []byte) ([]byte, error) {
 	return c.conn.Call(ctx, request, input)
 }

@@ -25,7 +25,7 @@ type Container struct {
 	id       string
 	request  Request
 	image    *images.Image
-	// runImage is the id of image, or of that with bytecode.
+	// runImage is the id of the image that really runs: image, or its variant with .pyc files.
 	runImage string
 	layer    layer
 	stream   *engine.Stream
@@ -36,10 +36,10 @@ type Container struct {
 
 	monitoring sync.Once
 	jobBegan   chan struct{}
-	// memory is the last that was measured.
+	// memory is the last measured memory use.
 	memory atomic.Int64
 	letGo  atomic.Bool
-	// interruption is why this side ended the container, if it did.
+	// interruption is why the worker ended the container, if it did.
 	interruption atomic.Pointer[error]
 
 	// life ends when the container is known to be unusable.
@@ -64,7 +64,7 @@ func (c *Container) Image() string { return c.image.ID }
 // Alive reports, without asking Docker, whether the container can still run steps.
 func (c *Container) Alive() bool { return c.life.Err() == nil }
 
-// Abilities says which path the container's steps take, and why.
+// Abilities is what the supervisor reported that it can do in this container, and why not.
 func (c *Container) Abilities() supervisor.Abilities { return c.conn.Abilities() }
 
 func (c *Container) reusable() bool { return c.Abilities().NoReuse == "" }
@@ -155,15 +155,14 @@ func (c *Container) watch() {
 	}
 }
 
-// discard hangs up on the container's PID 1, which ends it unless it is lasting.
+// discard closes the stream to the container's PID 1, which then exits unless the container has a Grace.
 func (c *Container) discard() {
 	c.stream.Abort()
 	c.die()
 }
 
-// killedForMemory reports whether the kernel ended the container for want of
-// memory since a given moment. The container removes itself, so only the
-// engine's events can still tell.
+// killedForMemory reports whether the container was OOM-killed since the given time. It is
+// auto-removed and cannot be inspected, so this reads the engine's events.
 func (c *Container) killedForMemory(ctx context.Context, since time.Time) bool {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
@@ -172,7 +171,7 @@ func (c *Container) killedForMemory(ctx context.Context, since time.Time) bool {
 		return false
 	}
 	from := now.Add(-time.Since(since))
-	// Replaying from the start finds the end even of a container that died earlier.
+	// Replay all events, in case the container died before that time.
 	messages, failed := c.topology.engine.Events(ctx, events.ListOptions{Since: "1", Filters: filters.NewArgs(filters.Arg("container", c.id))})
 	var starved, killed bool
 	for {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// DescribeContainer is one of [Sandbox.Containers], without measuring the others.
+// DescribeContainer describes one container as [Sandbox.Containers] does, without measuring the others.
 func (s *Sandbox) DescribeContainer(ctx context.Context, name string) (ContainerInfo, error) {
 	found, err := s.find(ctx, name)
 	if err != nil {

@@ -13,11 +13,13 @@ import (
 )
 
 const (
-	// A machine that runs jobs is measured this often anyway, or after reviewPause times as
-	// long as that took: what others free on the same file system can hide its growth.
+	// A machine that runs jobs is also measured every reviewInterval, or reviewPause times the
+	// duration of the last measurement if that is longer. Space that others free on the same file
+	// system could otherwise hide its growth.
 	reviewInterval = 5 * time.Minute
 	reviewPause    = 200
-	// A machine that is over its budget may grow by this part of it, so that a job can still clear up.
+	// A machine that is over its budget may grow by another 1/spareShare of it, so that a job can
+	// still delete files.
 	spareShare = 8
 )
 
@@ -26,30 +28,32 @@ var errDiskOverrun = errors.New("it went on writing after it had used up budget.
 // engineFiles are mounted from the engine's host, so no quota or size of the container's covers them.
 var engineFiles = []string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}
 
-// diskWatch holds a machine to its disk budget. Asking the engine for a container's
-// size takes a walk through its files, so it first looks at how much the whole file
-// system has grown: while that is less than the machine has left, all is well.
+// diskWatch enforces a machine's disk budget. Asking the engine for a container's size walks all
+// its files, so that is done only once the whole file system has grown by about as much as the
+// machine has left.
 type diskWatch struct {
 	container *Container
 	budget    limits.Bytes
-	// overrun is set when the machine passes its budget, until a job has been told.
+	// overrun is set when the machine exceeds its budget, and cleared when a job reports that.
 	overrun atomic.Bool
 	// stopJob is set while a job's step runs.
 	stopJob atomic.Pointer[context.CancelFunc]
-	// ranJob is set by each job, until the next review. reviewAt is the monitor's alone.
+	// ranJob is set by each job and cleared by review. Only the monitor goroutine uses reviewAt.
 	ranJob   atomic.Bool
 	reviewAt time.Time
 
 	// mu guards the rest, and is held while note measures.
 	mu    sync.Mutex
 	noted bool
-	// used is the file system's last figure, and grown the sum of its rises since size was measured.
+	// size is the machine's last measured size, used the file system's last reported usage, and
+	// grown the sum of the increases in used since size was measured.
 	size, used, grown limits.Bytes
-	// excess is the size at which the machine was stopped, or zero while it is within its budget.
+	// excess is the machine's size when it was found over budget, or zero while it is within it.
 	excess limits.Bytes
 }
 
-// note takes the file system's figure, and acts if the machine has passed its budget.
+// note records the file system's usage, and measures the machine if it may be over budget. The
+// first overrun stops the running job; further growth ends the container.
 func (w *diskWatch) note(ctx context.Context, used limits.Bytes) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -63,7 +67,7 @@ func (w *diskWatch) note(ctx context.Context, used limits.Bytes) {
 		limit = w.excess + w.budget/spareShare
 	}
 	stop := w.stopJob.Load()
-	// The figure lags a little behind the writes, and some runtimes give none.
+	// Reported usage lags a little behind the writes, and some runtimes report zero.
 	mayBeOver := (w.grown > 0 && w.size+w.grown >= limit-limit/16) || (used == 0 && stop != nil)
 	mayHaveCleared := w.excess > 0 && shrunk && stop != nil
 	if (!mayBeOver && !mayHaveCleared) || !w.measure(ctx) {
@@ -81,7 +85,7 @@ func (w *diskWatch) note(ctx context.Context, used limits.Bytes) {
 		w.container.topology.host.Logger.Warn("a machine has used up its disk budget", "container", w.container.id, "bytes", int64(w.size))
 		if stop = w.stopJob.Load(); stop != nil {
 			(*stop)()
-			w.measure(ctx) // it went on writing during the first
+			w.measure(ctx) // the job kept writing during the first measurement
 		}
 		w.excess = w.size
 	}
@@ -99,7 +103,8 @@ func (w *diskWatch) measure(ctx context.Context) (ok bool) {
 	return true
 }
 
-// review measures the machine if that is due, without holding up its jobs. The next note acts on it.
+// review does the periodic measurement if it is due, without blocking jobs. The next call of note
+// acts on the result.
 func (w *diskWatch) review(ctx context.Context) {
 	began := time.Now()
 	if began.Before(w.reviewAt) || !w.ranJob.Swap(false) {

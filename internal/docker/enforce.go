@@ -14,8 +14,8 @@ import (
 
 const swapAdvice = "enable swap accounting on its host, or set floor: off"
 
-// enforceable refuses an engine that would drop one of the spec's settings,
-// which engines do with no more than a warning.
+// enforceable rejects an engine that cannot enforce one of the spec's settings. Engines drop such a
+// setting with only a warning.
 func enforceable(s *Spec, e *engine.Engine) error {
 	info := &e.System
 	advice := "enable that cgroup controller on the engine's host"
@@ -59,7 +59,8 @@ func usableRuntime(s *Spec, e *engine.Engine) error {
 	return nil
 }
 
-// droppedLimit reads the warnings with which an engine created a container.
+// droppedLimit returns an error if the engine's warnings on creating a container show that it
+// ignored a limit.
 func droppedLimit(warnings []string, floorOff bool) error {
 	for _, warning := range warnings {
 		switch {

@@ -10,8 +10,8 @@ import (
 	"github.com/sandq/sandq/internal/supervisor"
 )
 
-// installerVariables send what a job installs to $HOME, where the next job of
-// its session finds it: the root is read-only.
+// installerVariables make pip and npm install under $HOME, since the root is read-only. The
+// session's later jobs find the packages there.
 func installerVariables(image *images.Image) []string {
 	const prefix = supervisor.HomeFolder + "/.local"
 	return []string{
@@ -20,7 +20,7 @@ func installerVariables(image *images.Image) []string {
 	}
 }
 
-// toolVariables make usual tools work for a user whom the image does not know.
+// toolVariables make git and shells work for a uid that is not in the image's /etc/passwd.
 var toolVariables = []string{"SHELL=/bin/sh", "GIT_CONFIG_SYSTEM=" + supervisor.GitConfig}
 
 // JoinEnvironment gives variables the form of [Request.Environment].

@@ -17,8 +17,8 @@ type Host struct {
 	Deployment string
 	// Worker identifies this process.
 	Worker string
-	// ImageDisk bounds the images that were pulled for jobs, together with
-	// snapshots. Past it, the least recently used go. Zero means no bound.
+	// ImageDisk caps the disk space of snapshots and of images pulled for jobs. Above it, the least
+	// recently used images are evicted. Zero means no cap.
 	ImageDisk limits.Bytes
 	// Progress receives the output of pulls and builds; nil discards it.
 	Progress io.Writer

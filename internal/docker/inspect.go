@@ -69,7 +69,7 @@ func (s *Sandbox) Containers(ctx context.Context, all bool) ([]ContainerInfo, er
 	return infos, group.Wait()
 }
 
-// measure leaves zeroes for a container that ends meanwhile.
+// measure fills in CPU and memory use. It leaves zeroes if the container ends meanwhile.
 func measure(ctx context.Context, e *engine.Engine, info *ContainerInfo) {
 	reply, err := e.ContainerStats(ctx, info.ID, false)
 	if err != nil {

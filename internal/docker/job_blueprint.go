@@ -14,7 +14,8 @@ import (
 	"github.com/sandq/sandq/internal/supervisor"
 )
 
-// jobBlueprint is a bare container for steps, which is all that a compiler gets.
+// jobBlueprint is the minimal container for running steps. A compiler gets only this; see
+// addJobSettings for the rest.
 func (s *Spec) jobBlueprint(r Request, image *images.Image, info *system.Info) *blueprint {
 	b := lockdown(image, nobody, r.Budget, info)
 	b.scratch(cmp.Or(s.HomeBytes, r.Budget.Scratch), Account{}, path.Dir(supervisor.HomeFolder))
@@ -27,9 +28,10 @@ func (s *Spec) jobBlueprint(r Request, image *images.Image, info *system.Info) *
 	return b
 }
 
-// furnish adds all that a compiler goes without. It returns the workspace's
-// subfolder, or nothing if there is no workspace.
-func (t *topology) furnish(b *blueprint, r Request, private, outer *bridge) (folder string, err error) {
+// addJobSettings adds what a job's container has and a compiler's lacks: host variables, networks,
+// proxy, workspace and the operator's exceptions. It returns the workspace's subfolder, or "" if
+// there is no workspace.
+func (t *topology) addJobSettings(b *blueprint, r Request, private, outer *bridge) (folder string, err error) {
 	b.config.Env = append(b.config.Env, t.hostVariables...)
 	switch {
 	case outer != nil:
@@ -60,7 +62,7 @@ func writableMounts(b *blueprint) []string {
 	mounts := slices.DeleteFunc(slices.Sorted(maps.Keys(b.host.Tmpfs)), func(mount string) bool {
 		return !strings.Contains(b.host.Tmpfs[mount], "mode=1777")
 	})
-	if b.host.IpcMode == container.IPCModePrivate { // the host's are not ours to empty
+	if b.host.IpcMode == container.IPCModePrivate { // with any other IPC mode they are not ours to empty
 		mounts = append(mounts, "/dev/shm", "/dev/mqueue")
 	}
 	return mounts

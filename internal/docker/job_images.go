@@ -20,7 +20,7 @@ func (s *Sandbox) UseImage(ctx context.Context, name string, waiting func() (don
 	return s.images.Use(ctx, name, waiting)
 }
 
-// Images starts to pull those that are named, and lists all that the engine has or is getting.
+// Images starts to pull the named images, and lists all that the engine has or is pulling.
 func (s *Sandbox) Images(ctx context.Context, pull []string) ([]imageinfo.ImageStatus, error) {
 	if err := s.images.PullAhead(ctx, pull); err != nil {
 		return nil, err
@@ -28,8 +28,8 @@ func (s *Sandbox) Images(ctx context.Context, pull []string) ([]imageinfo.ImageS
 	return s.images.Statuses(ctx)
 }
 
-// RoomForSnapshot removes idle images until so many bytes fit within the host's
-// ImageDisk, or fails with [images.ErrDiskFull].
+// RoomForSnapshot evicts idle images until size more bytes fit within the host's ImageDisk, or
+// fails with [images.ErrDiskFull].
 func (s *Sandbox) RoomForSnapshot(ctx context.Context, size limits.Bytes) error {
 	return s.images.MakeRoom(ctx, max(size, 1))
 }

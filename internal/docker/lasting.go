@@ -23,16 +23,18 @@ import (
 // ErrNotResumable means that a container has gone, or was made with other settings.
 var ErrNotResumable = errors.New("the container cannot be resumed")
 
-// handover is what a lasting container's label says to the process that resumes it.
+// handover is what another process needs to resume a lasting container. It is stored as JSON in
+// labelLasting.
 type handover struct {
-	// Settings is a digest of what the sandbox's definition fixed in the container.
+	// Settings is the settingsDigest of the sandbox that made the container.
 	Settings   string
 	Request    Request
 	Image      images.Image
 	Supervisor supervisor.Config
 }
 
-// settingsDigest leaves out the images: a session keeps the one that it has.
+// settingsDigest hashes the spec, to detect a changed definition on resuming. It leaves out the
+// engine's address and the images: a session keeps the image that it has.
 func (s *Sandbox) settingsDigest() string {
 	spec := s.spec
 	spec.BaseURL, spec.Image, spec.ProxyImage = "", images.Source{}, images.Source{}
@@ -40,8 +42,8 @@ func (s *Sandbox) settingsDigest() string {
 	return digest.Of(string(text))
 }
 
-// makeLasting keeps the container's stdin open when its stream closes. The supervisor
-// then ends by itself, unless another process resumes it in time.
+// makeLasting lets the container outlive this process, by keeping its stdin open when the stream
+// closes. The supervisor then exits after the grace period, unless another process has resumed it.
 func (c *Container) makeLasting(b *blueprint, config *supervisor.Config) error {
 	config.Grace, b.config.StdinOnce = c.request.Grace, false
 	text, err := json.Marshal(handover{c.topology.settingsDigest(), c.request, *c.image, *config})
@@ -70,7 +72,8 @@ func (c *Container) resumedElsewhere() bool {
 	return resumed && owner != c.topology.ownerSuffix()
 }
 
-// ownerSuffix ends the name of a container that this process has resumed. A label could not change.
+// ownerSuffix is appended to the name of a container that this process has resumed. Ownership goes
+// in the name because labels are immutable.
 func (s *Sandbox) ownerSuffix() string { return digest.Of(s.host.Worker)[:8] }
 
 // Resume takes over a lasting container; sandbox.Sandbox.Resume has the rules.
@@ -89,7 +92,7 @@ func (s *Sandbox) Resume(ctx context.Context, id string) (*Container, Request, e
 	t := &topology{Sandbox: s, id: labels[labelTopology]}
 	c := t.newContainer(left.Request, &left.Image, found.Image)
 	c.id = found.ID
-	private, err := t.recollect(ctx)
+	private, err := t.rediscover(ctx)
 	if err == nil && left.Settings != s.settingsDigest() {
 		c.die()
 		return nil, Request{}, errors.Join(fmt.Errorf("%w: the sandbox's settings have changed", ErrNotResumable), t.remove())
@@ -130,7 +133,7 @@ func (c *Container) takeOver(ctx context.Context, oldName, name string, config s
 	if c.conn, err = supervisor.Resume(ctx, c.stream, c.stream, c.stream.Abort, config); err != nil || t.egress == nil {
 		return c.stream.Explain(err)
 	}
-	// The proxy held the last worker's keys, and ended with it.
+	// The old proxy held the previous worker's keys and exited with it, so start a new one.
 	if private == nil {
 		return fmt.Errorf("%w: its network has gone", ErrNotResumable)
 	}
@@ -143,8 +146,9 @@ func (c *Container) takeOver(ctx context.Context, oldName, name string, config s
 	return t.installTrust(ctx, c.id)
 }
 
-// recollect finds what another process made for the topology, and returns its private bridge, if it has one.
-func (t *topology) recollect(ctx context.Context) (private *bridge, _ error) {
+// rediscover records the containers and networks that another process made for the topology, and
+// returns its private bridge, if it has one.
+func (t *topology) rediscover(ctx context.Context) (private *bridge, _ error) {
 	own := filters.NewArgs(filters.Arg("label", labelTopology+"="+t.id))
 	containers, err := t.engine.ContainerList(ctx, container.ListOptions{All: true, Filters: own})
 	if err != nil {
@@ -170,7 +174,8 @@ func (t *topology) recollect(ctx context.Context) (private *bridge, _ error) {
 	return private, nil
 }
 
-// NameAfter gives the container a name that shows its session. Nothing depends on it, so it does not wait.
+// NameAfter renames the container to show its session, for people who list containers. Nothing
+// depends on the name, so this runs in the background.
 func (c *Container) NameAfter(session string) {
 	t := c.topology
 	readable := strings.Trim(unsafeInName.ReplaceAllString(strings.ToLower(session), "-"), "-")

@@ -17,8 +17,8 @@ import (
 
 const longestLayerStep = 15 * time.Minute
 
-// layer is a set of files that a request wants on top of its image. The engine
-// keeps the two as one image, which appears whole or not at all.
+// layer is a set of extra files on top of a request's image, such as a compiler's caches. It is
+// committed as a derived image, so it is never seen half written.
 type layer struct {
 	tag     string
 	present bool
@@ -62,7 +62,7 @@ func (c *Container) SaveLayer(ctx context.Context, step supervisor.Step) error {
 		stderr := limits.NewOutput(limits.KiB, true)
 		step.Output = func(stream limits.Stream, data []byte) bool {
 			if stream == limits.Stdout {
-				_, _ = stdout.Write(data) // the copy says why it stopped reading
+				_, _ = stdout.Write(data) // CopyToContainer reports the error
 			} else {
 				stderr.Write(stream, data)
 			}

@@ -12,7 +12,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// nobody is the user of a container that has no reason to be another.
+// nobody is the default user of a container.
 var nobody = Account{65534, 65534}
 
 // blueprint is everything that Docker needs to create a container.
@@ -37,12 +37,13 @@ func lockdown(image *images.Image, user Account, budget limits.Budget, info *sys
 		},
 		host: container.HostConfig{
 			CapDrop: []string{"ALL"},
-			// Set-uid programs gain nothing.
+			// Stops set-uid programs from gaining privileges.
 			SecurityOpt:    []string{"no-new-privileges"},
 			ReadonlyRootfs: true,
 			NetworkMode:    network.NetworkNone,
 			IpcMode:        container.IPCModePrivate,
-			// An engine-wide init would take PID 1, which alone is safe from signals.
+			// An engine-wide init would displace the supervisor from PID 1, the only process that
+			// jobs cannot kill.
 			Init: new(false),
 			// The default driver would copy all output to the host's disk.
 			LogConfig: container.LogConfig{Type: "none"},
@@ -63,7 +64,8 @@ func lockdown(image *images.Image, user Account, budget limits.Budget, info *sys
 		b.host.NanoCPUs = 0
 	}
 	if info.CgroupVersion == "2" {
-		// An engine may default to the host's, whose counters would be taken for the container's.
+		// Some engines default to the host's cgroup namespace, where the supervisor would read the
+		// host's counters as its own.
 		b.host.CgroupnsMode = container.CgroupnsModePrivate
 	}
 	if !info.SwapLimit {
@@ -72,7 +74,7 @@ func lockdown(image *images.Image, user Account, budget limits.Budget, info *sys
 			b.host.MemorySwappiness = new(int64(0))
 		}
 	}
-	// An uncovered volume would be unbounded space on the host's disk.
+	// Cover the image's volumes with tmpfs, or they would be unlimited space on the host's disk.
 	b.scratch(budget.Scratch, Account{}, append([]string{"/tmp"}, image.Volumes...)...)
 	return b
 }
@@ -85,10 +87,10 @@ func (b *blueprint) scratch(size limits.Bytes, owner Account, paths ...string) {
 	}
 }
 
-// tether makes command the container's PID 1, fed by a stream. When that
-// closes, the command ends and the container is removed, even if the worker
-// was killed.
-func (b *blueprint) tether(command []string) {
+// runAttached makes command the container's PID 1, with its stdin attached to the worker. When that
+// stream closes, the command exits and the container is auto-removed, even if the worker was
+// killed.
+func (b *blueprint) runAttached(command []string) {
 	b.config.Entrypoint, b.config.Cmd, b.config.WorkingDir = command[:1], command[1:], "/"
 	b.config.OpenStdin, b.config.StdinOnce = true, true
 	b.config.AttachStdin, b.config.AttachStdout, b.config.AttachStderr = true, true, true

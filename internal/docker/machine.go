@@ -16,14 +16,15 @@ import (
 	"github.com/sandq/sandq/internal/supervisor"
 )
 
-// machineCapabilities are what package managers and changing user need, and what
-// the supervisor needs to end any user's processes.
+// machineCapabilities are needed by package managers, for switching user, and by the supervisor to
+// kill any user's processes.
 var machineCapabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID", "KILL"}
 
-// machineVariables yield to the image's own. EMAIL is for a git too old for GIT_CONFIG_SYSTEM.
+// machineVariables are defaults that the image's own variables override. EMAIL is for a git too old
+// for GIT_CONFIG_SYSTEM.
 var machineVariables = []string{"PIP_BREAK_SYSTEM_PACKAGES=1", "GIT_CONFIG_SYSTEM=" + supervisor.GitConfig, "EMAIL=sandq@" + Hostname}
 
-// machine is what a container of that profile has beside the usual.
+// machine is the extra state of a container with profile: machine.
 type machine struct {
 	// user, folder and env are the image's.
 	user, folder string
@@ -31,7 +32,7 @@ type machine struct {
 	disk         *diskWatch
 }
 
-// readMachine learns how the image was meant to run.
+// readMachine reads the image's user, working directory and variables, and sets up the disk watch.
 func (c *Container) readMachine(ctx context.Context) error {
 	e := c.topology.engine
 	found, err := e.ImageInspect(ctx, c.image.ID)
@@ -42,7 +43,7 @@ func (c *Container) readMachine(ctx context.Context) error {
 	}
 	c.machine = &machine{disk: &diskWatch{container: c, budget: c.request.Budget.Disk, reviewAt: time.Now().Add(reviewInterval)}}
 	if config := found.Config; config != nil {
-		// A snapshot lists, with no value, the variables that it was told to forget.
+		// A snapshot's image lists unset variables as bare names; see imageConfig.
 		env := slices.DeleteFunc(config.Env, func(variable string) bool { return !strings.Contains(variable, "=") })
 		c.machine.user, c.machine.folder, c.machine.env = config.User, config.WorkingDir, env
 	}
@@ -54,22 +55,24 @@ func (t *topology) unlock(b *blueprint, r Request, m *machine) {
 	clear(b.host.Tmpfs)
 	cpus := min(r.Budget.CPU, float64(t.engine.System.NCPU))
 	b.config.Env = slices.Concat(supervisor.MachineEnv(cpus, r.Budget.Memory), machineVariables, m.env, assignments(t.spec.Environment))
-	// No watch is as quick as one call of fallocate.
+	// Cap the size of a file too: one fallocate could fill the disk before diskWatch noticed.
 	b.host.Ulimits = append(b.host.Ulimits, &container.Ulimit{Name: "fsize", Soft: int64(r.Budget.Disk), Hard: int64(r.Budget.Disk)})
 	if t.mayHaveQuota() {
 		b.host.StorageOpt = map[string]string{"size": strconv.FormatInt(int64(r.Budget.Disk), 10)}
 	}
 }
 
-// mayHaveQuota leaves out btrfs and devicemapper, whose quota counts the image too.
+// mayHaveQuota reports whether the storage driver may support a per-container disk quota. It
+// excludes btrfs and devicemapper, whose quota counts the image too.
 func (s *Sandbox) mayHaveQuota() bool {
 	info := &s.engine.System
 	onXFS := slices.Contains(info.DriverStatus, [2]string{"Backing Filesystem", "xfs"})
 	return !s.noQuota.Load() && (info.Driver == "zfs" || (info.Driver == "overlay2" && onXFS))
 }
 
-// refusedQuota reports whether a creation failed for its quota, which it then takes away.
-// An engine does not say beforehand whether its XFS has quotas switched on.
+// refusedQuota reports whether creating a container failed because of its disk quota and, if so,
+// drops the quota from the blueprint for a retry. There is no way to ask beforehand whether the
+// engine's XFS has quotas enabled.
 func (s *Sandbox) refusedQuota(b *blueprint, err error) bool {
 	if err == nil || !s.spec.Machine || b.host.StorageOpt["size"] == "" || !strings.Contains(err.Error(), "quota") {
 		return false

@@ -20,9 +20,9 @@ import (
 const SubnetBits = 28
 
 const (
-	// subnetTries is how many taken subnets it takes to call the pool full.
+	// subnetTries is how many subnets are tried before the pool is reported as full.
 	subnetTries = 64
-	// Every container's place in its subnet is fixed, so that others know it before it starts.
+	// Addresses within the subnet are fixed, so that containers know each other's before they start.
 	firstServiceHost, jobHost, proxyHost = 2, 13, 14
 )
 
@@ -33,15 +33,15 @@ type bridge struct {
 	internal bool
 }
 
-// address is the subnet's nth.
+// address returns the nth address of the subnet.
 func (b *bridge) address(n uint32) netip.Addr { return offset(b.subnet.Addr(), n) }
 
 func offset(address netip.Addr, n uint32) netip.Addr {
 	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, binary.BigEndian.Uint32(address.AsSlice())+n)))
 }
 
-// subnets yields each of the pool's subnets once, in an order that differs
-// from call to call, so that workers need not agree on who takes which.
+// subnets yields each of the pool's subnets once, in random order, so that workers rarely collide
+// and need no coordination.
 func subnets(pool netip.Prefix) iter.Seq[netip.Prefix] {
 	return func(yield func(netip.Prefix) bool) {
 		count := uint32(1) << (SubnetBits - pool.Bits())
@@ -55,8 +55,8 @@ func subnets(pool netip.Prefix) iter.Seq[netip.Prefix] {
 	}
 }
 
-// createBridges makes the private bridge, which the job shares with services
-// and proxy, and an outer one if the job needs a way out besides. Either may be nil.
+// createBridges makes the private bridge, which the job shares with services and proxy, and an
+// outer one if the job also needs direct outbound access. Either may be nil.
 func (t *topology) createBridges(ctx context.Context) (private, outer *bridge, err error) {
 	s := &t.spec
 	if len(s.Services) > 0 || s.Network.Policy == jobs.NetworkAllowlist {
@@ -71,7 +71,8 @@ func (t *topology) createBridges(ctx context.Context) (private, outer *bridge, e
 	return private, outer, err
 }
 
-// createBridge names its own small subnet: the engine's pools hold only 31.
+// createBridge picks a small subnet itself, since the engine's default address pools allow only 31
+// networks.
 func (t *topology) createBridge(ctx context.Context, part string, internal bool) (*bridge, error) {
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
@@ -91,7 +92,7 @@ func (t *topology) createBridge(ctx context.Context, part string, internal bool)
 	return nil, fmt.Errorf("no free subnet in %v: set network.subnet_pool to a range that the engine does not use", pool)
 }
 
-// fixedAt is the place on a bridge of a container that others find by its address.
+// fixedAt is an endpoint with the bridge's nth address as its static IP.
 func (b *bridge) fixedAt(n uint32) *network.EndpointSettings {
 	return &network.EndpointSettings{IPAMConfig: &network.EndpointIPAMConfig{IPv4Address: b.address(n).String()}}
 }

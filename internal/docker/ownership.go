@@ -26,7 +26,7 @@ const (
 	labelRole       = "sandq.role"
 	labelSandbox    = "sandq.sandbox"
 	labelTopology   = "sandq.topology"
-	// labelLasting is empty, or what it takes to resume the container.
+	// labelLasting holds a lasting container's handover, and is empty on any other.
 	labelLasting = "sandq.lasting"
 )
 
@@ -39,7 +39,8 @@ const (
 	roleNetwork  = "network"
 )
 
-// strayAge is longer than any live topology goes without its sandbox container running.
+// strayAge is the age at which a topology with no running sandbox container counts as abandoned. No
+// start takes that long.
 const strayAge = 10 * time.Minute
 
 func (t *topology) labels(role string) map[string]string {
@@ -50,8 +51,8 @@ func (t *topology) labels(role string) map[string]string {
 	}
 }
 
-// machineID is equal for processes that can see each other's pids, or empty if
-// that cannot be told.
+// machineID identifies the host and PID namespace, so that a process can tell whether it may check
+// another's pid. It is empty if that cannot be determined.
 func machineID(engineAddress string) string {
 	hostname, _ := os.Hostname()
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -93,7 +94,8 @@ func (s *Sandbox) abandoned(
 	for _, c := range containers {
 		if role := c.Labels[labelRole]; (role == roleSandbox || role == roleCompiler) && (c.State == "running" || c.State == "paused") {
 			anchored[c.Labels[labelTopology]] = true
-			// Another worker may have resumed it. If none does, it ends by itself.
+			// A lasting container is never reaped: another worker may have resumed it, and
+			// otherwise it exits by itself.
 			lasting[c.Labels[labelTopology]] = c.Labels[labelLasting] != ""
 		}
 	}

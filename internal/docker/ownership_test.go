@@ -25,7 +25,7 @@ func leaveUnstarted(t *testing.T, s *Sandbox) string {
 	image, err := s.images.Get(t.Context(), s.spec.Image)
 	require.NoError(t, err)
 	b := s.spec.jobBlueprint(Request{Budget: limits.DefaultBudget()}, image, &s.engine.System)
-	b.tether([]string{supervisor.Program})
+	b.runAttached([]string{supervisor.Program})
 	id, err := s.newTopology().create(t.Context(), roleSandbox, roleSandbox, b)
 	require.NoError(t, err)
 	return id

@@ -19,14 +19,16 @@ import (
 
 const (
 	proxyPort = 3128
-	// trustBundle is on a tmpfs that only root can write, so it outlasts a scrub unchanged.
+	// trustBundle is on a tmpfs that only root can write, so jobs cannot change it and a scrub need
+	// not restore it.
 	trustBundle = "/etc/sandq/ca.pem"
 )
 
-// proxyBudget has a thread for each connection that the proxy accepts.
+// proxyBudget allows a thread for each connection that the proxy accepts.
 var proxyBudget = limits.Budget{CPU: 1, Memory: 128 * limits.MiB, PIDs: egress.MaxConnections + 8, Scratch: limits.MiB}
 
-// imageRoots are where images keep their own root certificates, which tunnelled hosts still need.
+// imageRoots are the usual paths of an image's CA bundle, which is still needed for hosts that the
+// proxy tunnels without intercepting.
 var imageRoots = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"}
 
 // useProxy points a job container's tools at the proxy.
@@ -46,20 +48,21 @@ func (t *topology) installTrust(ctx context.Context, id string) error {
 		return nil
 	}
 	install := engine.Command{Container: id, User: "0", Argv: append([]string{supervisor.Program, "extend", trustBundle}, imageRoots...), Stdin: strings.NewReader(t.egress.Trust())}
-	if _, err := t.engine.Execute(ctx, install, engine.MaxComplaint); err != nil {
+	if _, err := t.engine.Execute(ctx, install, engine.MaxStderr); err != nil {
 		return fmt.Errorf("installing the proxy's certificate: %w", err)
 	}
 	return nil
 }
 
-// startProxy starts the one container that is on both the private bridge and the engine's own.
+// startProxy starts the egress proxy, the only container that is on both the private bridge and the
+// engine's default one.
 func (t *topology) startProxy(ctx context.Context, private *bridge) (*egress.Proxy, error) {
 	image, err := t.images.Get(ctx, t.spec.ProxyImage)
 	if err != nil {
 		return nil, err
 	}
 	b := lockdown(image, nobody, proxyBudget, &t.engine.System)
-	b.tether(egress.Command())
+	b.runAttached(egress.Command())
 	b.host.NetworkMode = network.NetworkBridge
 	b.host.Sysctls = map[string]string{"net.ipv4.ip_forward": "0"} // it must never act as a router
 	id, err := t.create(ctx, roleProxy, roleProxy, b)
@@ -79,7 +82,7 @@ func (t *topology) startProxy(ctx context.Context, private *bridge) (*egress.Pro
 	return proxy, attached.Explain(err)
 }
 
-// lacksPython knows the words of runc, crun and gVisor.
+// lacksPython recognizes the "python3 not found" errors of runc, crun and gVisor.
 func lacksPython(err error) bool {
 	return err != nil && slices.ContainsFunc([]string{
 		`"python3": executable file not found`, "executable file `python3` not found", `error finding executable "python3"`,

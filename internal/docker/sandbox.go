@@ -27,7 +27,7 @@ type Sandbox struct {
 
 	volume   supervisorVolume
 	bytecode *bytecodeImages
-	// noQuota is set once the engine has refused to bound a container's disk.
+	// noQuota is set once the engine has rejected a disk quota.
 	noQuota atomic.Bool
 
 	// These are set by Prepare.
@@ -50,16 +50,17 @@ type Request struct {
 	Compiler bool
 	// Layer, for a compiler, names files to have on top of the image, if they have been saved.
 	Layer string
-	// Environment holds NAME=value pairs, each followed by a NUL, so that requests can be compared.
+	// Environment holds NAME=value pairs, each followed by a NUL. It is a string so that Request is
+	// comparable.
 	Environment string
-	// Snapshot is the id of one of the tenant's, which takes the place of the image.
+	// Snapshot is the id of one of the tenant's snapshots, to start from instead of the image.
 	Snapshot string
-	// Grace, if positive, makes the container lasting: it outlives its process by that
-	// long, for another to resume it.
+	// Grace, if positive, makes the container lasting: it keeps running for that long after this
+	// process ends, so that another can resume it.
 	Grace time.Duration
 }
 
-// Dial connects to the spec's engine. No field of host but Deployment and Progress is empty.
+// Dial connects to the spec's engine. The caller must have filled in host's Instance, Worker and Logger.
 func Dial(ctx context.Context, spec Spec, host Host) (*Sandbox, error) {
 	connected, err := engine.Connect(ctx, spec.BaseURL)
 	if err != nil {

@@ -33,7 +33,7 @@ func (s *Service) account(image *images.Image) Account {
 func (s *Service) blueprint(image *images.Image, info *system.Info) (*blueprint, error) {
 	user, budget := s.account(image), s.Budget
 	b := lockdown(image, user, budget, info)
-	// Databases insist on owning their folders, and keep their sockets in /run.
+	// Databases require that they own their folders, and keep their sockets in /run.
 	for _, folder := range slices.Concat([]string{"/run"}, image.Volumes, s.WritablePaths) {
 		b.scratch(budget.Scratch, user, path.Clean(folder))
 	}
@@ -109,14 +109,15 @@ func probe(ctx context.Context, e *engine.Engine, id string, readiness *Readines
 	timeout := readiness.Timeout
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, err := e.Execute(ctx, engine.Command{Container: id, Argv: readiness.Command}, engine.MaxComplaint)
+	_, err := e.Execute(ctx, engine.Command{Container: id, Argv: readiness.Command}, engine.MaxStderr)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("no answer in %v", timeout)
 	}
 	return err
 }
 
-// lastLines works after ctx has ended, since that is one way for a service to fail.
+// lastLines returns the end of a service's log. It works even after ctx has ended, since a timeout
+// is one way for a service to fail.
 func lastLines(ctx context.Context, e *engine.Engine, id string) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
@@ -124,5 +125,5 @@ func lastLines(ctx context.Context, e *engine.Engine, id string) string {
 	if err := e.WriteLog(ctx, id, failureLines, &log); err != nil {
 		return err.Error()
 	}
-	return strings.TrimSpace(strings.ToValidUTF8(log.String()[max(0, log.Len()-engine.MaxComplaint):], "?"))
+	return strings.TrimSpace(strings.ToValidUTF8(log.String()[max(0, log.Len()-engine.MaxStderr):], "?"))
 }

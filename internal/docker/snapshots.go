@@ -24,7 +24,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// A snapshot is an image, and its labels are the only record of it. It has its tag until it is deleted.
+// A snapshot is stored as an image, with all its metadata in labels. Deleting it removes its tag.
 const (
 	snapshotRepository  = "sandq-snapshot"
 	labelSnapshot       = "sandq.snapshot"
@@ -32,7 +32,7 @@ const (
 	labelSnapshotRecord = "sandq.snapshot.record"
 )
 
-// ErrNoSnapshot means that the tenant has none of that id, or that it has expired.
+// ErrNoSnapshot means that the tenant has no snapshot of that id, or that it has expired.
 var ErrNoSnapshot = errors.New("no such snapshot")
 
 // Snapshot is the files of a machine at one moment.
@@ -55,10 +55,10 @@ type snapshotRecord struct {
 	Source   Request
 }
 
-// EngineKey is how the ids of the engine's snapshots begin.
+// EngineKey is the prefix that identifies this engine in snapshot ids.
 func (s *Sandbox) EngineKey() string { return digest.Of(s.engine.System.ID)[:8] }
 
-// SaveSnapshot keeps a machine's files. Its processes are paused meanwhile.
+// SaveSnapshot saves a machine's files as an image. Its processes are paused meanwhile.
 func (c *Container) SaveSnapshot(ctx context.Context, tenant string, lifetime time.Duration) (Snapshot, error) {
 	t := c.topology
 	switch {
@@ -94,8 +94,9 @@ func (c *Container) SaveSnapshot(ctx context.Context, tenant string, lifetime ti
 	return snapshot, t.engine.Failed("saving a snapshot", err)
 }
 
-// imageConfig is the image's own again. The engine would fill what it leaves out from
-// the container's, so each variable that was added is listed without its value.
+// imageConfig returns the config to commit a snapshot with: that of the original image. The engine
+// would merge in the container's other variables, so each is listed as a bare name, which unsets
+// it.
 func (c *Container) imageConfig(ctx context.Context) (*container.Config, error) {
 	found, err := c.topology.engine.ContainerInspect(ctx, c.id)
 	if err != nil {
@@ -112,7 +113,8 @@ func (c *Container) imageConfig(ctx context.Context) (*container.Config, error) 
 	return config, nil
 }
 
-// readSnapshot reports false for an image that is not one, or has been deleted or has expired.
+// readSnapshot parses an image's snapshot record. current is false if the image is not a snapshot,
+// or is a deleted or expired one.
 func readSnapshot(listed *image.Summary) (record snapshotRecord, current bool) {
 	if json.Unmarshal([]byte(listed.Labels[labelSnapshotRecord]), &record) != nil {
 		return record, false
@@ -121,7 +123,7 @@ func readSnapshot(listed *image.Summary) (record snapshotRecord, current bool) {
 	return record, slices.ContainsFunc(listed.RepoTags, record.isTag) && time.Now().Before(record.Snapshot.Expires)
 }
 
-// isTag allows for the registry's name, which Podman puts in front.
+// isTag reports whether tag is this snapshot's, with or without the registry host that Podman adds.
 func (r *snapshotRecord) isTag(tag string) bool {
 	return strings.HasSuffix("/"+tag, "/"+snapshotRepository+":"+r.Snapshot.ID)
 }
@@ -157,7 +159,7 @@ func (s *Sandbox) Snapshot(ctx context.Context, tenant, id string) (Snapshot, er
 	return found[0], nil
 }
 
-// DeleteSnapshot takes its tag away. Its files stay for as long as a session or a later snapshot is built on them.
+// DeleteSnapshot untags a snapshot. Its layers stay for as long as a session or a later snapshot uses them.
 func (s *Sandbox) DeleteSnapshot(ctx context.Context, tenant, id string) error {
 	if _, err := s.Snapshot(ctx, tenant, id); err != nil {
 		return err
@@ -165,11 +167,12 @@ func (s *Sandbox) DeleteSnapshot(ctx context.Context, tenant, id string) error {
 	return s.removeImage(ctx, snapshotRepository+":"+id, true)
 }
 
-// ExpireSnapshots removes what it can of those that are not current, whichever instance made them.
+// ExpireSnapshots removes expired and deleted snapshots that are no longer in use, whichever
+// instance made them.
 func (s *Sandbox) ExpireSnapshots(ctx context.Context) error {
 	listed, err := s.listSnapshots(ctx, labelSnapshot)
 	for i := range listed {
-		// An image that somebody has built on a snapshot has its labels, but another tag.
+		// Skip an image that somebody built from a snapshot: it inherits the labels, but has another tag.
 		record, current := readSnapshot(&listed[i])
 		foreign := slices.ContainsFunc(listed[i].RepoTags, func(tag string) bool { return tag != "<none>:<none>" && !record.isTag(tag) })
 		if !current && !foreign && record.Format == 1 {
@@ -179,7 +182,7 @@ func (s *Sandbox) ExpireSnapshots(ctx context.Context) error {
 	return err
 }
 
-// removeImage leaves one that is in use.
+// removeImage removes an image. Without force, one that is in use stays, and that is no error.
 func (s *Sandbox) removeImage(ctx context.Context, name string, force bool) error {
 	_, err := s.engine.ImageRemove(ctx, name, image.RemoveOptions{Force: force, PruneChildren: true})
 	if errdefs.IsNotFound(err) || (errdefs.IsConflict(err) && !force) {
@@ -194,7 +197,8 @@ func (s *Sandbox) snapshotImage(ctx context.Context, r Request) (*images.Image, 
 	return &images.Image{ID: snapshot.imageID, Name: snapshotRepository + ":" + r.Snapshot}, err
 }
 
-// refuseSnapshot keeps a wide pattern in allowed_images from reaching another tenant's files.
+// refuseSnapshot rejects a snapshot named as a job's image. A broad pattern in allowed_images would
+// otherwise expose another tenant's files.
 func (s *Sandbox) refuseSnapshot(ctx context.Context, picked *images.Image) error {
 	found, err := s.engine.ImageInspect(ctx, picked.ID)
 	switch {

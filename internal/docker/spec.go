@@ -18,7 +18,7 @@ type Spec struct {
 	// ProxyImage is never an image that a job picked: the proxy holds the keys.
 	ProxyImage images.Source
 
-	// CapsCPU is set if the operator has given any container a share of the CPU.
+	// CapsCPU is set if any of the sandbox's budgets has a CPU limit.
 	CapsCPU             bool
 	HomeBytes, ShmBytes limits.Bytes
 	Preload             []string
@@ -50,7 +50,7 @@ type Workspace struct {
 	PerScope bool
 }
 
-// Service is a container that lives and dies with a scope.
+// Service is a sidecar container that is started and removed with a scope.
 type Service struct {
 	Name          string
 	Image         images.Source

@@ -16,7 +16,8 @@ import (
 	"github.com/sandq/sandq/internal/supervisor"
 )
 
-// noSupervisorError is a failure to start that a missing or empty volume would explain.
+// noSupervisorError is a failed start that a missing or empty supervisor volume may have caused.
+// startFrom then checks the volume and retries once.
 type noSupervisorError struct{ error }
 
 func (e noSupervisorError) Unwrap() error { return e.error }
@@ -69,10 +70,10 @@ func (s *Sandbox) imageFor(ctx context.Context, r Request) (*images.Image, error
 	return image, s.refuseSnapshot(ctx, image)
 }
 
-// startFrom runs the image with the given id: image itself, or that with bytecode.
+// startFrom starts a container from the image with the given id: image itself, or one derived from it.
 func (s *Sandbox) startFrom(ctx context.Context, r Request, image *images.Image, id string) (*Container, error) {
-	for inDoubt := false; ; inDoubt = true {
-		if err := s.provideSupervisor(ctx, image, inDoubt); err != nil {
+	for recheck := false; ; recheck = true {
+		if err := s.provideSupervisor(ctx, image, recheck); err != nil {
 			return nil, err
 		}
 		c := s.newTopology().newContainer(r, image, id)
@@ -90,7 +91,7 @@ func (s *Sandbox) startFrom(ctx context.Context, r Request, image *images.Image,
 			return c, nil
 		}
 		err = errors.Join(err, c.Remove())
-		if _, doubtful := errors.AsType[noSupervisorError](err); inDoubt || !doubtful || ctx.Err() != nil {
+		if _, suspectVolume := errors.AsType[noSupervisorError](err); recheck || !suspectVolume || ctx.Err() != nil {
 			return nil, err
 		}
 	}
@@ -102,7 +103,7 @@ func (c *Container) startAll(ctx context.Context, r Request) error {
 	if err != nil {
 		return err
 	}
-	// A service that runs out of time explains more than the others' bare deadline.
+	// On a timeout, prefer a service's error: it says more than the others' "deadline exceeded".
 	failures := make([]error, len(t.spec.Services))
 	group, starting := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.startJob(starting, r, private, outer) })
@@ -138,7 +139,7 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 			}
 			t.unlock(b, r, c.machine)
 		}
-		if folder, err = t.furnish(b, r, private, outer); err != nil {
+		if folder, err = t.addJobSettings(b, r, private, outer); err != nil {
 			return err
 		}
 	}
@@ -160,8 +161,8 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 	if c.stream, err = t.startAttached(ctx, c.id); err != nil {
 		return noSupervisorError{err}
 	}
-	if err := c.greet(ctx, r, config, folder); err != nil {
-		return noSupervisorError{c.stream.Explain(err)} // some runtimes start a container that has no program
+	if err := c.handshake(ctx, r, config, folder); err != nil {
+		return noSupervisorError{c.stream.Explain(err)} // some runtimes report a start even if the program is missing
 	}
 	return nil
 }
@@ -169,15 +170,16 @@ func (c *Container) startJob(ctx context.Context, r Request, private, outer *bri
 // supervise makes the supervisor the container's PID 1.
 func (t *topology) supervise(b *blueprint, imageID string) {
 	b.config.Image = imageID
-	b.tether([]string{supervisor.Program})
+	b.runAttached([]string{supervisor.Program})
 	b.host.Mounts = append(b.host.Mounts, t.volume.mount(true))
 	if limit := b.host.PidsLimit; limit != nil && *limit > 0 {
 		b.host.PidsLimit = new(*limit + supervisor.ExtraPIDs)
 	}
 }
 
-// greet finishes what only a running container allows, and then has the supervisor set itself up.
-func (c *Container) greet(ctx context.Context, r Request, config supervisor.Config, folder string) (err error) {
+// handshake does the setup that needs a running container, then sends the supervisor its config and
+// waits until it is ready.
+func (c *Container) handshake(ctx context.Context, r Request, config supervisor.Config, folder string) (err error) {
 	t := c.topology
 	c.openVolumes(ctx, config.Mounts)
 	if folder != "" && folder != "." {
@@ -224,7 +226,7 @@ func (c *Container) openVolumes(ctx context.Context, mounts []string) {
 	}
 }
 
-// within says which part of a sandbox an error is about.
+// within prefixes an error with the part of the sandbox that it is about.
 func within(part string, err error) error {
 	if err == nil {
 		return nil

@@ -16,8 +16,8 @@ import (
 // roleFiller is a container that is never started: files are only copied into it.
 const roleFiller = "filler"
 
-// supervisorVolume brings the supervisor to the engine through its API, so it
-// needs no registry and no path on the engine's host. The volume is named by
+// supervisorVolume is the volume that holds the supervisor's files. They are copied in through the
+// engine's API, so no registry and no path on the engine's host are needed. The volume is named by
 // its content and shared by every worker of that version.
 type supervisorVolume struct {
 	mu    sync.Mutex // held while the volume is looked for or filled
@@ -31,13 +31,14 @@ func (v *supervisorVolume) name() string { return "sandq-supervisor-" + v.files.
 func (v *supervisorVolume) mount(readOnly bool) mount.Mount {
 	return mount.Mount{
 		Type: mount.TypeVolume, Source: v.name(), Target: supervisor.Volume, ReadOnly: readOnly,
-		// Without NoCopy, the engine would fill an empty volume from the image, which anyone may have made.
+		// Without NoCopy, the engine would fill an empty volume from the image, which is untrusted.
 		VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: map[string]string{labelManaged: "true", labelRole: "supervisor"}},
 	}
 }
 
-// provideSupervisor makes the volume if it is missing. In doubt, it also looks inside.
-func (s *Sandbox) provideSupervisor(ctx context.Context, image *images.Image, inDoubt bool) (err error) {
+// provideSupervisor creates and fills the volume if it is missing. With recheck, it also verifies
+// that an existing volume holds the program.
+func (s *Sandbox) provideSupervisor(ctx context.Context, image *images.Image, recheck bool) (err error) {
 	v := &s.volume
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -46,11 +47,11 @@ func (s *Sandbox) provideSupervisor(ctx context.Context, image *images.Image, in
 			return err
 		}
 	}
-	if !v.seen && !inDoubt {
+	if !v.seen && !recheck {
 		_, err := s.engine.VolumeInspect(ctx, v.name())
 		v.seen = err == nil
 	}
-	if v.seen && !inDoubt {
+	if v.seen && !recheck {
 		return nil
 	}
 	err = s.withFiller(ctx, image, []mount.Mount{v.mount(false)}, func(ctx context.Context, id string) error {
@@ -68,7 +69,8 @@ func (s *Sandbox) provideSupervisor(ctx context.Context, image *images.Image, in
 	return err
 }
 
-// withFiller gives fill a container with a writable root, and removes it afterwards.
+// withFiller creates a container with a writable root, never started, for fill to copy files into.
+// It removes the container afterwards.
 func (s *Sandbox) withFiller(ctx context.Context, image *images.Image, mounts []mount.Mount, fill func(ctx context.Context, id string) error) error {
 	b := lockdown(image, Account{}, limits.DefaultBudget(), &s.engine.System)
 	b.config.Entrypoint, b.host.ReadonlyRootfs, b.host.Mounts, b.host.NanoCPUs = []string{"/never-started"}, false, mounts, 0

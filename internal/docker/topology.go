@@ -22,8 +22,8 @@ import (
 
 var errImageGone = errors.New("the image has been removed from the engine")
 
-// topology is everything that Docker holds for one scope. A name is recorded
-// before its object is created, so that a call which fails halfway leaks nothing.
+// topology is the containers, networks and streams of one scope. A name is recorded before its
+// object is created, so that a call which fails halfway leaks nothing.
 type topology struct {
 	*Sandbox
 	id string
@@ -48,13 +48,13 @@ func record[T any](t *topology, list *[]T, item T) {
 	*list = append(*list, item)
 }
 
-// uninterrupted gives a context for a call that must not be abandoned: the
-// engine would finish it unseen, after the clean-up.
+// uninterrupted returns a context that ignores cancellation and has its own timeout. The engine
+// would complete a cancelled call anyway, perhaps after our cleanup, and leak what it made.
 func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
 }
 
-// create makes a container; part tells it from the topology's others.
+// create makes a container; part is the suffix that makes its name unique in the topology.
 func (t *topology) create(ctx context.Context, role, part string, b *blueprint) (string, error) {
 	if ctx.Err() != nil {
 		return "", context.Cause(ctx)
@@ -96,7 +96,8 @@ func (t *topology) start(ctx context.Context, id string) error {
 	return t.engine.Failed("starting a container", t.engine.ContainerStart(ctx, id, container.StartOptions{}))
 }
 
-// startAttached attaches first, so that no output is lost and PID 1 never runs untethered.
+// startAttached attaches before it starts the container, so that no output is lost and PID 1 never
+// runs without the stream whose closing ends it.
 func (t *topology) startAttached(ctx context.Context, id string) (*engine.Stream, error) {
 	attached, err := engine.Attach(ctx, func() (types.HijackedResponse, error) {
 		return t.engine.ContainerAttach(ctx, id, container.AttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
@@ -119,7 +120,7 @@ func (t *topology) hangUp() {
 	}
 }
 
-// remove takes everything away. What it cannot, it keeps for the next call.
+// remove removes the topology's containers and networks. After an error it can be called again.
 func (t *topology) remove() error {
 	ctx, cancel := uninterrupted(context.Background())
 	defer cancel()

@@ -21,7 +21,7 @@ const snapAdvice = "Ubuntu's Docker snap cannot start a program under no-new-pri
 // trialBudget is enough for the supervisor, and for one of its tools beside it.
 var trialBudget = limits.Budget{Memory: 64 * limits.MiB, PIDs: 32, Scratch: limits.MiB}
 
-// needsTrial reports whether the engine has faults that only a container can show.
+// needsTrial reports whether the engine may have problems that show only when a container is started.
 func (s *Sandbox) needsTrial() bool {
 	e := s.engine
 	return e.Podman || e.Snap || (e.Remapped && s.workspace != nil)
@@ -67,7 +67,7 @@ func (t *topology) try(ctx context.Context, image *images.Image) error {
 	if err != nil {
 		return err
 	}
-	if _, err := t.engine.Execute(ctx, tool(id, "find", "/"), engine.MaxComplaint); err != nil {
+	if _, err := t.engine.Execute(ctx, tool(id, "find", "/"), engine.MaxStderr); err != nil {
 		return attached.Explain(within("running a program in a container", err))
 	}
 	if folder == "" {
@@ -80,14 +80,15 @@ func tool(id string, args ...string) engine.Command {
 	return engine.Command{Container: id, Argv: append([]string{supervisor.Program}, args...)}
 }
 
-// tryWorkspace shows that jobs can enter the folder and, unless it is read-only, write where the worker sees it.
+// tryWorkspace checks that jobs can enter the folder and, unless it is read-only, that the worker
+// sees what they write.
 func (t *topology) tryWorkspace(ctx context.Context, id, folder string) error {
 	w, token := t.workspace, ".sandq-"+rand.Text()
 	verb, check := "write", tool(id, "extend", path.Join(supervisor.Workspace, token))
 	if w.ReadOnly {
 		verb, check = "read", tool(id, "find", supervisor.Workspace+"/.")
 	}
-	if _, err := t.engine.Execute(ctx, check, engine.MaxComplaint); err != nil {
+	if _, err := t.engine.Execute(ctx, check, engine.MaxStderr); err != nil {
 		return fmt.Errorf("jobs, which run as %s, cannot %s %s; %s: %w", w.user, verb, w.Path, t.workspaceAdvice(), err)
 	}
 	if !w.ReadOnly && errors.Is(w.root.Remove(path.Join(folder, token)), fs.ErrNotExist) {

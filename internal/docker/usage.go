@@ -8,21 +8,21 @@ import (
 )
 
 const (
-	// Usage is read at the first interval while a machine runs a job, and otherwise at the second.
+	// How often usage is polled: busyInterval while a machine runs a job, otherwise idleInterval.
 	busyInterval, idleInterval = 250 * time.Millisecond, 2 * time.Second
-	// An idle container counts for what it uses, a quarter more, and this.
+	// idleHeadroom is added to an idle container's reservation, on top of 125% of its measured memory.
 	idleHeadroom = 16 * limits.MiB
 )
 
-// Measure reads what the container uses, and from the first call on keeps doing so:
-// a session's background processes grow while it is idle.
+// Measure reads the container's usage now, and starts polling it: a session's background processes
+// can grow while it is idle.
 func (c *Container) Measure() {
 	c.monitoring.Do(func() { c.background.Go(c.monitor) })
 	c.readUsage()
 }
 
-// IdleMemory is what to set aside for the container and its services while it
-// runs no job. It is zero until [Container.Measure], and where the engine does not tell.
+// IdleMemory is the memory to reserve for the container and its services while it runs no job. It
+// is zero until [Container.Measure], and if the container cannot report its usage.
 func (c *Container) IdleMemory() limits.Bytes {
 	used, budget := limits.Bytes(c.memory.Load()), c.request.Budget.Memory
 	if used == 0 {
@@ -62,14 +62,15 @@ func (c *Container) monitor() {
 	}
 }
 
-// watchJob has a machine's step stopped if it fills the disk. The caller calls ended after the step.
+// watchJob returns a context that is cancelled if a machine exceeds its disk budget. Call ended
+// after the step.
 func (c *Container) watchJob(ctx context.Context) (_ context.Context, ended func()) {
 	if c.machine == nil {
 		return ctx, func() {}
 	}
 	ctx, stop := context.WithCancel(ctx)
 	disk := c.machine.disk
-	disk.overrun.Store(false) // that was a background process's doing
+	disk.overrun.Store(false) // an earlier overrun was not this job's doing
 	disk.stopJob.Store(&stop)
 	disk.ranJob.Store(true)
 	select {

@@ -25,8 +25,8 @@ const tenantsFolder = ".tenants"
 
 var unsafeInName = regexp.MustCompile(`[^a-z0-9]+`)
 
-// workspace is an opened [Workspace]. Jobs write in it, so every path in it
-// goes through root, which follows no link out.
+// workspace is an opened [Workspace]. Jobs can plant symlinks in it, so all access goes through
+// root, which follows none out of the folder.
 type workspace struct {
 	Workspace
 	root *os.Root
@@ -42,7 +42,7 @@ func openWorkspace(settings Workspace, user string, rootless bool) (*workspace, 
 	if w.Path, err = filepath.Abs(w.Path); err != nil {
 		return nil, err
 	}
-	if !w.ReadOnly { // a missing read-only folder is a typing error
+	if !w.ReadOnly { // a missing read-only folder is probably a typo
 		if err := os.MkdirAll(w.Path, 0o755); err != nil {
 			return nil, err
 		}
@@ -59,8 +59,9 @@ func openWorkspace(settings Workspace, user string, rootless bool) (*workspace, 
 	if info, err := w.root.Stat("."); err == nil && w.owner.UID == 0 {
 		w.owner = ownerOf(info)
 	}
-	// On a rootless engine the host's user is a container's 0, and no other id can
-	// write its files. A worker in a container of that engine shares its ids.
+	// On a rootless engine, the host's user is uid 0 in a container and no other uid can write its
+	// files, so jobs run as 0. That does not apply to a worker that is itself in a container of
+	// that engine.
 	if !rootless || userns.RunningInUserNS() {
 		w.owner = w.owner.withoutRoot()
 		w.user = w.owner
@@ -97,7 +98,7 @@ func (t *topology) mountWorkspace(b *blueprint, folder string) error {
 	if err := w.root.MkdirAll(folder, 0o755); err != nil {
 		return err
 	}
-	if err := t.admit(folder); err != nil {
+	if err := t.grantAccess(folder); err != nil {
 		return err
 	}
 	for volume := range b.host.Tmpfs {
@@ -119,8 +120,9 @@ func (t *topology) mountWorkspace(b *blueprint, folder string) error {
 
 func inWorkspace(name string) bool { return strings.HasPrefix(name+"/", supervisor.Workspace+"/") }
 
-// admit lets jobs into a folder that belongs to root, as which they never run.
-func (t *topology) admit(folder string) error {
+// grantAccess checks that the folder's path has no symlink, and gives a root-owned folder to the
+// jobs' user if they could not otherwise use it.
+func (t *topology) grantAccess(folder string) error {
 	w := t.workspace
 	for parent := folder; parent != "."; parent = path.Dir(parent) {
 		if info, err := w.root.Lstat(parent); err != nil || !info.IsDir() {
@@ -142,9 +144,9 @@ func (t *topology) admit(folder string) error {
 	return w.root.Lchown(folder, int(w.owner.UID), int(w.owner.GID))
 }
 
-// confirmWorkspace shows that the engine mounted the folder that was meant. A
-// job with the parent mounted could have swapped it for a link to anywhere on
-// the host between the check and the mount.
+// confirmWorkspace checks, with a token file, that the engine mounted the intended folder. Between
+// our check and the mount, a job with the parent mounted could have replaced it with a symlink to
+// anywhere on the host.
 func (t *topology) confirmWorkspace(ctx context.Context, id, folder string) error {
 	token := ".sandq-" + rand.Text()
 	if err := t.workspace.root.WriteFile(path.Join(folder, token), nil, 0o600); err != nil {

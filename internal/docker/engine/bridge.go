@@ -18,8 +18,8 @@ var ErrSubnetTaken = errors.New("the subnet is taken")
 type Bridge struct {
 	Name   string
 	Subnet netip.Prefix
-	// Internal leaves it with no way out, and with no address of the host's,
-	// through which the host's own servers could be reached.
+	// Internal blocks outbound traffic, and gives the host no address on the bridge, so that the
+	// host's own servers cannot be reached either.
 	Internal bool
 	Labels   map[string]string
 }

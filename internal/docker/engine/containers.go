@@ -15,10 +15,10 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// removalsAtOnce is the most containers that one scope has.
+// removalsAtOnce is the most containers that one scope can have, so all of them are removed in parallel.
 const removalsAtOnce = 10
 
-// StillRunning says how a container ended, if it has.
+// StillRunning returns nil if the container is running, or else an error that says how it ended.
 func (e *Engine) StillRunning(ctx context.Context, id string) error {
 	found, err := e.ContainerInspect(ctx, id)
 	switch {
@@ -66,7 +66,7 @@ func (e *Engine) RemoveContainer(ctx context.Context, name string) error {
 		switch {
 		case err == nil || errdefs.IsNotFound(err):
 			return struct{}{}, nil
-		case errdefs.IsConflict(err): // the engine is removing it already
+		case errdefs.IsConflict(err): // removal is already in progress
 			return struct{}{}, err
 		}
 		return struct{}{}, backoff.Permanent(err)

@@ -26,14 +26,14 @@ import (
 // contextEndpointName is the entry of a Docker context that describes its engine.
 const contextEndpointName = "docker"
 
-// endpoint says where an engine is, and how to prove who is calling.
+// endpoint is an engine's address and TLS settings.
 type endpoint struct {
 	clicontext.EndpointMetaBase
 	tls *clicontext.TLSData
 }
 
-// findEndpoint follows the docker command: an explicit address, DOCKER_HOST,
-// DOCKER_CONTEXT, the current context, and last the default socket.
+// findEndpoint uses the docker CLI's order: an explicit address, DOCKER_HOST, DOCKER_CONTEXT, the
+// current context, and last the default socket.
 func findEndpoint(baseURL string) (found endpoint, err error) {
 	address := cmp.Or(baseURL, os.Getenv(client.EnvOverrideHost))
 	name := cmp.Or(os.Getenv("DOCKER_CONTEXT"), config.LoadDefaultConfigFile(io.Discard).CurrentContext, "default")

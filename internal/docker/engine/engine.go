@@ -1,5 +1,5 @@
-// Package engine is the connection to a container engine: finding it, learning
-// what it can enforce, and the calls that need more than its client gives.
+// Package engine is the connection to a container engine. It finds the engine, detects what it can
+// enforce, and wraps the calls for which the Docker client alone is not enough.
 package engine
 
 import (
@@ -27,7 +27,7 @@ type Info struct {
 	Memory        limits.Bytes
 }
 
-// Engine is a connection to Docker, and what it said about itself.
+// Engine is a connection to Docker or Podman, with the system information that it reported.
 type Engine struct {
 	*client.Client
 	Address string
@@ -55,7 +55,7 @@ func Connect(ctx context.Context, baseURL string) (*Engine, error) {
 	return e, nil
 }
 
-// Unreachable words a failure to connect, with advice.
+// Unreachable wraps a connection error with advice on fixing it.
 func (e *Engine) Unreachable(err error) error {
 	advice := "start Docker, or point DOCKER_HOST or the sandbox's base_url at an engine"
 	if errors.Is(err, os.ErrPermission) {
@@ -64,7 +64,7 @@ func (e *Engine) Unreachable(err error) error {
 	return fmt.Errorf("cannot reach Docker at %s; %s: %w", e.Address, advice, err)
 }
 
-// Failed words the failure of a Docker call.
+// Failed wraps the error of a Docker call with the action that failed. It returns nil for nil.
 func (e *Engine) Failed(action string, err error) error {
 	switch {
 	case err == nil:
@@ -75,7 +75,7 @@ func (e *Engine) Failed(action string, err error) error {
 	return fmt.Errorf("%s: %w", action, err)
 }
 
-// Describe is what the engine said of itself at [Connect].
+// Describe returns what the engine reported at [Connect].
 func (e *Engine) Describe() Info {
 	product := "Docker"
 	if e.Podman {

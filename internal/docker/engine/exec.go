@@ -20,7 +20,7 @@ type Command struct {
 	Stdin     io.Reader
 }
 
-// process is a started command. Docker cannot kill one: abort only hangs up.
+// process is a started exec. Docker cannot kill one: Abort only closes its stream.
 type process struct {
 	*Stream
 	engine  *Engine
@@ -61,7 +61,7 @@ func (p *process) close() {
 	p.feeding.Wait()
 }
 
-// exitCode is for a process whose output has ended, which the engine may learn first.
+// exitCode polls for the exit code, since the engine may end the output before it records the exit.
 func (p *process) exitCode(ctx context.Context) (int, error) {
 	for {
 		state, err := p.engine.ContainerExecInspect(ctx, p.id)
@@ -85,9 +85,9 @@ func (e *Engine) Execute(ctx context.Context, c Command, limit int64) ([]byte, e
 	_, _ = io.Copy(io.Discard, p) // the exit code tells whether the stream broke
 	code, err := p.exitCode(ctx)
 	if err == nil && code != 0 {
-		said := p.Complaint()
-		if said == "" { // where the engine itself reports a missing program
-			said = string(bytes.ToValidUTF8(bytes.TrimSpace(stdout[:min(len(stdout), MaxComplaint)]), nil))
+		said := p.StderrTail()
+		if said == "" { // the engine reports a missing program on stdout
+			said = string(bytes.ToValidUTF8(bytes.TrimSpace(stdout[:min(len(stdout), MaxStderr)]), nil))
 		}
 		err = &ExitError{code, said}
 	}

@@ -12,7 +12,7 @@ import (
 	"slices"
 )
 
-// podmanAPI is Podman's own API, on the same socket as its imitation of Docker's.
+// podmanAPI is Podman's native API, served on the same socket as its Docker-compatible one.
 const podmanAPI = "http://podman/v4.0.0/libpod"
 
 // readPodmanControllers corrects System on cgroup v2, where Podman's /info
@@ -33,8 +33,8 @@ func (e *Engine) readPodmanControllers(ctx context.Context) error {
 	return nil
 }
 
-// createPodmanInternalBridge uses Podman's own API, because through Docker's
-// every bridge has a DNS server, and so an address of the host's.
+// createPodmanInternalBridge uses Podman's native API: a bridge made through the Docker-compatible
+// one always gets a DNS server, which gives the host an address on it.
 func (e *Engine) createPodmanInternalBridge(ctx context.Context, b Bridge) error {
 	var created struct{ Subnets []struct{ Gateway string } }
 	err := e.callPodman(ctx, http.MethodPost, "/networks/create", map[string]any{

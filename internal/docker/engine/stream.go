@@ -16,12 +16,12 @@ import (
 
 const (
 	frameHeaderSize = 8
-	// MaxComplaint bounds how much of a process's stderr is kept for an error.
-	MaxComplaint = 4096
+	// MaxStderr is how much of a process's stderr is kept for error messages.
+	MaxStderr = 4096
 )
 
-// frames splits Docker's multiplexed output. Unlike stdcopy, it needs no
-// goroutine, and a frame's claimed size allocates nothing.
+// frames demultiplexes Docker's stdout and stderr. Unlike stdcopy, it needs no goroutine, and never
+// allocates by the size in a frame's header.
 type frames struct {
 	source *bufio.Reader
 	kind   stdcopy.StdType
@@ -53,8 +53,8 @@ type Stream struct {
 	stderr []byte
 }
 
-// Attach makes a stream. The Docker client ignores its context once it has
-// dialled, so dial runs aside, and a late connection is closed.
+// Attach opens a stream with dial. The Docker client ignores its context once it has connected, so
+// dial runs in a goroutine, and a connection that arrives after ctx has ended is closed.
 func Attach(ctx context.Context, dial func() (types.HijackedResponse, error)) (*Stream, error) {
 	type outcome struct {
 		response types.HijackedResponse
@@ -90,7 +90,7 @@ func (s *Stream) Read(buffer []byte) (int, error) {
 		}
 		s.mu.Lock()
 		s.stderr = append(s.stderr, buffer[:n]...)
-		s.stderr = s.stderr[max(0, len(s.stderr)-MaxComplaint):]
+		s.stderr = s.stderr[max(0, len(s.stderr)-MaxStderr):]
 		s.mu.Unlock()
 		if err != nil {
 			return 0, err
@@ -99,26 +99,26 @@ func (s *Stream) Read(buffer []byte) (int, error) {
 	return 0, nil
 }
 
-// Complaint is the end of the process's stderr so far.
-func (s *Stream) Complaint() string {
+// StderrTail is the end of the process's stderr so far.
+func (s *Stream) StderrTail() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return strings.TrimSpace(strings.ToValidUTF8(string(s.stderr), "?"))
 }
 
-// Explain adds to an error what the process said as it died.
+// Explain appends the end of the process's stderr to an error.
 func (s *Stream) Explain(err error) error {
-	if complaint := s.Complaint(); err != nil && complaint != "" {
-		return fmt.Errorf("%w; the container said: %s", err, complaint)
+	if tail := s.StderrTail(); err != nil && tail != "" {
+		return fmt.Errorf("%w; the container said: %s", err, tail)
 	}
 	return err
 }
 
-// Abort unblocks reads and writes, for good.
+// Abort closes the stream, which unblocks reads and writes.
 func (s *Stream) Abort() { _ = s.Close() }
 
-// feed sends input as all of the process's stdin. A process may exit without
-// reading it, so errors say nothing.
+// feed copies input to the process's stdin, then closes that. Errors are ignored, since a process
+// may exit without reading it.
 func (s *Stream) feed(input io.Reader) {
 	_, _ = io.Copy(s.Conn, input)
 	if half, ok := s.Conn.(types.CloseWriter); ok {

@@ -31,7 +31,7 @@ type Seccomp int
 // The states of an engine's filter.
 const (
 	SeccompByDefault Seccomp = iota
-	// SeccompOnRequest is off unless a container asks for the built-in profile.
+	// SeccompOnRequest means no filter unless a container asks for the built-in profile.
 	SeccompOnRequest
 	SeccompUnavailable
 )
@@ -86,8 +86,8 @@ func (e *Engine) GVisor(runtime string) bool {
 	return strings.Contains(runtime+" "+path.Base(registered.Path)+" "+registered.Type, "runsc")
 }
 
-// RuntimeFlag returns the value that the engine gives to a flag of a runtime,
-// "true" if it has none, or "" if the flag is not passed.
+// RuntimeFlag returns the value of a flag in a runtime's configured arguments: "true" if the flag
+// has no value, or "" if it is absent.
 func (e *Engine) RuntimeFlag(runtime, flag string) (value string) {
 	args := e.System.Runtimes[cmp.Or(runtime, e.System.DefaultRuntime)].Args
 	for i, arg := range args {

@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	// pullsAhead is how many run at once. A job's own pull never waits for them.
+	// pullsAhead is how many pre-pulls run at once. A job's own pull does not queue behind them.
 	pullsAhead = 3
-	// mostNotes bounds the queue of pulls, and the failures that are remembered.
-	mostNotes = 4096
-	// listingLife spares an engine with hundreds of images from listing them for every question.
-	listingLife = 10 * time.Second
+	// maxPullStatuses caps the queue of pulls and, at twice this, the failures that are remembered.
+	maxPullStatuses = 4096
+	// listingTTL is how long the engine's image list is cached: listing hundreds of images is slow.
+	listingTTL = 10 * time.Second
 )
 
 // PullAhead queues the images that the engine lacks, and returns at once.
@@ -33,16 +33,16 @@ func (s *Store) PullAhead(ctx context.Context, names []string) error {
 	if s.ctx.Err() != nil {
 		return errClosed
 	}
-	if len(s.queue)+len(names) > mostNotes {
-		return fmt.Errorf("%d images already wait to be pulled, and the limit is %d", len(s.queue), mostNotes)
+	if len(s.queue)+len(names) > maxPullStatuses {
+		return fmt.Errorf("%d images already wait to be pulled, and the limit is %d", len(s.queue), maxPullStatuses)
 	}
 	for _, name := range names {
 		name = imageinfo.Canonical(name)
-		if note, noted := s.notes[name]; noted && note.State.Pending() {
+		if status, known := s.pullStatuses[name]; known && status.State.Pending() {
 			continue
 		}
 		if _, found := present[name]; !found {
-			s.notes[name], s.queue = imageinfo.ImageStatus{Image: name, State: imageinfo.Queued}, append(s.queue, name)
+			s.pullStatuses[name], s.queue = imageinfo.ImageStatus{Image: name, State: imageinfo.Queued}, append(s.queue, name)
 		}
 	}
 	for ; s.pullers < min(pullsAhead, len(s.queue)); s.pullers++ {
@@ -62,22 +62,22 @@ func (s *Store) drainQueue() {
 		from := Source{Image: s.queue[0]}
 		s.queue = s.queue[1:]
 		s.mu.Unlock()
-		s.forget(from.Image) // whatever was remembered, the engine did not list it
+		s.forget(from.Image) // any cached entry is stale: the engine did not list the image
 		_, err := s.Get(s.ctx, from)
 		s.changed.Store(true)
-		s.settle(from.Image, err)
+		s.finishPull(from.Image, err)
 	}
 }
 
-// Statuses lists, by name, the engine's images and those that are on their way or have failed.
+// Statuses lists the engine's images and the pending or failed pulls, sorted by name.
 func (s *Store) Statuses(ctx context.Context) ([]imageinfo.ImageStatus, error) {
-	// In this order, a pull that ends meanwhile is seen in one or the other.
+	// Read the pulls before the listing, so that a pull that ends in between appears in one of them.
 	s.mu.Lock()
-	all := maps.Clone(s.notes)
+	all := maps.Clone(s.pullStatuses)
 	s.mu.Unlock()
 	present, err := s.listed(ctx)
 	for name, size := range present {
-		if note, noted := all[name]; !noted || !note.State.Pending() {
+		if status, known := all[name]; !known || !status.State.Pending() {
 			all[name] = imageinfo.ImageStatus{Image: name, State: imageinfo.Ready, Bytes: size}
 		}
 	}
@@ -88,11 +88,11 @@ func (s *Store) Statuses(ctx context.Context) ([]imageinfo.ImageStatus, error) {
 	return statuses, err
 }
 
-// listed has the size of each of the engine's images, by each of its names.
+// listed maps each name of the engine's images to that image's size. It is cached for listingTTL.
 func (s *Store) listed(ctx context.Context) (map[string]int64, error) {
 	s.listing.Lock()
 	defer s.listing.Unlock()
-	if !s.changed.Swap(false) && time.Since(s.listing.at) < listingLife {
+	if !s.changed.Swap(false) && time.Since(s.listing.at) < listingTTL {
 		return s.listing.sizes, nil
 	}
 	s.listing.at = time.Time{}
@@ -112,26 +112,27 @@ func (s *Store) listed(ctx context.Context) (map[string]int64, error) {
 	return sizes, nil
 }
 
-// isOwnTag is true of the names that sandq gives for its own use. A snapshot's is its tenant's secret.
+// isOwnTag reports whether a tag is internal to sandq, and so must not be listed. A snapshot's tag
+// holds its id, which only its tenant may know.
 func isOwnTag(tag string) bool {
 	return strings.HasPrefix(tag, "<none>") || slices.Contains(append([]string{markRepository, snapshotRepository}, helperRepositories...), repositoryOf(tag))
 }
 
-func (s *Store) note(name string, state imageinfo.State, reason string) {
+func (s *Store) setPullStatus(name string, state imageinfo.State, reason string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.notes[name] = imageinfo.ImageStatus{Image: name, State: state, Error: reason}
+	s.pullStatuses[name] = imageinfo.ImageStatus{Image: name, State: state, Error: reason}
 }
 
-// settle ends a pull's note. That of a failure stays until the next try.
-func (s *Store) settle(name string, err error) {
+// finishPull clears a pull's status, or records its failure until the next attempt.
+func (s *Store) finishPull(name string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.notes, name); err == nil {
+	if delete(s.pullStatuses, name); err == nil {
 		return
 	}
-	if len(s.notes) >= 2*mostNotes {
-		maps.DeleteFunc(s.notes, func(_ string, note imageinfo.ImageStatus) bool { return !note.State.Pending() })
+	if len(s.pullStatuses) >= 2*maxPullStatuses {
+		maps.DeleteFunc(s.pullStatuses, func(_ string, status imageinfo.ImageStatus) bool { return !status.State.Pending() })
 	}
-	s.notes[name] = imageinfo.ImageStatus{Image: name, State: imageinfo.Failed, Error: fmt.Sprintf("%.600s", err)}
+	s.pullStatuses[name] = imageinfo.ImageStatus{Image: name, State: imageinfo.Failed, Error: fmt.Sprintf("%.600s", err)}
 }

@@ -25,7 +25,7 @@ import (
 	"github.com/sandq/sandq/internal/text/digest"
 )
 
-// maxBases bounds a chain of base images, and so ends a cycle.
+// maxBases limits the depth of base images, which also catches a cycle.
 const maxBases = 8
 
 // baseDirective reads "# sandq:base ARG=../folder": unless ARG is given, that
@@ -90,7 +90,7 @@ func (r *recipe) archive() (io.ReadCloser, error) {
 	return archive.TarWithOptions(r.folder, &archive.TarOptions{ExcludePatterns: r.excludes, ChownOpts: &archive.ChownOpts{}})
 }
 
-// hashContent leaves out times, so that a fresh checkout builds nothing.
+// hashContent ignores modification times, so that a fresh checkout does not cause a rebuild.
 func (r *recipe) hashContent() (string, error) {
 	files, err := r.archive()
 	if err != nil {
@@ -114,7 +114,8 @@ func (r *recipe) hashContent() (string, error) {
 
 // build makes the recipe's image, and its bases, unless the engine has it.
 func (s *Store) build(ctx context.Context, r *recipe) error {
-	// Sandboxes and workers that start together wait for one build. Without the lock, each builds its own.
+	// The lock makes sandboxes and workers that start together share one build. If it cannot be
+	// taken, each builds its own.
 	lock := flock.New(filepath.Join(os.TempDir(), strings.ReplaceAll(r.tag, ":", "-")+".lock"))
 	if locked, _ := lock.TryLockContext(ctx, 100*time.Millisecond); locked {
 		defer func() { _, _ = os.Remove(lock.Path()), lock.Close() }()
@@ -134,7 +135,7 @@ func (s *Store) build(ctx context.Context, r *recipe) error {
 	for name, value := range r.args {
 		options.BuildArgs[name] = &value
 	}
-	logins, _ := config.LoadDefaultConfigFile(io.Discard).GetAllCredentials() // as in registryLogin
+	logins, _ := config.LoadDefaultConfigFile(io.Discard).GetAllCredentials() // errors are ignored, as in registryLogin
 	for server, login := range logins {
 		options.AuthConfigs[server] = engineLogin(login)
 	}

@@ -18,10 +18,11 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// A snapshot is an image of this repository, with its own size and its instance in these labels.
+// Snapshots are images in this repository, labelled with their size and their instance.
 const snapshotRepository, labelSnapshotBytes, labelInstance = "sandq-snapshot", "sandq.snapshot.bytes", "sandq.instance"
 
-// helperRepositories hold the layers that sandq adds to an image for speed. They go with it.
+// helperRepositories hold the images that sandq derives from another for speed. They are evicted
+// with their base.
 var helperRepositories = []string{"sandq-bytecode", "sandq-warm"}
 
 // ErrDiskFull means that the limit would be passed even with every idle image removed.
@@ -29,33 +30,33 @@ var ErrDiskFull = errors.New("the disk limit for images is reached")
 
 // pulled is an image that the instance pulled for its jobs.
 type pulled struct {
-	// names are those that it was pulled by, and marks their second tags.
+	// names are those that it was pulled by, and marks its tags in markRepository.
 	names, marks []string
-	// helpers are the tags of what sandq made from it.
+	// helpers are the tags of the images that sandq derived from it.
 	helpers []string
-	// layers has their sizes, under keys that are equal for a layer that images share.
+	// layers holds the size of each layer. Images that share a layer use the same key for it.
 	layers map[string]int64
 	used   time.Time
 	// needed is true if a container, a snapshot or somebody's own image depends on it.
 	needed bool
 }
 
-// MakeRoom removes pulled images, the least recently used first, until so many
-// more bytes fit within the disk limit.
+// MakeRoom evicts pulled images, the least recently used first, until more additional bytes fit
+// within the disk limit.
 func (s *Store) MakeRoom(ctx context.Context, more limits.Bytes) error {
 	if s.DiskLimit <= 0 {
 		return nil
 	}
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
-	all, snapshots, err := s.survey(ctx)
+	all, snapshots, err := s.inventory(ctx)
 	if err != nil {
 		return s.engine.Failed("measuring images", err)
 	}
 	excess := func(kept []*pulled) limits.Bytes { return sizeOf(kept) + snapshots + more - s.DiskLimit }
 	slices.SortFunc(all, func(a, b *pulled) int { return a.used.Compare(b.used) })
 	busy := slices.DeleteFunc(slices.Clone(all), s.isIdle)
-	if more > 0 && excess(busy) > 0 { // no removal would help
+	if more > 0 && excess(busy) > 0 { // evicting every idle image would not be enough
 		return s.diskFull(sizeOf(busy) + snapshots)
 	}
 	for _, victim := range slices.Clone(all) {
@@ -82,7 +83,7 @@ func (s *Store) isIdle(p *pulled) bool {
 	defer s.mu.Unlock()
 	return !p.needed && !slices.ContainsFunc(p.names, func(name string) bool {
 		_, defined := s.defined.Load(name)
-		return defined || s.held[name] > 0 || s.notes[name].State == imageinfo.Pulling
+		return defined || s.held[name] > 0 || s.pullStatuses[name].State == imageinfo.Pulling
 	})
 }
 
@@ -98,8 +99,8 @@ func sizeOf(all []*pulled) (total limits.Bytes) {
 	return total
 }
 
-// remove takes only our own tags away, so an image that has others stays. The
-// mark goes last, so that a removal which fails is tried again.
+// remove deletes only our own tags, so an image that has others stays. The marker tag goes last, so
+// that a failed removal is retried by the next MakeRoom.
 func (s *Store) remove(ctx context.Context, p *pulled) error {
 	defer s.changed.Store(true)
 	for _, tag := range slices.Concat(p.helpers, p.names, p.marks) {
@@ -112,8 +113,8 @@ func (s *Store) remove(ctx context.Context, p *pulled) error {
 	return nil
 }
 
-// survey finds the instance's pulled images, and the size of its snapshots.
-func (s *Store) survey(ctx context.Context) (all []*pulled, snapshots limits.Bytes, _ error) {
+// inventory lists the instance's pulled images, and sums the sizes of its snapshots.
+func (s *Store) inventory(ctx context.Context) (all []*pulled, snapshots limits.Bytes, _ error) {
 	listed, err := s.engine.ImageList(ctx, image.ListOptions{All: true})
 	if err != nil {
 		return nil, 0, err
@@ -146,7 +147,7 @@ func (s *Store) survey(ctx context.Context) (all []*pulled, snapshots limits.Byt
 	return all, snapshots, nil
 }
 
-// describePulled returns nil for an image that has no mark of the instance's.
+// describePulled returns nil for an image that lacks this instance's marker tag.
 func (s *Store) describePulled(ctx context.Context, listed *image.Summary) (*pulled, error) {
 	p := &pulled{}
 	for _, tag := range listed.RepoTags {
@@ -177,14 +178,15 @@ func (s *Store) describePulled(ctx context.Context, listed *image.Summary) (*pul
 // shortTag drops the host that Podman gives a local image.
 func shortTag(tag string) string { return strings.TrimPrefix(imageinfo.Canonical(tag), "localhost/") }
 
-// repositoryOf is for sandq's own tags, which name no host.
+// repositoryOf returns a tag's repository. It works only for sandq's own tags, which have no registry host.
 func repositoryOf(tag string) string {
 	repository, _, _ := strings.Cut(shortTag(tag), ":")
 	return repository
 }
 
-// layersOf has only the history for sizes, and that does not say which layer a
-// step made. But two images that share their first layers get the same keys for them.
+// layersOf estimates an image's layer sizes from its history, the only place where the engine gives
+// them. History steps do not map exactly to layers, but images that share their first layers get
+// the same keys for them, which is enough to count shared layers once.
 func layersOf(listed *image.Summary, digests []string, history []image.HistoryResponseItem) map[string]int64 {
 	layers, key, rest := map[string]int64{}, "", listed.Size
 	for _, step := range slices.Backward(history) {

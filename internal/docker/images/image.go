@@ -53,17 +53,17 @@ type Store struct {
 	// Rebuild ignores earlier builds and the build cache; rebuilt holds the tags done so far.
 	Rebuild bool
 	rebuilt sync.Map
-	// Instance owns the images that are pulled for jobs, and DiskLimit, unless it is
-	// zero, bounds them. Set these before the first use.
+	// Instance owns the images that are pulled for jobs, and DiskLimit, unless it is zero, caps
+	// their total size. Set these before the first use.
 	Instance  string
 	DiskLimit limits.Bytes
 	Logger    *slog.Logger
-	// defined holds the names that a definition gave. They are never removed.
+	// defined holds the images that a sandbox's definition names. They are never evicted.
 	defined sync.Map
 
 	// trimming is held while images are removed.
 	trimming sync.Mutex
-	// listing is the engine's last list of images, and changed says that it is out of date.
+	// listing caches the engine's list of images; changed invalidates it.
 	listing struct {
 		sync.Mutex
 		sizes map[string]int64
@@ -71,21 +71,21 @@ type Store struct {
 	}
 	changed atomic.Bool
 
-	// Fetches outlive an impatient caller, since the next job needs the same
-	// image; they end with the store.
+	// ctx ends only with the store: a fetch goes on if its caller gives up, since the next job will
+	// need the same image.
 	ctx      context.Context
 	cancel   context.CancelFunc
 	fetching sync.WaitGroup
 
 	mu      sync.Mutex // guards the rest
 	fetches map[string]*fetch
-	// notes has the pulls that are under way or have failed, and pauses the registries that are left alone.
-	notes  map[string]imageinfo.ImageStatus
-	pauses map[string]*pause
-	// queue waits for the pullers, which work ahead of jobs.
+	// pullStatuses has the pending and failed pulls, and pauses the backoff of each rate-limited registry.
+	pullStatuses map[string]imageinfo.ImageStatus
+	pauses       map[string]*pause
+	// queue holds the images to pre-pull, and pullers counts the goroutines that drain it.
 	queue   []string
 	pullers int
-	// held counts the jobs that use each image, and checked is when one last found it on the engine.
+	// held counts the jobs that use each image, and checked is when it was last seen on the engine.
 	held    map[string]int
 	checked map[string]time.Time
 }
@@ -103,7 +103,7 @@ func NewStore(engine *engine.Engine, progress io.Writer) *Store {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Store{
 		engine: engine, progress: progress, ctx: ctx, cancel: cancel, fetches: map[string]*fetch{}, Logger: slog.New(slog.DiscardHandler),
-		notes: map[string]imageinfo.ImageStatus{}, pauses: map[string]*pause{}, held: map[string]int{}, checked: map[string]time.Time{},
+		pullStatuses: map[string]imageinfo.ImageStatus{}, pauses: map[string]*pause{}, held: map[string]int{}, checked: map[string]time.Time{},
 	}
 }
 
@@ -144,7 +144,7 @@ func (s *Store) Get(ctx context.Context, from Source) (*Image, error) {
 	}
 }
 
-// GetAll is for a definition's own images, which the disk limit leaves alone.
+// GetAll gets a definition's own images, and exempts them from eviction.
 func (s *Store) GetAll(ctx context.Context, sources []Source) (images []*Image, err error) {
 	for _, from := range sources {
 		s.defined.Store(imageinfo.Canonical(from.Image), nil)
@@ -157,7 +157,7 @@ func (s *Store) GetAll(ctx context.Context, sources []Source) (images []*Image, 
 	return images, nil
 }
 
-// Has reports whether get would neither pull nor build.
+// Has reports whether the engine has the image, so that Get would neither pull nor build.
 func (s *Store) Has(ctx context.Context, from Source) (bool, error) {
 	name, err := from.Tag()
 	if err != nil {
@@ -170,7 +170,7 @@ func (s *Store) Has(ctx context.Context, from Source) (bool, error) {
 	return err == nil, s.engine.Failed("inspecting image "+name, err)
 }
 
-// ForgetAll makes each get ask the engine again.
+// ForgetAll clears the cache, so that Get asks the engine again.
 func (s *Store) ForgetAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -191,7 +191,7 @@ func (s *Store) obtain(ctx context.Context, from Source) (*Image, error) {
 	}
 	found, err := s.engine.ImageInspect(ctx, name)
 	if errdefs.IsNotFound(err) && from.Folder == "" {
-		if err := s.bring(ctx, name); err != nil {
+		if err := s.pullAndTrim(ctx, name); err != nil {
 			return nil, err
 		}
 		found, err = s.engine.ImageInspect(ctx, name)

@@ -51,7 +51,7 @@ func registryLogin(name string) (string, error) {
 	if key == "docker.io" {
 		key = dockerHubKey
 	}
-	// Like the docker command, go on without a login if a helper fails: the image may be public.
+	// Like the docker CLI, go on without a login if a credential helper fails: the image may be public.
 	login, _ := config.LoadDefaultConfigFile(io.Discard).GetAuthConfig(key)
 	return registry.EncodeAuthConfig(engineLogin(login))
 }

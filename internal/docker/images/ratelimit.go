@@ -12,21 +12,22 @@ import (
 	"github.com/sandq/sandq/internal/imageinfo"
 )
 
-// longestRateLimit is how long one pull keeps trying.
+// longestRateLimit is how long one pull keeps retrying while it is rate limited.
 const longestRateLimit = 15 * time.Minute
 
-// The engine passes a registry's refusal on as text, with neither its status nor its Retry-After.
+// rateLimited matches a registry's 429. The engine passes that on only as text, without the status
+// code or Retry-After.
 var rateLimited = regexp.MustCompile(`(?i)toomanyrequests|too many requests|\b(?:status|code|HTTP):? 429\b`)
 
-// pause is how long a registry is left alone. All pulls from it share one.
+// pause is the backoff state of a rate-limited registry, shared by all pulls from it.
 type pause struct {
 	backoff backoff.ExponentialBackOff
 	until   time.Time
 	reason  string
 }
 
-// pullPatiently waits out a registry's rate limit.
-func (s *Store) pullPatiently(ctx context.Context, name string) error {
+// pullWithBackoff pulls an image, retrying while the registry rate limits it.
+func (s *Store) pullWithBackoff(ctx context.Context, name string) error {
 	named, err := reference.ParseDockerRef(name)
 	if err != nil {
 		return err
@@ -34,14 +35,14 @@ func (s *Store) pullPatiently(ctx context.Context, name string) error {
 	registry, canonical := reference.Domain(named), reference.FamiliarString(named)
 	for giveUp := time.Now().Add(longestRateLimit); ; {
 		if wait, reason := s.pauseOf(registry); wait > 0 {
-			s.note(canonical, imageinfo.RateLimited, reason)
+			s.setPullStatus(canonical, imageinfo.RateLimited, reason)
 			select {
 			case <-time.After(wait):
 			case <-ctx.Done():
 				return ctx.Err()
 			}
 		}
-		s.note(canonical, imageinfo.Pulling, "")
+		s.setPullStatus(canonical, imageinfo.Pulling, "")
 		err := s.pull(ctx, name)
 		if err == nil {
 			s.mu.Lock()
@@ -64,7 +65,7 @@ func (s *Store) pauseOf(registry string) (wait time.Duration, reason string) {
 	return 0, ""
 }
 
-// extendPause counts pulls that were refused together as one refusal.
+// extendPause takes the next backoff step, unless a pause is running: concurrent refusals count as one.
 func (s *Store) extendPause(registry string, refusal error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -12,20 +12,21 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// markRepository holds a second tag for each image that an instance pulled for
-// its jobs. So the engine itself keeps, across restarts, which images may be
-// removed and, as the time of the last tagging, when each was last used.
+// markRepository holds a marker tag for each image that an instance pulled for its jobs. The tag
+// says that the image may be evicted, and the time of its last tagging is the image's last use. The
+// engine keeps both across restarts.
 const markRepository = "sandq-pulled"
 
-// useResolution keeps a stream of small jobs from tagging their image for each one.
+// useResolution is how often, at most, an image's last use is recorded, so that small jobs do not
+// each cost a tagging.
 const useResolution = time.Second
 
 func (s *Store) markPrefix() string { return markRepository + ":" + digest.Of(s.Instance)[:8] + "-" }
 
 func (s *Store) mark(name string) string { return s.markPrefix() + digest.Of(name)[:20] }
 
-// Use gets a job's image, and keeps it on the engine until release is called. If
-// it has to be pulled, waiting is called first, and what that returns afterwards.
+// Use gets a job's image, and protects it from eviction until release is called. If it has to be
+// pulled, Use calls waiting before the pull and done after it.
 func (s *Store) Use(ctx context.Context, name string, waiting func() (done func())) (release func(), err error) {
 	spelled, name := name, imageinfo.Canonical(name)
 	s.mu.Lock()
@@ -49,7 +50,8 @@ func (s *Store) Use(ctx context.Context, name string, waiting func() (done func(
 	return release, nil
 }
 
-// ensure looks for the name as it was spelled, which may be an image's id.
+// ensure pulls the image if it is missing, and records its use. It inspects the name as the job
+// spelled it, since that may be an image's id.
 func (s *Store) ensure(ctx context.Context, spelled, name string, waiting func() (done func())) error {
 	switch found, err := s.engine.ImageInspect(ctx, spelled); {
 	case errdefs.IsNotFound(err):
@@ -60,10 +62,10 @@ func (s *Store) ensure(ctx context.Context, spelled, name string, waiting func()
 		}
 	case err != nil:
 		return s.engine.Failed("inspecting image "+name, err)
-	case found.Config != nil && found.Config.Labels[labelSnapshotBytes] != "": // by its tag or its id, under a wide pattern
+	case found.Config != nil && found.Config.Labels[labelSnapshotBytes] != "": // a broad allowed_images pattern can match a snapshot's tag or id
 		return &jobs.FieldError{Field: "image", Reason: "is a snapshot, from which only its tenant can create a session"}
 	default:
-		_ = s.engine.ImageTag(ctx, s.mark(name), s.mark(name)) // it fails for an image that is not ours
+		_ = s.engine.ImageTag(ctx, s.mark(name), s.mark(name)) // records the use; fails harmlessly if we did not pull the image
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -71,21 +73,22 @@ func (s *Store) ensure(ctx context.Context, spelled, name string, waiting func()
 	return nil
 }
 
-// explain adds a rate limit to the reason why a wait ended.
+// explain adds the registry's message to an error, if the pull is being rate limited.
 func (s *Store) explain(name string, err error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if note := s.notes[name]; note.State == imageinfo.RateLimited {
-		return fmt.Errorf("%w; the registry said: %s", err, note.Error)
+	if status := s.pullStatuses[name]; status.State == imageinfo.RateLimited {
+		return fmt.Errorf("%w; the registry said: %s", err, status.Error)
 	}
 	return err
 }
 
-// bring pulls an image, and makes room for it unless a definition names it.
-func (s *Store) bring(ctx context.Context, name string) (err error) {
+// pullAndTrim pulls an image. Unless a definition names it, it is then marked as evictable, and
+// others are evicted to stay within the disk limit.
+func (s *Store) pullAndTrim(ctx context.Context, name string) (err error) {
 	canonical := imageinfo.Canonical(name)
-	defer func() { s.settle(canonical, err) }()
-	if err := s.pullPatiently(ctx, name); err != nil {
+	defer func() { s.finishPull(canonical, err) }()
+	if err := s.pullWithBackoff(ctx, name); err != nil {
 		return fmt.Errorf("image %s is not on the engine and could not be pulled (check its name, `docker login` and the network): %w", name, err)
 	}
 	s.changed.Store(true)
@@ -101,7 +104,7 @@ func (s *Store) bring(ctx context.Context, name string) (err error) {
 	return nil
 }
 
-// forget drops what is remembered of an image, but not a fetch that is under way.
+// forget drops an image from the caches, but keeps a fetch that is in progress.
 func (s *Store) forget(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -15,8 +15,7 @@ import (
 // Hostname is the name of every container in which jobs run.
 const Hostname = "sandbox"
 
-// Account is a user inside a container. Names are never used: an image could
-// give any name the number 0.
+// Account is a user inside a container. It is always numeric: an image could map any name to uid 0.
 type Account struct{ UID, GID uint64 }
 
 func (a Account) String() string { return fmt.Sprintf("%d:%d", a.UID, a.GID) }
@@ -36,39 +35,41 @@ func ParseAccount(text string) (Account, bool) {
 	return Account{uid, gid}, uidErr == nil && gidErr == nil
 }
 
-// relax applies what the operator has set on top of the lockdown.
+// relax applies the operator's exceptions to the lockdown: user, writable root, capabilities,
+// network and Docker options.
 func (s *Spec) relax(b *blueprint) error {
 	if user, set := ParseAccount(s.User); set {
 		b.config.User = user.String()
 	}
 	b.host.ReadonlyRootfs, b.host.CapAdd = !s.WritableRoot, s.capabilities()
-	if s.Machine { // its supervisor changes to each job's user
+	if s.Machine { // the supervisor runs as root, to switch to each job's user
 		b.config.User, b.host.ReadonlyRootfs = Account{}.String(), false
 	}
 	if s.Network.Name != "" {
 		b.host.NetworkMode = container.NetworkMode(s.Network.Name)
 	}
 	err := overlay(&b.host, s.DockerOptions)
-	if mode := b.host.NetworkMode; mode.IsHost() || mode.IsContainer() { // that network is not ours to set up
+	if mode := b.host.NetworkMode; mode.IsHost() || mode.IsContainer() { // a shared network namespace is not ours to configure
 		delete(b.host.Sysctls, "net.ipv4.tcp_max_tw_buckets")
 		b.config.Hostname, b.host.ExtraHosts = "", nil
 	}
 	return err
 }
 
-// capabilities are those that a sandbox's root has.
+// capabilities lists the Linux capabilities to add to the container.
 func (s *Spec) capabilities() []string {
 	changesUser := func(name string) bool { return strings.TrimPrefix(strings.ToUpper(name), "CAP_") == "SETUID" }
 	switch {
 	case s.Machine:
 		return slices.Concat(machineCapabilities, s.CapAdd)
-	case slices.ContainsFunc(s.CapAdd, changesUser): // or another user's process would outlast its timeout
+	case slices.ContainsFunc(s.CapAdd, changesUser): // without KILL, another user's process would survive its timeout
 		return append(slices.Clone(s.CapAdd), "KILL")
 	}
 	return s.CapAdd
 }
 
-// scrubbable reports whether a scrub reaches everything that a job can change.
+// scrubbable reports whether a scrub, the cleanup between batch jobs, can undo everything that a
+// job can change.
 func (s *Spec) scrubbable() bool {
 	user, set := ParseAccount(s.User)
 	return !s.Machine && len(s.Services) == 0 && !s.WritableRoot && len(s.CapAdd) == 0 && len(s.DockerOptions) == 0 && (!set || user.UID != 0)
