@@ -11,20 +11,20 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// answerSlack is how long after its wait a call gives up, on a machine that is overloaded.
+// answerSlack is added to a call's own wait to give its timeout, to allow for an overloaded host.
 const answerSlack = 30 * time.Second
 
 // ErrGone means that a call's container has ended, or its stream has.
 var ErrGone = errors.New("the container has gone")
 
-// call collects the frames of an answer, which never holds up the stream.
+// call buffers the frames of an answer, so that a slow caller never blocks the stream.
 type call struct {
 	frames   []byte
 	answered chan struct{}
 }
 
-// Call gives a request and its input to the supervisor, beside any step, and returns
-// the frames of the answer. They are bounded, but are otherwise the container's word.
+// Call sends a request and its input to the supervisor, concurrently with any step, and returns the
+// frames of the answer. Their size is bounded, but their content is untrusted.
 func (c *Conn) Call(ctx context.Context, request wire.Request, input []byte) ([]byte, error) {
 	request.Size = int64(len(input))
 	payload := wire.Encode(&request)
@@ -32,8 +32,8 @@ func (c *Conn) Call(ctx context.Context, request wire.Request, input []byte) ([]
 		return nil, errors.New("the call is too large")
 	}
 	pending := &call{answered: make(chan struct{})}
-	id, admitted := c.admit(pending)
-	if !admitted {
+	id, registered := c.register(pending)
+	if !registered {
 		return wire.Append(nil, wire.Answer, 0, wire.Encode(&wire.Outcome{Refusal: wire.Busy, Detail: "too many calls are waiting"})), nil
 	}
 	frames := wire.Append(make([]byte, 0, len(payload)+len(input)+wire.HeaderSize*(2+len(input)/wire.Chunk)), wire.Call, id, payload)
@@ -53,8 +53,9 @@ func (c *Conn) Call(ctx context.Context, request wire.Request, input []byte) ([]
 	}
 }
 
-// admit gives a call its id. It keeps that until it is answered, even if its caller has left.
-func (c *Conn) admit(pending *call) (id uint32, admitted bool) {
+// register gives a call its id, unless too many are pending. The id stays taken until the answer
+// comes, even if the caller has given up.
+func (c *Conn) register(pending *call) (id uint32, registered bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.calls) == wire.MostCalls {
@@ -82,15 +83,15 @@ func (c *Conn) takeAnswer(frame wire.Frame) error {
 	return nil
 }
 
-// Usage is what a container says that it uses.
+// Usage is a container's own report of what it uses.
 type Usage struct {
-	// Memory leaves out the cache of files. It is zero if the container cannot read it.
+	// Memory excludes the page cache. It is zero if the container cannot read it.
 	Memory limits.Bytes
 	// DiskUsed is of the whole file system that holds the container's root.
 	DiskUsed limits.Bytes
 }
 
-// Usage asks for it, beside any step.
+// Usage asks the supervisor for the container's usage, concurrently with any step.
 func (c *Conn) Usage(ctx context.Context) (Usage, error) {
 	frames, err := c.Call(ctx, wire.Request{Op: wire.OpMeasure}, nil)
 	if err != nil {

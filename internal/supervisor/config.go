@@ -18,8 +18,8 @@ const (
 	ExtraPIDs = wire.Threads - 1
 	// openFiles is below the hard limit of any engine, rootless ones included.
 	openFiles = 16384
-	// mostThreads is what maths libraries get in a container without a CPU cap:
-	// a thread for each core of a large host would use up the pids budget.
+	// mostThreads is the thread count for maths libraries in a container without a CPU cap: one for
+	// each core of a large host would use up the pids budget.
 	mostThreads = 8
 )
 
@@ -39,7 +39,8 @@ type Config struct {
 	Zygote bool
 	// Preload lists modules to import besides the usual ones.
 	Preload []string
-	// OwnStack and OwnOpenFiles leave those limits as the container was given them.
+	// OwnStack and OwnOpenFiles keep the supervisor from changing the container's stack and
+	// open-file rlimits.
 	OwnStack, OwnOpenFiles bool
 	// OwnSeccomp says that the operator has replaced the engine's default profile.
 	OwnSeccomp bool
@@ -52,7 +53,7 @@ type Config struct {
 	ID string
 }
 
-// Machine is what an image says of how its programs start.
+// Machine holds the image's settings for starting programs.
 type Machine struct {
 	// User is as in a Dockerfile; empty means root.
 	User string
@@ -74,7 +75,8 @@ func (c *Config) folder() string {
 	}
 }
 
-// marker is a hash, so that no file or output holds it by chance.
+// marker is the byte string that resynchronizes the stream on resuming. It is a hash, so that no
+// file or output contains it by chance.
 func (c *Config) marker() []byte {
 	sum := sha256.Sum256([]byte("resume " + c.ID))
 	return sum[:]
@@ -106,15 +108,16 @@ func Env(cpus float64, memory limits.Bytes) []string {
 	if cpus > 0 {
 		threads = int(math.Ceil(cpus))
 	}
-	// The rest is for the runtime's own code and stacks, the job's files and the supervisor.
+	// Heap limit for Go and Node. The rest of the budget is for the runtime's own code and stacks,
+	// the job's files and the supervisor.
 	heap := strconv.FormatInt(int64(max(memory*3/4, memory-128*limits.MiB)/limits.MiB), 10)
 	env := []string{
 		"HOME=" + HomeFolder, "USER=sandq", "LOGNAME=sandq", "LANG=C.UTF-8",
-		"PYTHONHASHSEED=0",   // forks share one seed anyway, and a fixed one makes verdicts repeat
+		"PYTHONHASHSEED=0",   // forks share one seed anyway, and a fixed one makes verdicts reproducible
 		"PYTHONUNBUFFERED=1", // what a killed program printed is kept; see python/_sandq/printing.py
 		// A .pyc file notes its source's time in whole seconds, so after a quick edit the old code would run.
 		"PYTHONDONTWRITEBYTECODE=1",
-		// A collector that does not know the budget lets garbage fill it.
+		// A garbage collector that does not know the memory limit lets the heap grow into an OOM kill.
 		"GOMEMLIMIT=" + heap + "MiB", "NODE_OPTIONS=--max-old-space-size=" + heap,
 		"SANDQ_MEMORY_BYTES=" + strconv.FormatInt(int64(memory), 10),
 	}
@@ -124,7 +127,7 @@ func Env(cpus float64, memory limits.Bytes) []string {
 	return env
 }
 
-// MachineEnv is [Env] without what is the image's to choose.
+// MachineEnv is [Env] without the variables that a machine takes from its image.
 func MachineEnv(cpus float64, memory limits.Bytes) []string {
 	return slices.DeleteFunc(Env(cpus, memory), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
@@ -132,7 +135,7 @@ func MachineEnv(cpus float64, memory limits.Bytes) []string {
 	})
 }
 
-// Abilities says how a container runs its steps, and why.
+// Abilities says which optimizations and measurements work in a container, and why any do not.
 type Abilities wire.Abilities
 
 // String is one line for an operator.

@@ -23,19 +23,21 @@ type Conn struct {
 	writing sync.Mutex
 	stdin   io.Writer
 
-	// sharing is held for reading by a step that retains, and for writing by one that ends every process.
+	// sharing is read-locked by a step with Retain, and write-locked by any other, since that kills
+	// every process when it ends.
 	sharing sync.RWMutex
-	// cells is held by a running cell, and guards hasInterpreter, which is by context.
+	// cells is held while a cell runs. It guards hasInterpreter, whose keys are context names.
 	cells          sync.Mutex
 	hasInterpreter map[string]bool
 
 	mu     sync.Mutex // guards the rest
 	lastID uint32
-	// seats holds the exchanges under way; nil marks a free one.
+	// seats holds the exchanges in progress; nil marks a free place. An exchange's index picks its
+	// hidden folder.
 	seats []*exchange
 	// calls are those that await their answers, by id.
 	calls map[uint32]*call
-	// kept are the artifacts that the supervisor has a copy of.
+	// kept are the artifacts that the supervisor has cached, which need not be sent again.
 	kept []File
 
 	// broken is closed, after failure is set, when the stream has ended.
@@ -43,8 +45,8 @@ type Conn struct {
 	failure error
 }
 
-// Start greets a container that runs [Program], and waits until it is ready.
-// abort must unblock both streams; it is also the way to close the Conn.
+// Start does the handshake with a container that runs [Program], and waits until it is ready. abort
+// must unblock both streams; it is also the way to close the Conn.
 func Start(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config) (*Conn, error) {
 	c, err := connect(ctx, stdin, stdout, abort, config, (*Conn).greet)
 	if err != nil {
@@ -66,7 +68,8 @@ func connect(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(
 }
 
 func (c *Conn) greet(frames *bufio.Reader) error {
-	// If it has died, the read fails too, and has collected its last words by then.
+	// Ignore a write error: if the supervisor has died, the read fails too, and has collected its
+	// stderr by then.
 	_ = c.write(wire.Append(nil, wire.Hello, wire.Version, c.config.encode()))
 	c.keepAlive()
 	return c.awaitReady(frames)
@@ -88,7 +91,7 @@ func (c *Conn) awaitReady(frames io.Reader) error {
 	return err
 }
 
-// printable makes a container's words fit for one line of a terminal.
+// printable truncates untrusted text and blanks its control characters, for one line of a terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if r < ' ' || (r >= 0x7f && r < 0xa0) {
@@ -151,7 +154,7 @@ func (c *Conn) seat(e *exchange) error {
 	return nil
 }
 
-// ErrTooManySteps refuses a step, and leaves the container as it was.
+// ErrTooManySteps means that a step was not started. The container is still usable.
 var ErrTooManySteps = errors.New("too many steps overlap in the container")
 
 func (c *Conn) write(frames []byte) error {
@@ -161,11 +164,11 @@ func (c *Conn) write(frames []byte) error {
 	return err
 }
 
-// Run runs one step, stopping it if the context ends. An error, but for
-// [ErrTooManySteps], means that the container is unusable.
+// Run runs one step, stopping it if the context ends. Any error but [ErrTooManySteps] means that
+// the container is unusable.
 //
-// Steps that retain may overlap; any other waits to have the container to
-// itself. While one's Output blocks, the output of the others waits too.
+// Steps with Retain may overlap; any other waits to have the container to itself. While one step's
+// Output blocks, the output of the others waits too.
 func (c *Conn) Run(ctx context.Context, step Step) (Exit, error) {
 	if step.Retain {
 		c.sharing.RLock()

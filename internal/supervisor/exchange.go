@@ -15,17 +15,17 @@ import (
 // before its stream is aborted.
 const grace = 10 * time.Second
 
-// exchange is the traffic of one step, or one series. It belongs to the goroutine that runs that.
+// exchange is the frames of one step or one series. Only the goroutine that runs it may use it.
 type exchange struct {
 	conn *Conn
 	id   uint32
 	seat int
-	// cancelled is the context's channel, until it has been acted on.
+	// cancelled is the context's Done channel, set to nil once Stop has been sent for it.
 	cancelled <-chan struct{}
 	frames    chan wire.Frame
 	over      chan struct{}
 
-	// watchdog aborts the stream, once it has been armed.
+	// watchdog aborts the stream when grace has passed since arm.
 	watchdog *time.Timer
 	arming   sync.Once
 	unwatch  func() bool
@@ -36,7 +36,7 @@ func (c *Conn) begin(ctx context.Context) (*exchange, error) {
 	if err := c.seat(e); err != nil {
 		return nil, err
 	}
-	e.unwatch = context.AfterFunc(ctx, e.arm) // which also ends a write that is stuck
+	e.unwatch = context.AfterFunc(ctx, e.arm) // the watchdog also unblocks a stuck write
 	return e, nil
 }
 
@@ -55,7 +55,7 @@ func (e *exchange) end() {
 	e.conn.seats[e.seat] = nil
 }
 
-// failed gives the container up.
+// failed aborts the stream, which makes the container unusable, and wraps the error.
 func (e *exchange) failed(err error) error {
 	e.conn.abort()
 	if errors.Is(err, errFault) {
@@ -75,7 +75,7 @@ func (e *exchange) stop(abandon bool) {
 	e.send(wire.Stop, wire.Encode(&wire.Stopping{Abandon: abandon}))
 }
 
-// next waits for a frame, and meanwhile passes on controls and the end of the context.
+// next waits for a frame. Meanwhile it forwards controls, and stops the step if the context ends.
 func (e *exchange) next(controls <-chan Control) (wire.Frame, error) {
 	for {
 		select {
@@ -107,7 +107,7 @@ func bounded(size Size) *Size {
 	return &Size{Rows: min(size.Rows, most), Columns: min(size.Columns, most)}
 }
 
-// feed sends live input, each piece once the last has been taken.
+// feed sends live input, one chunk at a time, waiting for each to be acknowledged.
 func (e *exchange) feed(input io.Reader, taken <-chan struct{}) {
 	buffer := make([]byte, wire.Chunk)
 	for {

@@ -11,7 +11,7 @@ import (
 
 // layout is where a step runs and where its files go.
 type layout struct {
-	// Folder is where the step starts; Fresh asks that it be emptied first, and Given that it not be made.
+	// Folder is where the step starts. Fresh has it emptied first; Given means that it must exist already.
 	Folder       string
 	Fresh, Given bool
 	// Source, Artifacts and Files have absolute paths. Source holds at most one file.
@@ -61,7 +61,7 @@ func (s *Step) layout(config *Config, seat int) layout {
 	layout.Artifacts, layout.Files = place(programFolder, s.Artifacts...), place(layout.Folder, s.Files...)
 
 	if s.SourceName == "" && len(s.Artifacts) == 0 {
-		layout.Argv = slices.Concat(s.Argv, s.Args) // a user's own command, whose braces are text
+		layout.Argv = slices.Concat(s.Argv, s.Args) // a user's own command has no placeholders
 		return layout
 	}
 	for _, argument := range s.Argv {

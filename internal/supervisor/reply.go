@@ -14,20 +14,22 @@ import (
 
 var errFault = errors.New("the supervisor failed")
 
-// reply is what the supervisor has said of one step. It takes the frames only in their order, and within their bounds.
+// reply accumulates the supervisor's frames about one step. It rejects frames that are out of order
+// or over their size limits.
 type reply struct {
 	Exit
 	step   *Step
 	ending wire.Ending
 	report []byte
-	// refused is true once the step's Output would take no more.
+	// refused is true once the step's Output has returned false.
 	refused      bool
 	exited, done bool
-	// missing is what has yet to come of the last file, and collected the size of all.
+	// missing is how many bytes of the current file are still to come, and collected the total size
+	// of all files.
 	missing, collected int64
 }
 
-// receive reads all that the supervisor has to say of one step.
+// receive reads the frames of one step, up to Done.
 func (e *exchange) receive(step *Step) (*reply, error) {
 	taken := make(chan struct{}, 1)
 	if step.Input != nil {
@@ -60,9 +62,9 @@ func (e *exchange) receiveFrom(frame wire.Frame, step *Step, taken chan<- struct
 		}
 	}
 	if r.Cause == NotPrepared {
-		e.conn.setKept(nil) // it may be incomplete
+		e.conn.setKept(nil) // the supervisor's cached artifacts may be incomplete
 	}
-	if err != nil && r.exited { // the verdict stands; the container does not
+	if err != nil && r.exited { // the exit is known, so keep it, but discard the container
 		e.conn.abort()
 		r.finish(&wire.Cleanup{Abandoned: len(step.Collect) > 0})
 		return r, nil
@@ -132,7 +134,8 @@ func (r *reply) takeExit(payload []byte) error {
 	return nil
 }
 
-// plausible keeps sums of durations from overflowing.
+// plausible converts an untrusted duration. One that is out of range becomes zero, so that sums
+// cannot overflow.
 func plausible(seconds float64) time.Duration {
 	if limits.Seconds(seconds).Validate() != nil {
 		return 0
@@ -164,7 +167,7 @@ func (r *reply) takeAfterExit(frame wire.Frame) error {
 	return nil
 }
 
-// finish keeps the files that are whole and have fit names.
+// finish keeps the files that are complete and have valid paths, and says why any are left out.
 func (r *reply) finish(cleanup *wire.Cleanup) {
 	r.done, r.Clean = true, cleanup.Clean && r.step.Scrub
 	received := r.Files

@@ -9,7 +9,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// keptShare bounds the part of a container's memory that the copy of a compiled program may take.
+// The cached copy of a compiled program may take at most 1/keptShare of the container's memory.
 const keptShare = 16
 
 // request sends a step, from Prepare to Run, in few writes and without a copy of the whole.
@@ -32,7 +32,8 @@ func (e *exchange) request(step *Step) (err error) {
 	return err
 }
 
-// keep decides how a step's artifacts travel, and notes what the supervisor has from then on.
+// keep decides whether a step's artifacts are sent, sent and cached, or already cached, and records
+// what the supervisor's cache then holds.
 func (c *Conn) keep(step *Step, artifacts []File) wire.Origin {
 	if c.hasKept(artifacts) {
 		return wire.Kept
@@ -80,7 +81,7 @@ func (c *Conn) encode(step *Step, layout *layout, artifacts wire.Origin, add fun
 	if len(layout.Source) > 0 {
 		spec.Source = layout.Source[0].Path
 	}
-	if step.Mode == Cell { // its interpreter is not started with these
+	if step.Mode == Cell { // a placeholder: a cell's interpreter has its own argv
 		spec.Argv, spec.Context = []string{"python3"}, step.Context
 	}
 	add(wire.Prepare, wire.Encode(&spec))

@@ -14,12 +14,12 @@ import (
 
 const (
 	pingsInGrace = 8
-	// mostStale bounds what may still be on its way to the last worker.
+	// mostStale caps how much output meant for the previous worker is skipped.
 	mostStale = 16 << 20
 )
 
-// Resume takes a supervisor that has a [Config.Grace] over from another worker,
-// whose steps it stops. Processes, their output and the interpreters of cells stay.
+// Resume takes over a supervisor that has a [Config.Grace] from another worker, and stops that
+// worker's steps. Background processes, their output and the cells' interpreters are kept.
 func Resume(ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config) (*Conn, error) {
 	c, err := connect(ctx, stdin, stdout, abort, config, (*Conn).resume)
 	if err != nil {
@@ -69,7 +69,8 @@ func skipPast(stream *bufio.Reader, text []byte) error {
 	return wire.ErrProtocol
 }
 
-// keepAlive tells a supervisor that has a grace, which cannot see its stream close, that the worker is still there.
+// keepAlive sends heartbeats to a supervisor that has a Grace. Its stdin never closes, so silence
+// is how it detects a dead worker.
 func (c *Conn) keepAlive() {
 	if c.config.Grace <= 0 {
 		return

@@ -6,13 +6,12 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// RunSeries runs, in one exchange, as many of the steps as fit in it, which
-// may be none. The container must be clean. The steps must ask for a scrub,
-// and have no files to collect and no live input.
+// RunSeries pipelines as many of the steps as fit in one Series frame, which may be none. The
+// container must be clean. The steps must ask for a scrub, and have no files to collect and no live
+// input. It reports whether the container is still clean.
 //
-// The supervisor runs ahead of its replies. So when done or a step's Output
-// returns false, later steps may have run unreported, and an error cannot be
-// laid at any one step's door. It reports whether the container is still clean.
+// The supervisor runs ahead of its replies. So when done or a step's Output returns false, later
+// steps may have run unreported, and an error cannot be attributed to any one step.
 func (c *Conn) RunSeries(ctx context.Context, steps []Step, done func(Exit) (more bool)) (clean bool, _ error) {
 	c.sharing.Lock()
 	defer c.sharing.Unlock()
@@ -53,7 +52,8 @@ func (c *Conn) RunSeries(ctx context.Context, steps []Step, done func(Exit) (mor
 	}
 }
 
-// encodeSeries stops at a step that would change what the supervisor keeps, since a series may end anywhere.
+// encodeSeries encodes as many steps as fit. It stops at one that would change the supervisor's
+// artifact cache: a series may end early, and the cache's state would then be unknown.
 func (e *exchange) encodeSeries(steps []Step) (request []byte, count int) {
 	c := e.conn
 	for i := range steps {

@@ -13,7 +13,7 @@ import (
 const (
 	HomeFolder = wire.HomeFolder
 	Workspace  = wire.Workspace
-	// hiddenFolder holds what would clutter a folder that is the user's.
+	// hiddenFolder holds a step's source and artifacts when its folder belongs to the user.
 	hiddenFolder = "/tmp/.sandq"
 )
 
@@ -40,7 +40,7 @@ type Step struct {
 	Context string
 	// Argv may hold "{file}", the path of the saved Source, and "{dir}", its folder.
 	Argv []string
-	// Args follow Argv, and are only ever text.
+	// Args follow Argv, with no placeholders expanded.
 	Args []string
 	// User is whom a machine runs the step as: USER or USER:GROUP, by name or number. Empty is the image's.
 	User string
@@ -48,12 +48,12 @@ type Step struct {
 	Folder string
 	// Dir is where the program starts: absolute, or relative to the step's folder.
 	Dir string
-	// Source, unless SourceName is empty, is saved under that name: in the
-	// job's folder if that is the step's alone, otherwise out of its way.
+	// Source, unless SourceName is empty, is saved under that name: in the job's folder if only
+	// this step uses that, otherwise in a hidden folder.
 	Source     []byte
 	SourceName string
-	// Artifacts are a compiler's output, saved where Source would be. They
-	// cross only once for steps that follow a scrub, so never change their Data.
+	// Artifacts are a compiler's output, saved where Source would be. The supervisor may cache them
+	// across scrubs, so never modify their Data.
 	Artifacts []File
 	// Files are written into the folder where the step starts.
 	Files []File
@@ -68,10 +68,10 @@ type Step struct {
 	// Retain leaves the step's background processes running: it belongs to a
 	// session or an invocation. Only such steps may overlap.
 	Retain bool
-	// Scrub asks that the container be left as new; see Exit.Clean.
+	// Scrub asks that the container be restored to its initial state after the step; see Exit.Clean.
 	Scrub bool
 
-	// RunLimit, if positive, bounds the step's time less its wait for a CPU.
+	// RunLimit, if positive, limits the step's time, not counting time spent waiting for a CPU.
 	RunLimit time.Duration
 	// Collect lists globs of regular files to return, up to CollectLimit.
 	Collect      []string
@@ -90,7 +90,7 @@ type Step struct {
 	Controls <-chan Control
 }
 
-// Size is a terminal's.
+// Size is a terminal's rows and columns.
 type Size = wire.Size
 
 // Control is a signal for a step's process group, by Linux's number, or else a new size for its terminal.
@@ -111,7 +111,7 @@ type Cause = wire.Cause
 
 // The causes.
 const (
-	// Exited means that the program ended by itself, or by a signal not ours.
+	// Exited means that the program ended by itself, or by a signal that was not a stop or a limit of ours.
 	Exited = wire.Exited
 	// Stopped means that the context ended or Output returned false.
 	Stopped = wire.Stopped

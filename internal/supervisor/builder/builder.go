@@ -22,7 +22,7 @@ import (
 // Architectures are those that the supervisor is built for.
 var Architectures = []string{"amd64", "arm64"}
 
-// ErrStale means that the committed files are not those of the source.
+// ErrStale means that the committed binaries were not built from the current source.
 var ErrStale = errors.New(`the embedded supervisor is stale: run "make supervisor" and commit internal/supervisor/dist`)
 
 const manifestName = "manifest.json"
@@ -31,11 +31,11 @@ const manifestName = "manifest.json"
 type manifest struct {
 	Go     string `json:"go"`
 	Source string `json:"source"`
-	// Programs holds the SHA-256 of each, uncompressed, by architecture.
+	// Programs holds the SHA-256 of each uncompressed binary, by architecture.
 	Programs map[string]string `json:"programs"`
 }
 
-// The flags and variables leave nothing of the machine in the program.
+// These make the build reproducible: nothing about the build machine gets into the binary.
 var (
 	flags     = []string{"-trimpath", "-buildvcs=false", "-ldflags=-s -w -buildid="}
 	variables = []string{"GOOS=linux", "CGO_ENABLED=0", "GOAMD64=v1", "GOARM64=v8.0", "GOFLAGS=-mod=readonly", "GOEXPERIMENT=", "GOFIPS140=off", "GOWORK=off"}
@@ -51,7 +51,7 @@ func (t Tree) path(parts ...string) string {
 // Dist is the folder of the committed files.
 func (t Tree) Dist() string { return t.path("dist") }
 
-// SourceDigest covers all that goes into the program but the compiler.
+// SourceDigest hashes every input of the build except the compiler.
 func (t Tree) SourceDigest() (string, error) {
 	module, err := os.ReadFile(filepath.Join(string(t), "go.mod"))
 	if err != nil {
@@ -142,8 +142,8 @@ func (t Tree) readManifest() (recorded manifest, _ error) {
 	return recorded, err
 }
 
-// Check fails with [ErrStale] if the source has changed since the committed
-// files were built, or they have. It compiles nothing.
+// Check fails with [ErrStale] if the source or the committed binaries differ from the manifest. It
+// compiles nothing.
 func (t Tree) Check() error {
 	recorded, manifestErr := t.readManifest()
 	source, err := t.SourceDigest()

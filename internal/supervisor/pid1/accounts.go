@@ -17,17 +17,17 @@ import (
 const (
 	usersFile, groupsFile = "/etc/passwd", "/etc/group"
 	largestTable          = 4 << 20
-	// ordinaryUser is what USER says outside a machine, whatever the image calls that user.
+	// ordinaryUser is the value of $USER outside a machine, whatever the image calls that uid.
 	ordinaryUser = "sandq"
 )
 
-// account is a user of a machine. Nil stands for the supervisor's own, which is the only one elsewhere.
+// account is a user of a machine. Nil means the supervisor's own user, the only one in other containers.
 type account struct {
 	syscall.Credential
 	name, home string
 }
 
-// accountFor looks a user up afresh, since a job may just have added it. Empty means the default.
+// accountFor looks a user up without caching, since a job may just have added it. Empty means the default.
 func (s *supervisor) accountFor(user string) (*account, error) {
 	if !s.config.Machine && (user == "" || user == ordinaryUser) {
 		return nil, nil
@@ -124,7 +124,7 @@ func (a *account) env() []string {
 	return []string{"HOME=" + a.home, "USER=" + a.name, "LOGNAME=" + a.name}
 }
 
-// give lets the user open a stream again, as /dev/stdout does.
+// give makes the user the owner of the descriptors, so that it can reopen them, as through /dev/stdout.
 func (a *account) give(fds ...int) {
 	for _, fd := range fds {
 		if a != nil {
@@ -133,8 +133,8 @@ func (a *account) give(fds ...int) {
 	}
 }
 
-// asOwnerOf calls with the real ids of another user's process, which prlimit
-// demands even of root. Only this thread's change, and its effective ids stay.
+// asOwnerOf runs do with the real uid and gid of another user's process, which prlimit requires
+// even of root here. Only this thread's real ids change; its effective ids stay.
 func (c *children) asOwnerOf(pid int, do func() error) error {
 	const unchanged = uintptr(^uint32(0))
 	become := func(uid, gid int64) {

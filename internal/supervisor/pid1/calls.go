@@ -14,19 +14,19 @@ import (
 // largestRead keeps one process's output from delaying the rest of the stream for long.
 const largestRead = 256 << 10
 
-// call is one request about the processes beside the steps, from Call to Answer.
+// call is one request about background processes or files, from its Call frame to its Answer.
 type call struct {
 	*supervisor
 	id      uint32
 	request wire.Request
 	outcome wire.Outcome
 	// subject is the process that it is about, if there is one.
-	subject  *side
+	subject  *bgProcess
 	task     *task
 	deadline time.Time
 }
 
-// arrival is a call whose input is still coming.
+// arrival is a call whose input has not all arrived.
 type arrival struct {
 	call    *call
 	missing int64
@@ -38,17 +38,17 @@ func (s *supervisor) takeCall(frame wire.Frame) error {
 	if wire.Decode(frame.Payload, request) != nil || request.Size > wire.MostData || s.calls == wire.MostCalls || s.arriving.missing > 0 {
 		return wire.ErrProtocol
 	}
-	if request.Op == wire.OpMeasure { // it is no work that should put off a rest
+	if request.Op == wire.OpMeasure { // answered without a task, so that polling does not count as activity
 		s.stream.send(wire.Answer, c.id, wire.Encode(&wire.Outcome{MemoryBytes: memoryUsed(cgroupRoot), DiskBytes: diskUsed()}))
-		s.stream.hurry()
+		s.stream.flushSoon()
 		return nil
 	}
 	c.deadline = time.Now().Add(min(request.Wait, wire.LongestWait))
 	switch transfer := request.Op == wire.OpTransfer; {
 	case len(request.Argv) > 0 && (transfer || request.Op == wire.OpStart):
-		c.subject, c.outcome = s.startSide(request)
+		c.subject, c.outcome = s.startBackground(request)
 	case request.Op != wire.OpList:
-		if c.subject = s.findSide(request.Process, transfer); c.subject == nil {
+		if c.subject = s.findBackground(request.Process, transfer); c.subject == nil {
 			c.outcome.Refusal = wire.NoProcess
 		}
 	}
@@ -63,7 +63,7 @@ func (s *supervisor) takeCall(frame wire.Frame) error {
 	return s.takeCallData(nil)
 }
 
-// takeCallData passes input straight on, and begins the call once all has come.
+// takeCallData forwards input to the process, and starts the call's task once all of it has arrived.
 func (s *supervisor) takeCallData(data []byte) error {
 	c := s.arriving.call
 	if s.arriving.missing -= int64(len(data)); c == nil || s.arriving.missing < 0 {
@@ -84,7 +84,7 @@ func (s *supervisor) takeCallData(data []byte) error {
 // inputFits reports whether the process has room for as much input as this call has.
 func (c *call) inputFits() bool { return int64(len(c.subject.input))+c.request.Size <= mostInput }
 
-// until reports false if the call's time has run out, or its worker has gone.
+// until waits for done. It reports false if the call times out, or the worker has disconnected.
 func (c *call) until(done func() bool, fds ...unix.PollFd) bool {
 	for !done() {
 		if c.stream.muted || !time.Now().Before(c.deadline) {
@@ -106,23 +106,23 @@ func (c *call) run(t *task) {
 		c.describe(p)
 		p.callers--
 	} else if c.awaitRoom(); c.request.Op == wire.OpList {
-		for _, p := range c.sides {
+		for _, p := range c.background {
 			if !p.transfer {
 				c.describe(p)
 			}
 		}
 	}
 	c.stream.send(wire.Answer, c.id, wire.Encode(&c.outcome))
-	c.stream.hurry()
+	c.stream.flushSoon()
 	c.calls--
 }
 
-func (c *call) describe(p *side) {
+func (c *call) describe(p *bgProcess) {
 	p.state.OutputSize = p.history.end
 	c.stream.send(wire.State, c.id, wire.Encode(&p.state))
 }
 
-func (c *call) act(p *side) {
+func (c *call) act(p *bgProcess) {
 	ended := func() bool { return p.state.Ended }
 	switch op := c.request.Op; {
 	case op == wire.OpTransfer:
@@ -133,12 +133,12 @@ func (c *call) act(p *side) {
 		c.read(p)
 	case op == wire.OpHold:
 		p.calledAt = time.Now()
-	case op == wire.OpWrite: // so the next write is not sent in vain
+	case op == wire.OpWrite: // backpressure: answer once another write of this size would fit
 		c.until(c.inputFits)
 	case op == wire.OpKill:
 		p.stopped = true
-		p.nudge()
-		(&step{supervisor: c.supervisor, spec: p.spec, mark: p.mark, task: c.task}).sweep() // descendants may have outlived it
+		p.wake()
+		(&step{supervisor: c.supervisor, spec: p.spec, mark: p.mark, task: c.task}).killAndWait() // descendants may have outlived it
 		c.until(ended)
 	case op == wire.OpStart:
 	case p.process.ended:
@@ -153,15 +153,15 @@ func (c *call) act(p *side) {
 	}
 }
 
-func (c *call) read(p *side) {
+func (c *call) read(p *bgProcess) {
 	h, offset := &p.history, c.request.Offset
 	if offset > h.end {
 		c.outcome = invalid("offset", errors.New("is past the end of the process's output"))
 		return
 	}
-	if offset > p.wanted || offset == h.end { // one who only reads the same again must not hold the process up for ever
+	if offset > p.wanted || offset == h.end { // rereading old output does not count, or it could keep the process blocked for ever
 		p.wanted, p.calledAt = offset, time.Now()
-		p.nudge()
+		p.wake()
 		c.until(func() bool { return h.end > offset || p.state.Ended })
 		p.calledAt = time.Now()
 	}
@@ -173,10 +173,11 @@ func (c *call) read(p *side) {
 	}
 }
 
-// transfer waits for room for more input or, once there will be none, takes the tool's output. A signal drops the transfer.
-func (c *call) transfer(p *side) {
+// transfer serves one call of a file transfer. While the tool takes input, it waits for room for
+// more; after that, it returns the tool's output. A request with a signal cancels the transfer.
+func (c *call) transfer(p *bgProcess) {
 	p.calledAt, p.dropped = time.Now(), p.dropped || c.request.Signal != 0
-	defer p.nudge()
+	defer p.wake()
 	if c.until(c.inputFits); p.takesInput() || p.dropped || c.outcome.Refusal != wire.NoRefusal {
 		return
 	}
@@ -198,7 +199,7 @@ func (c *call) transfer(p *side) {
 	}
 }
 
-func (c *call) finishTransfer(p *side) {
+func (c *call) finishTransfer(p *bgProcess) {
 	if c.outcome.Done = c.until(func() bool { return p.state.Ended }); c.outcome.Done {
 		n, _ := unix.Read(p.ours[2], scratch[:longestReason])
 		c.outcome.Detail, p.dropped = string(scratch[:max(0, n)]), true

@@ -14,16 +14,17 @@ import (
 // interruptGrace is how long an interrupted cell has to stop before its interpreter is killed.
 const interruptGrace = time.Second
 
-// interpreter is one of a session's long-lived Pythons. It gets each cell's
-// descriptors over a socket, and answers with a byte once it has replaced the
-// request with its report. A first byte says that it has started.
+// interpreter is a long-lived Python that runs a session's cells. It sends one byte on its socket
+// when it has started. For each cell it then receives descriptors over the socket, overwrites the
+// request file with its report, and sends another byte.
 type interpreter struct {
 	process *process
-	// The supervisor holds both ends, so that a cell which closes its own cannot make the loop spin.
+	// The supervisor keeps both ends open. Otherwise a cell that closed its end would make poll
+	// return at once, for ever.
 	socket, theirs int
 }
 
-// dropInterpreters forgets those that have ended or, with all, ends every one.
+// dropInterpreters forgets the interpreters that have exited or, with all, kills every one.
 func (s *supervisor) dropInterpreters(all bool) {
 	for context, python := range s.interpreters {
 		if all || python.process.ended {
@@ -78,7 +79,8 @@ func (st *step) runCell() {
 	}
 }
 
-// startInterpreter takes the zygote's child, which has the preloaded modules, or else starts a real interpreter.
+// startInterpreter uses the zygote's forked child, which has the preloaded modules, or else starts
+// a new python3.
 func (st *step) startInterpreter() bool {
 	for _, forked := range []bool{true, false} {
 		ours, theirs, err := socketPair()
@@ -129,7 +131,7 @@ func (st *step) adoptChild(socket int) bool {
 	if child == nil || st.handOver(child, givesCells, socket) != nil {
 		return false
 	}
-	z.end(st.task) // it would wait for this child for ever
+	z.end(st.task) // the zygote would wait for this child for ever
 	return true
 }
 

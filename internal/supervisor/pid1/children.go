@@ -21,10 +21,10 @@ import (
 type process struct {
 	pid   int
 	ended bool
-	// fragile has it killed if it is ever stopped.
-	fragile bool
-	status  unix.WaitStatus
-	usage   unix.Rusage
+	// killIfStopped has the process killed if a signal ever stops it.
+	killIfStopped bool
+	status        unix.WaitStatus
+	usage         unix.Rusage
 }
 
 func (p *process) alive() bool { return p != nil && !p.ended }
@@ -43,15 +43,16 @@ func cpuTime(usage *unix.Rusage) time.Duration {
 type children struct {
 	proc    int // the folder /proc
 	watched map[int]*process
-	// orphansCPU sums the CPU time of the reaped processes that nobody watched.
+	// orphansCPU sums the CPU time of reaped processes that were not in watched.
 	orphansCPU time.Duration
-	// lastMark is the lowest so far; see marks.go.
+	// lastMark is the lowest mark given out so far; see marks.go.
 	lastMark uint64
 
 	oomScore int
 	ownScore []byte
 
-	// Two event descriptors: the loop asks for the next change, and awaitChanges tells of it.
+	// Two eventfds: the loop signals asked to request the next child event, and awaitChanges
+	// signals changed when there is one.
 	asked, changed int
 	starting       atomic.Bool
 }
@@ -62,22 +63,22 @@ func newChildren() (*children, error) {
 	c.proc, errs[0] = openFolder(unix.AT_FDCWD, "/proc")
 	c.asked, errs[1] = unix.Eventfd(0, unix.EFD_CLOEXEC)
 	c.changed, errs[2] = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
-	// It cannot be opened once the supervisor is not dumpable.
+	// Open it now: that is impossible once the supervisor is not dumpable.
 	c.oomScore, _ = unix.Openat(c.proc, "self/oom_score_adj", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	c.ownScore = bytes.Clone(reread(c.oomScore))
 	return c, during("watching processes", errors.Join(errs[:]...))
 }
 
-func ring(event int)  { _, _ = unix.Write(event, []byte{1, 7: 0}) }
-func reset(event int) { _, _ = unix.Read(event, make([]byte, 8)) }
+func notify(event int) { _, _ = unix.Write(event, []byte{1, 7: 0}) }
+func reset(event int)  { _, _ = unix.Read(event, make([]byte, 8)) }
 
-// awaitChanges stands in for SIGCHLD, which would need a handler. It is the
-// only other goroutine, and leaves the reaping to the loop.
+// awaitChanges replaces SIGCHLD, which would need a signal handler. It is the only goroutine that
+// runs concurrently with the loop, and leaves the reaping to the loop.
 func (c *children) awaitChanges() {
 	const longestStart = 200 * time.Millisecond
 	for asked := []unix.PollFd{readable(c.asked)}; ; {
-		// The loop is held until a new process has executed its program. If a
-		// session's background process stops it before that, it must go.
+		// ForkExec blocks the loop until the new process has called exec. If a background process
+		// stops it before that, kill it, or the loop would hang.
 		for c.starting.Load() {
 			if poll(asked, time.Now().Add(longestStart)); asked[0].Revents != 0 {
 				break
@@ -88,11 +89,11 @@ func (c *children) awaitChanges() {
 		}
 		reset(c.asked)
 		waitID(unix.WEXITED | unix.WSTOPPED | unix.WNOWAIT)
-		ring(c.changed)
+		notify(c.changed)
 	}
 }
 
-// waitID returns the pid of a child that has changed, or zero.
+// waitID returns the pid of a child whose state has changed, or zero.
 func waitID(options int) int {
 	var info unix.Siginfo
 	_ = unix.Waitid(unix.P_ALL, 0, &info, options|unix.WALL, nil)
@@ -107,13 +108,13 @@ func (c *children) reap() {
 		var usage unix.Rusage
 		pid, err := unix.Wait4(-1, &status, unix.WNOHANG|unix.WUNTRACED|unix.WALL, &usage)
 		switch p := c.watched[pid]; {
-		case err != nil: // there are none
+		case err != nil: // no children
 			return
 		case pid == 0:
-			ring(c.asked)
+			notify(c.asked)
 			return
 		case status.Stopped():
-			if p != nil && p.fragile {
+			if p != nil && p.killIfStopped {
 				p.signal(unix.SIGKILL)
 			}
 		case p != nil:
@@ -156,7 +157,8 @@ func (c *children) start(cmd command) (*process, error) {
 	attributes := syscall.ProcAttr{Dir: shorten(cmd.dir), Env: env, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: cmd.terminal}}
 	if cmd.account != nil {
 		attributes.Sys.Credential = &cmd.account.Credential
-		// The child changes user while it shares our memory, which resets this to the host's default.
+		// The child changes user while it still shares our memory, which resets our dumpable flag
+		// to the host's default.
 		defer func() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }()
 	}
 	for _, fd := range cmd.files {
@@ -164,14 +166,14 @@ func (c *children) start(cmd command) (*process, error) {
 	}
 	if c.lastMark != firstMark { // other processes may be running
 		c.starting.Store(true)
-		ring(c.asked)
+		notify(c.asked)
 	}
-	// The process inherits this score, so that the kernel kills it for memory rather than PID 1.
+	// The child inherits this score, so that the OOM killer picks it rather than PID 1.
 	_, _ = unix.Pwrite(c.oomScore, []byte("1000"), 0)
 	pid, err := syscall.ForkExec(program, cmd.argv, &attributes)
 	_, _ = unix.Pwrite(c.oomScore, c.ownScore, 0)
 	c.starting.Store(false)
-	ring(c.asked)
+	notify(c.asked)
 	if err != nil {
 		return nil, err
 	}

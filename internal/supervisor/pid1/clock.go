@@ -14,12 +14,14 @@ import (
 
 const (
 	tick = 50 * time.Millisecond
-	// longestUnheard is how long the news of a program's end may take, on a busy machine, before the clock runs again.
-	longestUnheard = 5 * time.Second
+	// longestExitDelay is how long the clock stays paused for a program that is gone but whose exit
+	// has not been reported yet, as happens on a busy host.
+	longestExitDelay = 5 * time.Second
 )
 
-// runClock charges a step what it would have taken on an idle machine. While
-// any of its threads can run, it pays for the CPU that it got; otherwise, for the time asleep.
+// runClock measures a step's time as it would be on an idle host. While any of its threads is
+// runnable, it counts the CPU time used, divided by the parallelism; otherwise, it counts the time
+// spent asleep.
 type runClock struct {
 	step *step
 	left time.Duration
@@ -28,7 +30,7 @@ type runClock struct {
 	cpu         time.Duration
 	// waited is each thread's time spent waiting for a CPU.
 	waited map[int]time.Duration
-	// seenAlive is when a survey last found the program itself.
+	// seenAlive is when sampleThreads last found the program's own process.
 	seenAlive time.Time
 }
 
@@ -46,8 +48,8 @@ func (c *runClock) usedUp(now time.Time) bool {
 		return false
 	}
 	elapsed, cpu := now.Sub(c.readAt), c.step.othersCPU()
-	runnable, waited := c.survey(now)
-	if c.seenAlive.Before(now) && now.Sub(c.seenAlive) < longestUnheard {
+	runnable, waited := c.sampleThreads(now)
+	if c.seenAlive.Before(now) && now.Sub(c.seenAlive) < longestExitDelay {
 		elapsed = 0
 	}
 	if c.step.counters.cpu != none {
@@ -67,8 +69,9 @@ func (c *runClock) usedUp(now time.Time) bool {
 	return c.left <= 0
 }
 
-// survey counts the runnable threads, and how long threads waited for a CPU since the last survey.
-func (c *runClock) survey(now time.Time) (runnable int, growth time.Duration) {
+// sampleThreads counts the step's runnable threads, and sums their time waiting for a CPU since the
+// last sample.
+func (c *runClock) sampleThreads(now time.Time) (runnable int, growth time.Duration) {
 	waited := make(map[int]time.Duration, len(c.waited))
 	for _, pid := range c.step.processes() {
 		tasks, _ := openFolder(c.step.children.proc, strconv.Itoa(pid)+"/task")

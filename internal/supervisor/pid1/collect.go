@@ -15,7 +15,7 @@ import (
 
 const (
 	deepestMatch = 64
-	// longestTurn is how long a search may keep the loop from other work.
+	// longestTurn is how long a search may run before it yields to the loop.
 	longestTurn = 5 * time.Millisecond
 )
 
@@ -74,8 +74,8 @@ func (c *collector) search(folder int, prefix string, globs [][]string) {
 	}
 }
 
-// advanceGlobs reports whether a file of that name matches, and returns what is left to match in a folder of that name.
-// All the globs are tails of one, so their lengths tell them apart.
+// advanceGlobs reports whether a file of that name matches, and returns what is left to match in a
+// folder of that name. All the globs are suffixes of one pattern, so equal length means equal.
 func advanceGlobs(globs [][]string, name string) (matches bool, deeper [][]string) {
 	descend := func(rest []string) {
 		if !slices.ContainsFunc(deeper, func(other []string) bool { return len(other) == len(rest) }) {
@@ -130,7 +130,7 @@ func (c *collector) sendFile(folder int, name, fullName string) {
 		c.awaitRoom()
 		chunk := scratch[:min(wire.Chunk, status.Size-offset)]
 		n, _ := unix.Pread(fd, chunk, offset)
-		clear(chunk[max(0, n):]) // it has shrunk meanwhile
+		clear(chunk[max(0, n):]) // pad with zeroes if the file has shrunk
 		c.stream.send(wire.Data, c.id, chunk)
 	}
 }

@@ -11,7 +11,8 @@ import (
 
 const cgroupRoot = "/sys/fs/cgroup"
 
-// counters are the container's own, on cgroup v2 or v1. A sandboxed kernel may have neither.
+// counters are the container's open cgroup files for OOM kills and CPU time, on cgroup v2 or v1. A
+// sandboxed kernel such as gVisor may have neither.
 type counters struct{ memory, cpu int }
 
 func openCounters(root string) counters {
@@ -19,13 +20,14 @@ func openCounters(root string) counters {
 		memory: openFirst(root+"/memory.events", root+"/memory/memory.oom_control"),
 		cpu:    openFirst(root+"/cpu.stat", root+"/cpuacct/cpuacct.usage"),
 	}
-	if c.cpuUsed() == 0 { // it does not count, or it would have counted this process's start
+	if c.cpuUsed() == 0 { // a working counter would already show our own start-up
 		release(&c.cpu)
 	}
 	return c
 }
 
-// memoryUsed leaves out the cache of files, which the kernel can take back. It is zero if it cannot be read.
+// memoryUsed is the container's memory use without the page cache, which the kernel can reclaim. It
+// is zero if it cannot be read.
 func memoryUsed(root string) int64 {
 	total, details, prefix := root+"/memory.current", root+"/memory.stat", "\n"
 	if unix.Access(total, unix.R_OK) != nil {
@@ -36,14 +38,14 @@ func memoryUsed(root string) int64 {
 	return max(0, used-numberAfter(text, prefix+"inactive_file ")-numberAfter(text, prefix+"active_file "))
 }
 
-// diskUsed is of the whole file system that holds the container's root.
+// diskUsed is the space used on the whole file system that holds the container's root.
 func diskUsed() int64 {
 	var status unix.Statfs_t
 	_ = unix.Statfs("/", &status)
 	return int64(status.Blocks-status.Bfree) * status.Bsize
 }
 
-// missing words what follows from each counter that is not there.
+// missing returns a reason for each counter that is unavailable, for [wire.Abilities].
 func (c counters) missing() (cpu, memory string) {
 	if c.cpu == none {
 		cpu = "the container cannot read its CPU counter"

@@ -10,10 +10,10 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// none stands for a descriptor that is not open. Poll passes over it.
+// none stands for a descriptor that is not open. Poll ignores it.
 const none = -1
 
-// scratch is for bytes that are used before the next wait.
+// scratch is a buffer that all tasks share. Its content is valid only until the task next waits.
 var scratch [wire.Chunk]byte
 
 func release(fds ...*int) {
@@ -33,7 +33,7 @@ func openFolder(at int, path string) (int, error) {
 	return unix.Openat(at, path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_DIRECTORY, 0)
 }
 
-// openFirst opens a kernel file whose place depends on the host, if there is one.
+// openFirst opens the first of the paths that it can, or returns none.
 func openFirst(paths ...string) int {
 	for _, path := range paths {
 		if fd, err := openFile(unix.AT_FDCWD, path); err == nil {

@@ -20,11 +20,11 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// smallFile is the largest size that is not believed: the files of /proc and /sys state wrong ones.
+// Files up to smallFile are read whole rather than by their stated size, which is wrong in /proc and /sys.
 const smallFile = 64 << 10
 
-// fileTool does one file call, in a process of its own. So the kernel checks the
-// caller's permissions, and a slow disk or a deep folder never holds PID 1 up.
+// fileTool does one file operation, in a separate process that runs as the caller's user. The
+// kernel thus checks permissions, and a slow disk or a deep folder never blocks PID 1.
 type fileTool struct {
 	in            *bufio.Reader
 	out           *bufio.Writer
@@ -32,7 +32,7 @@ type fileTool struct {
 	users, groups table
 }
 
-// runFileTool exits as [wire.ToolFailed] says.
+// runFileTool runs one action. On failure it exits with [wire.ToolFailed] plus the errno.
 func runFileTool(folder, action, name, argument string) {
 	t := &fileTool{
 		in: bufio.NewReader(os.Stdin), out: bufio.NewWriter(os.Stdout), buffer: make([]byte, 256<<10),
@@ -93,7 +93,7 @@ func (t *fileTool) do(action, name, argument string) (err error) {
 	return t.sendEntry(name, name)
 }
 
-// withParents tries again once it has made the folders that were missing.
+// withParents calls create and, if a parent folder is missing, makes that and retries.
 func withParents(name string, create func() error) error {
 	err := create()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -150,7 +150,7 @@ func (t *fileTool) sendEntry(name, shown string) error {
 	return wire.WriteEntry(t.out, entry)
 }
 
-// openRegular never waits, as it would for a FIFO.
+// openRegular opens a file and rejects any but a regular one. It does not block on a FIFO.
 func openRegular(name string, flags int, status *unix.Stat_t) (*os.File, error) {
 	fd, err := unix.Open(name, flags|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o666)
 	if err == nil {
@@ -169,7 +169,7 @@ func openRegular(name string, flags int, status *unix.Stat_t) (*os.File, error) 
 	return nil, during(name, err)
 }
 
-// copyBytes hides what would make [io.CopyBuffer] use a smaller buffer.
+// copyBytes hides ReadFrom and WriteTo, which would make [io.CopyBuffer] ignore our larger buffer.
 func (t *fileTool) copyBytes(to io.Writer, from io.Reader) (int64, error) {
 	return io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, t.buffer)
 }
@@ -202,7 +202,7 @@ func (t *fileTool) sendFile(name, shown string, flags int) error {
 	return err
 }
 
-// write works in place, as ">" does, so that links, owners and mounts stay.
+// write overwrites in place, as the shell's ">" does, so that links, owners and mounts are preserved.
 func (t *fileTool) write(name string, mode int) error {
 	var status unix.Stat_t
 	var file *os.File
@@ -211,7 +211,7 @@ func (t *fileTool) write(name string, mode int) error {
 		return err
 	}
 	err := withParents(name, open)
-	if errors.Is(err, unix.ETXTBSY) && unix.Stat(name, &status) == nil && unix.Unlink(name) == nil { // a program that is running
+	if errors.Is(err, unix.ETXTBSY) && unix.Stat(name, &status) == nil && unix.Unlink(name) == nil { // a running executable can only be replaced
 		mode, err = cmp.Or(mode, int(status.Mode&0o7777)), open()
 	}
 	if err != nil {

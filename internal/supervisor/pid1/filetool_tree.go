@@ -18,8 +18,8 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// walk visits what is in a folder, by name and each folder before its content. It
-// follows no link below the folder, and passes over what is removed meanwhile.
+// walk visits a folder's entries in name order, each subfolder before its content. It follows no
+// link below the folder, and skips entries that are removed meanwhile.
 func walk(folder, prefix string, depth int, visit func(name, relative string, kind fs.FileMode) error) error {
 	entries, err := os.ReadDir(folder)
 	if err != nil {
@@ -58,7 +58,7 @@ func (t *fileTool) unpack(folder string) error {
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return err
 	}
-	var closed []wire.FileEntry // folders that cannot have their modes until they are filled
+	var closed []wire.FileEntry // folders whose mode would keep us from filling them; it is set last
 	for {
 		entry, err := wire.ReadEntry(t.in)
 		if errors.Is(err, io.EOF) {
@@ -119,7 +119,8 @@ func (t *fileTool) replace(folder string, entry *wire.FileEntry) error {
 	return cmp.Or(err, during(name, unix.Fchmod(int(file.Fd()), uint32(entry.Mode))), file.Close(), os.Chtimes(name, modified, modified))
 }
 
-// move copies where it cannot rename: between mounts, and a folder that came with the image.
+// move renames, or else copies and removes: rename fails between mounts, and for a folder in a
+// lower overlay layer.
 func move(from, to string) error {
 	source, err := os.Lstat(from)
 	if err != nil {

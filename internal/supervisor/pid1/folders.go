@@ -14,19 +14,21 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// longestEmptying bounds a race with a session's background process, which may make files as fast as they go.
+// longestEmptying limits emptyFolder, since a background process may create files as fast as they
+// are removed.
 const longestEmptying = 5 * time.Second
 
-// folders reaches the usual folders without a walk through "/", which is a
-// call to a daemon where the storage driver is FUSE. The supervisor works in /tmp.
+// folders opens the usual folders without resolving a path from "/", which is slow with a FUSE
+// storage driver. The supervisor's working directory is /tmp.
 type folders struct {
 	homeParent int
-	// owner, if set, is given whatever is made at or below owned.
+	// owner, if set, becomes the owner of whatever is created at or below the path owned.
 	owner *account
 	owned string
 }
 
-// workingFolder is the supervisor's. It has none in a machine, whose root may replace /tmp.
+// workingFolder is the supervisor's working directory. It is empty in a machine, where root may
+// replace /tmp.
 var workingFolder = "/tmp/"
 
 func openFolders(config *wire.Config) (f folders, err error) {
@@ -48,7 +50,8 @@ func (f folders) locate(name string) (at int, relative string) {
 	return unix.AT_FDCWD, shorten(name)
 }
 
-// owns leaves a machine's programs to root, even if the step's folder is "/".
+// owns reports whether a new path should belong to owner. A machine's programs stay root's, even if
+// the step's folder is "/".
 func (f folders) owns(name string) bool {
 	within := func(folder string) bool { return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/") }
 	return f.owner != nil && within(f.owned) && (f.owned != "/" || !strings.HasPrefix(name, wire.MachinePrograms))
@@ -119,9 +122,9 @@ func (f folders) empty(name string) error {
 	return errors.Join(unix.Fchmod(root, 0o755), emptyFolder(root, nil))
 }
 
-// emptyFolder removes all that is below root, at any depth and with any modes,
-// but the spared names in root itself. It succeeds only once a listing shows
-// nothing else. It holds one descriptor and one batch of names, however large the tree.
+// emptyFolder removes everything below root, at any depth and with any modes, except the spared
+// names in root itself. It succeeds only once a listing shows nothing else. It holds one descriptor
+// and one batch of names, however large the tree.
 func emptyFolder(root int, spared []string) error {
 	var above []uint64 // the inodes of the folders between root and current
 	current, depth := root, 0
@@ -174,7 +177,7 @@ func removeOrEnter(folder int, names []string) (int, error) {
 			err = unix.Unlinkat(folder, name, unix.AT_REMOVEDIR)
 		}
 		if errors.Is(err, unix.ENOTEMPTY) {
-			_ = unix.Fchmodat(folder, name, 0o700, 0) // if this was needed, what follows fails
+			_ = unix.Fchmodat(folder, name, 0o700, 0) // a failure that matters shows in what follows
 			return openFolder(folder, name)
 		}
 		if err != nil && !errors.Is(err, unix.ENOENT) {

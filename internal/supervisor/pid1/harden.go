@@ -14,7 +14,8 @@ import (
 
 // harden puts the supervisor out of its jobs' reach, and sets the limits that they inherit.
 func harden(config *wire.Config) error {
-	// The environment is the jobs', and may hold GOGC and its like. This keeps the heap small.
+	// The supervisor shares the jobs' environment, so override any GOGC or GOMEMLIMIT there. A low
+	// percentage keeps the heap small.
 	debug.SetGCPercent(15)
 	debug.SetMemoryLimit(1 << 62)
 	calmRuntime()

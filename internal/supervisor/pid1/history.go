@@ -10,12 +10,12 @@ import (
 
 const (
 	historySize = 1 << 20
-	// mostRuns bounds the changes between stdout and stderr that are remembered.
+	// mostRuns caps how many switches between stdout and stderr are remembered.
 	mostRuns = 4096
 )
 
-// history is the latest output of a process. One offset counts both streams.
-// The bytes are in a circular memory file, so they make no work for the collector.
+// history is a ring buffer of a process's latest output. One offset counts both streams. The bytes
+// are in a memfd, outside the Go heap.
 type history struct {
 	fd         int
 	start, end int64
@@ -28,7 +28,7 @@ type run struct {
 	kind   wire.Kind
 }
 
-// room is how much can be added without losing what is at the offset or after.
+// room is how much can be added without overwriting the bytes from offset on.
 func (h *history) room(offset int64) int {
 	if len(h.runs) == mostRuns && h.runs[1].offset > offset {
 		return 0

@@ -29,30 +29,33 @@ type supervisor struct {
 	tasks  []*task
 	steps  map[uint32]*step
 	series *series
-	// sides are the processes beside the steps, oldest first, and calls counts the calls about them that are under way.
-	sides    []*side
-	calls    int
-	arriving arrival
-	// abilities and challenge are for the answer to a new worker.
+	// background holds the processes that calls have started, oldest first, and calls counts the
+	// calls in progress.
+	background []*bgProcess
+	calls      int
+	arriving   arrival
+	// abilities and challenge are sent back to a worker that resumes the container.
 	abilities wire.Abilities
 	challenge []byte
-	// kept holds a copy of each file of a compiled program, by its path.
+	// kept caches each file of a compiled program in a memfd, by its path.
 	kept map[string]int
-	// drains are pipes to which ended steps' background processes may still write.
+	// drains are the output pipes of ended steps. They are read and discarded, so that background
+	// processes that still write to them do not block.
 	drains []int
-	// restAt is when to give memory back, unless more work has come by then.
-	restAt time.Time
+	// trimAt is when to return free memory to the OS, unless more work has come by then.
+	trimAt time.Time
 }
 
-// beforeRest is longer than the pause between a busy container's steps.
-const beforeRest = 500 * time.Millisecond
+// idleBeforeTrim is longer than the usual gap between a busy container's steps.
+const idleBeforeTrim = 500 * time.Millisecond
 
-// longestUngreeted is for a container whose stream stays open when its worker dies.
-const longestUngreeted = 5 * time.Minute
+// helloTimeout is how long to wait for Hello. A lasting container's stdin stays open if its worker
+// dies first.
+const helloTimeout = 5 * time.Minute
 
 func serve() error {
 	s := &supervisor{steps: map[uint32]*step{}, kept: map[string]int{}, interpreters: map[string]*interpreter{}}
-	for deadline := time.Now().Add(longestUngreeted); !s.greeted; {
+	for deadline := time.Now().Add(helloTimeout); !s.greeted; {
 		worker := []unix.PollFd{readable(incoming)}
 		if poll(worker, deadline); worker[0].Revents == 0 {
 			if time.Now().After(deadline) {
@@ -75,7 +78,7 @@ func serve() error {
 	}
 }
 
-// greet sets the supervisor up, and answers once the zygote has started or failed to.
+// greet handles Hello: it sets the supervisor up, and sends Ready once the zygote has started or failed to.
 func (s *supervisor) greet(hello wire.Frame) (err error) {
 	if hello.Kind != wire.Hello || hello.ID != wire.Version {
 		return errors.New("the worker speaks another version of the protocol")
@@ -108,7 +111,7 @@ func (s *supervisor) greet(hello wire.Frame) (err error) {
 		s.abilities.NoReuse = s.scrubber.obstacle
 		s.abilities.NoLoadFreeClock, s.abilities.NoOOMCounter = s.counters.missing()
 		s.stream.send(wire.Ready, wire.Version, wire.Encode(&s.abilities))
-		s.stream.hurry()
+		s.stream.flushSoon()
 	}))
 	return nil
 }
@@ -130,14 +133,14 @@ func (s *supervisor) advance() error {
 	return s.zygote.badPreload
 }
 
-// sleep sends what is due, polls once, and attends to all that is no task's.
+// sleep flushes the frames that are due, polls once, and handles the events that belong to no task.
 func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 	wasFull := s.stream.full()
 	blocked, err := s.stream.flush()
 	if err != nil {
 		return nil, err
 	}
-	const worker, deaths, news, room, firstDrain = 0, 1, 2, 3, 4
+	const worker, childEvents, zygoteMessages, room, firstDrain = 0, 1, 2, 3, 4
 	fds = append(fds, readable(incoming), readable(s.children.changed), readable(s.zygote.socket), writable(none))
 	wakeAt := s.stream.due
 	if blocked {
@@ -150,7 +153,7 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 	if s.config.Grace > 0 {
 		giveUpAt = s.stream.heard.Add(s.config.Grace)
 	}
-	wakeAt = earliest(wakeAt, s.rest(), giveUpAt)
+	wakeAt = earliest(wakeAt, s.trimMemory(), giveUpAt)
 	for _, fd := range s.drains {
 		fds = append(fds, readable(fd))
 	}
@@ -173,11 +176,11 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 		}
 	}
 	s.drains = slices.DeleteFunc(s.drains, func(fd int) bool { return fd == none })
-	if fds[deaths].Revents != 0 {
+	if fds[childEvents].Revents != 0 {
 		s.children.reap()
 	}
-	if fds[deaths].Revents|fds[news].Revents != 0 {
-		s.zygote.hear()
+	if fds[childEvents].Revents|fds[zygoteMessages].Revents != 0 {
+		s.zygote.readMessages()
 	}
 	if fds[worker].Revents != 0 {
 		err = s.stream.receive(s.handle)
@@ -187,15 +190,16 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 	return fds, err
 }
 
-// rest gives unused memory back once the container has been idle for a while, and returns when to call it next.
-func (s *supervisor) rest() time.Time {
+// trimMemory returns free memory to the OS once the container has been idle for a while, and
+// returns when to call it next.
+func (s *supervisor) trimMemory() time.Time {
 	switch now := time.Now(); {
-	case len(s.steps)+s.calls > 0 || s.scrubber == nil: // which is made last in the greeting
-		s.restAt = now.Add(beforeRest)
+	case len(s.steps)+s.calls > 0 || s.scrubber == nil: // no scrubber yet: start-up has not finished
+		s.trimAt = now.Add(idleBeforeTrim)
 		return never
-	case !s.restAt.IsZero() && now.After(s.restAt):
-		s.restAt = never
+	case !s.trimAt.IsZero() && now.After(s.trimAt):
+		s.trimAt = never
 		debug.FreeOSMemory()
 	}
-	return s.restAt
+	return s.trimAt
 }

@@ -2,12 +2,12 @@
 
 // Command pid1 is the supervisor: PID 1 of every container that runs steps.
 //
-// It shares its user, its memory limit and its pids limit with hostile code.
-// So it has no signal handler, starts all its threads ahead, never blocks on
-// anything that a job holds, and passes files through without keeping them.
+// It shares its user, its memory limit and its pids limit with hostile code. So it has no signal
+// handler, starts all its threads up front, never blocks on anything that a job controls, and
+// streams files instead of buffering them.
 //
-// One loop polls every descriptor. Each step is a coroutine of that loop (see
-// task), so nothing here needs a lock.
+// One loop polls every descriptor. Each step is a coroutine of that loop (see task), so nothing
+// here needs a lock.
 //
 // After changing it, run "make supervisor".
 package main
@@ -35,7 +35,7 @@ func main() {
 	}
 }
 
-// during says what was being done when an error came.
+// during prefixes an error with the action that failed. It returns nil for nil.
 func during(action string, err error) error {
 	if err == nil {
 		return nil

@@ -12,15 +12,16 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// In a session, a step's processes must be told from those of other steps. So
-// each step has a mark: a hard limit that the kernel ignores, lower than all
-// earlier ones. It survives fork, setsid and exec, and cannot be raised again.
+// In a session, a step's processes must be told from those of other steps. So each step has a mark:
+// a unique value of a hard rlimit that the kernel does not enforce, lower than all earlier marks.
+// It survives fork, setsid and exec, and cannot be raised again.
 const (
 	markLimit = unix.RLIMIT_RSS // gVisor refuses to set RLIMIT_LOCKS, the other such limit
 	firstMark = 1 << 60
 )
 
-// mark gives a new mark to a process; pid 0 is the supervisor, for the next one that it starts.
+// mark gives a process a new mark. Pid 0 marks the supervisor itself, so that its next child
+// inherits the mark.
 func (c *children) mark(pid int) (uint64, error) {
 	c.lastMark--
 	set := func() error { return unix.Prlimit(pid, markLimit, &unix.Rlimit{Cur: c.lastMark, Max: c.lastMark}, nil) }
@@ -31,8 +32,9 @@ func (c *children) mark(pid int) (uint64, error) {
 	return c.lastMark, err
 }
 
-// bears also holds for a process that has lowered the limit itself, which could otherwise hide.
-func (c *children) bears(pid int, mark uint64) bool {
+// hasMark reports whether a process has the mark. A process that lowered the limit below all marks,
+// to hide, matches every one.
+func (c *children) hasMark(pid int, mark uint64) bool {
 	var limit unix.Rlimit
 	err := unix.Prlimit(pid, markLimit, nil, &limit)
 	if errors.Is(err, unix.EPERM) { // it has become another user
@@ -44,20 +46,21 @@ func (c *children) bears(pid int, mark uint64) bool {
 	return err == nil && (limit.Max == mark || limit.Max < c.lastMark)
 }
 
-// processes lists those of the step: with no mark, all but the supervisor and the zygote.
-// None can hide by forking: each descends from a child of those two, which stays listed until it is reaped.
+// processes lists the step's processes: in a session those with its mark, otherwise all but the
+// supervisor and the zygote. None can hide by forking: each descends from a child of those two,
+// which stays listed until it is reaped.
 func (st *step) processes() []int {
 	pids, err := listNumbers(st.children.proc)
 	if err != nil {
-		panic(during("listing processes", err)) // nothing can be shown to have ended
+		panic(during("listing processes", err)) // without the list, we cannot know that the job's processes have ended
 	}
 	return slices.DeleteFunc(pids, func(pid int) bool {
-		return pid == 1 || st.zygote.is(pid) || (st.spec.Retain && !st.children.bears(pid, st.mark))
+		return pid == 1 || st.zygote.is(pid) || (st.spec.Retain && !st.children.hasMark(pid, st.mark))
 	})
 }
 
-// killProcesses kills the step's processes but one, and reports whether there were any.
-// A killed process can fork no more, so a pass that finds nobody new is the last.
+// killProcesses kills the step's processes except spared, and reports whether there were any. A
+// killed process cannot fork, so it stops after a pass that finds no new one.
 func (st *step) killProcesses(spared int) bool {
 	const mostPasses = 100 // the caller tries again, after the loop has had a turn
 	killed := map[int]bool{spared: true}
@@ -76,17 +79,17 @@ func (st *step) killProcesses(spared int) bool {
 	return len(killed) > 1
 }
 
-// sweep returns once the step's processes have gone. In a session it gives
-// up after a second, since another step's process may be the one to reap them.
-func (st *step) sweep() {
+// killAndWait kills the step's processes and waits until they are gone. In a session it gives up after a
+// second, since their zombies may be waiting for another step's process to reap them.
+func (st *step) killAndWait() {
 	const patience, pause = time.Second, 2 * time.Millisecond
 	for began := time.Now(); st.killProcesses(0); st.task.wait(time.Now().Add(pause)) {
-		ring(st.children.asked)
+		notify(st.children.asked)
 		switch {
 		case time.Since(began) < patience:
 		case st.spec.Retain:
 			return
-		default: // at the cost of the zygote, one call that nothing outruns
+		default: // kill(-1) beats any fork bomb, but kills the zygote too
 			_ = unix.Kill(-1, unix.SIGKILL)
 		}
 	}

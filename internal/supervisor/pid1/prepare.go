@@ -11,16 +11,16 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// upload is a file that is arriving. It goes straight to its place, since the
-// supervisor's memory is the job's.
+// upload is a file that is being received. It is written straight to disk or tmpfs, since the
+// supervisor's memory counts against the job's limit.
 type upload struct {
 	wire.FileHeader
 	fd      int
 	written int64
 }
 
-// prepare makes a step and its folders. What goes wrong from here to Run is
-// the step's to report, and no fault of the protocol.
+// prepare handles Prepare: it creates a step and its folders. A failure between here and Run is
+// reported in the step's Exit, not as a protocol error.
 func (s *supervisor) prepare(frame wire.Frame) error {
 	st := newStep(s, frame.ID)
 	if err := wire.Decode(frame.Payload, &st.spec); err != nil {
@@ -50,14 +50,16 @@ func (s *supervisor) prepare(frame wire.Frame) error {
 		st.note(st.spec.Folder, st.folders.empty(st.spec.Folder))
 	}
 	if !st.spec.LiveInput && st.spec.Terminal == (wire.Size{}) {
-		// A file, as with "<": programs ask for its size, and a large one cannot deadlock.
+		// Stdin is a file, as with "<": programs can stat its size, and a large one cannot deadlock
+		// as a pipe could.
 		st.theirs[0], err = memoryFile("stdin", nil)
 		st.note("stdin", err)
 	}
 	return nil
 }
 
-// makeHome makes the home or, in a machine, where each user has its own, the default user's working folder.
+// makeHome creates $HOME. In a machine, where each user has its own, it creates the default user's
+// working folder instead.
 func (s *supervisor) makeHome() error {
 	if !s.config.Machine {
 		return s.folders.make(wire.HomeFolder)
@@ -65,7 +67,7 @@ func (s *supervisor) makeHome() error {
 	if folders := s.folders; enterable(s.config.Folder) != nil {
 		folders.owner, _ = s.accountFor("")
 		folders.owned = s.config.Folder
-		_ = folders.make(s.config.Folder) // whatever needs it will say that it is missing
+		_ = folders.make(s.config.Folder) // a failure is reported by the step that needs the folder
 	}
 	return nil
 }
@@ -74,7 +76,7 @@ func enterable(folder string) error {
 	return during(folder, unix.Access(shorten(folder)+"/.", unix.X_OK))
 }
 
-// blame is note for a failure that one of the job's fields explains.
+// blame is like note, but also records which of the job's fields caused the failure.
 func (st *step) blame(field string, err error) {
 	if st.unprepared == nil && err != nil {
 		st.unprepared, st.blamed = err, field
@@ -139,7 +141,7 @@ func (st *step) beginFile(header []byte) (err error) {
 	return nil
 }
 
-// finishFile does nothing until the file is whole.
+// finishFile closes the upload, or copies it from the cache, once all of it has arrived.
 func (st *step) finishFile() {
 	switch file := &st.upload; {
 	case file.written < file.Size:

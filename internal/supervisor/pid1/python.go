@@ -13,7 +13,8 @@ import (
 
 // These mirror python/_sandq/child.py and printing.py.
 const (
-	// The message with a step's descriptors says what the last of them is: the source, a request or a socket for cells.
+	// The message sent with a step's descriptors says what the last one is: the source, a request
+	// or a socket for cells.
 	givesSource, givesRequest, givesCells = "S", "R", "C"
 	largestBareSource                     = 64 << 10
 	// A program buffers its output only after this many writes, and flushSignal makes it flush and die.
@@ -21,9 +22,9 @@ const (
 	flushSignal           = unix.Signal(63)
 )
 
-// runForked runs a Python step in the zygote's child. It reports false, with
-// nothing of the program run, if only a real interpreter will do: whether the
-// child says so, or it or the zygote has failed.
+// runForked runs a Python step in the zygote's child. It returns false, with none of the program
+// run, if the step needs a fresh python3 instead: because the child declined it, or the child or
+// the zygote failed.
 func (st *step) runForked() bool {
 	if st.zygote.taken || st.onTerminal() {
 		return false
@@ -52,7 +53,8 @@ func (st *step) runForked() bool {
 	return true
 }
 
-// programBegan reads the position of the request, which a Python process moves just before it runs the job's code.
+// programBegan reports whether the job's code has started. Python signals that by moving the
+// request file's offset, which we share.
 func (st *step) programBegan() bool {
 	position, _ := unix.Seek(st.request, 0, unix.SEEK_CUR)
 	return position != 0
@@ -72,7 +74,8 @@ func (st *step) handOver(child *process, message string, last int) error {
 	return err
 }
 
-// openRequest spares the commonest step all but its source, which saves its child much work.
+// openRequest opens the file that describes the step to the child. In the commonest case that is
+// just the source, which saves the child much work.
 func (st *step) openRequest() (message string, err error) {
 	spec := &st.spec
 	unbuffered := spec.LiveInput || spec.LiveOutput || spec.MergeOutput
@@ -85,8 +88,8 @@ func (st *step) openRequest() (message string, err error) {
 	return givesRequest, err
 }
 
-// awaitFlush lets a program that is about to be killed write out what it has
-// printed. One that goes on computing is in a call that takes no signals.
+// awaitFlush lets a program that is about to be killed flush its buffered output. It gives up on
+// one that keeps using CPU, which is in a call that does not handle signals.
 func (st *step) awaitFlush() {
 	const longest, mostCPU, pause = time.Second, 50 * time.Millisecond, 10 * time.Millisecond
 	st.process.signal(flushSignal)
@@ -106,7 +109,7 @@ func (st *step) realInterpreter() []string {
 	if len(st.spec.Argv) < 2 || st.spec.Argv[1] != st.spec.Source {
 		return st.spec.Env
 	}
-	// The source was saved out of the folder's way.
+	// The source is outside the step's folder, so Python would not put that on sys.path.
 	searchPath := st.spec.Dir
 	if more := variable(slices.Concat(unix.Environ(), st.spec.Env), "PYTHONPATH"); more != "" {
 		searchPath += ":" + more

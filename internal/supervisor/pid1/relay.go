@@ -13,9 +13,11 @@ import (
 )
 
 const (
-	// After a read smaller than smallRead, output gathers for a while, rather than wake the supervisor for each write.
-	smallRead, gathering = 512, 500 * time.Microsecond
-	// largestPipe is all that a pipe can hold, so that a background process's flood cannot prolong a step.
+	// After a read smaller than smallRead, reading pauses for coalesceDelay, so that each small
+	// write does not wake the supervisor.
+	smallRead, coalesceDelay = 512, 500 * time.Microsecond
+	// largestPipe is the most that a pipe can hold. Reading stops there once a step has ended, so
+	// that a background process that keeps writing cannot prolong it.
 	largestPipe = 1 << 20
 	endOfText   = 4 // Control-D
 )
@@ -88,15 +90,15 @@ func (st *step) serve(wakeAt time.Time, also ...unix.PollFd) {
 	if len(st.input) > 0 {
 		fds[0] = writable(st.ours[0])
 	}
-	if time.Now().Before(st.restUntil) {
-		wakeAt = earliest(wakeAt, st.restUntil)
+	if time.Now().Before(st.coalesceUntil) {
+		wakeAt = earliest(wakeAt, st.coalesceUntil)
 	} else if !st.stream.full() {
 		fds[1], fds[2] = readable(st.ours[1]), readable(st.ours[2])
 	}
 	events := st.task.wait(wakeAt, append(fds, also...)...)
 	for i := 1; i <= 2; i++ {
 		if events[i].Revents != 0 && st.relay(i) < smallRead && !st.spec.LiveInput {
-			st.restUntil = time.Now().Add(gathering)
+			st.coalesceUntil = time.Now().Add(coalesceDelay)
 		}
 	}
 }
@@ -106,13 +108,13 @@ func (st *step) feed() {
 	if len(st.input) > 0 {
 		n, err := unix.Write(st.ours[0], st.input)
 		if errors.Is(err, unix.EAGAIN) && (st.request == none || st.programBegan()) {
-			release(&st.theirs[0]) // no other process will need it, and it would hide that the program has closed its own
+			release(&st.theirs[0]) // the program has started, and our copy of its end would hide that it has closed stdin
 		} else if err != nil && !errors.Is(err, unix.EAGAIN) {
 			n = len(st.input) // nobody will read it
 		}
 		if st.input = st.input[max(0, n):]; len(st.input) == 0 {
 			st.stream.send(wire.InputTaken, st.id, nil)
-			st.stream.hurry()
+			st.stream.flushSoon()
 		}
 	}
 	if st.inputEnded && len(st.input) == 0 && st.ours[0] != none {
@@ -135,15 +137,15 @@ func (st *step) relay(stream int) int {
 	st.relayed += n
 	st.stream.send(outputKinds[stream], st.id, scratch[:n])
 	if st.spec.LiveOutput {
-		st.stream.hurry()
+		st.stream.flushSoon()
 	}
 	return n
 }
 
 func (st *step) awaitRoom() { st.task.until(func() bool { return !st.stream.full() }) }
 
-// closeStreams relays what is left in them. In a session, background processes
-// may go on writing, so their output is then drained.
+// closeStreams relays the remaining output and closes the streams. In a session, background
+// processes may go on writing, so the output pipes move to drains.
 func (st *step) closeStreams() {
 	for stream := 1; stream <= 2; stream++ {
 		for total, n := 0, 1; n > 0 && total < largestPipe && st.ours[stream] != none; total += n {

@@ -10,7 +10,7 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// mostSignals bounds those that wait for a program to start.
+// mostSignals caps the signals that are queued for a program that has not started.
 const mostSignals = 64
 
 // series holds the frames of steps that run in turn. They are taken off the
@@ -82,7 +82,7 @@ func (s *supervisor) continueSeries() (began bool, err error) {
 	if len(s.series.backlog) == 0 {
 		s.series = nil
 		s.stream.send(wire.SeriesEnd, id, nil)
-		s.stream.hurry()
+		s.stream.flushSoon()
 		return false, nil
 	}
 	for frame := (wire.Frame{}); frame.Kind != wire.Run; {

@@ -11,14 +11,14 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// resume greets a worker that takes the place of another. The other's steps,
-// calls and transfers end first, unheard, since the new one uses the same ids.
+// resume handles a worker that takes over from another. The old worker's steps, calls and transfers
+// are ended first, with their frames discarded, since the new worker reuses their ids.
 func (s *supervisor) resume(frame wire.Frame) error {
 	if frame.ID != wire.Version {
 		return errors.New("the new worker speaks another version of the protocol")
 	}
 	s.challenge, s.series, s.arriving = bytes.Clone(frame.Payload), nil, arrival{}
-	if s.stream.muted { // the worker before this one did not stay for its answer
+	if s.stream.muted { // an earlier resume is still in progress, and will answer with this challenge
 		return nil
 	}
 	s.stream.mute()
@@ -31,7 +31,7 @@ func (s *supervisor) resume(frame wire.Frame) error {
 			delete(s.steps, id)
 		}
 	}
-	for _, p := range s.sides {
+	for _, p := range s.background {
 		p.dropped = p.dropped || p.transfer
 	}
 	s.tasks = append(s.tasks, newTask(func(t *task) {
@@ -39,7 +39,7 @@ func (s *supervisor) resume(frame wire.Frame) error {
 		s.stream.unmute(s.challenge)
 		s.stream.send(wire.Ready, wire.Version, wire.Encode(&s.abilities))
 		s.stream.send(wire.Resume, wire.Version, wire.Encode(&wire.Remains{Interpreters: slices.Collect(maps.Keys(s.interpreters))}))
-		s.stream.hurry()
+		s.stream.flushSoon()
 	}))
 	return nil
 }

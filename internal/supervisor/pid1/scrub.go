@@ -20,19 +20,19 @@ import (
 
 const messageQueues = "/dev/mqueue"
 
-// scrubber returns the container to how it started, and shows that it has.
+// scrubber restores the container to its initial state between jobs, and verifies that it has.
 type scrubber struct {
-	// obstacle is why it never can, or empty.
+	// obstacle is why this container cannot be scrubbed, or empty if it can.
 	obstacle string
 	roots    []scrubRoot
 	sockstat int
 	sockets  int
 }
 
-// scrubRoot is a folder that jobs can write in but not change, since it is not theirs.
+// scrubRoot is a folder in which jobs can create files, but which they do not own and so cannot chmod.
 type scrubRoot struct {
 	fd int
-	// fixed are its entries that are not theirs either.
+	// fixed are the entries that jobs do not own either, which a scrub leaves in place.
 	fixed []string
 }
 
@@ -47,7 +47,7 @@ func newScrubber(config *wire.Config) *scrubber {
 	slices.Sort(mounts)
 	mounts = slices.Compact(mounts)
 	for _, mount := range mounts {
-		err = errors.Join(err, s.survey(mount, mounts))
+		err = errors.Join(err, s.addRoots(mount, mounts))
 	}
 	if s.sockets = s.countSockets(); err != nil {
 		s.obstacle, _, _ = strings.Cut(err.Error(), "\n") // the first is enough
@@ -71,8 +71,9 @@ func memoryMounts(mountinfo string) (mounts []string) {
 	return mounts
 }
 
-// survey finds the folders at or below name in which a job can write, and empties them.
-func (s *scrubber) survey(name string, mounts []string) error {
+// addRoots records the folders at or below name in which a job can write, and empties them. It
+// fails if a job could change something that a scrub cannot restore.
+func (s *scrubber) addRoots(name string, mounts []string) error {
 	var status unix.Stat_t
 	if unix.Lstat(name, &status) != nil || (!isFolder(&status) && !isRegular(&status)) {
 		return nil
@@ -94,12 +95,12 @@ func (s *scrubber) survey(name string, mounts []string) error {
 		below := path.Join(name, entry)
 		var entryStatus unix.Stat_t
 		switch {
-		case slices.Contains(mounts, below): // it has its own turn
+		case slices.Contains(mounts, below): // each mount is visited separately
 		case unix.Lstat(below, &entryStatus) != nil || (isFolder(&entryStatus) && entryStatus.Dev != status.Dev):
 		case writable && (int(entryStatus.Uid) == os.Getuid() || status.Mode&unix.S_ISVTX == 0):
-			continue // a job could remove it, so none will find it
+			continue // a job could remove it, so remove it now and all jobs see the same
 		default:
-			err = errors.Join(err, s.survey(below, mounts))
+			err = errors.Join(err, s.addRoots(below, mounts))
 		}
 		root.fixed = append(root.fixed, entry)
 	}
@@ -111,7 +112,8 @@ func (s *scrubber) survey(name string, mounts []string) error {
 	return errors.Join(err, during(name, emptyFolder(root.fd, root.fixed)))
 }
 
-// scrub reports whether the container is as new. No job's process may be left.
+// scrub removes all files and IPC objects that jobs made, and reports whether the container is as
+// new. The caller must have killed all jobs' processes.
 func (s *scrubber) scrub(t *task) bool {
 	if s.obstacle != "" {
 		return false

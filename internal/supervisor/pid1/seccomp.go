@@ -31,8 +31,8 @@ func argumentHas(argument uint32, flag int) []condition {
 	return []condition{{argument, unix.BPF_JSET, []int{flag}}}
 }
 
-// rulesToProtect keep a job, which has the same user, from starving some
-// threads or changing what later jobs inherit from them.
+// rulesToProtect block changes to the given threads' rlimits, scheduling and priority. A job has
+// the same user, so it could otherwise starve them or change what later jobs inherit.
 func rulesToProtect(threads ...int) (rules []rule) {
 	for _, call := range []uint32{unix.SYS_PRLIMIT64, unix.SYS_SCHED_SETAFFINITY, unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR} {
 		rules = append(rules, rule{call, unix.EPERM, argumentIs(0, threads...)})
@@ -49,24 +49,25 @@ func rulesForAll(threads []int) []rule {
 	rules := append(rulesToProtect(threads...),
 		rule{unix.SYS_SETPRIORITY, unix.EPERM, argumentIs(0, unix.PRIO_USER)},
 		rule{unix.SYS_IOPRIO_SET, unix.EPERM, argumentIs(0, ioprioOfUser)},
-		// Kernel surface that only newer engines deny.
+		// Kernel attack surface that only newer engines block.
 		rule{unix.SYS_IO_URING_SETUP, unix.EPERM, nil},
 		rule{unix.SYS_SOCKET, unix.EPERM, argumentIs(0, unix.AF_ALG, unix.AF_VSOCK)},
-		// Node makes its output pipes non-blocking, and at exit drops what they did not take. They stay blocking, as a file is.
+		// Node makes its output pipes non-blocking, and at exit drops whatever it could not write.
+		// Ignore that request, so that they block as files do.
 		rule{unix.SYS_IOCTL, 0, append(argumentIs(0, 1, 2), argumentIs(1, setNonBlocking)...)},
 	)
 	// Linux drops these signals to PID 1 by itself; gVisor does not.
 	for _, call := range []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO} {
 		rules = append(rules, rule{call, 0, argumentIs(0, threads...)})
 	}
-	if unix.Access(messageQueues, unix.F_OK) != nil { // a scrub could not find them
+	if unix.Access(messageQueues, unix.F_OK) != nil { // without that mount, a scrub could not find message queues
 		rules = append(rules, rule{unix.SYS_MQ_OPEN, unix.ENOSYS, nil})
 	}
 	return rules
 }
 
-// rulesOfDocker deny what Docker's default profile does and Podman's does not.
-// As there, a capability that the operator has added lifts the rules about it.
+// rulesOfDocker deny what Docker's default profile does and Podman's does not. As in Docker, a
+// capability that the operator has added lifts the related rules.
 func rulesOfDocker() []rule {
 	rules := []rule{{unix.SYS_KEYCTL, unix.EPERM, nil}, {unix.SYS_ADD_KEY, unix.EPERM, nil}, {unix.SYS_REQUEST_KEY, unix.EPERM, nil}}
 	unless := func(capability uintptr, more ...rule) {

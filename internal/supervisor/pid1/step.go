@@ -18,14 +18,14 @@ type step struct {
 	id   uint32
 	spec wire.Spec
 	task *task
-	// account is whom the program runs as, and folders gives it what is made for it.
+	// account is the user that the program runs as; folders creates the step's files as owned by that user.
 	account *account
 	folders folders
 
 	upload     upload
 	stdinSize  int64
 	unprepared error
-	// blamed is the job's field that unprepared is about, if any is.
+	// blamed is the job's field that caused unprepared, if any.
 	blamed  string
 	running bool
 
@@ -35,13 +35,13 @@ type step struct {
 	input              []byte
 	inputEnded         bool
 
-	// theirs are the program's three streams, and ours the other ends. The
-	// supervisor holds both, so that the program's exit wakes it only once.
+	// theirs are the program's three streams, and ours the other ends. The supervisor keeps both
+	// open, so that the program's exit wakes it only once, not also for each pipe's EOF.
 	theirs, ours [3]int
-	// relayed counts the bytes of output. Until restUntil, more of it is left to gather.
-	relayed   int
-	restUntil time.Time
-	// request is a file that tells a Python process its step.
+	// relayed counts the bytes of output. Reading is paused until coalesceUntil; see smallRead.
+	relayed       int
+	coalesceUntil time.Time
+	// request is the file that describes the step to a Python process.
 	request int
 
 	process *process
@@ -81,10 +81,10 @@ func (st *step) run(t *task) {
 	ending := &st.ending
 	if !st.spec.Retain {
 		st.zygote.dismissChild(t)
-		st.sweep()
+		st.killAndWait()
 		ending.CPU += st.children.orphansCPU - orphansCPU
 	} else if st.process != nil && !ending.InterpreterAlive && (ending.Cause != wire.Exited || st.spec.Sweep) {
-		st.sweep()
+		st.killAndWait()
 	}
 	st.closeStreams()
 	if ending.Code != 0 || ending.Signal != 0 || ending.Cause != wire.Exited {
@@ -92,14 +92,14 @@ func (st *step) run(t *task) {
 	}
 	ending.Detail = ending.Detail[:min(len(ending.Detail), longestReason)]
 	st.stream.send(wire.Exit, st.id, wire.Encode(ending))
-	if ending.OutOfMemory { // the verdict must get out even if the supervisor is next
-		st.stream.hurry()
+	if ending.OutOfMemory { // send the verdict now, in case the supervisor is OOM-killed next
+		st.stream.flushSoon()
 		t.wait(atOnce)
 	}
 	st.finish(forked)
 }
 
-// finish collects and scrubs.
+// finish collects the step's files, scrubs if asked, and sends Done.
 func (st *step) finish(forked bool) {
 	cleanup := st.collect()
 	if st.spec.Scrub && !st.spec.Retain {
@@ -118,7 +118,7 @@ func (st *step) finish(forked bool) {
 	delete(st.steps, st.id)
 	st.stream.send(wire.Done, st.id, wire.Encode(&cleanup))
 	if !st.inSeries(st.id) {
-		st.stream.hurry()
+		st.stream.flushSoon()
 	}
 }
 
@@ -171,7 +171,8 @@ func (st *step) fault(err error) { st.ending.Cause, st.ending.Detail = wire.Faul
 
 func (st *step) programEnded() bool { return st.process.ended }
 
-// watch serves the program until it is done or must be stopped, and notes which.
+// watch serves the program's streams until it is done, is stopped or reaches its run limit, and
+// records which.
 func (st *step) watch(done func() bool, also ...unix.PollFd) {
 	began, clock := time.Now(), newRunClock(st)
 	for st.ending.Cause == wire.Exited && !done() {
@@ -192,7 +193,7 @@ func (st *step) endProgram() {
 	p := st.process
 	if p.alive() {
 		p.signal(unix.SIGKILL)
-		st.killProcesses(0) // one of them may be its tracer, which would hold back its end
+		st.killProcesses(0) // one of them may be tracing it, which would keep us from reaping it
 		st.task.until(st.programEnded)
 	}
 	st.ending.CPU, st.ending.PeakBytes = cpuTime(&p.usage), p.usage.Maxrss<<10

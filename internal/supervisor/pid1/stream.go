@@ -15,7 +15,8 @@ import (
 
 const (
 	incoming, outgoing = 0, 1
-	// linger is how long frames wait for others, so that a short step, or several of a series, make one message.
+	// linger is how long frames are buffered, so that a short step, or several of a series, go out
+	// in one write.
 	linger = 50 * time.Millisecond
 )
 
@@ -24,11 +25,12 @@ var errHungUp = errors.New("the worker has gone")
 // stream is the connection to the worker. Neither direction blocks.
 type stream struct {
 	received, unsent []byte
-	// due is when the unsent frames must leave; zero if there are none.
+	// due is when the unsent frames must be written; zero if there are none.
 	due time.Time
-	// heard is when something last came.
+	// heard is when the worker last sent anything.
 	heard time.Time
-	// marker, if set, is what a new worker sends first. What came before it may end in the middle of a frame.
+	// marker, if set, is what a resuming worker sends first. Input before it is discarded, since
+	// that may end in the middle of a frame.
 	marker []byte
 	// muted drops all that is sent.
 	muted bool
@@ -62,7 +64,7 @@ func (s *stream) receive(handle func(wire.Frame) error) error {
 			return err
 		}
 	}
-	if len(rest) == 0 && cap(s.received) > 4*wire.Chunk { // it counts against the jobs' memory
+	if len(rest) == 0 && cap(s.received) > 4*wire.Chunk { // free a large buffer: it counts against the jobs' memory
 		s.received = nil
 	}
 	s.received = append(s.received[:0], rest...)
@@ -78,26 +80,27 @@ func (s *stream) send(kind wire.Kind, id uint32, payload []byte) {
 		s.due = time.Now().Add(linger)
 	}
 	if len(s.unsent) > wire.Chunk/2 {
-		s.hurry()
+		s.flushSoon()
 	}
 }
 
 func (s *stream) mute() { s.muted, s.unsent, s.due = true, nil, never }
 
-// unmute begins with bare bytes, by which the worker finds the first frame.
+// unmute resumes sending. The challenge goes first, unframed, so that the new worker can find the
+// first frame.
 func (s *stream) unmute(challenge []byte) { s.muted, s.unsent = false, challenge }
 
-// hurry has the unsent frames leave before the loop next sleeps.
-func (s *stream) hurry() {
+// flushSoon has the unsent frames written before the loop next sleeps.
+func (s *stream) flushSoon() {
 	if len(s.unsent) > 0 {
 		s.due = atOnce
 	}
 }
 
-// full asks steps to add nothing more for now.
+// full is the backpressure signal: steps should send nothing more for now.
 func (s *stream) full() bool { return len(s.unsent) >= wire.Chunk }
 
-// flush writes what is due, and reports whether the worker has yet to take some of it.
+// flush writes what is due, and reports whether some is left because the worker is not reading.
 func (s *stream) flush() (blocked bool, _ error) {
 	if s.due.IsZero() || time.Now().Before(s.due) {
 		return false, nil

@@ -9,14 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Two times to wake at.
+// Special wake-up times.
 var (
 	never  time.Time
 	atOnce = time.Now()
 )
 
-// task is a coroutine of the loop. It runs alone until it waits, and is
-// resumed after every poll, whether or not that found what it waits for.
+// task is a coroutine of the loop. It runs alone until it waits. It is resumed after every poll, so
+// it must recheck what it is waiting for.
 type task struct {
 	resume func() (_ struct{}, alive bool)
 	yield  func(struct{}) bool
@@ -40,7 +40,7 @@ func (t *task) wait(wakeAt time.Time, fds ...unix.PollFd) []unix.PollFd {
 	return t.fds
 }
 
-// until waits for something that the loop itself attends to, such as a death.
+// until waits for a condition that the loop itself updates, such as a process's exit.
 func (t *task) until(done func() bool) {
 	for !done() {
 		t.wait(never)

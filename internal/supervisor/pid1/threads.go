@@ -14,11 +14,11 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// The loop keeps the first thread, so that every step inherits from the same one.
+// Lock the loop to the main thread, so that every step inherits its settings from the same thread.
 func init() { runtime.LockOSThread() }
 
-// calmRuntime lets the timers of all other threads run late. The runtime's
-// monitor would otherwise wake every 20 µs while a step runs, which doubles the supervisor's CPU time.
+// calmRuntime raises the timer slack of all other threads. Go's sysmon would otherwise wake every
+// 20 µs while a step runs, which doubles the supervisor's CPU time.
 func calmRuntime() {
 	const slack, usualSlack = 10 * time.Millisecond, 0
 	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0); errno == 0 {
@@ -26,8 +26,9 @@ func calmRuntime() {
 	}
 }
 
-// startThreads leaves the runtime with exactly wire.Threads, and returns their ids. Go aborts if it
-// cannot make a thread, as at a full pids limit; but it never ends an idle one, and needs about half of these.
+// startThreads brings the runtime to exactly wire.Threads threads, and returns their ids. Go aborts
+// if it cannot create a thread, as when a job has filled the pids limit, so they are all made up
+// front. It never ends an idle one, and needs about half of these.
 func startThreads() ([]int, error) {
 	runtime.GOMAXPROCS(2) // the loop, and awaitChanges
 	tasks, err := openFolder(unix.AT_FDCWD, "/proc/self/task")
@@ -41,7 +42,7 @@ func startThreads() ([]int, error) {
 		switch {
 		case err != nil:
 			return nil, err
-		case len(threads) < planned: // one is on its way
+		case len(threads) < planned: // one is still being created
 			pause()
 		case len(threads) == wire.Threads:
 			return threads, nil
@@ -53,7 +54,7 @@ func startThreads() ([]int, error) {
 	}
 }
 
-// addThreads occupies one thread after another, until the runtime has had to make enough.
+// addThreads locks goroutines to threads, one after another, until the runtime has had to create enough.
 func addThreads(tasks int) {
 	var holders sync.WaitGroup
 	defer holders.Wait()
@@ -74,7 +75,7 @@ func addThreads(tasks int) {
 func endThread(tasks int) {
 	ending := make(chan int)
 	go func() {
-		runtime.LockOSThread() // a goroutine that ends so takes its thread with it
+		runtime.LockOSThread() // a goroutine that exits while locked ends its thread
 		ending <- unix.Gettid()
 	}()
 	for thread := <-ending; ; pause() {

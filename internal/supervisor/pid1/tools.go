@@ -9,8 +9,8 @@ import (
 	"slices"
 )
 
-// runTool does one of the chores for which the worker starts a second process
-// in a new container, whose image may have no shell.
+// runTool runs a small built-in command that the worker execs while it sets a container up, since
+// the image may have no shell.
 func runTool(name string, args []string) (err error) {
 	switch {
 	case name == "share":
@@ -39,7 +39,7 @@ func readFirst(names []string) []byte {
 	return nil
 }
 
-// extend writes the first of the originals, and then stdin.
+// extend writes target as the first readable original, followed by stdin.
 func extend(target string, originals []string) error {
 	more, err := io.ReadAll(os.Stdin)
 	if err != nil {

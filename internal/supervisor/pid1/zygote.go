@@ -35,10 +35,11 @@ const (
 type zygote struct {
 	children *children
 	config   *wire.Config
-	// The zygote and its child both use theirs. There is always one pair, so that a scrub's count of sockets holds.
+	// The zygote and its child share the end called theirs. Exactly one pair is always open, so
+	// that a scrub's socket count stays constant.
 	socket, theirs int
-	// endings is a page that the kernel fills in as the zygote reaps its child.
-	// So the ending is known even if the zygote is killed before it can tell.
+	// endings is a shared page into which the kernel writes the child's status and usage as the
+	// zygote reaps it. They are thus known even if the zygote is killed before it can report.
 	endings int
 
 	process        *process
@@ -46,12 +47,13 @@ type zygote struct {
 	// child is waiting for a step, or running one; taken is true while a step has the zygote.
 	child *process
 	taken bool
-	// settings are those that the zygote started with.
+	// settings are the zygote's rlimits and scheduling when it started; see changed.
 	settings settings
 
 	failedStarts int
 	abilities    wire.Abilities
-	// badPreload is the operator's mistake, which no fallback should hide.
+	// badPreload is a failure to import the preloaded modules. It is a configuration error, so it
+	// is fatal instead of falling back to a fresh python3.
 	badPreload error
 }
 
@@ -74,7 +76,7 @@ type childEnding struct {
 
 func (z *zygote) is(pid int) bool { return z.process.alive() && z.process.pid == pid }
 
-// start returns once there is a zygote, or cannot be.
+// start launches the zygote if none is running, and returns once it is ready or has failed.
 func (z *zygote) start(t *task, unwanted func() bool) {
 	if z.process.alive() || z.failedStarts == mostFailedStarts {
 		return
@@ -102,12 +104,13 @@ func (z *zygote) launch(t *task, unwanted func() bool) error {
 	release(&z.socket, &z.theirs) // a child of the last zygote may still be listening
 	var socketErr error
 	z.socket, z.theirs, socketErr = socketPair()
-	// Python notes what kind of file each stream is, so these are of the kinds that a step has.
+	// Python checks the type of each standard stream at start-up, so these must be of the same
+	// types as a step's.
 	stdin, stdinErr := memoryFile("stdin", nil)
 	log, output, err := outputPipe()
 	defer release(&stdin, &log, &output)
 	if err = errors.Join(socketErr, stdinErr, err); err == nil && z.children.lastMark != firstMark {
-		_, err = z.children.mark(0) // or it would bear the last step's
+		_, err = z.children.mark(0) // or it would inherit the last step's mark
 	}
 	if err != nil {
 		return err
@@ -120,7 +123,7 @@ func (z *zygote) launch(t *task, unwanted func() bool) error {
 	} else if err != nil {
 		return during("python3", err)
 	}
-	z.process.fragile = true
+	z.process.killIfStopped = true
 	filter := filterBytes(assemble(rulesToProtect(z.process.pid)))
 	if err := z.tell(marshal(z.process.pid, z.config.Preload, z.config.Roomy, filter)); err != nil {
 		return err
@@ -158,8 +161,9 @@ func (z *zygote) tell(message []byte) error {
 	return unix.Send(z.socket, message, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 }
 
-// hear reads the zygote's messages: first its version, then for each child a pid and, when that has ended, one byte.
-func (z *zygote) hear() {
+// readMessages reads the zygote's messages: first its version, then for each child a pid and, when
+// that has ended, one byte.
+func (z *zygote) readMessages() {
 	for message := receive(z.socket); len(message) > 0; message = receive(z.socket) {
 		switch {
 		case !z.ready:
@@ -174,7 +178,7 @@ func (z *zygote) hear() {
 	if z.process.alive() {
 		return
 	}
-	// Its child is now the supervisor's, unless the zygote reaped it at the last moment.
+	// The zygote has died. Its child is now ours to reap, unless the zygote had just reaped it.
 	if z.child.alive() && unix.Kill(z.child.pid, 0) != nil {
 		z.readEnding()
 	}
@@ -192,7 +196,7 @@ func (z *zygote) readEnding() {
 	}
 }
 
-// forkAhead has a child ready for the next step.
+// forkAhead asks the zygote to fork a child for the next step, unless there is one.
 func (z *zygote) forkAhead() {
 	if z.ready && !z.forking && !z.child.alive() {
 		z.forking = z.tell([]byte(orderFork)) == nil
@@ -215,7 +219,8 @@ func (z *zygote) take(t *task, unwanted func() bool) *process {
 
 func (z *zygote) giveBack() { z.taken = false }
 
-// dismissChild ends a waiting child, which another kind of step could tamper with, and whose pid it may need.
+// dismissChild kills the idle pre-forked child: a step that does not use it could tamper with it,
+// and may need its place in the pids limit.
 func (z *zygote) dismissChild(t *task) {
 	t.until(func() bool { return z.taken || !z.forking })
 	if child := z.child; !z.taken && child.alive() {
@@ -230,8 +235,8 @@ func (z *zygote) end(t *task) {
 	t.until(func() bool { return !z.process.alive() })
 }
 
-// changed reports whether a job has altered what the zygote's children would
-// inherit. Only its own descendants have the filter that prevents it.
+// changed reports whether a job has altered settings that the zygote's children would inherit. A
+// seccomp filter prevents that only for jobs that the zygote forked.
 func (z *zygote) changed() bool { return z.process.alive() && settingsOf(z.process.pid) != z.settings }
 
 // settings are what one process can change in another of the same user.

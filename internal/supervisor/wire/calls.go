@@ -12,7 +12,8 @@ const (
 	MostCalls = 512
 	// LongestWait bounds a request's Wait.
 	LongestWait = 15 * time.Second
-	// Hold is how long after its start, or a read, a process waits for its reader rather than lose output.
+	// Hold is how long after its start, or a read, a process with a full output buffer blocks for
+	// its reader. After that, the oldest output is overwritten.
 	Hold = 5 * time.Second
 )
 
@@ -27,7 +28,7 @@ const (
 	OpMeasure
 	// OpAwait waits for the end of the process.
 	OpAwait
-	// OpRead waits for output at Offset, and gives up all that is before it.
+	// OpRead waits for output at Offset, and lets earlier output be overwritten.
 	OpRead
 	// OpHold renews the [Hold].
 	OpHold
@@ -36,8 +37,9 @@ const (
 	OpResize
 	// OpKill ends the process and its descendants.
 	OpKill
-	// OpTransfer starts the file tool, if there is an Argv for it. It gives the tool
-	// the call's input and, once that has ended, takes its output, of which no copy is kept.
+	// OpTransfer starts the file tool, if the request has an Argv. It passes the call's input to
+	// the tool and, once the input has ended, returns the tool's output, which can be read only
+	// once.
 	OpTransfer
 )
 
@@ -89,7 +91,7 @@ const (
 	Busy
 	// InputFull means that the call's input did not fit, and may be sent again.
 	InputFull
-	// Invalid blames the request's Field.
+	// Invalid means that the request is wrong; Outcome.Field says where.
 	Invalid
 )
 

@@ -62,7 +62,8 @@ func (c *codec) flags(fields ...*bool) {
 	}
 }
 
-// length is a count of things that take a byte or more each, so it cannot claim more memory than was sent.
+// length codes a count of items that take at least a byte each. On reading it rejects a count above
+// the bytes left, so that a peer cannot force a large allocation.
 func (c *codec) length(n int) int {
 	if number(c, &n); c.reading && (c.broken || n > len(c.data)) {
 		c.broken = true

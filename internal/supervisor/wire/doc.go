@@ -36,7 +36,7 @@
 //
 // With a Grace, the worker sends Ping when it has nothing else to say. A worker
 // that takes its place may find both directions cut in the middle of a frame,
-// so each end skips to bare bytes that it knows:
+// so each end skips to a byte string that it knows:
 //
 //	the Marker, Resume(challenge) ->
 //	                            <-  the challenge, Ready(Abilities), Resume(Remains)

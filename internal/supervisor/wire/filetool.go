@@ -2,11 +2,11 @@ package wire
 
 import "io"
 
-// The file tool is the supervisor's program, started as the caller's user. Its
-// arguments are one of these actions, a path, and one more.
+// The file tool is the supervisor's binary, run as the caller's user. Its arguments are one of
+// these actions, a path, and one more that depends on the action.
 //
-// Its stdin and stdout carry Entry frames, and where an action moves content, each
-// regular file's follows its frame, bare. It ends its output with the entry of what it has made.
+// Its stdin and stdout carry Entry frames. Where an action moves content, a regular file's bytes
+// follow its frame, unframed. Its output ends with the entry of what it has made.
 const (
 	ToolStat   = "stat"
 	ToolList   = "list" // to a depth
@@ -74,7 +74,7 @@ const (
 
 // FileEntry is the payload of Entry.
 type FileEntry struct {
-	// Path is absolute, but relative to the folder that is packed or unpacked.
+	// Path is absolute, except in pack and unpack, where it is relative to their folder.
 	Path, Target, Owner, Group string
 	Type                       EntryType
 	Mode, UID, GID             int

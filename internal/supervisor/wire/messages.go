@@ -29,9 +29,10 @@ type Config struct {
 	Reusable bool
 	// Zygote starts the Python zygote at once, rather than for the first step that needs it.
 	Zygote bool
-	// Roomy lets the zygote spend a few MiB on speed.
+	// Roomy lets the zygote use a few more MiB to run faster.
 	Roomy bool
-	// OwnSeccomp says that the operator has chosen a profile, to which only what protects the supervisor is added.
+	// OwnSeccomp says that the operator has chosen a seccomp profile, so Docker's default rules are
+	// not added to the supervisor's own.
 	OwnSeccomp bool
 	// MilliCPUs is the container's cap; zero means none.
 	MilliCPUs int64
@@ -39,10 +40,12 @@ type Config struct {
 	StackBytes, OpenFiles int64
 	// Folder is where a session's programs start.
 	Folder string
-	// Machine says that the supervisor is root, and starts each program as its user: by default User, whose home may be given.
+	// Machine says that the supervisor is root, and starts each program as the user that it names.
+	// The default is User, and Home, if set, is that user's home.
 	Machine    bool
 	User, Home string
-	// Grace, if positive, is how long the supervisor lives without a word from a worker. A new one begins with Marker.
+	// Grace, if positive, is how long the supervisor keeps running without hearing from a worker. A
+	// worker that resumes it sends Marker first.
 	Grace  time.Duration
 	Marker string
 }
@@ -57,14 +60,14 @@ func (m *Config) fields(c *codec) {
 	number(c, &m.OpenFiles)
 }
 
-// Abilities says how a container runs its steps. Each reason is empty if the
-// container has that ability.
+// Abilities says which optimizations and measurements work in a container. Each No field is the
+// reason why one does not, or empty if it does.
 type Abilities struct {
 	// Python is the version of the zygote, if one has started.
 	Python string
 	// NoFork is why Python steps each start a real interpreter.
 	NoFork string
-	// NoReuse is why no scrub can show the container clean.
+	// NoReuse is why the container cannot be scrubbed for reuse.
 	NoReuse string
 	// NoLoadFreeClock is why run limits count time spent waiting for a CPU.
 	NoLoadFreeClock string
@@ -79,9 +82,9 @@ func (m *Abilities) fields(c *codec) {
 	c.flags(&m.LacksBytecode)
 }
 
-// Remains is what a new worker must know of its predecessor's steps.
+// Remains is what a resuming worker must know of the state that the previous one left.
 type Remains struct {
-	// Interpreters names those that are alive.
+	// Interpreters names the contexts whose interpreters are alive.
 	Interpreters []string
 }
 
@@ -120,7 +123,7 @@ type Spec struct {
 	// LiveInput makes stdin a pipe, and LiveOutput sends output without delay.
 	LiveInput, LiveOutput bool
 	MergeOutput           bool
-	// UsesKept spares the files that an earlier step had kept; otherwise they are dropped.
+	// UsesKept keeps the files that an earlier step had cached; otherwise they are dropped.
 	UsesKept bool
 	// Terminal, unless it is zero, is the size of a terminal that takes the place of all three streams.
 	Terminal                   Size
@@ -139,7 +142,7 @@ func (m *Spec) fields(c *codec) {
 	number(c, &m.CollectFiles)
 }
 
-// Size is a terminal's, and the payload of Resize.
+// Size is a terminal's size, and the payload of Resize.
 type Size struct{ Rows, Columns int }
 
 func (m *Size) fields(c *codec) {
@@ -182,7 +185,7 @@ func (m *Signalling) fields(c *codec) { choice(c, &m.Number, 64) }
 
 // Stopping is the payload of Stop.
 type Stopping struct {
-	// Abandon gives up the files to collect as well.
+	// Abandon also skips collecting the step's files.
 	Abandon bool
 }
 
@@ -211,7 +214,8 @@ type Ending struct {
 	Wall, CPU     time.Duration
 	PeakBytes     int64
 	OutOfMemory   bool
-	// NewInterpreter and InterpreterAlive are about a cell's interpreter, before and after it.
+	// NewInterpreter says that an interpreter was started for this cell, and InterpreterAlive that
+	// it survived the cell.
 	NewInterpreter, InterpreterAlive bool
 }
 

@@ -18,15 +18,16 @@ import (
 
 const (
 	mostRunning = 64
-	// Each file tool takes a few of the jobs' pids. Those that move no content are brief, and need not wait for the others.
+	// Caps on concurrent file tools, each of which takes a few of the jobs' pids. Tools that move
+	// no content are quick, and get mostBriefTools extra places.
 	mostTransfers, mostBriefTools = 4, 2
-	// Ended processes are remembered, the latest first, within both bounds.
+	// Caps on the number of ended processes that are remembered, and on their output. The oldest go first.
 	mostEnded, mostEndedOutput = 64, 8 << 20
-	// Those that are still being read may pass the bounds, but so far only.
+	// Ended processes that are still being read may exceed those caps, up to this many in all.
 	mostEndedUnread = 96
-	// mostSides also counts file tools that have ended, and whose output has yet to be taken.
-	mostSides = 256
-	// longestDescription bounds each of the texts that are remembered of a command.
+	// mostBackground caps all entries, including ended file tools whose output has not been read.
+	mostBackground = 256
+	// longestDescription caps each text that is stored about a command.
 	longestDescription = 2 << 10
 )
 
@@ -35,9 +36,9 @@ func invalid(field string, err error) wire.Outcome {
 	return wire.Outcome{Refusal: wire.Invalid, Field: field, Detail: abridge(err.Error())[0], Errno: int(errno)}
 }
 
-// findSide takes an id or a pid. A pid may have been used twice, and then means the later process.
-func (s *supervisor) findSide(name string, transfer bool) *side {
-	for _, p := range slices.Backward(s.sides) {
+// findBackground looks a process up by id or pid. If a pid was reused, the newest process wins.
+func (s *supervisor) findBackground(name string, transfer bool) *bgProcess {
+	for _, p := range slices.Backward(s.background) {
 		if p.transfer == transfer && (p.state.ID == name || strconv.Itoa(p.state.PID) == name) {
 			return p
 		}
@@ -45,17 +46,17 @@ func (s *supervisor) findSide(name string, transfer bool) *side {
 	return nil
 }
 
-// startSide returns a process that is running, or else why there is none.
-func (s *supervisor) startSide(request *wire.Request) (*side, wire.Outcome) {
+// startBackground starts a process, or returns the refusal.
+func (s *supervisor) startBackground(request *wire.Request) (*bgProcess, wire.Outcome) {
 	transfer := request.Op == wire.OpTransfer
-	namesake := s.findSide(request.Process, transfer)
+	namesake := s.findBackground(request.Process, transfer)
 	if namesake != nil && !namesake.state.Ended {
 		return nil, wire.Outcome{Refusal: wire.Taken}
 	}
 	if refusal := s.lackOfRoom(request); refusal != "" {
 		return nil, wire.Outcome{Refusal: wire.Busy, Detail: refusal}
 	}
-	p := &side{step: newStep(s, 0), transfer: transfer, history: history{fd: none}, wanted: -1, calledAt: time.Now()}
+	p := &bgProcess{step: newStep(s, 0), transfer: transfer, history: history{fd: none}, wanted: -1, calledAt: time.Now()}
 	p.spec = wire.Spec{Retain: true, LiveInput: request.OpenInput, MergeOutput: request.MergeOutput, Terminal: request.Terminal}
 	outcome := p.start(request)
 	release(&p.theirs[0], &p.theirs[1], &p.theirs[2])
@@ -69,8 +70,8 @@ func (s *supervisor) startSide(request *wire.Request) (*side, wire.Outcome) {
 	if request.Timeout > 0 {
 		p.deadline = time.Now().Add(request.Timeout)
 	}
-	p.task = newTask(p.live)
-	s.sides, s.tasks = append(s.sides, p), append(s.tasks, p.task)
+	p.task = newTask(p.supervise)
+	s.background, s.tasks = append(s.background, p), append(s.tasks, p.task)
 	return p, outcome
 }
 
@@ -81,7 +82,7 @@ func (s *supervisor) lackOfRoom(request *wire.Request) string {
 		mostTools += mostBriefTools
 	}
 	count := 0
-	for _, p := range s.sides {
+	for _, p := range s.background {
 		if p.transfer == transfer && !p.state.Ended {
 			count++
 		}
@@ -91,18 +92,18 @@ func (s *supervisor) lackOfRoom(request *wire.Request) string {
 		return strconv.Itoa(count) + " file calls are under way"
 	case count >= mostRunning:
 		return strconv.Itoa(mostRunning) + " processes are running"
-	case len(s.sides) >= mostSides:
+	case len(s.background) >= mostBackground:
 		return "too many files are still being read"
 	}
 	return ""
 }
 
-func (p *side) start(request *wire.Request) wire.Outcome {
+func (p *bgProcess) start(request *wire.Request) wire.Outcome {
 	var err error
 	if p.account, err = p.accountFor(request.User); err != nil {
 		return invalid("user", err)
 	}
-	_, _ = p.makeHome(), p.folders.make(p.config.Folder) // whatever needs them will say that they are missing
+	_, _ = p.makeHome(), p.folders.make(p.config.Folder) // a failure is reported by whatever needs the folders
 	cmd := command{argv: request.Argv, env: request.Env, dir: path.Join(p.config.Folder, request.Dir), terminal: p.onTerminal()}
 	if path.IsAbs(request.Dir) {
 		cmd.dir = path.Clean(request.Dir)
@@ -121,7 +122,7 @@ func (p *side) start(request *wire.Request) wire.Outcome {
 	if err != nil {
 		return wire.Outcome{Refusal: wire.Busy, Detail: during("making the process's streams", err).Error()}
 	}
-	if p.transfer { // the tool then works while a call is on its way
+	if p.transfer { // larger pipes let the tool keep working between calls
 		_, _ = unix.FcntlInt(uintptr(p.ours[0]), unix.F_SETPIPE_SZ, largestPipe)
 		_, _ = unix.FcntlInt(uintptr(p.ours[1]), unix.F_SETPIPE_SZ, largestPipe)
 	}
@@ -151,17 +152,17 @@ func abridge(texts ...string) (short []string) {
 	return short
 }
 
-// forget is for a process that has ended, or never started.
-func (s *supervisor) forget(p *side) {
+// forget releases and removes a process that has ended, or never started.
+func (s *supervisor) forget(p *bgProcess) {
 	release(&p.ours[0], &p.ours[1], &p.ours[2], &p.history.fd)
 	p.history.start = p.history.end
-	s.sides = slices.DeleteFunc(s.sides, func(other *side) bool { return other == p })
+	s.background = slices.DeleteFunc(s.background, func(other *bgProcess) bool { return other == p })
 }
 
-// forgetOld keeps the ended processes within their bounds, but for those that somebody is still reading.
+// forgetOld evicts the oldest ended processes beyond the caps, sparing those that are still being read.
 func (s *supervisor) forgetOld() {
 	count, size := 0, int64(0)
-	for _, p := range slices.Backward(slices.Clone(s.sides)) {
+	for _, p := range slices.Backward(slices.Clone(s.background)) {
 		if p.transfer || !p.state.Ended {
 			continue
 		}

@@ -12,32 +12,33 @@ import (
 )
 
 const (
-	// mostInput bounds what waits for a process to read it.
+	// mostInput caps the input that is buffered for a process.
 	mostInput = 2 * wire.MostData
-	// longestNeglect is how long a transfer outlasts the last call about it.
-	longestNeglect = 2 * time.Minute
+	// transferIdleTimeout is how long a transfer is kept after the last call about it.
+	transferIdleTimeout = 2 * time.Minute
 )
 
-// side is a process that a call has started beside the steps. It has a step's
-// streams and mark, but belongs to no exchange, and so outlives its worker.
-type side struct {
+// bgProcess is a background process that a call has started. It has a step's streams and mark, but
+// belongs to no exchange, and so outlives its worker.
+type bgProcess struct {
 	*step
 	state wire.ProcessState
-	// transfer says that it is the file tool, whose stdout waits in its pipe for a call to take it.
+	// transfer is true for the file tool, whose stdout stays in its pipe until a call reads it.
 	transfer bool
 	history  history
-	// wanted is the furthest offset that has been asked for, from which nothing is lost for a while after calledAt.
+	// wanted is the highest offset that a reader has asked for. Output from there on is not
+	// overwritten until wire.Hold after calledAt; the process blocks instead.
 	wanted   int64
 	calledAt time.Time
 	deadline time.Time
-	// dropped says that nobody will ask about the transfer again.
+	// dropped is true once the transfer is finished or cancelled.
 	dropped bool
 	// callers counts the calls about it that await their answers.
 	callers int
 }
 
-// live is the process's task.
-func (p *side) live(t *task) {
+// supervise is the process's task: it serves the streams until the process ends, then records how.
+func (p *bgProcess) supervise(t *task) {
 	oomKills := p.counters.oomKills()
 	for !p.process.ended && !p.stopped && !p.unwanted() {
 		if p.state.TimedOut = !p.deadline.IsZero() && time.Now().After(p.deadline); p.state.TimedOut {
@@ -47,7 +48,7 @@ func (p *side) live(t *task) {
 	}
 	killed := p.process.alive() || p.stopped
 	if p.endProgram(); killed {
-		p.sweep()
+		p.killAndWait()
 	}
 	p.input = nil
 	release(&p.ours[0])
@@ -58,7 +59,7 @@ func (p *side) live(t *task) {
 	p.state.OutOfMemory = !killed && p.ending.Signal == int(unix.SIGKILL) && p.counters.oomKills() > oomKills
 	if p.transfer {
 		for !p.unwanted() {
-			t.wait(p.calledAt.Add(longestNeglect))
+			t.wait(p.calledAt.Add(transferIdleTimeout))
 		}
 		p.forget(p)
 	} else {
@@ -66,15 +67,15 @@ func (p *side) live(t *task) {
 	}
 }
 
-func (p *side) unwanted() bool {
-	return p.transfer && (p.dropped || time.Since(p.calledAt) >= longestNeglect)
+func (p *bgProcess) unwanted() bool {
+	return p.transfer && (p.dropped || time.Since(p.calledAt) >= transferIdleTimeout)
 }
 
-// nudge has the process's task run again, after a call's task has changed what it waits for.
-func (p *side) nudge() { p.task.wakeAt = atOnce }
+// wake reschedules the process's task, after a call has changed what it is waiting for.
+func (p *bgProcess) wake() { p.task.wakeAt = atOnce }
 
-// serveStreams passes on input, waits once, and keeps the output that has come.
-func (p *side) serveStreams() {
+// serveStreams writes pending input, waits once, and stores new output in the history.
+func (p *bgProcess) serveStreams() {
 	p.input = p.push(p.input)
 	if p.inputEnded && len(p.input) == 0 {
 		release(&p.ours[0])
@@ -85,11 +86,11 @@ func (p *side) serveStreams() {
 	}
 	switch {
 	case p.transfer:
-		wakeAt = p.calledAt.Add(longestNeglect)
+		wakeAt = p.calledAt.Add(transferIdleTimeout)
 	case p.room() == 0:
 		wakeAt = earliest(wakeAt, p.calledAt.Add(wire.Hold))
-	case time.Now().Before(p.restUntil):
-		wakeAt = earliest(wakeAt, p.restUntil)
+	case time.Now().Before(p.coalesceUntil):
+		wakeAt = earliest(wakeAt, p.coalesceUntil)
 	default:
 		fds[1], fds[2] = readable(p.ours[1]), readable(p.ours[2])
 	}
@@ -99,13 +100,13 @@ func (p *side) serveStreams() {
 	}
 	for stream := 1; stream <= 2; stream++ {
 		if events[stream].Revents != 0 && p.keep(stream) < smallRead {
-			p.restUntil = time.Now().Add(gathering)
+			p.coalesceUntil = time.Now().Add(coalesceDelay)
 		}
 	}
 }
 
 // push writes as much as the process has room for, and returns the rest.
-func (p *side) push(data []byte) []byte {
+func (p *bgProcess) push(data []byte) []byte {
 	if len(data) == 0 {
 		return nil
 	}
@@ -118,17 +119,17 @@ func (p *side) push(data []byte) []byte {
 }
 
 // give queues input behind what is already waiting.
-func (p *side) give(data []byte) {
+func (p *bgProcess) give(data []byte) {
 	if len(p.input) == 0 {
 		data = p.push(data)
 	}
 	p.input = append(p.input, data...)
 }
 
-func (p *side) takesInput() bool { return p.ours[0] != none && !p.inputEnded }
+func (p *bgProcess) takesInput() bool { return p.ours[0] != none && !p.inputEnded }
 
-func (p *side) endInput() {
-	if p.onTerminal() { // which stays open, as after a key press
+func (p *bgProcess) endInput() {
+	if p.onTerminal() { // the terminal stays open, as when Control-D is typed
 		p.give([]byte{endOfText})
 	} else {
 		p.inputEnded = true
@@ -136,7 +137,7 @@ func (p *side) endInput() {
 }
 
 // room is how much output may be read now.
-func (p *side) room() int {
+func (p *bgProcess) room() int {
 	if time.Since(p.calledAt) >= wire.Hold {
 		return wire.Chunk
 	}
@@ -144,7 +145,7 @@ func (p *side) room() int {
 }
 
 // keep moves one read from an output stream into the history, and returns its size.
-func (p *side) keep(stream int) int {
+func (p *bgProcess) keep(stream int) int {
 	room := p.room()
 	if room == 0 {
 		return 0
@@ -160,14 +161,15 @@ func (p *side) keep(stream int) int {
 	return n
 }
 
-// keepRest keeps what an ended process has left in its streams. What its descendants write later is drained.
-func (p *side) keepRest() {
+// keepRest stores the output that an ended process left in its pipes. What its descendants write
+// later is discarded.
+func (p *bgProcess) keepRest() {
 	for stream := 1; stream <= 2; stream++ {
 		for total, n := 0, 1; n > 0 && total < largestPipe && p.ours[stream] != none; total += n {
 			for p.room() == 0 && !p.stopped {
 				p.task.wait(p.calledAt.Add(wire.Hold))
 			}
-			if p.room() == 0 { // whoever has killed it does not wait for a slow reader
+			if p.room() == 0 { // a kill does not wait for a slow reader
 				p.calledAt = never
 			}
 			n = p.keep(stream)
