@@ -1,5 +1,5 @@
-// Package buildcache keeps what a compiler made, so that a program is built
-// once however many jobs bring it, even at the same time.
+// Package buildcache is an LRU cache of compiled programs. Concurrent requests for the same program
+// share one build.
 package buildcache
 
 import (
@@ -20,7 +20,7 @@ type Cache[V any] struct {
 	mu      sync.Mutex
 	size    int
 	entries map[Key]*entry[V]
-	// recent lists the finished entries, the latest used first.
+	// recent lists the finished entries, the most recently used first.
 	recent list.List
 }
 
@@ -39,8 +39,8 @@ func New[V any](capacity int) *Cache[V] {
 	return &Cache[V]{capacity: capacity, entries: map[Key]*entry[V]{}}
 }
 
-// Build makes a value and gives its size. With an error or a size of zero, the
-// value is its caller's alone, and the next caller builds for itself.
+// Build makes a value and returns its size. After an error or with a size of zero, the value is not
+// cached or shared, and the next caller builds again.
 type Build[V any] func() (value V, size int, err error)
 
 // Get returns the value for the key, from the cache, from a build that is under
@@ -77,7 +77,7 @@ func (c *Cache[V]) claim(key Key) (_ *entry[V], mine bool) {
 }
 
 func (c *Cache[V]) fill(e *entry[V], build Build[V]) (_ V, err error) {
-	defer c.settle(e) // even after a panic, or the others would wait in vain
+	defer c.settle(e) // even after a panic, or waiters would block
 	e.value, e.size, err = build()
 	e.kept = err == nil && e.size > 0
 	return e.value, err

@@ -31,7 +31,7 @@ const (
 // Case is what a checker is shown. An interactor gets no Output.
 type Case struct{ Input, Output, Answer []byte }
 
-// Arguments are a checker's, the same for every case.
+// Arguments returns a checker's command-line arguments, which are the same for every case.
 func Arguments(checker *jobs.Checker) []string {
 	if checker.Protocol == jobs.ProtocolKattis {
 		return append([]string{inputFile, answerFile, feedbackDir}, checker.Args...)
@@ -39,7 +39,7 @@ func Arguments(checker *jobs.Checker) []string {
 	return append([]string{inputFile, outputFile, answerFile}, checker.Args...)
 }
 
-// Step gives a case to the step that runs a checker.
+// Step adds a case's files to the step that runs a checker.
 func Step(step supervisor.Step, protocol jobs.Protocol, c Case) supervisor.Step {
 	step.Files = append(slices.Clone(step.Files), supervisor.File{Path: inputFile, Data: c.Input}, supervisor.File{Path: answerFile, Data: c.Answer})
 	if protocol == jobs.ProtocolKattis {
@@ -51,16 +51,16 @@ func Step(step supervisor.Step, protocol jobs.Protocol, c Case) supervisor.Step 
 	return step
 }
 
-// KeepOutput has the step of a testlib interactor return what it wrote for a checker.
+// KeepOutput makes a testlib interactor's step collect its output file, for the checker to read.
 func KeepOutput(step *supervisor.Step) { step.Collect = []string{outputFile} }
 
 // Output is what [KeepOutput] asked for.
 func Output(exit *supervisor.Exit) []byte { return file(exit, outputFile) }
 
-// GuardPython has the step's Python program exit with 3 when it raises. Its own
-// code would be 1, which to testlib is a wrong answer.
+// GuardPython wraps a Python checker so that an uncaught exception exits with 3. Python's usual 1
+// would mean a wrong answer in testlib's protocol.
 func GuardPython(step *supervisor.Step) {
-	argv, _ := json.Marshal(append([]string{pythonSource}, step.Args...)) // strings
+	argv, _ := json.Marshal(append([]string{pythonSource}, step.Args...)) // strings always marshal
 	step.Files = append(step.Files, supervisor.File{Path: pythonSource, Data: step.Source})
 	step.Args, step.Source = nil, fmt.Appendf(nil, `def _run():
     import sys

@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// certify gives each guarded host a certificate from a new authority. The
-// authority's key is then dropped, so nothing can be signed for another host.
+// certify issues a certificate for each guarded host from a new CA. The CA's key is then discarded,
+// so nothing can be signed for another host.
 func (p *Policy) certify() error {
 	authority, authorityKey, err := issue(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "sandq egress proxy"}, KeyUsage: x509.KeyUsageCertSign,

@@ -23,10 +23,10 @@ type Secret struct {
 	Name, Host, Value string
 }
 
-// Policy is all that a sandbox's proxies are told. It holds secrets.
+// Policy is the configuration that is sent to a sandbox's proxies. It holds secrets.
 type Policy struct {
 	rules []Rule
-	// guarded has the hosts whose HTTPS the proxy opens, to put secrets in.
+	// guarded has the hosts whose TLS the proxy intercepts, to replace placeholders with secrets.
 	guarded map[string]*guardedHost
 	// placeholders are in NAME=value form.
 	placeholders []string
@@ -89,7 +89,7 @@ func (p *Policy) guard(secret Secret) error {
 	if p.guarded[host] == nil {
 		p.guarded[host] = &guardedHost{Secrets: map[string]string{}}
 	}
-	// Of one length, so that no placeholder holds another.
+	// Placeholders all have the same length, so that none is a prefix of another.
 	hash := sha256.Sum256([]byte(secret.Name))
 	placeholder := fmt.Sprintf("sandq-placeholder-%x", hash[:12])
 	p.guarded[host].Secrets[placeholder] = value
@@ -100,8 +100,8 @@ func (p *Policy) guard(secret Secret) error {
 // Trust is the PEM certificates that jobs must trust besides their image's, if any.
 func (p *Policy) Trust() string { return p.roots + p.authority }
 
-// Env is the environment of a job that goes out through the proxy at an
-// address, reaches the direct hosts without it, and has [Policy.Trust] in the bundle file.
+// Env returns the variables that make a job use the proxy, bypass it for the direct hosts, and
+// trust the CA bundle file, which must hold [Policy.Trust].
 func (p *Policy) Env(proxy netip.AddrPort, direct []string, bundle string) []string {
 	env := append(slices.Clone(p.placeholders), "NODE_USE_ENV_PROXY=1")
 	url, except := "http://"+proxy.String(), strings.Join(append([]string{"localhost", "127.0.0.1", "::1"}, direct...), ",")

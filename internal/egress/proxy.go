@@ -26,16 +26,16 @@ var bootstrap string
 //go:embed python/*.py
 var source embed.FS
 
-// modules are in the order in which they import each other.
+// modules are in dependency order.
 var modules = []string{"egress_rules", "egress_http", "egress_relay", "egress_proxy"}
 
-// Command is the proxy's argv. It is standard-library Python, like the
-// supervisor, so that it runs on any engine without a binary of ours. The rest
-// of it, and the secrets, arrive on stdin; it exits when that closes.
+// Command is the proxy's argv. The proxy is standard-library Python, so that it runs on any engine
+// without a binary of ours. The command is only a bootstrap: the modules and the secrets arrive on
+// stdin, and the proxy exits when that closes.
 func Command() []string { return []string{"python3", "-I", "-c", bootstrap} }
 
-// Proxy is the worker's end of a running proxy's stream, on which each line
-// that it writes is answered by one line of JSON.
+// Proxy is the worker's end of a running proxy's stream. Each request is one line of JSON, and so
+// is each answer.
 type Proxy struct {
 	// Port is the one on which the proxy listens.
 	Port uint16
@@ -68,8 +68,8 @@ func (p *Policy) Start(ctx context.Context, stream io.ReadWriter, abort func(), 
 	return proxy, nil
 }
 
-// Denials lists what has been refused since the last call. The proxy notes a
-// denial before it answers the client, so a job that has ended misses none.
+// Denials lists the connections refused since the last call. The proxy records a denial before it
+// answers the client, so the list is complete once a job has ended.
 func (p *Proxy) Denials() (denials []jobs.Denial, err error) {
 	defer time.AfterFunc(answerTimeout, p.abort).Stop()
 	err = p.ask(nil, &denials)

@@ -1,5 +1,5 @@
-// Package egress is the proxy through which an allowlist sandbox goes out: its
-// rules, its certificates, and the program itself, which runs in a container.
+// Package egress is the outbound proxy of a sandbox with the allowlist policy: its rules, its
+// certificates, and the program itself, which runs in a container.
 package egress
 
 import (
@@ -23,7 +23,7 @@ type Rule struct {
 var hostName = regexp.MustCompile(`^(\*\.)?([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9_-]{0,62}$`)
 
 // ParseRule reads a name, an address or a range, with an optional port. With
-// no port it admits 80 and 443.
+// no port it allows 80 and 443.
 func ParseRule(text string) (Rule, error) {
 	host, rule := strings.ToLower(strings.TrimSpace(text)), Rule{Ports: []int{80, 443}}
 	if strings.Contains(host, "://") {
@@ -69,7 +69,7 @@ func ParseHost(text string) (string, error) {
 	return rule.Name, nil
 }
 
-// Covers reports whether the rule admits a host from [ParseHost] on some port.
+// Covers reports whether the rule allows a host from [ParseHost] on some port.
 func (r Rule) Covers(host string) bool {
 	if address, err := netip.ParseAddr(host); err == nil {
 		return r.Range.Contains(address)

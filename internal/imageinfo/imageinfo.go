@@ -1,9 +1,10 @@
-// Package imageinfo is what producers and workers both say about images. It does not import Docker.
+// Package imageinfo holds the image names and pull states that producers and workers share. It does
+// not import Docker.
 package imageinfo
 
 import "github.com/distribution/reference"
 
-// State says how far a worker is from having an image.
+// State is the state of an image's pull on a worker.
 type State string
 
 // The states.
@@ -47,7 +48,7 @@ func Spellings(name string) []string {
 	return []string{name}
 }
 
-// Validate says why no registry could have an image of that name.
+// Validate returns an error if name is not a valid image reference.
 func Validate(name string) error {
 	_, err := reference.ParseDockerRef(name)
 	return err

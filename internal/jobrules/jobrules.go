@@ -1,5 +1,5 @@
-// Package jobrules says where a job means something else to this version than
-// to the first release, whose workers and results files may still be about.
+// Package jobrules identifies jobs that this version treats differently from the first release,
+// whose workers and results files may still be in use.
 package jobrules
 
 import (
@@ -10,8 +10,8 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// UsesNewFields reports whether the first release would ignore some of the job,
-// and so must not be given it.
+// UsesNewFields reports whether the job has fields that a worker of the first release would ignore,
+// so that it must not go to one.
 func UsesNewFields(job *jobs.Job) bool {
 	first := []jobs.Comparison{"", jobs.CompareLines, jobs.CompareExact, jobs.CompareTokens, jobs.CompareFloats}
 	return len(job.Args) > 0 || len(job.CompileArgs) > 0 || job.Function != "" || job.ReturnValues ||
@@ -23,9 +23,9 @@ func UsesNewFields(job *jobs.Job) bool {
 		})
 }
 
-// Corrected reports whether the first release could give the job a wrong
-// verdict that this version corrects. A results file's fingerprint covers it,
-// so that such a job runs again on resume, and no other.
+// Corrected reports whether the first release could give the job a wrong verdict that this version
+// corrects. It is part of a job's fingerprint in a results file, so that resuming reruns only such
+// jobs.
 func Corrected(job *jobs.Job) bool {
 	name := language.Canonical(job.Language)
 	return job.Compare == jobs.CompareFloats || (name == "java" && strings.Contains(job.Code, "assert")) ||

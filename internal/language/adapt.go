@@ -14,9 +14,9 @@ type Program struct {
 	// File is the name under which Code is saved.
 	File         string
 	Compile, Run []string
-	// CompileArgs follow Compile, and are only ever text.
+	// CompileArgs follow Compile, with no placeholders expanded.
 	CompileArgs []string
-	// Files are the job's, by clean path. Extra are ours, for the compiler alone.
+	// Files are the job's, by clean path. Extra are files that sandq adds, for the compiler only.
 	Files, Extra map[string]string
 	// Memory is the program's budget in bytes, if it is known.
 	Memory int64
@@ -80,7 +80,7 @@ func (p *Program) sources(endings ...string) []string {
 	})
 }
 
-// addSources keeps a file's name from being taken for an option.
+// addSources passes files to the compiler, with "./" in front so that no name is taken for an option.
 func (p *Program) addSources(files []string) {
 	for i, file := range files {
 		files[i] = "./" + file
@@ -88,8 +88,8 @@ func (p *Program) addSources(files []string) {
 	p.CompileArgs = append(files, p.CompileArgs...)
 }
 
-// addNativeSources links the job's other sources, but for those that are
-// included, that compile_args names, or that are programs of their own.
+// addNativeSources compiles the job's other sources too, except those that are #included, that
+// compile_args names, or that have a second main.
 func (p *Program) addNativeSources(endings ...string) {
 	others := p.sources(endings...)
 	if len(others) == 0 {
@@ -101,24 +101,24 @@ func (p *Program) addNativeSources(endings ...string) {
 			included[match[1]] = true
 		}
 	}
-	hasMain, given := nativeMain.MatchString(bare(p.Code)), len(p.CompileArgs)
+	hasMain, given := nativeMain.MatchString(codeOnly(p.Code)), len(p.CompileArgs)
 	p.addSources(slices.DeleteFunc(others, func(file string) bool {
 		return included[file[strings.LastIndexByte(file, '/')+1:]] || slices.Contains(p.CompileArgs, file) ||
-			slices.Contains(p.CompileArgs, "./"+file) || (hasMain && nativeMain.MatchString(bare(p.Files[file])))
+			slices.Contains(p.CompileArgs, "./"+file) || (hasMain && nativeMain.MatchString(codeOnly(p.Files[file])))
 	}))
-	if len(p.CompileArgs) > given { // a library serves only the sources before it
+	if len(p.CompileArgs) > given { // the linker needs libraries after the sources that use them
 		p.CompileArgs = append(p.CompileArgs, "-lm", "-lpthread")
 	}
 }
 
 func (p *Program) adaptGo() {
-	code := bare(p.Code)
+	code := codeOnly(p.Code)
 	hasMain := goMain.MatchString(code)
 	if name := goPackage.FindStringSubmatchIndex(code); name != nil && hasMain {
 		p.Code = p.Code[:name[2]] + "main" + p.Code[name[3]:]
 	}
 	others := slices.DeleteFunc(p.sources(".go"), func(file string) bool {
-		other := bare(p.Files[file])
+		other := codeOnly(p.Files[file])
 		name := goPackage.FindStringSubmatch(other)
 		return strings.Contains(file, "/") || strings.HasSuffix(file, "_test.go") || name == nil || name[1] != "main" ||
 			(hasMain && goMain.MatchString(other))
@@ -143,9 +143,8 @@ func (p *Program) adaptRust() {
 	})
 }
 
-// bare blanks the comments and strings of code in a language that is written
-// like C. Every other byte keeps its place.
-func bare(code string) string {
+// codeOnly replaces the comments and string literals of C-like code with spaces, keeping all offsets.
+func codeOnly(code string) string {
 	out := []byte(code)
 	for i := 0; i < len(code); {
 		opener, closer := delimiters(code[i:])

@@ -10,7 +10,7 @@ import (
 
 const javaName = `[\pL_$][\pL\pN_$]*`
 
-// javaLandmark finds what decides a source's file name and main class.
+// javaLandmark matches the tokens that determine a source's file name and main class.
 var javaLandmark = regexp.MustCompile(`[{};]|\bpublic\b|\bpackage\s+([\pL\pN_$.]+)|\b(?:class|interface|enum|record)\s+(` + javaName + `)|\bvoid\s+main\s*\(\s*(?:\)|(?:final\s+)?(?:java\.lang\.)?String\b)`)
 
 // javaOutline is what a source declares.
@@ -26,7 +26,7 @@ func outlineJava(code string) (outline javaOutline) {
 	const deepest = 100
 	var enclosing []string // a type's name, or "" for another block
 	declared, public := "", false
-	for rest := bare(code); ; {
+	for rest := codeOnly(code); ; {
 		at := javaLandmark.FindStringSubmatchIndex(rest)
 		if at == nil {
 			return outline

@@ -1,5 +1,5 @@
-// Package language holds what sandq knows of programming languages beyond the
-// table in package sandbox: their other names, and how people write programs in them.
+// Package language holds what sandq knows of programming languages beyond the table in package
+// sandbox: their aliases, how to adapt a program's commands to its code, and how to compile faster.
 package language
 
 import "strings"

@@ -12,12 +12,12 @@ var (
 	needsTypes   = regexp.MustCompile(`(?m)^[ \t]*import\b|\bNodeJS\.|:\s*Buffer\b`)
 )
 
-// adaptJavaScript saves an ES module under a name that every Node takes for one.
+// adaptJavaScript saves an ES module as .mjs, which every version of Node treats as a module.
 func (p *Program) adaptJavaScript() {
 	if !strings.Contains(p.Code, "port") && !strings.Contains(p.Code, "await") {
 		return
 	}
-	code := bare(p.Code)
+	code := codeOnly(p.Code)
 	if (!commonJS.MatchString(code) || strings.Contains(code, "createRequire")) && (moduleSyntax.MatchString(code) || awaitsAtTop(code)) {
 		p.File = "main.mjs"
 	}
@@ -45,8 +45,8 @@ func awaitsAtTop(code string) bool {
 	}
 }
 
-// nodeDeclarations stand in for Node's own, which an image may lack and which
-// take tsc longer to read than all the rest.
+// nodeDeclarations replace @types/node, which an image may lack and which takes tsc longer to read
+// than all the rest.
 const nodeDeclarations = `declare module "*";
 declare var require: any, module: any, exports: any, process: any, console: any, global: any, Buffer: any,
   __dirname: string, __filename: string, setTimeout: any, clearTimeout: any, setInterval: any, clearInterval: any,

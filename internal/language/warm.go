@@ -13,21 +13,24 @@ const warmFolder = "/sandq-warm"
 //go:embed warm/*.sh
 var warmScripts embed.FS
 
-// Warm is a quicker way to compile a program, with files that are made once for an image.
+// Warm is a faster way to compile a program, using cache files that are made once per image.
 type Warm struct {
-	// Prepare makes the files, from nothing of any job's, and writes them to stdout as a tar archive.
+	// Prepare is the command that makes the files, from no job's input, and writes them to stdout
+	// as a tar archive.
 	Prepare []string
-	// Compile replaces the program's, in a container that has them.
+	// Compile replaces the program's compile command, in a container that has the files.
 	Compile []string
 }
 
 var (
-	// After a macro or a pragma, the header could mean something else than the precompiled one.
+	// The include must come first: after a macro or a pragma, the header could differ from the
+	// precompiled one.
 	startsWithEverything = regexp.MustCompile(`^\s*#[ \t]*include[ \t]*<bits/stdc\+\+\.h>`)
 	needsGoCommand       = regexp.MustCompile(`//go:|"C"`)
 )
 
-// goTools leaves to the usual command, in "$@", whatever is not plain Go with the standard library.
+// goTools calls Go's compiler and linker directly. It falls back to the usual command, in "$@", for
+// anything but pure Go that imports only the standard library.
 const goTools = `w=` + warmFolder + `
 if ! said=$($w/tools/compile -p main -complete -importcfg $w/compile.cfg -pack -o /tmp/main.a ./main.go 2>&1); then
 	case $said in "" | *"could not import"* | *"find import"* | *"internal compiler error"*) exec "$@" ;; esac
@@ -36,7 +39,8 @@ if ! said=$($w/tools/compile -p main -complete -importcfg $w/compile.cfg -pack -
 fi
 $w/tools/link -importcfg $w/link.cfg -s -w -o main /tmp/main.a 2>/dev/null || exec "$@"`
 
-// WarmStart is nil for a program of a built-in language that it would not suit, or might change.
+// WarmStart returns the faster way to compile a program of a built-in language, or nil if there is
+// none or it might change the result.
 func WarmStart(name string, p *Program) *Warm {
 	var compile []string
 	switch {
@@ -44,7 +48,7 @@ func WarmStart(name string, p *Program) *Warm {
 		compile = slices.Insert(slices.Clone(p.Compile), 1, "-J-XX:SharedArchiveFile="+warmFolder+"/javac.jsa", "-J-Xlog:disable")
 	case len(p.CompileArgs) > 0:
 		return nil
-	case name == "cpp" && strings.Contains(p.Code, "bits/stdc++.h") && startsWithEverything.MatchString(bare(p.Code)):
+	case name == "cpp" && strings.Contains(p.Code, "bits/stdc++.h") && startsWithEverything.MatchString(codeOnly(p.Code)):
 		compile = slices.Insert(slices.Clone(p.Compile), 1, "-I"+warmFolder)
 	case name == "go" && len(p.Files) == 0 && !needsGoCommand.MatchString(p.Code):
 		compile = append([]string{"sh", "-c", goTools, "sh"}, p.Compile...)

@@ -46,7 +46,7 @@ class Request:
         return canonical(host), 80 if port is None else port
 
     def insert(self, secrets: dict[str, str]) -> list[bytes]:
-        """Puts secrets into the headers and the query, and returns each form that they may now have."""
+        """Puts secrets into the headers and the query, and returns their encoded forms, to mask in the reply."""
         if self.method == "TRACE" or not self.target.startswith("/"):
             raise Malformed("this request cannot carry a credential")
         path, mark, query = self.target.partition("?")
@@ -67,7 +67,7 @@ class Request:
         return [form.encode() for form in set(forms) if len(form) >= SHORTEST_MASKED]
 
     def encode(self, host: str, port: int, usual_port: int) -> bytes:
-        """Names the admitted host, whatever the client named, and makes this the connection's last request."""
+        """Serializes the request, with Host forced to the allowed host and keep-alive turned off."""
         authority = (f"[{host}]" if ":" in host else host) + ("" if port == usual_port else f":{port}")
         upgrade = any(name.lower() == "upgrade" and value.lower() == "websocket" for name, value in self.headers)
         headers = [("Host", authority), ("Connection", "Upgrade" if upgrade else "close")]

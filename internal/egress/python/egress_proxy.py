@@ -1,4 +1,4 @@
-"""An HTTP proxy that admits listed hosts only, and adds credentials to HTTPS requests."""
+"""An HTTP proxy that allows listed hosts only, and adds credentials to HTTPS requests."""
 from __future__ import annotations
 
 import json
@@ -22,7 +22,7 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 
 class Guarded:
-    """A host whose HTTPS the proxy opens."""
+    """A host whose TLS the proxy intercepts, to insert credentials."""
 
     def __init__(self, identity: str, secrets: dict[str, str]) -> None:
         self.secrets = secrets
@@ -84,7 +84,7 @@ class Proxy:
                 client.sendall(ESTABLISHED)
                 relay(client, server, request.rest)
             else:
-                # The server proves who it is before the client can say anything.
+                # Verify the server's certificate before accepting anything from the client.
                 server = cleanup.enter_context(self._verifier.wrap_socket(server, server_hostname=host))
                 client.sendall(ESTABLISHED)
                 client = cleanup.enter_context(self._guarded[host].context.wrap_socket(client, server_side=True))
@@ -105,8 +105,8 @@ class Proxy:
         relay(client, server, request.encode(host, port, 443), secrets)
 
     def _dial(self, host: str, port: int) -> socket.socket:
-        """Connects to the very addresses that were checked, so a second look-up cannot change them."""
-        self._rules.admit(host, port)
+        """Resolves the host once and connects to the checked addresses, which prevents DNS rebinding."""
+        self._rules.check(host, port)
         resolved = [str(entry[4][0]) for entry in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
         failures = []
         for address in self._rules.usable(resolved, port):

@@ -33,7 +33,7 @@ class Mask:
 
 
 def _unfinished(data: bytes, secret: bytes) -> int:
-    """Where the longest end of data that begins the secret starts."""
+    """The index of the longest suffix of data that is a prefix of the secret, or len(data)."""
     at = data.find(secret[:1], max(0, len(data) - len(secret)))
     while at >= 0 and not secret.startswith(data[at:]):
         at = data.find(secret[:1], at + 1)
@@ -114,7 +114,7 @@ def linger(client: socket.socket) -> None:
         try:
             client.unwrap()
         except OSError:
-            pass  # the notice of closure is sent; the answer is not needed
+            pass  # our close_notify is sent; the peer's is not needed
     _half_close(client)
     client.settimeout(1)
     for _ in range(256):

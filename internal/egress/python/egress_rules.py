@@ -45,14 +45,14 @@ class Rules:
         self._names = [(rule["name"], rule["ports"]) for rule in rules if "name" in rule]
         self._ranges = [(ipaddress.ip_network(rule["range"]), rule["ports"]) for rule in rules if "range" in rule]
 
-    def admit(self, host: str, port: int) -> None:
-        """Comes before any look-up, so that a name which is not listed never reaches a resolver."""
+    def check(self, host: str, port: int) -> None:
+        """Raises Denied unless the host is listed. Call it before DNS, so that other names never reach a resolver."""
         address = parse_address(host)
         if not (self._lists_address(address, port) if address else self._lists_name(host, port)):
             raise Denied("not in allowed_hosts")
 
     def usable(self, resolved: Iterable[str], port: int) -> list[str]:
-        """Keeps the addresses of an admitted host that are public, or listed themselves."""
+        """Keeps the addresses of an allowed host that are public, or listed themselves."""
         kept = []
         for address in map(parse_address, resolved):
             if address and (is_public(address) or self._lists_address(address, port)):

@@ -16,7 +16,7 @@ RULES = Rules([
 class AddressRules(unittest.TestCase):
     def test_listed_hosts_and_ports_are_admitted(self):
         for host, port in [("API.example.com.", 443), ("a.b.example.org", 80), ("::ffff:10.1.0.7", 5432)]:
-            RULES.admit(canonical(host), port)
+            RULES.check(canonical(host), port)
 
     def test_all_else_is_denied(self):
         for host, port in [
@@ -25,7 +25,7 @@ class AddressRules(unittest.TestCase):
             ("10.1.0.7", 443), ("10.1.1.7", 5432), ("167837703", 5432), ("8.8.8.8", 443),
         ]:
             with self.subTest(host), self.assertRaises(Denied):
-                RULES.admit(canonical(host), port)
+                RULES.check(canonical(host), port)
 
     def test_a_name_may_not_lead_to_a_private_address(self):
         for address in [
