@@ -39,30 +39,30 @@ def test_a_sample_runs_commands_and_moves_files(provider):
     async def sample():
         config = Compose(environment=["WHO=${SAMPLE_METADATA_NAME}"], working_dir="/tmp", network_mode="none")
         environments = await provider.sample_init("task", config, {"name": "me"})
-        box = environments["main"]
+        sandbox = environments["main"]
         try:
-            await box.write_file("deep/a.txt", "é\r\n")
-            assert await box.read_file("/tmp/deep/a.txt") == "é\r\n"
-            result = await box.exec(["sh", "-c", "cat - a.txt; echo $WHO >&2; exit 3"], input="in ", cwd="deep")
+            await sandbox.write_file("deep/a.txt", "é\r\n")
+            assert await sandbox.read_file("/tmp/deep/a.txt") == "é\r\n"
+            result = await sandbox.exec(["sh", "-c", "cat - a.txt; echo $WHO >&2; exit 3"], input="in ", cwd="deep")
             assert result == (False, 3, "in é\r\n", "me\n")
-            assert (await box.exec(["true"], input=b"unread" * 500_000)).success
-            assert (await box.exec(["sh", "-c", "kill $$"])).returncode == 143
-            assert (await box.exec(["no-such-program"])).returncode == 127
-            assert (await box.exec(["seq", "1000"])).stdout.endswith("999\n1000\n")
-            await box.write_file("large", bytes(101))
+            assert (await sandbox.exec(["true"], input=b"unread" * 500_000)).success
+            assert (await sandbox.exec(["sh", "-c", "kill $$"])).returncode == 143
+            assert (await sandbox.exec(["no-such-program"])).returncode == 127
+            assert (await sandbox.exec(["seq", "1000"])).stdout.endswith("999\n1000\n")
+            await sandbox.write_file("large", bytes(101))
             for error, call in [
-                (TimeoutError, lambda: box.exec(["sleep", "600"], timeout=1)),
-                (PermissionError, lambda: box.exec(["/etc/passwd"])),
-                (PermissionError, lambda: box.write_file("/etc/mine", "")),
-                (FileNotFoundError, lambda: box.read_file("missing")),
-                (IsADirectoryError, lambda: box.read_file("deep")),
-                (TooLarge, lambda: box.read_file("large")),
+                (TimeoutError, lambda: sandbox.exec(["sleep", "600"], timeout=1)),
+                (PermissionError, lambda: sandbox.exec(["/etc/passwd"])),
+                (PermissionError, lambda: sandbox.write_file("/etc/mine", "")),
+                (FileNotFoundError, lambda: sandbox.read_file("missing")),
+                (IsADirectoryError, lambda: sandbox.read_file("deep")),
+                (TooLarge, lambda: sandbox.read_file("large")),
             ]:
                 with pytest.raises(error):
                     await call()
 
-            await box._session.close()
-            for call in [lambda: box.exec(["true"]), lambda: box.read_file("missing")]:
+            await sandbox._session.close()
+            for call in [lambda: sandbox.exec(["true"]), lambda: sandbox.read_file("missing")]:
                 with pytest.raises(sandq.SandqError):  # neither an exit code nor a missing file
                     await call()
         finally:

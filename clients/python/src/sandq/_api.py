@@ -1,7 +1,7 @@
-"""The conversation with the server, with no I/O.
+"""The HTTP protocol, without I/O (sans-I/O).
 
-An operation is a generator that yields requests and is sent their responses, or thrown what interrupted them. The
-sync and the async client differ only in how they drive it.
+An operation is a generator that yields requests. Its driver sends back each response, or throws in the exception that
+interrupted the request. The sync and the async client differ only in that driver.
 """
 from __future__ import annotations
 
@@ -24,19 +24,19 @@ from ._results import Result, read_result
 from ._values import write_case
 
 DEFAULT_URL = "http://127.0.0.1:8080"
-# A job may rightly take long to answer. Past the read timeout, the client asks again.
+# A job can legitimately take a long time. After the read timeout, the client retries the request.
 TIMEOUT = httpx.Timeout(60, connect=10, read=900, pool=None)
 CANCEL_TIMEOUT = httpx.Timeout(5)
 # A cancellation can overtake its job on the way to the server, so it is repeated.
 CANCEL_PAUSES = (0, 0.1, 0.3, 1)
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
-# An attempt that lasted longer was waiting for its job, until a proxy cut it, say.
+# The most that one attempt counts against retry_seconds. A longer one was waiting for its job, not for an outage.
 LONGEST_CHARGE = 5.0
-# Refusals that have the status of a passing trouble, but may last for ever.
+# Error codes that are not retried despite their retryable HTTP status, since the condition may never clear.
 FINAL_CODES = ("busy", "no_room")
 BINARY = (bytes, bytearray)
 
-# Seeding the random module, as trainers do, must not be disturbed by retries.
+# A private generator, so that retries do not disturb a caller that has seeded the random module.
 _jitter = random.SystemRandom()
 
 
@@ -51,7 +51,7 @@ class Request:
     pause: float = 0  # before it is sent
     headers: Mapping[str, str] = field(default_factory=dict)
     stream: bool = False  # the body of a success is left for the caller to read and close
-    once: bool = False  # it must not be repeated if it may have arrived
+    once: bool = False  # not idempotent: never retried if it may have arrived
 
     def build(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
         headers = {"Content-Type": self.content_type, **self.headers}
@@ -96,7 +96,7 @@ class API:
         }
 
     def call(self, request: Request) -> Operation[httpx.Response]:
-        """Sends a request until it is answered or refused."""
+        """Sends a request, retrying transient failures with backoff for up to retry_seconds."""
         spent, pause = 0.0, FIRST_PAUSE
         while True:
             began = time.monotonic()
@@ -120,7 +120,7 @@ class API:
                 trouble = str(refused)
                 if request.once and status != 429:
                     raise self._unavailable(f"{trouble}; the request may have been carried out")
-                if status == 429 and is_problem(response):  # the tenant's own jobs are in the way, and they will end
+                if status == 429 and is_problem(response):  # the tenant's own backlog will drain: not an outage
                     spent, began = 0, time.monotonic()
             spent += min(time.monotonic() - began, LONGEST_CHARGE)
             if spent >= self._retry_seconds:
@@ -140,7 +140,7 @@ class API:
         return UnavailableError(f"sandq at {url.scheme}://{url.netloc.decode()} is unavailable: {trouble}")
 
     def run(self, job: Mapping[str, Any], keep: bool = True) -> Operation[Result]:
-        """Runs a job at most once, however often the request is repeated: that is what its id is for."""
+        """Runs a job and waits for its result. The job's id makes retries of the request idempotent."""
         job = given(job)
         if job.get("id", "") == "":
             job["id"], keep = str(uuid.uuid4()), False
@@ -158,7 +158,7 @@ class API:
             raise refusal(response) from None
 
     def cancel(self, job_id: str, pauses: tuple[float, ...] = (0,)) -> Operation[None]:
-        """Tries after each pause until the job is found. One that is missed ends at its timeout."""
+        """Cancels a job, trying after each pause until it is found. If it never is, it ends at its own timeout."""
         path = f"/v1/jobs/{segment(job_id)}/cancel"
         with suppress(httpx.TransportError):
             for pause in pauses:
@@ -167,7 +167,7 @@ class API:
 
 
 def whole_number(digits: str) -> int:
-    """Has no limit on digits, as int has."""
+    """Parses an integer of any length, avoiding int()'s limit on digits."""
     return int(digits if len(digits) < 600 else Decimal(digits))
 
 

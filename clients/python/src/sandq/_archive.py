@@ -1,4 +1,4 @@
-"""Folders as tar files. One that comes from a sandbox is hostile."""
+"""Folders as tar files. An archive from a sandbox is untrusted."""
 from __future__ import annotations
 
 import os
@@ -33,7 +33,7 @@ def unpack(source: IO[bytes], folder: LocalPath) -> list[str]:
                     left_out.append(member.name)
                 elif member.issym():
                     links.append((member.name, Path(os.path.realpath(path.parent)) / path.name))
-        finally:  # where a link leads depends on the others, so they are judged last
+        finally:  # one link can redirect another, so they are checked last
             while bad := [(name, link) for name, link in links if link.is_symlink() and not _is_inside(link, root)]:
                 for name, link in bad:
                     link.unlink(missing_ok=True)
@@ -42,7 +42,7 @@ def unpack(source: IO[bytes], folder: LocalPath) -> list[str]:
 
 
 def _is_inside(path: Path, root: Path) -> bool:
-    """A link that loops, or cannot be read, is not."""
+    """Whether path resolves to a place under root. False for a link that loops or cannot be read."""
     try:
         os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

@@ -144,7 +144,7 @@ async def _abandon(tasks: list[asyncio.Task[httpx.Response]]) -> None:
         await asyncio.wait(unfinished, timeout=0.1)
     for task in tasks:
         if not task.cancelled():
-            task.exception()  # or asyncio would log it as overlooked
+            task.exception()  # or asyncio would log "exception was never retrieved"
 
 
 async def _each(jobs: Iterable[JobLike] | AsyncIterable[JobLike]) -> AsyncIterator[JobLike]:

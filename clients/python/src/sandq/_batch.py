@@ -16,9 +16,9 @@ JobLike = Union[str, Mapping[str, Any]]
 CONCURRENCY = 16
 # Input is read this many times the concurrency ahead, so that one slow job does not idle the rest.
 READ_AHEAD = 8
-# How often a job is sent again after its time ended in the queue.
+# How often a job that expired in the queue is resubmitted.
 REQUEUES = 3
-# Refusals that concern one job. Any other would meet every job, and is raised.
+# HTTP errors that concern one job, and the status of its result. Any other would affect every job, and is raised.
 STATUS_OF_REFUSAL = {400: "rejected", 413: "rejected", 422: "rejected", 410: "lost", 500: "error"}
 
 
@@ -39,7 +39,7 @@ class Batch:
         return tqdm(total=self._total, unit="job", disable=disable)
 
     def run(self, index: int, item: JobLike) -> Operation[Result]:
-        """The caller's id only labels the result, so ids may repeat within and between calls."""
+        """Runs one job under a generated id. The caller's id only labels the result, so it need not be unique."""
         job = dict(self._defaults)
         try:
             if not isinstance(item, (str, Mapping)):

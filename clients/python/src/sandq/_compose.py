@@ -76,7 +76,7 @@ def _expand(value: Any, variables: Mapping[str, str]) -> Any:
 
 
 def _environment(written: list[str] | dict[str, str | None]) -> dict[str, str]:
-    """A name with no value passes on our own."""
+    """As in Compose, a name with no value takes its value from this process's environment."""
     if isinstance(written, list):
         written = {name: value if equals else None for name, equals, value in (item.partition("=") for item in written)}
     return {name: os.environ[name] if value is None else value

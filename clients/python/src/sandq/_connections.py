@@ -10,7 +10,7 @@ HTTP = TypeVar("HTTP", httpx.Client, httpx.AsyncClient)
 
 
 class Connections(Generic[HTTP]):
-    """Gives each process connections of its own. On one that a fork shared, each would read the other's answers."""
+    """Gives each process its own connections. If a fork shared one, parent and child would mix up responses."""
 
     def __init__(self, kind: type[HTTP], options: dict[str, Any]) -> None:
         self._kind: type[HTTP] = kind

@@ -43,7 +43,7 @@ def cut_short(error: httpx.TransportError) -> UnavailableError:
 
 
 def is_problem(response: httpx.Response) -> bool:
-    """Tells the server's own refusals from a proxy's."""
+    """Whether an error response is sandq's own (problem+json), rather than a proxy's."""
     return str(response.headers.get("content-type", "")).startswith("application/problem+json")
 
 

@@ -11,7 +11,7 @@ from ._api import API, Operation, Request
 from ._errors import OutputLostError
 from ._records import Chunk, read_chunk
 
-# Before a stream that was cut is opened again.
+# Seconds to wait before reconnecting a broken stream.
 REOPEN_PAUSE = 0.2
 LAST_EVENTS = (b"result", b"exit")
 

@@ -1,4 +1,4 @@
-"""What concerns no one session or job, for both clients."""
+"""Listing sessions, and managing snapshots and images, for both clients."""
 from __future__ import annotations
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A process beside a session's jobs, for both clients."""
+"""A background process in a session, for both clients."""
 from __future__ import annotations
 
 from base64 import b64encode

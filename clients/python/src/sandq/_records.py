@@ -10,7 +10,7 @@ from ._results import known
 
 @dataclass(frozen=True)
 class Chunk:
-    """A piece of output. `stream` is "stdout" or "stderr"; for a job, "restart" means that all before it is void."""
+    """A piece of output. `stream` is "stdout" or "stderr"; a job's "restart" means a retry: discard earlier output."""
 
     stream: str
     data: bytes = b""

@@ -1,4 +1,4 @@
-"""Results. Fields that a newer server adds are ignored, but for `Result.raw`."""
+"""Results. Fields that a newer server adds appear only in `Result.raw`."""
 from __future__ import annotations
 
 from base64 import b64decode

@@ -17,7 +17,7 @@ from ._results import Result, known
 Content = Union[bytes, str, "os.PathLike[str]"]
 Command = Union[str, Sequence[str]]
 
-# A relative path's upload is a job, and any other is streamed.
+# Upload limits: a file with a relative path and no user or mode goes as a job, and any other is streamed.
 LARGEST_JOB_FILE, LARGEST_STREAM = 50 << 20, 1 << 30
 PYTHON = {"python", "python3", "python 3", "py", "py3"}
 
@@ -34,7 +34,7 @@ class SessionAPI:
         }
         self._path = "/v1/sessions/" + "/".join(map(segment, (agent, user, self.name)))
         self._params = {"sandbox": sandbox}
-        # A default require_state holds only once the session has begun, or its first job could never run.
+        # A default require_state applies only once the session has started, or its first job could never run.
         self._requires_state = bool(self._defaults.pop("require_state", False))
         self._begun = self._leased = False
 
@@ -80,10 +80,10 @@ class SessionAPI:
         return job
 
     def _begin(self) -> Operation[None]:
-        """Starts the container with the session's budget and image, for a call that would not."""
+        """Starts the container with the session's budget and image, before a call that cannot carry those."""
         if self._begun:
             return
-        try:  # it may have been begun elsewhere, and a job would then wait behind its others
+        try:  # another client may have started it, and a start_only job would then queue behind that one's jobs
             self._begun = (yield from self.info()).state != "starting"
         except NotFoundError:
             pass
@@ -105,7 +105,7 @@ class SessionAPI:
         try:
             yield from self._api.call(Request("POST", f"{self._path}/processes", self._params, as_json(body)))
         except APIError as error:
-            if error.code != "taken" or options["id"]:  # an id of ours is taken only by our own repeated request
+            if error.code != "taken" or options["id"]:  # a generated id is taken only by our own retry
                 raise
         return process
 
@@ -174,7 +174,7 @@ class SessionAPI:
 
 
 def _check_size(path: str, size: int, limit: int) -> None:
-    """The server would hang up in mid-upload, with its reason unread."""
+    """Checks before sending: the server would close the connection mid-upload, and its error would be lost."""
     if size > limit:
         hint = "; an absolute path takes up to 1GiB" if limit < LARGEST_STREAM else ""
         raise APIError(f"{path!r} is larger than the limit of {limit >> 20}MiB{hint}", 413, code="too_large")

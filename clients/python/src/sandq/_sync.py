@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Client:
     """A connection to `sandq serve`, which threads may share, and which survives a fork and pickling.
 
-    `url` and `token` default to SANDQ_URL and SANDQ_TOKEN. An outage is waited out for `retry_seconds`.
+    `url` and `token` default to SANDQ_URL and SANDQ_TOKEN. During an outage, it retries for `retry_seconds`.
     """
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 60) -> None:
@@ -50,15 +50,15 @@ class Client:
 
     def session(self, name: str | None = None, *, agent: str = "python", user: str = "default",
                 sandbox: str = "default", **defaults: Any) -> Session:
-        """Names a container that keeps its files, processes and Python variables from one job to the next."""
+        """Returns a session: a container, started on first use, that keeps files, processes and Python variables."""
         return Session(self._drive, SessionAPI(self._api, name, agent, user, sandbox, defaults))
 
     def submit(self, code: str | None = None, *, live: bool = False, **fields: Any) -> Job:
-        """Leaves a job to the workers, and returns at once. With `live`, its output can be streamed as it comes."""
+        """Queues a job, and returns at once. With `live`, its output can be streamed as it comes."""
         return Job(self._drive, self._drive(submit(self._api, {"code": code, **fields}, live)))
 
     def job(self, id: str) -> Job:
-        """Names a job that was submitted earlier, by any client of the tenant."""
+        """Returns a handle to a job that was submitted earlier, by any client of the tenant."""
         return Job(self._drive, JobAPI(self._api, id))
 
     def create_session(self, name: str | None = None, *, agent: str = "python", user: str = "default",

@@ -59,13 +59,13 @@ class Session:
               env: Mapping[str, str] | None = None, stdin: bool = False, merge_output: bool = False,
               terminal: tuple[int, int] | None = None, timeout_seconds: float | None = None,
               id: str | None = None) -> Process:
-        """Starts a process beside the session's jobs: an argv, or text for `sh`. `terminal` is rows and columns."""
+        """Starts a background process: an argv, or text for `sh`. `terminal` is rows and columns."""
         return Process(self._drive, self._drive(self._api.start(
             command, terminal, cwd=cwd, user=user, env=env, stdin=stdin, merge_output=merge_output,
             timeout_seconds=timeout_seconds, id=id)))
 
     def process(self, id: str) -> Process:
-        """Names a process that was started earlier, by any client."""
+        """Returns a handle to a process that was started earlier, by any client."""
         return Process(self._drive, self._api.process(id))
 
     def processes(self) -> builtins.list[ProcessInfo]:
@@ -90,7 +90,7 @@ class Session:
             self._drive(self._api.upload_archive(path, archive, user))
 
     def download_folder(self, path: str, local: LocalPath, *, user: str | None = None) -> builtins.list[str]:
-        """Returns the names that were left out: devices and the like, and links that lead out of the folder."""
+        """Copies a folder out. Returns the names skipped: special files, and links that lead out of the folder."""
         with tempfile.TemporaryFile() as archive:
             with closing(self._drive(self._api.download(path, user, "/archive", stream=True))) as response:
                 _save(response, archive)
@@ -126,18 +126,18 @@ class Session:
 
 
 class Job:
-    """Made by `submit` or `Client.job`. It goes on whatever becomes of this process."""
+    """Made by `submit` or `Client.job`. The job keeps running even if this process exits."""
 
     def __init__(self, drive: Drive, api: JobAPI) -> None:
         self.id = api.id
         self._drive, self._api = drive, api
 
     def state(self) -> str:
-        """Is "queued", "running" or "done"."""
+        """Returns "queued", "running" or "done"."""
         return self._drive(self._api.state())
 
     def poll(self) -> Result | None:
-        """Is None until the job is done."""
+        """Returns the result, or None if the job is not done."""
         return self._drive(self._api.poll())
 
     def wait(self) -> Result:
@@ -165,7 +165,7 @@ class Process:
         return self._drive(self._api.info(wait=True))
 
     def read(self, offset: int = 0, *, wait_seconds: float = 0) -> Output:
-        """Returns one page of output, after waiting for its first byte for up to 60 seconds."""
+        """Returns one page of output, waiting up to `wait_seconds` (at most 60) for its first byte."""
         return self._drive(self._api.read(offset, wait_seconds))
 
     def follow(self, offset: int = 0, *, allow_gaps: bool = False) -> Generator[Chunk, None, None]:

@@ -1,4 +1,4 @@
-"""A function's arguments and results, to and from JSON. What JSON lacks is an object with one member."""
+"""A function's arguments and results, to and from JSON. Types that JSON lacks are tagged: {"$set": [1]}."""
 from __future__ import annotations
 
 import math

@@ -22,7 +22,7 @@ from ._async_handles import AsyncSession
 from ._compose import Service, read_service
 from ._errors import APIError, SandqError
 
-# How long the session of an evaluation that has crashed stays. A living one renews it.
+# A running evaluation keeps renewing its lease, so this is how long a session outlives a crashed one.
 LEASE_SECONDS = 600
 _LABEL = "inspect.task"
 _FILE_ERRORS = {"not_found": errno.ENOENT, "permission_denied": errno.EACCES, "is_folder": errno.EISDIR,
