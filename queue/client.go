@@ -36,8 +36,8 @@ type Config struct {
 	Instance string
 	// Tenant partitions ids, batches and sessions. It is set on every job.
 	Tenant string
-	// Logger hears of outages, and at debug level from go-redis, whose logger is
-	// one for the whole process. Nil discards.
+	// Logger is told when an outage of Redis begins and ends. Nil discards. It does not get
+	// go-redis's own messages, whose logger is global: call redis.SetLogger for those.
 	Logger *slog.Logger
 }
 
@@ -105,9 +105,9 @@ func (c *Client) Submit(ctx context.Context, job jobs.Job, options ...Option) (*
 	return wrap(c.producer.Submit(ctx, job, chosen))
 }
 
-// SubmitAll submits jobs in order, hundreds to a round trip. With an error come
-// the tickets of the jobs that were accepted before it. Every job's clock starts
-// now, so submit no more than the workers can run within their timeouts.
+// SubmitAll submits jobs in order, hundreds to a round trip. With an error, it returns the tickets
+// of the jobs that were accepted before it. Every job's clock starts now, so submit no more than
+// the workers can run within their timeouts.
 func (c *Client) SubmitAll(ctx context.Context, list []jobs.Job) ([]*Ticket, error) {
 	own := make([]jobs.Job, len(list))
 	for i, job := range list {
@@ -129,7 +129,7 @@ func (c *Client) Attach(ctx context.Context, id string) (*Ticket, error) {
 
 // CancelBatch cancels every unfinished job whose Batch is the given key.
 func (c *Client) CancelBatch(ctx context.Context, batch string) error {
-	return c.store.Persist(ctx, func() error { return c.store.CancelBatch(ctx, c.tenant, batch) })
+	return c.store.Retry(ctx, func() error { return c.store.CancelBatch(ctx, c.tenant, batch) })
 }
 
 // CloseSession removes a session's container, after its running job; or an

@@ -11,7 +11,7 @@ import (
 // cancelGrace bounds the wait for a cancelled job's result.
 const cancelGrace = 5 * time.Second
 
-// Backend runs the jobs of a caller who stays until they end. Its methods are safe for concurrent use.
+// Backend runs jobs for a caller that waits for them. Its methods are safe for concurrent use.
 type Backend interface {
 	// Submit starts the job's clock and returns without waiting for it. Jobs of
 	// one scope run in the order in which Submit returned. A job that is

@@ -22,10 +22,10 @@ const (
 	longestFault = 10 * time.Minute
 )
 
-// Backlog runs jobs for callers who can use nothing but a verdict. It holds them
-// outside the queue, where no clock runs and nothing but a place is kept, and
-// submits each when a slot is near. It waits out overload and outages for as long
-// as the caller does.
+// Backlog runs jobs for callers that need a verdict and cannot handle an overload error. It
+// holds each job outside the queue, where its timeout does not run and its body is not loaded,
+// and submits it when a slot is nearly free. It retries through overload and outages for as
+// long as the caller waits.
 type Backlog struct {
 	service Service
 	logger  *slog.Logger
@@ -41,11 +41,11 @@ type Backlog struct {
 	lines map[lineKey]*line
 }
 
-// Entry is a job that is yet to be made.
+// Entry is a place in the backlog. Its job is built only when its turn comes.
 type Entry struct {
 	Caller  Caller
 	Sandbox string
-	// Party names the entries that share one turn.
+	// Party groups entries for fair sharing: slots are divided between parties; see package turns.
 	Party string
 	// Job makes the job, once its turn has come. It may be called again.
 	Job func(policy *jobs.Policy) (jobs.Job, error)
@@ -64,8 +64,8 @@ func (b *Backlog) Close() {
 	b.tasks.Wait()
 }
 
-// Run waits for the entry's turn and runs its job. The result is a verdict unless
-// the job was rejected or cancelled, or failed through no lack of room.
+// Run waits for the entry's turn and runs its job. The result is a verdict unless the job was
+// rejected or cancelled, or met a system fault that retries did not or could not cure.
 func (b *Backlog) Run(ctx context.Context, entry Entry) (jobs.Result, error) {
 	l := b.join(lineKey{entry.Caller, entry.Sandbox})
 	defer b.leave(l)
@@ -114,7 +114,7 @@ func (b *Backlog) warn(message string, details ...any) {
 	b.warning.Do(func() { b.logger.Warn(message, details...) })
 }
 
-// attempts are those of one job that gave no verdict.
+// attempts tracks a job's tries that gave no verdict, to decide on another.
 type attempts struct {
 	runs       int
 	firstFault time.Time

@@ -17,8 +17,8 @@ const (
 	// lineInterval is how often a line looks at the fleet, and reports to it.
 	lineInterval = time.Second
 	lookTime     = 5 * time.Second
-	// reportedIdle keeps a line that the fleet knows of between bursts of work,
-	// so that each burst is not listed as another batch.
+	// reportedIdle is how long an idle line is kept once it has been reported as a batch, so that
+	// each burst of work is not listed as a new batch.
 	reportedIdle = time.Minute
 )
 
@@ -27,7 +27,7 @@ type lineKey struct {
 	sandbox string
 }
 
-// line is one tenant's backlog for one sandbox. Tenants take their turns in the queue.
+// line is one tenant's backlog for one sandbox. Fairness between tenants is left to the queue.
 type line struct {
 	lineKey
 	// slots has none while no worker serves the sandbox, whose policy is then not known.
@@ -45,7 +45,7 @@ type sandboxState struct {
 	refusal error
 }
 
-// policy is for a caller who has a turn.
+// policy may be called only while holding a turn, which ensures that known is set.
 func (l *line) policy() (*jobs.Policy, error) {
 	known := l.known.Load()
 	return &known.policy, known.refusal
@@ -58,7 +58,7 @@ func (b *Backlog) join(key lineKey) *line {
 	if l == nil {
 		l = &line{lineKey: key, slots: turns.New(0)}
 		b.lines[key] = l
-		b.tasks.Go(func() { b.tend(l) })
+		b.tasks.Go(func() { b.trackFleet(l) })
 	}
 	l.users++
 	return l
@@ -81,9 +81,9 @@ func (b *Backlog) retire(l *line, idle time.Duration) bool {
 	return true
 }
 
-// tend keeps the line's size to the fleet's, and reports its backlog as a batch's,
-// so that it counts when workers are scaled.
-func (b *Backlog) tend(l *line) {
+// trackFleet keeps resizing the line to the fleet's slots. It reports the backlog as a batch's, so
+// that autoscaling counts it.
+func (b *Backlog) trackFleet(l *line) {
 	progress, reported := Progress{Batch: "run_code-" + uuid.NewString()[:8], Sandbox: l.sandbox}, false
 	report := func() {
 		ctx, stop := context.WithTimeout(context.Background(), lineInterval)
@@ -128,7 +128,7 @@ func (b *Backlog) refresh(ctx context.Context, l *line) {
 			b.warn("callers are waiting for a sandbox that no worker serves", "sandbox", l.sandbox, "callers", waiting)
 		}
 	default:
-		// Half as many again are queued, so that no slot waits for a round trip.
+		// Submit 1.5 jobs for each slot, so that no slot idles during a round trip.
 		size := slots + (slots+1)/2
 		if limit := l.caller.MaxInFlight; limit > 0 {
 			size = min(size, limit)

@@ -21,8 +21,8 @@ type Embedded struct {
 	// ledger and inFlight stand in for what Redis would remember and count.
 	ledger   *ledger
 	inFlight inFlight
-	// chores follow the jobs that may outlast their callers.
-	chores sync.WaitGroup
+	// background has the goroutines that wait for jobs which may outlast their callers.
+	background sync.WaitGroup
 }
 
 // OpenEmbedded makes a pool of the defined sandboxes. It does not contact Docker.
@@ -83,7 +83,7 @@ func (e *Embedded) Ready(context.Context) error { return nil }
 
 // Close implements [Backend].
 func (e *Embedded) Close() error {
-	defer e.chores.Wait()
+	defer e.background.Wait()
 	return e.Pool.Close()
 }
 

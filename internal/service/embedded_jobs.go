@@ -22,7 +22,7 @@ func (e *Embedded) Run(ctx context.Context, request Request) (jobs.Result, error
 	if err != nil {
 		return jobs.Result{}, err
 	}
-	return awaitOwn(ctx, pending, false, &e.chores)
+	return awaitOwn(ctx, pending, false, &e.background)
 }
 
 // runOnce runs a job that has an id. It outlasts its caller, who may ask again.
@@ -46,7 +46,7 @@ func (e *Embedded) runOnce(ctx context.Context, request *Request) (jobs.Result, 
 	if request.Hold != nil {
 		release = request.Hold()
 	}
-	e.chores.Go(func() {
+	e.background.Go(func() {
 		defer release()
 		defer cancel()
 		result, err := Await(wanted, pending)
@@ -76,7 +76,7 @@ func (e *Embedded) start(ctx context.Context, request *Request) (Pending, error)
 		return nil, err
 	}
 	counted := &countedJob{pending, make(chan struct{})}
-	e.chores.Go(func() {
+	e.background.Go(func() {
 		_, _ = pending.Wait(context.Background())
 		e.inFlight.leave(caller)
 		close(counted.left)

@@ -22,7 +22,8 @@ func sessionOf(scope *pool.ScopeInfo) store.Session {
 	return session
 }
 
-// isCallers is false, too, in the moment before a new container is known as its scope's.
+// isCallers reports whether the scope is the caller's. It is also false for a new container that is
+// not yet assigned to its scope.
 func isCallers(scope *pool.ScopeInfo, caller Caller) bool {
 	return scope.Scope != "" && scope.Tenant == caller.Tenant
 }

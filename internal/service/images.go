@@ -67,7 +67,8 @@ func (q *Queue) Images(ctx context.Context, sandbox string, pull []string) ([]im
 	return all, ctx.Err()
 }
 
-// unanswered keeps one worker's trouble from hiding what the others have.
+// unanswered reports a worker's failure as failed pulls, so that the other workers'
+// answers are still returned.
 func unanswered(worker string, pull []string, err error) (failures []imageinfo.ImageStatus) {
 	reason := err.Error()
 	if IsUnavailable(err) {
@@ -90,7 +91,7 @@ func (q *Queue) AwaitImage(ctx context.Context, sandbox, image string) error {
 	if err != nil || slices.Contains(states, imageinfo.Ready) {
 		return err
 	}
-	// By hash, so that producers who do not know of each other choose alike.
+	// Rendezvous hashing, so that independent producers choose the same worker.
 	chosen := slices.MaxFunc(workers, func(a, b string) int { return cmp.Compare(digest.Of(a, name), digest.Of(b, name)) })
 	if pulling := slices.IndexFunc(states, func(state imageinfo.State) bool { return state != "" }); pulling >= 0 {
 		chosen = workers[pulling]
@@ -121,7 +122,7 @@ func (q *Queue) askImages(ctx context.Context, worker string, request store.Imag
 	return statuses, err
 }
 
-// awaitPull asks for a pull, and then only how it goes.
+// awaitPull starts a pull, and polls until it ends.
 func awaitPull(ctx context.Context, image string, ask func(pull []string) ([]imageinfo.ImageStatus, error)) error {
 	name, pull := imageinfo.Canonical(image), []string{image}
 	for pause := 20 * time.Millisecond; ; pause, pull = min(2*pause, time.Second), nil {

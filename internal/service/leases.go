@@ -31,7 +31,7 @@ type Leases interface {
 	// CreateSession waits for room. It renews the lease of a session that exists.
 	CreateSession(ctx context.Context, caller Caller, request SessionRequest) (_ store.Session, created bool, _ error)
 	Session(ctx context.Context, caller Caller, scopeKey string) (store.Session, error)
-	// ExtendSession has the lease end after the lifetime from now, and gives one to a session that had none.
+	// ExtendSession sets the lease to end lifetime from now. A session with no lease gets one.
 	ExtendSession(ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds) (store.Session, error)
 	// CreateSnapshot waits for the session's running job. A zero lifetime means a day.
 	CreateSnapshot(ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds) (Snapshot, error)
@@ -48,7 +48,7 @@ type SessionRequest struct {
 	Lease   jobs.Lease
 }
 
-// createSession is a job that runs nothing, and so waits in the queue like any other.
+// createSession submits a job that only starts the container, and so waits in the queue like any other.
 func createSession(ctx context.Context, s Service, caller Caller, request *SessionRequest) (store.Session, bool, error) {
 	named := &request.Session
 	job := jobs.Job{
@@ -87,10 +87,10 @@ func validExtension(lifetime limits.Seconds) error {
 	return jobs.ValidateLifetime("lifetime_seconds", lifetime)
 }
 
-// missing gives errors of the given kind the words of another.
-func missing(err, kind, words error) error {
+// missing returns replacement if err is of the given kind, and otherwise err.
+func missing(err, kind, replacement error) error {
 	if errors.Is(err, kind) {
-		return words
+		return replacement
 	}
 	return err
 }

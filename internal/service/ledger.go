@@ -12,7 +12,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// The ledger forgets its oldest results, and then its oldest ids, past these.
+// Past these limits the ledger evicts its oldest results, and then its oldest ids.
 const (
 	ledgerBytes = 64 * limits.MiB
 	ledgerIDs   = 50_000
@@ -26,7 +26,7 @@ type ledger struct {
 
 	mu      sync.Mutex
 	records map[store.Ref]*record
-	// finished is in order of ending; the first shrunk of them have no result.
+	// finished is oldest first. shrunk counts those at its front whose result has been evicted.
 	finished []*record
 	shrunk   int
 	size     limits.Bytes
@@ -108,7 +108,7 @@ func (l *ledger) wait(ctx context.Context, r *record) (result jobs.Result, err e
 	return result, err
 }
 
-// cancel returns the job's result, whether or not it was in time.
+// cancel returns the job's result, even if the job finished before it could be cancelled.
 func (l *ledger) cancel(ctx context.Context, ref store.Ref) (jobs.Result, error) {
 	l.mu.Lock()
 	r := l.records[ref]

@@ -16,8 +16,8 @@ type Queue struct {
 	*producer.Producer
 	Store *store.Store
 	calls *store.Caller
-	// chores are the cancellations that callers left behind.
-	chores sync.WaitGroup
+	// background has the goroutines that cancel jobs whose callers have gone.
+	background sync.WaitGroup
 }
 
 // OpenQueue fails at once if Redis does not answer. Later outages are waited out.
@@ -44,7 +44,7 @@ func (q *Queue) Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.Chu
 
 // Policy implements [Backend].
 func (q *Queue) Policy(ctx context.Context, sandbox string) (policy jobs.Policy, err error) {
-	err = q.Store.Persist(ctx, func() error {
+	err = q.Store.Retry(ctx, func() error {
 		policy, err = q.Producer.Policy(ctx, sandbox)
 		return err
 	})
@@ -53,7 +53,7 @@ func (q *Queue) Policy(ctx context.Context, sandbox string) (policy jobs.Policy,
 
 // Slots implements [Backend].
 func (q *Queue) Slots(ctx context.Context, sandbox string) (slots int, err error) {
-	err = q.Store.Persist(ctx, func() error {
+	err = q.Store.Retry(ctx, func() error {
 		slots, err = q.Producer.Slots(ctx, sandbox)
 		return err
 	})
@@ -93,7 +93,7 @@ func (q *Queue) Fleet() *store.Store { return q.Store }
 
 // Close implements [Backend]. The jobs go on.
 func (q *Queue) Close() error {
-	q.chores.Wait()
+	q.background.Wait()
 	q.calls.Close()
 	return errors.Join(q.Producer.Close(), q.Store.Close())
 }

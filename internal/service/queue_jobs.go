@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// redisRate, in bytes a second, is the least at which a job is expected to reach Redis.
+	// redisRate is the slowest upload to Redis, in bytes a second, that a submission's timeout allows for.
 	redisRate = 2 * limits.MiB
 	// submitGrace is how long a submission goes on after its caller has left, so
 	// that there is a ticket with which to cancel the job.
@@ -44,11 +44,11 @@ func (q *Queue) Run(ctx context.Context, request Request) (jobs.Result, error) {
 	if err != nil {
 		return jobs.Result{}, err
 	} else if !named {
-		return awaitOwn(ctx, ticket, request.Discard, &q.chores)
+		return awaitOwn(ctx, ticket, request.Discard, &q.background)
 	}
 	defer ticket.Drop()
 	result, err := ticket.Wait(ctx)
-	// The id of a job that was rejected at the door may be another job's.
+	// A job that was rejected before it was stored has an id that may be another job's.
 	if err == nil && request.Discard && result.Status != jobs.Rejected {
 		refs := []store.Ref{store.JobRef(request.Caller.Tenant, request.Job.ID)}
 		time.AfterFunc(retryWindow, func() { _ = q.Store.Shrink(context.Background(), refs) }) // or else it expires
@@ -63,11 +63,11 @@ func (q *Queue) Detach(ctx context.Context, request Request) (JobState, error) {
 		return JobState{}, err
 	}
 	ticket.Drop()
-	// A job that is rejected at the door is not stored, so now is the only time to say why.
+	// A job that is rejected at submission is not stored, so now is the only time to say why.
 	if result, err := ticket.Wait(ctx); err == nil && result.Status == jobs.Rejected {
 		return JobState{}, result.Rejection()
 	}
-	if request.Job.ID != "" { // it may be a repeat, and further on
+	if request.Job.ID != "" { // it may be a repeat of a job that is already running or done
 		if state, err := q.Job(ctx, request.Caller, request.Job.ID, false); err == nil {
 			return state, nil
 		}

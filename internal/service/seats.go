@@ -6,7 +6,7 @@ import (
 	"github.com/sandq/sandq/internal/broker/store"
 )
 
-// Seats has, for each sandbox that is served, each worker's part in it.
+// Seats is each worker's capacity, by sandbox and then by worker id.
 type Seats = map[string]map[string]store.Seat
 
 // Seats implements [Backend]. The pool is the one worker.

@@ -18,7 +18,7 @@ import (
 // Errors that doors tell apart with [errors.Is]. A request that cannot be granted
 // as it is written gives a [*jobs.FieldError] instead.
 var (
-	// ErrFull and ErrTenantLimit pass once some jobs have ended.
+	// ErrFull and ErrTenantLimit are temporary: retry once some jobs have ended.
 	ErrFull        = store.ErrQueueFull
 	ErrTenantLimit = store.ErrTenantLimit
 	ErrNotFound    = store.ErrNotFound
@@ -37,8 +37,8 @@ type NeedsRedisError struct{ Feature string }
 
 func (e *NeedsRedisError) Error() string { return e.Feature + " needs Redis" }
 
-// Service is a [Backend] for callers who come and go, each in a tenant. A caller
-// reaches nothing of another tenant's. Its methods are safe for concurrent use.
+// Service is a [Backend] for many callers, each in a tenant, who need not wait for their jobs. A
+// caller reaches nothing of another tenant's. Its methods are safe for concurrent use.
 type Service interface {
 	Backend
 	Jobs
@@ -87,7 +87,7 @@ type Batches interface {
 	DeleteBatch(ctx context.Context, caller Caller, id string) error
 }
 
-// Caller is whoever a door has let in.
+// Caller is an authenticated client.
 type Caller struct {
 	Tenant string
 	// MaxInFlight bounds the tenant's unfinished jobs; zero does not.
@@ -134,12 +134,12 @@ type Follower interface {
 	Drop()
 }
 
-// awaitOwn waits for a job that nobody else could ask for. If the context ends
-// first it returns at once, and the job is cancelled among the chores.
-func awaitOwn(ctx context.Context, pending Pending, discard bool, chores *sync.WaitGroup) (jobs.Result, error) {
+// awaitOwn waits for a job with no id, which nobody else can look up. If the context ends first it
+// returns at once, and cancels the job in the background.
+func awaitOwn(ctx context.Context, pending Pending, discard bool, background *sync.WaitGroup) (jobs.Result, error) {
 	result, err := pending.Wait(ctx)
 	if err != nil && errors.Is(err, ctx.Err()) {
-		chores.Go(func() {
+		background.Go(func() {
 			if _, err := Await(ctx, pending); err == nil {
 				pending.Saved()
 			} else if ticket, ok := pending.(Follower); ok {

@@ -25,8 +25,8 @@ type attempt struct {
 	stop      context.CancelCauseFunc
 	// freeSlot has no effect after its first call.
 	freeSlot func()
-	// unmarked is set if the job's time ended before Redis could record its start.
-	unmarked bool
+	// unrecorded is set if the job timed out before Redis could record its start or its lease.
+	unrecorded bool
 	// roomless is set if the pool has no room for the job's scope.
 	roomless bool
 }
@@ -36,13 +36,14 @@ func (a *attempt) run() {
 	defer w.forget(a)
 
 	var job jobs.Job
-	defer func() { a.survive(&job, recover()) }()
-	err := w.store.Persist(w.life, func() (err error) {
+	defer func() { a.reportPanic(&job, recover()) }()
+	err := w.store.Retry(w.life, func() (err error) {
 		job, err = w.member.Job(w.life, claim)
 		return err
 	})
 	job.Scope = cmp.Or(job.Scope, claim.Scope)
-	// A container from an earlier ownership lacks what has happened elsewhere since.
+	// A container left from when this worker last owned the scope is stale: jobs may
+	// have run elsewhere since.
 	if err == nil && claim.ScopeKey != "" && !claim.Warm && slices.Contains(w.pool.ScopeKeys(), claim.ScopeKey) {
 		err = w.pool.CloseScope(w.life, claim.ScopeKey)
 	}
@@ -60,27 +61,27 @@ func (a *attempt) run() {
 	case errors.Is(stopped, errAbandoned) && !result.Status.IsVerdict():
 		return
 	case a.roomless:
-		_ = w.store.Persist(w.life, func() error { return w.member.NoRoom(w.life, claim) })
+		_ = w.store.Retry(w.life, func() error { return w.member.NoRoom(w.life, claim) })
 		return
 	case stopped != nil && result.Status == jobs.Error:
 		result.Status, result.Error = jobs.Cancelled, stopped.Error()
-	case a.unmarked:
+	case a.unrecorded:
 		result.Status, result.Error = jobs.Expired, "timeout_seconds ended while Redis was away"
 	case result.Status == jobs.Rejected && !result.Started && claim.Revision != a.policy(&job).Revision && a.pass():
 		return
 	case result.Status == jobs.Error && w.checkEngine(w.life) != nil:
 		why := "the engine of worker " + w.config.ID + " failed: " + result.Error
-		_ = w.store.Persist(w.life, func() error { return w.member.Release(w.life, claim, why, result.Started) })
+		_ = w.store.Retry(w.life, func() error { return w.member.Release(w.life, claim, why, result.Started) })
 		return
 	}
 	if claim.Ran && result.ErrorField == "require_state" {
-		_ = w.store.Persist(w.life, func() error { return w.member.LossSeen(w.life, claim) })
+		_ = w.store.Retry(w.life, func() error { return w.member.LossSeen(w.life, claim) })
 	}
 	a.finish(&job, result)
 }
 
-// survive turns a panic into the job's result, so that it costs no other job and no slot.
-func (a *attempt) survive(job *jobs.Job, panicked any) {
+// reportPanic turns a panic into the job's result, so that other jobs go on and the slot is freed.
+func (a *attempt) reportPanic(job *jobs.Job, panicked any) {
 	if panicked == nil {
 		return
 	}
@@ -127,7 +128,7 @@ func (a *attempt) markStarted(job *jobs.Job) error {
 	w := a.worker
 	var marked bool
 	err := a.record(job, func(ctx context.Context) error {
-		return w.store.Persist(ctx, func() (err error) {
+		return w.store.Retry(ctx, func() (err error) {
 			marked, err = w.member.Start(ctx, a.claim)
 			return err
 		})
@@ -139,22 +140,22 @@ func (a *attempt) markStarted(job *jobs.Job) error {
 	return err
 }
 
-// record gives a write that must precede the program until the job's deadline.
+// record makes a write to Redis that must precede the program. It gives up at the job's deadline.
 func (a *attempt) record(job *jobs.Job, write func(context.Context) error) error {
 	timeout := cmp.Or(job.TimeoutSeconds, a.policy(job).TimeoutSeconds).Duration()
 	ctx, cancel := context.WithDeadline(a.ctx, a.submitted.Add(timeout))
 	defer cancel()
 	err := write(ctx)
-	a.unmarked = err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded)
+	a.unrecorded = err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded)
 	return err
 }
 
 func (a *attempt) policy(job *jobs.Job) *jobs.Policy { return &a.worker.offer(job.Sandbox).Policy }
 
-// pass reports whether the job went to a worker that is better able to run it.
+// pass tries to requeue the job for a worker that can run it; see [store.Member.Pass].
 func (a *attempt) pass() (passed bool) {
 	w := a.worker
-	_ = w.store.Persist(w.life, func() (err error) {
+	_ = w.store.Retry(w.life, func() (err error) {
 		passed, err = w.member.Pass(w.life, a.claim)
 		return err
 	})
@@ -197,7 +198,7 @@ func (a *attempt) store(result *jobs.Result) (final bool, err error) {
 	}
 	// An earlier attempt may have run the program.
 	result.Started = result.Started || a.claim.Attempt > 1
-	err = w.store.Persist(w.life, func() (err error) {
+	err = w.store.Retry(w.life, func() (err error) {
 		final, err = w.member.Finish(w.life, a.claim, result)
 		return err
 	})

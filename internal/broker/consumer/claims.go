@@ -15,8 +15,8 @@ var (
 	errAbandoned = errors.New("the job is no longer this worker's")
 )
 
-// claim returns an attempt, or nil, for each task. Only the intake calls it. A
-// claim that has no answer when the context ends is undone by the next heartbeat.
+// claim returns an attempt, or nil, for each task. Only the intake calls it. If the context ends
+// before Redis answers, the next heartbeat undoes any claim that was made.
 func (w *Worker) claim(ctx context.Context, tasks []store.Task, spare int) (attempts []*attempt, survey store.Survey, err error) {
 	w.mu.Lock()
 	first, state := w.settled+1, w.stateLocked()
@@ -24,7 +24,7 @@ func (w *Worker) claim(ctx context.Context, tasks []store.Task, spare int) (atte
 	clear(w.cancelled)
 	w.mu.Unlock()
 	var claims []*store.Claim
-	err = w.store.Persist(ctx, func() (err error) {
+	err = w.store.Retry(ctx, func() (err error) {
 		claims, survey, err = w.member.Claim(w.life, tasks, first, state, spare)
 		return err
 	})
@@ -48,7 +48,7 @@ func (w *Worker) claim(ctx context.Context, tasks []store.Task, spare int) (atte
 	return attempts, survey, err
 }
 
-// forget ends the worker's hold. If the job has no result, the next heartbeat hands it on.
+// forget drops a finished attempt. If its job got no result, the next heartbeat hands the job on.
 func (w *Worker) forget(a *attempt) {
 	a.stop(nil)
 	w.mu.Lock()

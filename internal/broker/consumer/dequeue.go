@@ -11,11 +11,10 @@ import (
 	"github.com/sandq/sandq/internal/broker/store"
 )
 
-// gatedClient is the Redis client of one asynq server. Left alone, asynq polls
-// each queue in turn, sleeps when all are empty, and takes a task whether or not
-// a slot is free. This holds a dequeue back until the gate has chosen a queue,
-// and skips the others. It never makes up a task: one that asynq gets has come
-// from asynq's own script.
+// gatedClient is the Redis client of one asynq server. Left alone, asynq polls each queue in turn,
+// sleeps when all are empty, and takes a task whether or not a slot is free. This holds a dequeue
+// back until the gate has chosen a queue, and skips the others. Every task that asynq gets still
+// comes from asynq's own dequeue script.
 type gatedClient struct {
 	*redis.Client
 	intake *intake
@@ -25,11 +24,12 @@ type gatedClient struct {
 	pause  *backoff.ExponentialBackOff
 }
 
-// staleLease is the longest that a dequeue may be held back, since asynq has
-// worked out its lease beforehand.
+// staleLease is the longest that a dequeue may be held back, since asynq computes the task's lease
+// expiry before it calls us.
 const staleLease = time.Second
 
-// acknowledgementDelay is how long asynq's other scripts, for which nobody waits, may wait for a round trip to share.
+// acknowledgementDelay is how long asynq's other scripts may be delayed to share a round trip.
+// Nothing waits for their replies.
 const acknowledgementDelay = 20 * time.Millisecond
 
 // EvalSha holds back or skips a dequeue, and passes any other script on.
@@ -37,7 +37,7 @@ func (c *gatedClient) EvalSha(ctx context.Context, hash string, keys []string, a
 	in := c.intake
 	queue, dequeues := in.queueOf(keys)
 	if !dequeues {
-		return in.worker.store.Passenger(acknowledgementDelay).EvalSha(ctx, hash, keys, args...)
+		return in.worker.store.Deferred(acknowledgementDelay).EvalSha(ctx, hash, keys, args...)
 	}
 	if c.chosen < 0 {
 		start := time.Now()
@@ -52,10 +52,10 @@ func (c *gatedClient) EvalSha(ctx context.Context, hash string, keys []string, a
 	if queue != c.chosen {
 		return skipped()
 	}
-	return c.account(in.worker.store.Driver().EvalSha(ctx, hash, keys, args...))
+	return c.account(in.worker.store.Immediate().EvalSha(ctx, hash, keys, args...))
 }
 
-// Eval is how asynq repeats a script that Redis does not have yet.
+// Eval is asynq's fallback when Redis has not cached the script yet.
 func (c *gatedClient) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
 	reply := c.Client.Eval(ctx, script, keys, args...)
 	if _, dequeues := c.intake.queueOf(keys); dequeues && c.chosen >= 0 {
@@ -85,7 +85,7 @@ func (c *gatedClient) account(reply *redis.Cmd) *redis.Cmd {
 
 func skipped() *redis.Cmd { return redis.NewCmdResult(nil, redis.Nil) }
 
-// queueOf knows asynq's dequeue by its keys.
+// queueOf recognizes asynq's dequeue script by its keys.
 func (in *intake) queueOf(keys []string) (queue int, dequeues bool) {
 	if len(keys) < 2 {
 		return 0, false

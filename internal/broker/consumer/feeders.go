@@ -10,8 +10,8 @@ import (
 	"github.com/sandq/sandq/internal/broker/store"
 )
 
-// feed makes the worker a producer as well, until the context ends: of the jobs
-// in the inbox, and of those of the detached batches that it drives.
+// feed submits the jobs of the inbox, and of the detached batches that this worker
+// drives, until the context ends.
 func (w *Worker) feed(ctx context.Context) {
 	var submitter *producer.Producer
 	for pause := store.NewBackoff(); submitter == nil; {
@@ -34,7 +34,7 @@ func (w *Worker) feed(ctx context.Context) {
 // keepUnparking has its own goroutine, since routing a great many jobs must not hold up a heartbeat.
 func (w *Worker) keepUnparking(ctx context.Context) {
 	for {
-		_ = w.store.Persist(ctx, func() error { return w.member.Unpark(ctx) })
+		_ = w.store.Retry(ctx, func() error { return w.member.Unpark(ctx) })
 		select {
 		case <-w.joined:
 		case <-ctx.Done():

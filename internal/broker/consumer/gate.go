@@ -8,30 +8,33 @@ import (
 )
 
 const (
-	// surveyLife is how long the queues' depths are trusted. A busy worker is not
-	// told of new tasks, so after a longer job it looks for more urgent ones.
+	// surveyLife is how long the cached queue depths are trusted. A busy worker gets no wake-ups,
+	// so after a longer job it must check again for tasks of higher priority.
 	surveyLife = 20 * time.Millisecond
-	// mostPassedOver is how many jobs may start ahead of a less urgent one that waits.
+	// mostPassedOver prevents starvation: it is how many jobs may start ahead of a
+	// waiting one of lower priority.
 	mostPassedOver = 15
 )
 
-// gate keeps a worker's slots, and says when a dequeue is worth a round trip and
-// from which queue. What it believes of the queues only ever costs time.
+// gate counts a worker's free slots, and decides when to dequeue and from which queue. It works
+// from a survey: a cached reading of the queues' depths. A stale survey can cause a delay or an
+// empty dequeue, but never loses a job.
 type gate struct {
 	queues []store.TaskQueue
-	// surveyWanted has a value while the gate cannot go on without a survey.
+	// surveyWanted is signalled when the gate needs a fresh survey.
 	surveyWanted chan struct{}
 
 	mu      sync.Mutex
 	changed sync.Cond
-	// promised counts the free slots for which a dequeue is under way, or a task is
+	// promised counts the free slots that are reserved for a dequeue in flight, or for a task
 	// on its way to its handler.
 	free, promised int
 	survey         store.Survey
 	surveyed       time.Time
-	// surveying is true while an answer is awaited, and woken if a notice came meanwhile.
+	// surveying is true while a survey is in flight, and woken if a wake-up came meanwhile.
 	surveying, woken bool
-	// passedOver is by rank, and last is the queue that was chosen last.
+	// passedOver counts, by priority rank, the jobs that have started ahead of it. last is the
+	// queue that was chosen last.
 	passedOver map[int]int
 	last       int
 	closed     bool
@@ -53,7 +56,7 @@ func (g *gate) change(apply func()) {
 	g.changed.Broadcast()
 }
 
-// choose waits for a free slot and a queue that has a task, and promises the one to the other.
+// choose waits for a free slot and a queue that has a task, and reserves the slot for that queue.
 func (g *gate) choose() (queue int, open bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -61,22 +64,21 @@ func (g *gate) choose() (queue int, open bool) {
 		if g.free <= g.promised {
 			continue
 		}
-		queue, found := g.mostDeserving()
+		queue, found := g.nextQueue()
 		if found && time.Since(g.surveyed) < surveyLife {
 			g.promise(queue)
 			return queue, true
 		}
 		// A claim brings a survey with it, so none is asked for while one is coming.
-		if (found || !g.survey.Rest) && !g.surveying && g.promised == 0 {
+		if (found || !g.survey.CanSleep) && !g.surveying && g.promised == 0 {
 			signal(g.surveyWanted)
 		}
 	}
 	return 0, false
 }
 
-// mostDeserving prefers a rank that has waited too long, and then the most urgent.
-// Queues of one rank take turns.
-func (g *gate) mostDeserving() (best int, found bool) {
+// nextQueue prefers a starved priority, and then the highest. Queues of equal priority go round-robin.
+func (g *gate) nextQueue() (best int, found bool) {
 	urgency := func(queue int) int {
 		if rank := g.queues[queue].Rank; g.passedOver[rank] < mostPassedOver {
 			return rank
@@ -106,11 +108,11 @@ func (g *gate) promise(chosen int) {
 	}
 }
 
-// missed takes back the promise of a dequeue that got no task.
+// missed frees the slot that was reserved for a dequeue that got no task.
 func (g *gate) missed(queue int) {
 	g.change(func() {
 		g.promised = max(g.promised-1, 0)
-		g.survey.Depths[queue], g.survey.Rest = 0, false
+		g.survey.Depths[queue], g.survey.CanSleep = 0, false
 	})
 }
 
@@ -151,7 +153,7 @@ func (g *gate) endSurvey(survey store.Survey) {
 		if survey.Depths == nil {
 			survey.Depths = make([]int, len(g.queues))
 		}
-		survey.Rest = survey.Rest && !g.woken
+		survey.CanSleep = survey.CanSleep && !g.woken
 		g.survey, g.surveyed, g.surveying = survey, time.Now(), false
 	})
 }
@@ -162,19 +164,20 @@ func (g *gate) wake(name string) {
 		for i, queue := range g.queues {
 			if queue.Name == name && g.survey.Room {
 				g.survey.Depths[i] = max(g.survey.Depths[i], 1)
-				if g.survey.Rest { // nothing else has come since the survey
+				if g.survey.CanSleep { // nothing else has come since the survey
 					g.surveyed = time.Now()
 				}
 			}
 		}
-		g.survey.Rest, g.woken = false, true
+		g.survey.CanSleep, g.woken = false, true
 	})
 }
 
-// doubt forgets what may have gone stale unannounced: a pause that has ended, a
-// wake-up that was lost, or a promise to a task that asynq never handed over.
-func (g *gate) doubt() {
-	g.change(func() { g.promised, g.survey.Rest, g.woken = 0, false, true })
+// invalidate forces a new survey and drops reservations. Each heartbeat calls it, to recover
+// from what sends no notice: a queue that was unpaused, a lost wake-up, or a dequeued task that
+// asynq never handed over.
+func (g *gate) invalidate() {
+	g.change(func() { g.promised, g.survey.CanSleep, g.woken = 0, false, true })
 }
 
 func (g *gate) close() { g.change(func() { g.closed = true }) }

@@ -9,17 +9,18 @@ import (
 	"github.com/sandq/sandq/internal/broker/store"
 )
 
-// heart is the state of the heartbeat's goroutine.
-type heart struct {
+// heartbeat is the state of the heartbeat's goroutine.
+type heartbeat struct {
 	*Worker
 	// published is the state that Redis has, or "" if the worker must join again.
 	published store.WorkerState
-	// fine is when the engine last answered, or the worker last gave up its scopes.
-	fine time.Time
+	// lastHealthy is when the engine last answered, or when the worker last released
+	// its scopes for want of it.
+	lastHealthy time.Time
 }
 
 func (w *Worker) keepBeating(ctx context.Context) {
-	h := heart{Worker: w, published: store.Ready, fine: time.Now()}
+	h := heartbeat{Worker: w, published: store.Ready, lastHealthy: time.Now()}
 	ticker := time.NewTicker(w.config.Interval)
 	defer ticker.Stop()
 	for {
@@ -37,7 +38,7 @@ func (w *Worker) keepBeating(ctx context.Context) {
 		if !busy && w.idleInDrain() {
 			w.endDrain()
 		}
-		w.gate.doubt()
+		w.gate.invalidate()
 		select {
 		case <-ctx.Done():
 			return
@@ -48,7 +49,7 @@ func (w *Worker) keepBeating(ctx context.Context) {
 }
 
 // beat returns whether the worker holds a job or has been routed one.
-func (h *heart) beat(ctx context.Context) (busy bool, err error) {
+func (h *heartbeat) beat(ctx context.Context) (busy bool, err error) {
 	h.beating.Lock()
 	defer h.beating.Unlock()
 	record, holdings := h.record(), h.holdings()
@@ -56,29 +57,30 @@ func (h *heart) beat(ctx context.Context) (busy bool, err error) {
 		holdings.Room = h.room()
 	}
 	if record.State != store.Unready {
-		h.fine = time.Now()
-	} else if len(holdings.Claims) == 0 && time.Since(h.fine) > missedBeats*h.config.Interval {
-		// The scopes' jobs are better off with new containers elsewhere.
+		h.lastHealthy = time.Now()
+	} else if len(holdings.Claims) == 0 && time.Since(h.lastHealthy) > missedBeats*h.config.Interval {
+		// The engine has been down for a while. Leave and rejoin, which releases this worker's
+		// scopes so that their jobs get new containers elsewhere.
 		if err := h.member.Leave(ctx, "its worker's engine failed"); err != nil {
 			return false, err
 		}
-		h.fine = time.Now()
+		h.lastHealthy = time.Now()
 		return false, h.publish(ctx, record)
 	}
-	pulse, err := h.member.Beat(ctx, record, holdings)
+	reply, err := h.member.Beat(ctx, record, holdings)
 	if err != nil {
 		return false, err
 	}
-	for _, token := range pulse.Stop {
+	for _, token := range reply.Stop {
 		h.stop(token)
 	}
-	if pulse.Batches {
+	if reply.Batches {
 		signal(h.driveNow)
 	}
-	if pulse.Away && record.State == store.Ready {
+	if reply.Away && record.State == store.Ready {
 		signal(h.resumeNow)
 	}
-	if !pulse.Member {
+	if !reply.Member {
 		h.logger.Warn("the fleet took this worker for dead, or Redis lost its data; dropping jobs and sessions, and joining again")
 		h.published = ""
 		h.stopAll(errAbandoned)
@@ -91,10 +93,10 @@ func (h *heart) beat(ctx context.Context) (busy bool, err error) {
 	if record.State != h.published {
 		err = h.publish(ctx, record)
 	}
-	return pulse.Busy, err
+	return reply.Busy, err
 }
 
-func (h *heart) publish(ctx context.Context, record *store.Worker) error {
+func (h *heartbeat) publish(ctx context.Context, record *store.Worker) error {
 	h.published = ""
 	err := h.member.Join(ctx, record)
 	if err == nil {
@@ -154,7 +156,7 @@ func (w *Worker) idleInDrain() bool {
 	return w.draining && !w.claiming && len(w.attempts) == 0 && (scopes == 0 || time.Since(w.lastScopeJob) >= w.config.DrainIdle)
 }
 
-// setFault reports whether there was a change between fault and none.
+// setFault stores err, and reports whether that changed the state between healthy and failed.
 func (w *Worker) setFault(fault *error, err error) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -52,8 +52,8 @@ func describeContainer(ctx context.Context, s *sandbox.Sandbox, request containe
 	return s.DescribeContainer(ctx, request.Name)
 }
 
-// keepNotingEndings tells Redis why scopes have lost their containers. The fleet
-// notes for itself those that go with their worker.
+// keepNotingEndings tells Redis why scopes have lost their containers. Those that are lost with
+// their worker are recorded by the store's scripts instead.
 func (w *Worker) keepNotingEndings(ctx context.Context) {
 	for store.Sleep(ctx, w.config.Interval) {
 		var endings []store.Ending
@@ -65,7 +65,7 @@ func (w *Worker) keepNotingEndings(ctx context.Context) {
 			}
 		}
 		for some := range slices.Chunk(endings, 64) {
-			_ = w.store.Persist(ctx, func() error { return w.member.NoteEndings(ctx, some) }) // the log has them too
+			_ = w.store.Retry(ctx, func() error { return w.member.NoteEndings(ctx, some) }) // the log has them too
 		}
 	}
 }

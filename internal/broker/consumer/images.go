@@ -17,8 +17,8 @@ import (
 // worker would claim the whole of a queue and start a pull for each job.
 const pullsPerSlot = 4
 
-// imageBoard is what the worker has told the fleet of its images.
-type imageBoard struct {
+// imageState is what the worker has published of its images, and how many jobs wait for pulls.
+type imageState struct {
 	// waiting counts the jobs that have lent their slot during a pull.
 	waiting atomic.Int64
 
@@ -50,28 +50,28 @@ func (w *Worker) keepPublishingImages(ctx context.Context) {
 }
 
 func (w *Worker) publishImages(ctx context.Context, sandbox string, pull []string) ([]imageinfo.ImageStatus, error) {
-	board := &w.images
-	board.mu.Lock()
-	defer board.mu.Unlock()
+	images := &w.images
+	images.mu.Lock()
+	defer images.mu.Unlock()
 	statuses, err := w.pool.Images(ctx, sandbox, pull)
 	if err != nil {
 		return nil, err
 	}
 	states := map[string]string{}
 	for _, status := range statuses {
-		// One at the back of a long queue is no nearer here than elsewhere.
+		// A pull that is still queued is no reason to route jobs here.
 		if status.State != imageinfo.Failed && status.State != imageinfo.Queued {
 			states[status.Image] = string(status.State)
 		}
 	}
-	if last := board.published[sandbox]; maps.Equal(states, last.states) && time.Since(last.at) < store.ImagesLife/3 {
+	if last := images.published[sandbox]; maps.Equal(states, last.states) && time.Since(last.at) < store.ImagesLife/3 {
 		return statuses, nil
 	}
 	if w.member.PublishImages(ctx, sandbox, states) == nil {
-		if board.published == nil {
-			board.published = map[string]publishedImages{}
+		if images.published == nil {
+			images.published = map[string]publishedImages{}
 		}
-		board.published[sandbox] = publishedImages{states, time.Now()}
+		images.published[sandbox] = publishedImages{states, time.Now()}
 	}
 	return statuses, nil
 }

@@ -22,9 +22,9 @@ type intake struct {
 	gate    *gate
 	client  *redis.Client
 	servers []*asynq.Server
-	// dequeueKeys gives a queue's place in the gate by the first keys of its dequeue.
+	// dequeueKeys maps the first two keys of asynq's dequeue script to the queue's index in the gate.
 	dequeueKeys map[[2]string]int
-	// dequeued takes tasks from their handlers to be claimed.
+	// dequeued carries tasks from their handlers to keepClaiming.
 	dequeued chan dequeued
 	claiming sync.WaitGroup
 	// open lasts until stop.
@@ -32,7 +32,7 @@ type intake struct {
 	shut context.CancelFunc
 }
 
-// dequeued is answered with the job's attempt, or with nil if the task is stale.
+// dequeued is a task to be claimed. claimed receives the job's attempt, or nil if the task is stale.
 type dequeued struct {
 	store.Task
 	claimed chan *attempt
@@ -93,8 +93,8 @@ func (in *intake) eachServer(do func(*asynq.Server)) {
 	all.Wait()
 }
 
-// handle takes nothing but names from asynq's context. That ends with asynq's
-// 30-second lease, which does not survive an outage as a job must.
+// handle reads only the queue and task id from asynq's context. That context ends with asynq's
+// 30-second lease, whereas a job must survive a longer outage of Redis.
 func (in *intake) handle(ctx context.Context, _ *asynq.Task) error {
 	task := dequeued{claimed: make(chan *attempt, 1)}
 	task.Queue, _ = asynq.GetQueueName(ctx)

@@ -36,14 +36,16 @@ func (w *Worker) offer(name string) *store.Offer {
 	return &w.offers[slices.IndexFunc(w.offers, func(offer store.Offer) bool { return offer.Policy.Sandbox == name })]
 }
 
-// publishLease must succeed before a caller relies on the lease: whoever resumes the session reads it there.
+// publishLease must succeed before a caller relies on the lease: a worker that resumes the session
+// reads the lease from Redis.
 func (w *Worker) publishLease(ctx context.Context, scope pool.ScopeInfo) error {
-	return w.store.Persist(ctx, func() error {
+	return w.store.Retry(ctx, func() error {
 		return w.member.Lease(ctx, scope.Key, *scope.Lease, scope.Container, w.offer(scope.Sandbox).Engine, scope.Grace)
 	})
 }
 
-// room offers no more than the slots could start soon, so that the other workers get their share.
+// room is how many new leased scopes the worker offers to take. It is capped by the slots, so that
+// other workers get their share.
 func (w *Worker) room() map[string]store.Room {
 	room := map[string]store.Room{}
 	for name, counts := range w.pool.Stats().Sandboxes {
@@ -54,7 +56,8 @@ func (w *Worker) room() map[string]store.Room {
 	return room
 }
 
-// abandonScope drops a scope that is no longer this worker's. A lasting one is left to be resumed.
+// abandonScope drops a scope that is no longer this worker's. A container that can outlive its
+// worker is left for another to resume.
 func (w *Worker) abandonScope(ctx context.Context, key string) error {
 	if leasing, ok := w.pool.(leasingPool); ok {
 		return leasing.Abandon(ctx, key)
@@ -94,8 +97,8 @@ func (w *Worker) resume(ctx context.Context, leasing leasingPool, session *store
 		return failure
 	}
 	var wanted bool
-	err := w.store.Persist(ctx, func() (err error) {
-		// A heartbeat that was put together without the scope would give it up again.
+	err := w.store.Retry(ctx, func() (err error) {
+		// Exclude heartbeats: one whose holdings were read before the resume would release the scope again.
 		w.beating.Lock()
 		defer w.beating.Unlock()
 		wanted, err = w.member.Resumed(ctx, session.Key, failure == nil)
@@ -139,7 +142,8 @@ func (w *Worker) addLeaseMethods(methods map[string]store.Method) {
 	})
 }
 
-// method decodes a request, and gives the pool's errors the kinds that survive the way back.
+// method decodes a request, and maps the pool's errors to those that
+// [store.Store.Ask] can pass to its caller.
 func method[R any](answer func(context.Context, R) (any, error)) store.Method {
 	return func(ctx context.Context, params func(any) error) (any, error) {
 		var request R

@@ -76,7 +76,7 @@ func (r *relay) flush(sent int) int {
 	w := r.attempt.worker
 	for some := range slices.Chunk(chunks, relayBatch) {
 		// The result carries the output too, so a refusal here loses nothing for good.
-		_ = w.store.Persist(w.life, func() error { return w.member.AppendOutput(w.life, r.attempt.claim, sent, some) })
+		_ = w.store.Retry(w.life, func() error { return w.member.AppendOutput(w.life, r.attempt.claim, sent, some) })
 		sent += len(some)
 	}
 	return sent

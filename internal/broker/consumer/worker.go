@@ -56,8 +56,8 @@ type Worker struct {
 	life context.Context
 
 	gate *gate
-	// beatNow brings the next heartbeat forward, driveNow has the worker look for
-	// batches to drive, resumeNow for sessions to resume, and joined for parked jobs.
+	// beatNow triggers an early heartbeat. The others make the worker look for batches to drive
+	// (driveNow), sessions to resume (resumeNow) and parked jobs (joined).
 	beatNow, driveNow, resumeNow, joined chan struct{}
 	// beating is held from the reading of a heartbeat's holdings until Redis has them.
 	beating sync.Mutex
@@ -67,16 +67,17 @@ type Worker struct {
 	tasks      sync.WaitGroup
 	unfinished sync.WaitGroup
 	finished   atomic.Uint64
-	// requests has the refs of those that are being answered, or just were.
+	// requests has the refs of recent requests, so that a resent one is answered only once.
 	requests sync.Map
-	images   imageBoard
+	images   imageState
 
 	mu       sync.Mutex
 	attempts map[int64]*attempt
-	// settled is the last token of the last claim that has returned.
+	// settled is the highest token whose call to Claim has returned; see [store.Holdings].
 	settled  int64
 	claiming bool
-	// cancelled holds notices that may have overtaken the claim that is under way.
+	// cancelled holds the cancellations that came while a claim was in flight, since
+	// they may be for its jobs.
 	cancelled    map[store.Ref]bool
 	draining     bool
 	engineFault  error
@@ -135,7 +136,7 @@ func (w *Worker) Abort() { w.endDrain() }
 // that it has, and serves its sessions until they are idle or DrainTime has
 // passed. Call it once, and close the pool afterwards.
 func (w *Worker) Run(ctx context.Context) error {
-	if err := w.store.Persist(ctx, func() error { return w.join(ctx) }); err != nil {
+	if err := w.store.Retry(ctx, func() error { return w.join(ctx) }); err != nil {
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -168,7 +169,8 @@ func (w *Worker) Run(ctx context.Context) error {
 		stopFeeding()
 		intake.stop()
 		w.stopAll(errAbandoned)
-		// A result that is ready is worth a moment, but not a wait for Redis.
+		// Give finished attempts a few seconds to store their results, but do not
+		// wait out an outage of Redis.
 		patience := time.AfterFunc(missedBeats*w.config.Interval, die)
 		w.unfinished.Wait()
 		patience.Stop()

@@ -19,7 +19,7 @@ func Drive(ctx context.Context, st *store.Store, member *store.Member, submitter
 	queue := &service.Queue{Producer: submitter, Store: st}
 	var running sync.Map
 	var drivers sync.WaitGroup
-	var gates turnstiles
+	var shares slotShares
 	for ctx.Err() == nil {
 		drives, _ := member.Drives(ctx) // each heartbeat brings another nudge
 		for _, drive := range drives {
@@ -28,8 +28,8 @@ func Drive(ctx context.Context, st *store.Store, member *store.Member, submitter
 			}
 			drivers.Go(func() {
 				defer running.Delete(drive.Ref)
-				shared := gates.join(drive.Tenant)
-				defer gates.leave(drive.Tenant)
+				shared := shares.join(drive.Tenant)
+				defer shares.leave(drive.Tenant)
 				err := run(ctx, queue, drive, shared)
 				if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrDismissed) {
 					st.Logger().Warn("a detached batch stopped, and will go on", "batch", drive.ID, "error", err)

@@ -17,7 +17,7 @@ import (
 const (
 	// unsettled is how many final results may wait to be stored.
 	unsettled = 32
-	// heldPause is how often a job that a limit keeps out is offered again.
+	// heldPause is the retry interval for a job that a queue or tenant limit has refused.
 	heldPause = 250 * time.Millisecond
 )
 
@@ -25,16 +25,16 @@ const (
 type driver struct {
 	queue     *service.Queue
 	drive     *store.Drive
-	turnstile *turnstile
+	slotShare *slotShare
 	results   chan store.Settlement
-	// landed has a value once a job has left the queue, and so may have made room.
-	landed chan struct{}
+	// jobEnded is signalled when a job leaves the queue, which may have made room.
+	jobEnded chan struct{}
 }
 
-func run(ctx context.Context, queue *service.Queue, drive *store.Drive, shared *turnstile) error {
+func run(ctx context.Context, queue *service.Queue, drive *store.Drive, shared *slotShare) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	d := &driver{queue: queue, drive: drive, turnstile: shared, results: make(chan store.Settlement, unsettled), landed: make(chan struct{}, 1)}
+	d := &driver{queue: queue, drive: drive, slotShare: shared, results: make(chan store.Settlement, unsettled), jobEnded: make(chan struct{}, 1)}
 	var settling sync.WaitGroup
 	settling.Go(func() { abort(d.settle(ctx)) })
 	window := batch.Batch[*store.BatchJob]{
@@ -53,7 +53,7 @@ func run(ctx context.Context, queue *service.Queue, drive *store.Drive, shared *
 func (d *driver) read(ctx context.Context, yield func(batch.Item[*store.BatchJob], error) bool) {
 	for after := -1; ; {
 		var taken []store.BatchJob
-		err := d.queue.Store.Persist(ctx, func() (err error) {
+		err := d.queue.Store.Retry(ctx, func() (err error) {
 			taken, err = d.drive.Take(ctx, after)
 			return err
 		})
@@ -74,19 +74,20 @@ func (d *driver) read(ctx context.Context, yield func(batch.Item[*store.BatchJob
 	}
 }
 
-// Submit waits out the limits of the queue and of the tenant. The batch's record says which holds it back.
+// Submit retries while a queue or tenant limit refuses the job. The batch's record
+// in Redis names that limit.
 func (d *driver) Submit(ctx context.Context, job *store.BatchJob, try int) (service.Pending, error) {
-	turn := d.turnstile.ask(job.Job.Sandbox, d.drive.Ref)
+	turn := d.slotShare.ask(job.Job.Sandbox, d.drive.Ref)
 	err := turn.Wait(ctx)
 	for err == nil {
 		var ticket *producer.Ticket
 		ticket, err = d.queue.SubmitTaken(ctx, d.drive, job, try)
 		if err == nil {
-			return &inFlight{ticket: ticket, land: func() { turn.End(); d.land() }}, nil
+			return &inFlight{ticket: ticket, onEnd: func() { turn.End(); d.signalJobEnded() }}, nil
 		}
 		if errors.Is(err, store.ErrQueueFull) || errors.Is(err, store.ErrTenantLimit) {
 			select {
-			case <-d.landed:
+			case <-d.jobEnded:
 			case <-time.After(heldPause):
 			case <-ctx.Done():
 			}
@@ -97,9 +98,9 @@ func (d *driver) Submit(ctx context.Context, job *store.BatchJob, try int) (serv
 	return nil, err
 }
 
-func (d *driver) land() {
+func (d *driver) signalJobEnded() {
 	select {
-	case d.landed <- struct{}{}:
+	case d.jobEnded <- struct{}{}:
 	default:
 	}
 }
@@ -112,7 +113,8 @@ func (d *driver) Keep(ctx context.Context, job *store.BatchJob, result *jobs.Res
 	}
 }
 
-// settle stores results until there are no more. One that it misses stays with its job, for the next driver.
+// settle stores results until there are no more. A result that it fails to store stays in its job's
+// record, where the next driver finds it.
 func (d *driver) settle(ctx context.Context) error {
 	for first := range d.results {
 		waiting := []store.Settlement{first}
@@ -121,7 +123,7 @@ func (d *driver) settle(ctx context.Context) error {
 		}
 		for len(waiting) > 0 {
 			var stored int
-			err := d.queue.Store.Persist(ctx, func() (err error) {
+			err := d.queue.Store.Retry(ctx, func() (err error) {
 				stored, err = d.drive.Settle(ctx, waiting)
 				return err
 			})
@@ -135,25 +137,26 @@ func (d *driver) settle(ctx context.Context) error {
 }
 
 func (d *driver) MarkBroken(ctx context.Context, session string) error {
-	return d.queue.Store.Persist(ctx, func() error { return d.drive.MarkBroken(ctx, session) })
+	return d.queue.Store.Retry(ctx, func() error { return d.drive.MarkBroken(ctx, session) })
 }
 
 func (d *driver) IsBroken(ctx context.Context, session string) (broken bool, err error) {
-	err = d.queue.Store.Persist(ctx, func() (err error) {
+	err = d.queue.Store.Retry(ctx, func() (err error) {
 		broken, err = d.drive.IsBroken(ctx, session)
 		return err
 	})
 	return broken, err
 }
 
-// inFlight is a job that outlives its driver: to end a drive is not to cancel the batch.
+// inFlight is a submitted job. It refuses Cancel, since a driver that stops must leave
+// the batch's jobs running.
 type inFlight struct {
 	ticket *producer.Ticket
-	land   func()
+	onEnd  func()
 }
 
 func (j *inFlight) Wait(ctx context.Context) (jobs.Result, error) {
-	defer j.land()
+	defer j.onEnd()
 	defer j.ticket.Drop()
 	return j.ticket.Wait(ctx)
 }
@@ -171,12 +174,12 @@ type fleetView struct {
 func (v fleetView) Slots(ctx context.Context, sandbox string) (int, error) {
 	slots, err := v.Backend.Slots(ctx, sandbox)
 	if err == nil {
-		v.driver.turnstile.resize(sandbox, slots)
+		v.driver.slotShare.resize(sandbox, slots)
 	}
 	return slots, err
 }
 
-// ReportBatch only looks whether the drive is over, since Redis has the batch's progress.
+// ReportBatch only checks whether the drive is over, since Redis already has the batch's progress.
 func (v fleetView) ReportBatch(ctx context.Context, progress service.Progress) (bool, error) {
 	if !progress.Ended {
 		if err := v.driver.drive.Check(ctx); errors.Is(err, store.ErrDismissed) {

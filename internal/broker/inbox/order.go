@@ -10,7 +10,8 @@ import (
 	"github.com/sandq/sandq/internal/broker/store"
 )
 
-// longestHold ends a wait for a task that asynq never handed over, or that a full queue keeps out.
+// longestHold bounds the wait for the previous task, which asynq may never have handed over, or a
+// full queue may be refusing.
 const longestHold = 2 * time.Second
 
 // inOrder is the Redis client of the inbox's server. asynq starts its handlers at
@@ -20,7 +21,7 @@ type inOrder struct {
 	*redis.Client
 	open  context.Context
 	queue store.TaskQueue
-	// handled has a value once a task's job is in the queue.
+	// handled is signalled once a task's job has been submitted.
 	handled chan struct{}
 	// holding belongs to asynq's one dequeuing goroutine.
 	holding bool

@@ -38,7 +38,8 @@ func newResults(registry prometheus.Registerer, sandboxes []string) *results {
 		startup: histogram("sandq_job_startup_seconds", "Time that a job with a slot waited for its container."),
 		run:     histogram("sandq_job_run_seconds", "Time that a program ran."),
 	}
-	// A series that appears at 1 has no increase, so an alert would miss the first fault.
+	// Start every series at 0. One that first appears at 1 shows no increase, so an alert
+	// would miss the first fault.
 	for _, name := range sandboxes {
 		r.served[name] = true
 		for _, status := range jobs.Statuses() {

@@ -38,8 +38,8 @@ type Sources struct {
 	Ready func() error
 }
 
-// Server answers from before the worker has reached Redis or pulled its images.
-// The methods of a nil Server do nothing.
+// Server starts answering before the worker has reached Redis or pulled its images. The methods of
+// a nil Server do nothing.
 type Server struct {
 	http     *http.Server
 	serving  sync.WaitGroup
@@ -70,7 +70,8 @@ func Listen(ctx context.Context, flags Flags, version string, sandboxes []string
 	errorLog := slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{ErrorLog: errorLog, MaxRequestsInFlight: 8}))
-	// A restart would cure neither an outage nor a slow pull, and would cost every session.
+	// Liveness always passes: a restart would cure neither an outage nor a slow pull, and would
+	// cost the worker's sessions.
 	mux.Handle("GET /healthz", probe(func() error { return nil }))
 	mux.Handle("GET /readyz", probe(s.ready))
 	s.http = &http.Server{

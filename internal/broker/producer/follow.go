@@ -20,7 +20,7 @@ func (t *Ticket) Follow(ctx context.Context, after string, handle func(store.Eve
 			return jobs.Result{}, t.err
 		}
 		var events []store.Event
-		err := st.Persist(ctx, func() (err error) {
+		err := st.Retry(ctx, func() (err error) {
 			events, err = st.Output(ctx, t.ref, after)
 			return err
 		})

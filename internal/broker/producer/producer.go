@@ -32,8 +32,8 @@ type Producer struct {
 	// mu guards the fields below, and those of each ticket that say so.
 	mu      sync.Mutex
 	tickets map[store.Ref][]*Ticket
-	// doubted are the tickets whose jobs are to be looked up.
-	doubted   map[*Ticket]struct{}
+	// toCheck is the tickets whose job's state must be read from Redis.
+	toCheck   map[*Ticket]struct{}
 	saved     []store.Ref
 	sandboxes map[string]known
 }
@@ -50,7 +50,7 @@ func New(ctx context.Context, st *store.Store) (*Producer, error) {
 	}
 	p := &Producer{
 		store: st, id: uuid.NewString(), nudge: make(chan struct{}, 1),
-		tickets: map[store.Ref][]*Ticket{}, doubted: map[*Ticket]struct{}{}, sandboxes: map[string]known{},
+		tickets: map[store.Ref][]*Ticket{}, toCheck: map[*Ticket]struct{}{}, sandboxes: map[string]known{},
 	}
 	p.life, p.stop = context.WithCancel(context.WithoutCancel(ctx))
 	connected := make(chan struct{})
@@ -61,7 +61,7 @@ func New(ctx context.Context, st *store.Store) (*Producer, error) {
 			announce()
 		})
 	})
-	p.tasks.Go(p.tend)
+	p.tasks.Go(p.reconcile)
 	select {
 	case <-connected:
 		return p, nil
@@ -104,7 +104,7 @@ func (p *Producer) Slots(ctx context.Context, sandbox string) (int, error) {
 
 // Seats says which workers serve each sandbox.
 func (p *Producer) Seats(ctx context.Context) (seats map[string]map[string]store.Seat, err error) {
-	err = p.store.Persist(ctx, func() error {
+	err = p.store.Retry(ctx, func() error {
 		seats, err = p.store.Seats(ctx)
 		return err
 	})
@@ -113,7 +113,7 @@ func (p *Producer) Seats(ctx context.Context) (seats map[string]map[string]store
 
 // CloseScope removes a session's container, after its running job.
 func (p *Producer) CloseScope(ctx context.Context, scopeKey string) error {
-	return p.store.Persist(ctx, func() error { return p.store.CloseScope(ctx, scopeKey) })
+	return p.store.Retry(ctx, func() error { return p.store.CloseScope(ctx, scopeKey) })
 }
 
 // Cancel stops a tenant's job, whoever submitted it.
@@ -122,10 +122,10 @@ func (p *Producer) Cancel(ctx context.Context, tenant, id string) error {
 }
 
 func (p *Producer) cancel(ctx context.Context, ref store.Ref) error {
-	return p.store.Persist(ctx, func() error { return p.store.Cancel(ctx, ref) })
+	return p.store.Retry(ctx, func() error { return p.store.Cancel(ctx, ref) })
 }
 
-// sandbox answers from memory if what it remembers is younger than maxAge.
+// sandbox answers from its cache if the entry is younger than maxAge.
 func (p *Producer) sandbox(ctx context.Context, name string, maxAge time.Duration) (store.Sandbox, error) {
 	name = cmp.Or(name, jobs.DefaultSandbox)
 	p.mu.Lock()
@@ -143,7 +143,7 @@ func (p *Producer) sandbox(ctx context.Context, name string, maxAge time.Duratio
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	const mostRemembered = 1000 // the names are the callers'
+	const mostRemembered = 1000 // callers can make up any number of names
 	if len(p.sandboxes) > mostRemembered {
 		clear(p.sandboxes)
 	}

@@ -36,8 +36,8 @@ func (p *Producer) Submit(ctx context.Context, job jobs.Job, options Options) (*
 	return tickets[0], nil
 }
 
-// SubmitAll submits jobs in order, hundreds to a round trip. With an error come
-// the tickets of the jobs before the one that failed.
+// SubmitAll submits jobs in order, hundreds to a round trip. With an error, it returns the tickets
+// of the jobs before the one that failed.
 func (p *Producer) SubmitAll(ctx context.Context, list []jobs.Job, options Options) ([]*Ticket, error) {
 	if p.life.Err() != nil {
 		return nil, ErrClosed
@@ -55,7 +55,7 @@ func (p *Producer) SubmitAll(ctx context.Context, list []jobs.Job, options Optio
 			unsent, entries, places = append(unsent, ticket), append(entries, ticket.entry), append(places, i)
 		}
 	}
-	// They listen first, since a result can come before the receipt.
+	// Register before sending, since a result can arrive before the receipt.
 	if err := p.register(unsent...); err != nil {
 		return nil, err
 	}
@@ -79,8 +79,8 @@ func (p *Producer) prepare(ctx context.Context, job jobs.Job, options Options) (
 	ticket.maxInFlight = options.MaxInFlight
 
 	var refusal error
-	err := p.store.Persist(ctx, func() (err error) {
-		// A refusal rests only on what has just been read.
+	err := p.store.Retry(ctx, func() (err error) {
+		// Never reject on a cached policy: check again with a fresh one.
 		if refusal, err = p.refusal(ctx, &job, store.Interval); refusal != nil {
 			refusal, err = p.refusal(ctx, &job, 0)
 		}
@@ -101,7 +101,8 @@ func (p *Producer) prepare(ctx context.Context, job jobs.Job, options Options) (
 	return ticket, err
 }
 
-// refusal is why the job would be rejected. With no worker, only one to come can tell.
+// refusal is why the job would be rejected. With no worker the policy is unknown, so
+// the job is only validated.
 func (p *Producer) refusal(ctx context.Context, job *jobs.Job, maxAge time.Duration) (refusal, err error) {
 	sandbox, err := p.sandbox(ctx, job.Sandbox, maxAge)
 	if err != nil {
@@ -120,7 +121,7 @@ func (p *Producer) refusal(ctx context.Context, job *jobs.Job, maxAge time.Durat
 func (p *Producer) send(ctx context.Context, tickets []*Ticket, entries []*store.Entry, waited time.Duration) (sent int, err error) {
 	for sent < len(tickets) && err == nil {
 		submission := store.Submission{Watcher: p.id, MaxInFlight: tickets[sent].maxInFlight, Waited: waited}
-		err = p.store.Persist(ctx, func() error {
+		err = p.store.Retry(ctx, func() error {
 			receipts, err := p.store.Submit(ctx, submission, entries[sent:])
 			for _, receipt := range receipts {
 				tickets[sent].accepted(receipt)
@@ -139,7 +140,7 @@ func (p *Producer) SubmitTaken(ctx context.Context, drive *store.Drive, taken *s
 	if err := p.register(ticket); err != nil {
 		return nil, err
 	}
-	err := p.store.Persist(ctx, func() error {
+	err := p.store.Retry(ctx, func() error {
 		receipt, err := drive.Submit(ctx, p.id, taken.Index, try)
 		if err == nil {
 			ticket.accepted(receipt)
@@ -160,15 +161,15 @@ func (p *Producer) Attach(ctx context.Context, tenant, id string) (*Ticket, erro
 	if err := p.register(ticket); err != nil {
 		return nil, err
 	}
-	err := p.store.Persist(ctx, func() error {
-		sightings, err := p.store.Watch(ctx, p.id, ticket.ref)
+	err := p.store.Retry(ctx, func() error {
+		states, err := p.store.Watch(ctx, p.id, ticket.ref)
 		if err != nil {
 			return err
-		} else if sightings[0].State == store.Missing {
+		} else if states[0].State == store.Missing {
 			return fmt.Errorf("job %q: %w", id, store.ErrNotFound)
 		}
-		ticket.accepted(store.Receipt{Left: sightings[0].Left})
-		return p.update(ctx, ticket, sightings[0])
+		ticket.accepted(store.Receipt{Left: states[0].Left})
+		return p.update(ctx, ticket, states[0])
 	})
 	if err != nil {
 		ticket.Drop()

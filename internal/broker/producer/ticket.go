@@ -69,12 +69,12 @@ func (t *Ticket) Cancel(ctx context.Context) error {
 	return t.producer.cancel(ctx, t.ref)
 }
 
-// Saved says that the result is safe elsewhere. It soon shrinks to a marker.
+// Saved says that the result is safe elsewhere. Redis's copy is soon dropped; see [store.Store.Shrink].
 func (t *Ticket) Saved() {
 	p := t.producer
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if t.since.IsZero() { // rejected unstored; its id may be another job's
+	if t.since.IsZero() { // it was rejected and never stored; its id may be another job's
 		return
 	}
 	const many = 256
@@ -109,7 +109,7 @@ func (t *Ticket) resolve(result jobs.Result, err error) {
 	if p.tickets[t.ref] = slices.DeleteFunc(p.tickets[t.ref], func(other *Ticket) bool { return other == t }); len(p.tickets[t.ref]) == 0 {
 		delete(p.tickets, t.ref)
 	}
-	delete(p.doubted, t)
+	delete(p.toCheck, t)
 	if t.timer != nil {
 		t.timer.Stop()
 	}
@@ -134,21 +134,21 @@ func (t *Ticket) accepted(receipt store.Receipt) {
 	if isClosed(t.resolved) {
 		return
 	}
-	if _, doubted := p.doubted[t]; doubted || receipt.Known {
-		p.doubtLocked(t)
+	if _, due := p.toCheck[t]; due || receipt.Known {
+		p.checkNowLocked(t)
 	} else {
-		t.doubtAfterLocked(receipt.Left)
+		t.checkAfterLocked(receipt.Left)
 	}
 }
 
-func (t *Ticket) doubtAfterLocked(wait time.Duration) {
+func (t *Ticket) checkAfterLocked(wait time.Duration) {
 	if t.timer != nil {
 		t.timer.Stop()
 	}
 	t.timer = time.AfterFunc(wait, func() {
 		t.producer.mu.Lock()
 		defer t.producer.mu.Unlock()
-		t.producer.doubtLocked(t)
+		t.producer.checkNowLocked(t)
 	})
 }
 

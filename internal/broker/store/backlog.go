@@ -17,8 +17,8 @@ type Queue struct {
 	Slots   int    `json:"slots"`
 	// Waiting counts every accepted job that has not reached a slot.
 	Waiting int `json:"waiting"`
-	// Queued is the part of Waiting that any worker could take now. The rest
-	// waits for a worker to join, for its scope or for its scope's worker.
+	// Queued is the part of Waiting that any worker could take now. The rest waits for a worker to
+	// join, for an earlier job of its session, or for that session's worker.
 	Queued map[jobs.Priority]int `json:"queued"`
 	// OldestSeconds is the age of the oldest job at the front of a queue.
 	OldestSeconds float64 `json:"oldest_seconds"`
@@ -26,13 +26,13 @@ type Queue struct {
 	Unadmitted int `json:"unadmitted"`
 }
 
-// OtherSandboxes stands for the unserved sandboxes that [Store.Queues] leaves out.
+// OtherSandboxes names the entry of [Store.Queues] that sums up the sandboxes it does not list.
 const OtherSandboxes = "(others)"
 
 // mostUnserved bounds the sandboxes with no worker that are listed, since a caller can name any.
 const mostUnserved = 100
 
-// Queues lists, by name, every sandbox that has a worker, and those with only a backlog.
+// Queues lists, sorted by name, every sandbox that has a worker or waiting jobs.
 func (s *Store) Queues(ctx context.Context) ([]Queue, error) {
 	workers, err := s.Workers(ctx)
 	if err != nil {

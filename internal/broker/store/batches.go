@@ -15,8 +15,8 @@ import (
 
 var errNoBatch = fmt.Errorf("batch: %w", ErrNotFound)
 
-// Batch is the progress of a batch. A detached one is stored in Redis and
-// admitted by a worker; an attached one is fed by its producer.
+// Batch is the progress of a batch. A detached one is stored in Redis and admitted by a worker; an
+// attached one is fed by its producer.
 type Batch struct {
 	ID     string `json:"id"`
 	Tenant string `json:"tenant,omitempty"`
@@ -37,7 +37,7 @@ type Batch struct {
 	Done       int `json:"done"`
 	// Statuses leaves out jobs that repeat an earlier one of the batch.
 	Statuses map[jobs.Status]int `json:"statuses"`
-	// HeldBack is the limit, if any, that keeps a detached batch's next job out.
+	// HeldBack describes the limit, if any, that blocks the submission of a detached batch's next job.
 	HeldBack string `json:"held_back,omitempty"`
 	// StoredBytes is a detached batch's share of [Limits.MaxStoredBytes].
 	StoredBytes limits.Bytes `json:"stored_bytes"`
@@ -130,9 +130,9 @@ func (s *Store) batches(ctx context.Context, refs []string) ([]Batch, error) {
 	return batches, nil
 }
 
-// BatchResults returns a detached batch's results in input order, from the
-// given index up to the first job that has none yet. It returns at most limit,
-// and fewer if they are large: none means that the next is not there.
+// BatchResults returns a detached batch's results in input order, from the given index up to the
+// first job that has none yet. It returns at most limit, and fewer if they are large: an empty page
+// means that the job at from has no result yet.
 func (s *Store) BatchResults(ctx context.Context, tenant, id string, from, limit int) ([]jobs.Result, error) {
 	texts, err := s.startOn(ctx, s.bulk, resultsScript, batchRef(tenant, id), from, min(limit, 4*chunk), chunkBytes).StringSlice()
 	if errors.Is(err, redis.Nil) {

@@ -8,8 +8,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// Probe returns an error, with what to change, if this Redis or its user would
-// refuse a step of a job halfway.
+// Probe checks that this Redis and its ACL user allow all that a job needs, so that no job fails
+// halfway. The error says what to change.
 func (s *Store) Probe(ctx context.Context) error {
 	_, err := asynq.NewInspectorFromRedisClient(s.client).Queues()
 	if err == nil {

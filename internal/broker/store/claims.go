@@ -8,29 +8,30 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// Claim is a worker's hold on one attempt at a job. Once the job is handed on,
-// nothing that is done under the old claim has any effect.
+// Claim is a worker's hold on one attempt at a job. Its token is a fencing token: once the job is
+// handed on, calls under the old claim have no effect.
 type Claim struct {
 	Ref Ref
-	// Token is unique among the worker's claims, and grows.
+	// Token increases with each of the worker's claims.
 	Token   int64
 	Attempt int
-	// Waited is how much of the job's time had gone when it was claimed.
+	// Waited is the time from the job's submission to this claim.
 	Waited time.Duration
 	// Pure means that the job has no side effects, and needs no [Member.Start].
 	Pure bool
 	// Live means that somebody wants the job's output as it comes.
 	Live bool
-	// Scope is the one that the job was routed by, under the definition Revision.
+	// Scope is the scope that the job was routed by, and Revision that of the sandbox
+	// definition in force then.
 	Scope    jobs.Scope
 	Revision string
-	// ScopeKey is set for a session or invocation. Warm means that one of its jobs
-	// has started since this worker became its owner, so that any container here
-	// is current; Ran, that one has started anywhere.
+	// ScopeKey is set for a session or invocation. Warm means that one of its jobs has started
+	// since this worker became its owner, so a local container is not stale. Ran means that one of
+	// its jobs has started on any worker.
 	ScopeKey  string
 	Warm, Ran bool
-	// LossSeen means that a job has since been rejected for the loss of that container,
-	// and Created that a caller had leased it.
+	// LossSeen means that a job has already been rejected because the scope's container was lost.
+	// Created means that a caller had leased the scope.
 	LossSeen, Created bool
 
 	head       head
@@ -41,26 +42,26 @@ type Claim struct {
 type Survey struct {
 	// Depths counts, for each of [Member.Queues], the tasks that the worker may take.
 	Depths []int
-	// Rest means that there is none, and that [NoticeWake] will say when there is.
-	Rest bool
+	// CanSleep means that no task is pending, so the worker can wait for [NoticeWake] instead of polling.
+	CanSleep bool
 	// Room is false while Redis has too little memory for more results.
 	Room bool
 }
 
-// Claim takes the jobs that dequeued tasks point to, and gives them the tokens from
-// first on. A claim is nil if its task was stale, or if a worker in this state may not
-// take it. spare is how many more slots are free. With no tasks, it only surveys.
+// Claim takes the jobs that dequeued tasks point to, and numbers their tokens upwards from first. A
+// claim is nil if its task was stale, or if a worker in this state may not take it. spare is the
+// number of slots still free. With no tasks, it only returns a [Survey].
 func (m *Member) Claim(ctx context.Context, tasks []Task, first int64, state WorkerState, spare int) ([]*Claim, Survey, error) {
 	args := append(make([]any, 0, 6+3*len(m.queues)+2*len(tasks)), m.id, string(state), spare, m.served, first, len(m.queues))
 	args = append(args, m.queueKeys...)
 	for _, task := range tasks {
 		args = append(args, task.Queue, task.ref())
 	}
-	reply, err := m.store.startOn(ctx, m.store.Driver(), claimScript, args...).Slice()
+	reply, err := m.store.startOn(ctx, m.store.Immediate(), claimScript, args...).Slice()
 	if err != nil {
 		return nil, Survey{}, err
 	}
-	survey := Survey{Rest: reply[0] == int64(1), Room: reply[1] == int64(1)}
+	survey := Survey{CanSleep: reply[0] == int64(1), Room: reply[1] == int64(1)}
 	for _, depth := range reply[2].([]any) {
 		survey.Depths = append(survey.Depths, int(depth.(int64)))
 	}
@@ -86,8 +87,8 @@ func (m *Member) Claim(ctx context.Context, tasks []Task, first int64, state Wor
 	return claims, survey, nil
 }
 
-// Job returns the claimed job, fetching it if it is large. Even with an error,
-// it has its id and sandbox.
+// Job returns the claimed job, fetching it if it was too large to come with the claim. Even with an
+// error, the job has its id and sandbox.
 func (m *Member) Job(ctx context.Context, claim *Claim) (jobs.Job, error) {
 	if claim.body != "" {
 		return claim.head.job(claim.meta, claim.body)
@@ -105,32 +106,32 @@ func (m *Member) Start(ctx context.Context, claim *Claim) (bool, error) {
 	return m.store.run(ctx, startScript, claim.Ref, m.id, claim.Token).Bool()
 }
 
-// untilNextDequeue is how long a result waits to share the round trip for the slot's next job.
+// untilNextDequeue is how long a result is delayed, so that it can share a round trip with
+// the worker's next dequeue.
 const untilNextDequeue = 2 * time.Millisecond
 
 // Finish stores the result and sends it to whoever waits. It returns false if
 // the claim no longer stands.
 func (m *Member) Finish(ctx context.Context, claim *Claim, result *jobs.Result) (bool, error) {
-	var patience time.Duration
+	var delay time.Duration
 	if m.moreToTake.Load() {
-		patience = untilNextDequeue
+		delay = untilNextDequeue
 	}
-	text, client := encode(result), m.store.Passenger(patience)
+	text := encode(result)
+	client := m.store.deferredIfSmall(len(text), delay)
 	stateLost := result.StateLost || (claim.Ran && result.ErrorField == "require_state")
-	if len(text) > inlineBytes {
-		client = m.store.sized(len(text))
-	}
 	return m.store.startOn(ctx, client, finishScript, claim.Ref, m.id, claim.Token, string(result.Status), text, result.Timing.RunMS, stateLost).Bool()
 }
 
-// Release treats the job as if its worker had died. started says whether its
-// program began.
+// Release gives up a job, which is requeued or marked lost as if its worker had died. started says
+// whether its program began.
 func (m *Member) Release(ctx context.Context, claim *Claim, why string, started bool) error {
 	return m.store.run(ctx, releaseScript, claim.Ref, m.id, claim.Token, why, started).Err()
 }
 
-// Pass leaves a job that this worker cannot run to one with the format and the
-// definition that it was submitted for. It returns false if there is none.
+// Pass requeues a job that this worker cannot run, for a worker that reads its format or
+// has the sandbox revision that it was routed under. It returns false if the caller must
+// write the result itself.
 func (m *Member) Pass(ctx context.Context, claim *Claim) (bool, error) {
 	return m.store.run(ctx, passScript, claim.Ref, m.id, claim.Token).Bool()
 }

@@ -13,8 +13,8 @@ import (
 // ErrDismissed ends a [Drive]: its batch has ended, was cancelled, or has another driver.
 var ErrDismissed = errors.New("this worker no longer drives the batch")
 
-// Drive is one worker's spell of admitting a detached batch's jobs. Once it is
-// over, nothing that is done under it has any effect.
+// Drive is one worker's term as the driver of a detached batch. It holds a fencing token: once the
+// term is over, its writes have no effect.
 type Drive struct {
 	// Ref and ID name the batch.
 	Ref        Ref
@@ -26,7 +26,7 @@ type Drive struct {
 	token string
 }
 
-// Drives takes on detached batches that have no driver, and lists all that the worker drives.
+// Drives makes the worker the driver of detached batches that have none, and lists all that it drives.
 func (m *Member) Drives(ctx context.Context) (drives []*Drive, err error) {
 	replies, err := m.store.run(ctx, adoptScript, m.id, true).Slice()
 	for _, reply := range replies {
@@ -38,7 +38,7 @@ func (m *Member) Drives(ctx context.Context) (drives []*Drive, err error) {
 	return drives, err
 }
 
-// EndDrives leaves the worker's batches to the others.
+// EndDrives releases the worker's batches, for other workers to take over.
 func (m *Member) EndDrives(ctx context.Context) error {
 	return m.store.run(ctx, adoptScript, m.id, false).Err()
 }
@@ -57,11 +57,12 @@ type BatchJob struct {
 	Index int
 	Ref   Ref
 	Job   jobs.Job
-	// Damage is why Job has only its id.
+	// Damage is set if the stored job cannot be decoded. Job then has little but its id.
 	Damage error
 }
 
-// Take returns the next few jobs after the given index, which is -1 at first. None is the end.
+// Take returns the next few jobs after the given index, which is -1 at first. An empty list
+// is the end of the batch.
 func (d *Drive) Take(ctx context.Context, after int) ([]BatchJob, error) {
 	replies, err := d.store.startOn(ctx, d.store.bulk, takeScript, d.Ref, d.token, after, chunkBytes).Slice()
 	if errors.Is(err, redis.Nil) {
@@ -80,8 +81,9 @@ func (d *Drive) Take(ctx context.Context, after int) ([]BatchJob, error) {
 	return taken, err
 }
 
-// Submit starts the clock of a job that was taken. A job that has had this try,
-// or is having any, is Known; one whose last try was an earlier one runs again.
+// Submit queues a job from [Drive.Take] and starts its timeout. It is idempotent: the
+// receipt is Known if the job is still unfinished, or has already had this try. A job that
+// finished an earlier try runs again.
 func (d *Drive) Submit(ctx context.Context, watcher string, index, try int) (Receipt, error) {
 	reply, err := d.store.run(ctx, submitTakenScript, d.Ref, d.token, index, try, watcher).Result()
 	if err != nil {
@@ -96,8 +98,8 @@ type Settlement struct {
 	Result *jobs.Result
 }
 
-// Settle stores as many of the results as suit one script, and returns that
-// number. The batch ends with its last result.
+// Settle stores as many of the results as fit in one script, and returns that number. The batch
+// ends with its last result.
 func (d *Drive) Settle(ctx context.Context, results []Settlement) (stored int, err error) {
 	args := []any{d.Ref, d.token}
 	for size := 0; stored < min(len(results), chunk) && size < chunkBytes; stored++ {
@@ -108,7 +110,8 @@ func (d *Drive) Settle(ctx context.Context, results []Settlement) (stored int, e
 	return stored, dismissal(d.store.run(ctx, settleScript, args...))
 }
 
-// MarkBroken notes, for later drives too, that one of the batch's sessions has lost its state.
+// MarkBroken records in Redis, where a later driver sees it too, that one of the batch's
+// sessions has lost its state.
 func (d *Drive) MarkBroken(ctx context.Context, session string) error {
 	return dismissal(d.store.run(ctx, breakScript, d.Ref, d.token, session))
 }

@@ -17,7 +17,7 @@ var (
 	ErrNoWorker    = errors.New("the worker is not connected")
 )
 
-// refusal turns a script's word for a refusal into an error.
+// refusal turns a script's refusal code into an error.
 func refusal(word string, limit int64) error {
 	switch word {
 	case "conflict":

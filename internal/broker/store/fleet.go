@@ -13,8 +13,8 @@ import (
 
 // Sandbox is what the fleet offers under one name.
 type Sandbox struct {
-	// Policy is the newest worker's, or the last that was published, or, while
-	// Published is false, the built-in one.
+	// Policy is that of the newest worker or, with no worker, the last one published. While
+	// Published is false it is the built-in default.
 	Policy    jobs.Policy
 	Published bool
 	// Workers counts those that serve it; Slots, the slots of those that take jobs.
@@ -59,8 +59,8 @@ func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
 	return workers, err
 }
 
-// IsGone reports whether a worker has left or was declared dead. One that has
-// yet to join, but has started its containers, is not gone.
+// IsGone reports whether a worker has left or was declared dead. One that has yet to join, but has
+// started its containers, is not gone.
 func (s *Store) IsGone(ctx context.Context, worker string) bool {
 	return s.client.ZScore(ctx, s.key("gone"), worker).Err() == nil
 }
@@ -74,17 +74,17 @@ func (s *Store) LastGone(ctx context.Context) (time.Time, error) {
 	return time.UnixMilli(int64(last[0].Score)), nil
 }
 
-// Seat is one worker's part in a sandbox.
+// Seat is the capacity that one worker offers for one sandbox.
 type Seat struct {
 	// Slots is zero if the worker takes no new jobs.
 	Slots     int `json:"slots"`
 	MaxScopes int `json:"max_scopes"`
-	// Engine is as in its [Offer], and Machine says that the sandbox has that profile.
+	// Engine is as in the worker's [Offer]. Machine is true for a sandbox of profile machine.
 	Engine  string `json:"engine"`
 	Machine bool   `json:"machine"`
 }
 
-// Seats has, for each sandbox that is served, the workers that serve it.
+// Seats returns each worker's capacity, by sandbox and then by worker id.
 func (s *Store) Seats(ctx context.Context) (map[string]map[string]Seat, error) {
 	workers, err := s.Workers(ctx)
 	if err != nil {

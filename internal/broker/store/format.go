@@ -17,22 +17,21 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// Format is the version of every stored record, but for jobs of a later one.
+// Format is the version of stored records. Only jobs can have a later one; see newestJobFormat.
 const Format = 1
 
-// newestJobFormat is that of a job with a field that format 1 lacks. A worker
-// leaves a job of a later format than it reads to another worker, so that no
-// job is judged with a field ignored.
+// newestJobFormat marks a job that uses a field that format 1 lacks. A worker that reads only older
+// formats passes such a job on, rather than run it with the field ignored.
 const newestJobFormat = 2
 
-// lenient lets metadata through as its owner wrote it, and keeps an error
-// message that is not UTF-8 from costing a result. Zero fields are left out, so
-// that a job's digest survives the addition of a field.
+// lenient accepts duplicate names and invalid UTF-8, so that a caller's metadata passes through
+// unchanged and an odd error message cannot make a result unstorable. Zero fields are omitted, so
+// that adding a field to Job does not change existing digests.
 var lenient = json.JoinOptions(json.Deterministic(true), jsonv1.OmitEmptyWithLegacySemantics(true),
 	jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
-// Ref names a job or a batch in keys. It is a hash, so that a tenant's ids are
-// its own and no user's text becomes part of a key.
+// Ref names a job or a batch in keys. It is a hash, so that tenants' ids cannot collide and no
+// user's text becomes part of a key.
 type Ref string
 
 const refLength = 32
@@ -64,15 +63,16 @@ type head struct {
 	Scope     jobs.Scope `json:"scope,omitzero"`
 	TimeoutMS float64    `json:"timeout,omitzero"`
 	Retries   int        `json:"retries,omitzero"`
-	// Lanes has the job's scope key for each retained scope that it could be in.
-	Lanes    map[jobs.Scope]string `json:"lanes,omitempty"`
-	Identity jobs.Identity         `json:"identity,omitzero"`
-	Live     bool                  `json:"live,omitzero"`
-	Batch    Ref                   `json:"batch,omitzero"`
+	// ScopeKeys has the job's key under both session and invocation scope, since the script that
+	// routes it decides which applies.
+	ScopeKeys map[jobs.Scope]string `json:"lanes,omitempty"`
+	Identity  jobs.Identity         `json:"identity,omitzero"`
+	Live      bool                  `json:"live,omitzero"`
+	Batch     Ref                   `json:"batch,omitzero"`
 	// Image is in its canonical spelling.
 	Image string `json:"image,omitzero"`
-	// Lease and RequireState say whether the job may need room for a new scope, and
-	// Engine which one has the snapshot that it starts from.
+	// Lease and RequireState tell whether the job may need room for a new scope. Engine is the one
+	// that holds the snapshot that it starts from.
 	Lease        bool   `json:"lease,omitzero"`
 	RequireState bool   `json:"require_state,omitzero"`
 	Engine       string `json:"engine,omitzero"`
@@ -118,9 +118,9 @@ func NewEntry(job jobs.Job, live bool) (*Entry, error) {
 		entry.head.Batch = batchRef(job.Tenant, job.Batch)
 	}
 	if job.Identity.Session != "" {
-		entry.head.Identity, entry.head.Lanes = job.Identity, map[jobs.Scope]string{}
+		entry.head.Identity, entry.head.ScopeKeys = job.Identity, map[jobs.Scope]string{}
 		for _, job.Scope = range []jobs.Scope{jobs.ScopeSession, jobs.ScopeInvocation} {
-			entry.head.Lanes[job.Scope] = job.ScopeKey()
+			entry.head.ScopeKeys[job.Scope] = job.ScopeKey()
 		}
 	}
 	return entry, nil

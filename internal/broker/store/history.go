@@ -38,7 +38,7 @@ func (s *Store) History(ctx context.Context, key string) (History, error) {
 	return s.readHistory(ctx, s.key("history", key))
 }
 
-// Losses lists the last 200 sessions and invocations to lose a container that nobody meant to end.
+// Losses lists the last 200 sessions and invocations that lost their container unintentionally.
 func (s *Store) Losses(ctx context.Context) ([]Ending, error) {
 	history, err := s.readHistory(ctx, s.key("losses"))
 	return history.Endings, err
@@ -68,7 +68,7 @@ func (s *Store) readHistory(ctx context.Context, key string) (History, error) {
 	return history, err
 }
 
-// UnfinishedJob is one that a scope is running, or will.
+// UnfinishedJob is a running or waiting job of a session or invocation.
 type UnfinishedJob struct {
 	Ref     Ref    `json:"ref"`
 	ID      string `json:"id"`

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// ImagesLife is how long a worker's list of images lasts unless it is published again.
+	// ImagesLife is the TTL of a worker's published list of images.
 	ImagesLife = 30 * time.Second
 
 	// MethodImages takes an [ImagesRequest], and gives the worker's images of that sandbox.
@@ -22,11 +22,12 @@ type ImagesRequest struct {
 	Sandbox string `json:"sandbox"`
 	// Pull lists those to start pulling first.
 	Pull []string `json:"pull,omitempty"`
-	// Only, if set, is the one image to tell of.
+	// Only, if set, limits the answer to this image.
 	Only string `json:"only,omitempty"`
 }
 
-// PublishImages says which images the worker has or is pulling, for jobs to be sent where theirs is.
+// PublishImages says which images the worker has or is pulling, so that jobs can be routed
+// to a worker that has theirs.
 func (m *Member) PublishImages(ctx context.Context, sandbox string, states map[string]string) error {
 	key := m.store.key("images", sandbox, m.id)
 	_, err := m.store.client.TxPipelined(ctx, func(pipe redis.Pipeliner) error {

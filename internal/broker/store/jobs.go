@@ -31,30 +31,27 @@ type Submission struct {
 	Watcher string
 	// MaxInFlight bounds the unfinished jobs of each job's tenant; zero does not.
 	MaxInFlight int
-	// Waited is how much of the jobs' time has gone already.
+	// Waited is time already spent, which counts against the jobs' timeouts.
 	Waited time.Duration
 }
 
 // Receipt is the answer to one submission.
 type Receipt struct {
-	// Known means that the same job was there already; [Store.Watch] has its state.
+	// Known means that the same job had been submitted before; [Store.Watch] has its state.
 	Known bool
 	// Left is the time until a new job expires.
 	Left time.Duration
 }
 
-// Submit stores, in order and in one round trip, as many of the entries as
-// suit one script. With a refusal come the receipts of the entries before it.
+// Submit stores, in order and in one round trip, as many of the entries as fit in one script. If
+// one is refused, it returns the receipts of those before it along with the error.
 func (s *Store) Submit(ctx context.Context, submission Submission, entries []*Entry) ([]Receipt, error) {
 	args := []any{submission.Watcher, submission.MaxInFlight, milliseconds(submission.Waited)}
-	size, client := 0, s.Passenger(0)
+	size := 0
 	for i := 0; i < min(len(entries), chunk) && size < chunkBytes; i++ {
 		args, size = append(args, entries[i].arguments()...), size+entries[i].head.Size
 	}
-	if size > inlineBytes {
-		client = s.sized(size)
-	}
-	replies, err := s.startOn(ctx, client, submitScript, args...).await(ctx).Slice()
+	replies, err := s.startOn(ctx, s.deferredIfSmall(size, 0), submitScript, args...).await(ctx).Slice()
 	if redis.IsOOMError(err) {
 		err = refusal("memory", 0)
 	}
@@ -69,15 +66,15 @@ func (s *Store) Submit(ctx context.Context, submission Submission, entries []*En
 	return receipts, err
 }
 
-// Sighting is a job's state, and the time until its deadline.
-type Sighting struct {
+// JobProgress is a job's state, and the time until its deadline.
+type JobProgress struct {
 	State State
 	Left  time.Duration
 }
 
-// Watch has the jobs' results sent to the watcher, if there is one, and expires
-// those whose time has ended in the queue.
-func (s *Store) Watch(ctx context.Context, watcher string, refs ...Ref) (sightings []Sighting, err error) {
+// Watch returns the jobs' states, and subscribes the watcher, if any, to their results. It also
+// expires those whose timeout has passed in the queue.
+func (s *Store) Watch(ctx context.Context, watcher string, refs ...Ref) (states []JobProgress, err error) {
 	for some := range slices.Chunk(refs, chunk) {
 		replies, err := s.run(ctx, watchScript, arguments(some, watcher)...).Slice()
 		if err != nil {
@@ -85,10 +82,10 @@ func (s *Store) Watch(ctx context.Context, watcher string, refs ...Ref) (sightin
 		}
 		for _, reply := range replies {
 			state, left := pair(reply)
-			sightings = append(sightings, Sighting{State(state), time.Duration(left) * time.Microsecond})
+			states = append(states, JobProgress{State(state), time.Duration(left) * time.Microsecond})
 		}
 	}
-	return sightings, nil
+	return states, nil
 }
 
 // Result reads the result of a job that is done.
@@ -112,7 +109,8 @@ func (s *Store) Cancel(ctx context.Context, ref Ref) error {
 	return err
 }
 
-// Shrink replaces results with short-lived markers.
+// Shrink frees memory by replacing results with markers: short-lived tombstones that keep only the
+// status, and stop a repeated submission from running the job again.
 func (s *Store) Shrink(ctx context.Context, refs []Ref) error {
 	for some := range slices.Chunk(refs, chunk) {
 		if err := s.run(ctx, shrinkScript, arguments(some)...).Err(); err != nil {
@@ -128,7 +126,7 @@ func (s *Store) Sweep(ctx context.Context, interval time.Duration) error {
 	return s.run(ctx, sweepScript, interval.Milliseconds()).Err()
 }
 
-// JobInfo is what Redis holds of a job. Of a marker, that is State and Status.
+// JobInfo is what Redis holds of a job. After [Store.Shrink], only State and Status are set.
 type JobInfo struct {
 	ID        string      `json:"id"`
 	Tenant    string      `json:"tenant,omitempty"`

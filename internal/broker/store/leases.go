@@ -30,7 +30,7 @@ type SnapshotRequest struct {
 	ID     string `json:"id,omitzero"`
 }
 
-// Lease describes a session's.
+// Lease describes a session's lease.
 type Lease = jobs.LeaseInfo
 
 // ErrNoRoom is for a session or a snapshot that does not fit, and may later.
@@ -59,13 +59,13 @@ func (s *Session) readLease(f map[string]string) error {
 	}
 	s.Lease, s.Container = &Lease{}, f["container"]
 	err := decode(f["lease"], s.Lease)
-	if f["expires"] != "" { // the scripts change it, and never parse the rest
+	if f["expires"] != "" { // scripts update this field, not the lease's JSON
 		s.Lease.Expires = moment(f["expires"]).UTC()
 	}
 	return err
 }
 
-// Extend has a scope's lease end after the lifetime from now, which must be above zero.
+// Extend sets a scope's lease to end lifetime from now. lifetime must be above zero.
 func (s *Store) Extend(ctx context.Context, key string, lifetime limits.Seconds) error {
 	return s.withOwner(ctx, key, func(session *Session) error {
 		if session.State != SessionAway {
@@ -91,7 +91,7 @@ func (s *Store) SaveSnapshot(ctx context.Context, key string, lifetime limits.Se
 	})
 }
 
-// withOwner repeats a call for as long as it fails with [ErrNoWorker] and the scope exists.
+// withOwner retries a call to the scope's worker while it fails with [ErrNoWorker] and the scope exists.
 func (s *Store) withOwner(ctx context.Context, key string, call func(*Session) error) error {
 	for {
 		session, err := s.Session(ctx, key)
@@ -121,7 +121,7 @@ func (m *Member) Lease(ctx context.Context, key string, lease Lease, container, 
 	return err
 }
 
-// NoRoom has a claimed job wait until some worker has room for its scope.
+// NoRoom gives up a claim, and parks the job until some worker has room for its scope.
 func (m *Member) NoRoom(ctx context.Context, claim *Claim) error {
 	return m.store.run(ctx, noRoomScript, claim.Ref, m.id, claim.Token).Err()
 }
@@ -131,8 +131,9 @@ func (m *Member) LossSeen(ctx context.Context, claim *Claim) error {
 	return m.store.run(ctx, lossSeenScript, claim.ScopeKey).Err()
 }
 
-// Reserve returns sessions that are away on this worker's engines. The worker
-// tries to resume each, and then calls [Member.Resumed].
+// Reserve finds the sessions that stopped workers have left on this worker's engines
+// ([SessionAway]), and keeps other workers from them. The worker tries to resume each, and
+// then calls [Member.Resumed].
 func (m *Member) Reserve(ctx context.Context) ([]Session, error) {
 	keys, err := m.store.run(ctx, reserveScript, m.id, m.served).StringSlice()
 	if err != nil || len(keys) == 0 {
@@ -141,8 +142,8 @@ func (m *Member) Reserve(ctx context.Context) ([]Session, error) {
 	return m.store.sessions(ctx, keys)
 }
 
-// Resumed makes a reserved session this worker's or, if its container is not to be had,
-// gives it up. It returns false if the session was closed or given up meanwhile.
+// Resumed makes this worker the owner of a reserved session or, if held is false, records the
+// session as lost. It returns false if the session was closed or given up meanwhile.
 func (m *Member) Resumed(ctx context.Context, key string, held bool) (bool, error) {
 	return m.store.run(ctx, resumedScript, key, m.id, held).Bool()
 }

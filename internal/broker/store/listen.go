@@ -25,7 +25,7 @@ const (
 	NoticeOutput    NoticeKind = 'o' // to a producer: there is more output
 )
 
-// Notice is a hint that saves polling. The truth is always in the keys.
+// Notice is a pub/sub message that saves polling. It can be lost, so the keys stay the source of truth.
 type Notice struct {
 	Kind NoticeKind
 	Ref  Ref
@@ -49,7 +49,7 @@ func (s *Store) listenOnce(ctx context.Context, id string, handle func(Notice)) 
 	subscription := s.client.Subscribe(ctx, s.key("to", id))
 	defer func() { _ = subscription.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = subscription.Close() })()
-	// A connection that is cut silently shows only as a ping with no answer.
+	// A silently dropped connection can be detected only by a ping that gets no answer.
 	for pinged := false; ; {
 		received, err := subscription.ReceiveTimeout(ctx, networkTimeout)
 		if errors.Is(err, os.ErrDeadlineExceeded) && !pinged {
@@ -78,5 +78,5 @@ func parseNotice(text string) (Notice, bool) {
 	return Notice{Kind: NoticeKind(text[0]), Ref: Ref(text[1 : 1+refLength]), Text: text[1+refLength:]}, true
 }
 
-// Interval is how often, by default, a worker beats and a waiting producer sweeps.
+// Interval is the default time between a worker's heartbeats, and between a waiting producer's sweeps.
 const Interval = time.Second

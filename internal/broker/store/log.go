@@ -5,8 +5,8 @@ import (
 	"log/slog"
 )
 
-// LibraryLog takes what asynq would print. That is at debug level:
-// it complains only of outages, which the store reports once.
+// LibraryLog adapts a logger for asynq. All but Fatal goes to debug level, since asynq only logs
+// outages, which the store already reports once.
 type LibraryLog struct{ Logger *slog.Logger }
 
 // Debug is part of asynq's logger.

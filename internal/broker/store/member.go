@@ -64,9 +64,9 @@ type Membership struct {
 	ID     string
 	Offers []Offer
 	Limits Limits
-	// Deployment is restored if Redis has lost it.
+	// Deployment is the id from [Store.Deployment]. Join writes it back if Redis has lost its data.
 	Deployment string
-	// A worker that beats every Interval is dead after Liveness without a beat.
+	// Interval is the time between heartbeats. After Liveness without one, the worker is declared dead.
 	Interval, Liveness time.Duration
 }
 
@@ -84,7 +84,7 @@ type Member struct {
 	moreToTake atomic.Bool
 }
 
-// Member prepares a worker's calls; [Member.Join] is the first.
+// Member does not contact Redis. Call [Member.Join] first.
 func (s *Store) Member(membership Membership) *Member {
 	m := &Member{store: s, id: membership.ID, membership: membership, queues: s.queuesOf("@"+membership.ID, "")}
 	served := map[string]any{}
@@ -125,8 +125,8 @@ func (m *Member) Join(ctx context.Context, worker *Worker) error {
 	return err
 }
 
-// Unpark routes the jobs that were waiting for a worker of these sandboxes, a
-// chunk to a script. The sweep does it too, but only a chunk an interval.
+// Unpark routes all the jobs that were waiting for a worker of these sandboxes. The sweep does so
+// too, but only one chunk each interval.
 func (m *Member) Unpark(ctx context.Context) (err error) {
 	for _, offer := range m.membership.Offers {
 		for more := true; more && err == nil; {
@@ -136,14 +136,15 @@ func (m *Member) Unpark(ctx context.Context) (err error) {
 	return err
 }
 
-// Holdings is what a worker has. Whatever else Redis thinks that it has is
-// handed on.
+// Holdings is the claims and scopes that a worker really has. Each heartbeat reconciles Redis with
+// it, and hands on whatever else Redis has recorded for the worker.
 type Holdings struct {
-	// Settled is the last token of the last call to Claim that has returned.
+	// Settled is the highest token whose call to Claim has returned. Later claims may still be in
+	// flight, so reconciling leaves them alone.
 	Settled int64           `json:"settled"`
 	Claims  map[int64]Ref   `json:"claims"`
 	Scopes  map[string]bool `json:"scopes"`
-	// Room has the sandboxes of which the worker would take new leased scopes now.
+	// Room lists the sandboxes in which the worker can take new leased scopes now.
 	Room     map[string]Room `json:"room"`
 	Draining bool            `json:"draining"`
 }
@@ -154,8 +155,8 @@ type Room struct {
 	Engine string `json:"engine"`
 }
 
-// Pulse is the answer to a heartbeat.
-type Pulse struct {
+// BeatReply is the answer to a heartbeat.
+type BeatReply struct {
 	// Member is false if the worker was declared dead, or Redis lost its data.
 	Member bool
 	// Busy is true if the worker holds a job, or one is routed to it.
@@ -168,19 +169,19 @@ type Pulse struct {
 	Stop []int64
 }
 
-// Beat keeps the worker alive, and does a [Store.Sweep].
-func (m *Member) Beat(ctx context.Context, worker *Worker, holdings Holdings) (Pulse, error) {
+// Beat sends a heartbeat, reconciles Redis with the holdings, and does a [Store.Sweep].
+func (m *Member) Beat(ctx context.Context, worker *Worker, holdings Holdings) (BeatReply, error) {
 	reply, err := m.store.start(ctx, beatScript, m.id, m.membership.Interval.Milliseconds(), encode(worker), encode(holdings)).Int64Slice()
 	if errors.Is(err, redis.Nil) {
-		return Pulse{}, nil
+		return BeatReply{}, nil
 	} else if err != nil {
-		return Pulse{}, err
+		return BeatReply{}, err
 	}
-	return Pulse{Member: true, Busy: reply[0] == 1, Batches: reply[1] == 1, Away: reply[2] == 1, Stop: reply[3:]}, nil
+	return BeatReply{Member: true, Busy: reply[0] == 1, Batches: reply[1] == 1, Away: reply[2] == 1, Stop: reply[3:]}, nil
 }
 
-// Leave hands on the worker's jobs and scopes, and deletes its keys. A job that
-// is lost by it gives why as the reason.
+// Leave hands on the worker's jobs and scopes, and deletes its keys. why goes into the result of
+// any job that is lost as a consequence.
 func (m *Member) Leave(ctx context.Context, why string) error {
 	return m.store.run(ctx, leaveScript, m.id, why).Err()
 }

@@ -24,8 +24,8 @@ func IsAway(err error) bool {
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, redis.ErrPoolTimeout) {
 		return true
 	}
-	// Only Redis's own words are matched: ours may quote a job's id. Inside a
-	// script, Redis 6.2 puts the code in the middle of the message.
+	// Only errors from Redis itself are matched, since ours may quote a job's id. Inside a script,
+	// Redis 6.2 puts the code in the middle of the message.
 	if reply, ok := errors.AsType[redis.Error](err); ok {
 		signs := []string{"LOADING ", "READONLY ", "MASTERDOWN ", "BUSY ", "NOREPLICAS ", "MISCONF ", "max number of clients"}
 		return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(reply.Error(), sign) })
@@ -52,8 +52,8 @@ func (s *Store) Observe(err error) {
 	}
 }
 
-// Persist repeats a call for as long as Redis is away and the context lasts.
-func (s *Store) Persist(ctx context.Context, call func() error) error {
+// Retry repeats a call, with backoff, while Redis is unavailable ([IsAway]) and the context lasts.
+func (s *Store) Retry(ctx context.Context, call func() error) error {
 	var last error
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		err := call()
@@ -73,15 +73,14 @@ func (s *Store) Persist(ctx context.Context, call func() error) error {
 	return err
 }
 
-// NewBackoff paces attempts to reach Redis. Its longest pause is well inside a
-// liveness period.
+// NewBackoff is for retries to Redis. Its longest pause is far below the heartbeat timeout.
 func NewBackoff() *backoff.ExponentialBackOff {
 	return &backoff.ExponentialBackOff{
 		InitialInterval: 20 * time.Millisecond, MaxInterval: 500 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5,
 	}
 }
 
-// Sleep reports whether the context outlasted the pause.
+// Sleep pauses, and returns false if the context ended first.
 func Sleep(ctx context.Context, pause time.Duration) bool {
 	select {
 	case <-time.After(pause):

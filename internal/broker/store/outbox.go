@@ -11,13 +11,13 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// TaskType is that of every task: in the inbox it holds a job, and elsewhere it points to one.
+// TaskType is the type of all our asynq tasks. An inbox task carries a job; any other only points to one.
 const TaskType = "sandq:job"
 
 const (
-	// taskTimeout is beyond any job's. A job's own clock is what ends it.
+	// taskTimeout is longer than any job, so that only the job's own timeout ends it.
 	taskTimeout = 30 * 24 * time.Hour
-	// taskRetries lets asynq recover a dead worker's task, so that a live one can drop it.
+	// taskRetries lets asynq redeliver a dead worker's task, which a live worker then drops as stale.
 	taskRetries = 25
 )
 
@@ -34,30 +34,30 @@ func tasksOf(reply any) (tasks []Task) {
 	return tasks
 }
 
-// errands is what scripts have left for Go to do in asynq.
-type errands struct {
+// taskOps is the asynq operations that scripts ask for, since Lua cannot call asynq.
+type taskOps struct {
 	enqueue, delete, check []Task
 	done                   chan struct{}
 }
 
-// courier runs errands in the order in which they come, all that wait at once.
-// One that fails is left to the sweep, as after a crash.
-type courier struct {
+// taskWriter applies taskOps in order, batching all that are waiting. A failed one is not retried:
+// the sweep repairs it, as after a crash.
+type taskWriter struct {
 	store *Store
-	// asynq belongs to the one goroutine that is running errands.
-	asynq *together
+	// asynq is used only by the goroutine in run.
+	asynq *asynqPipeline
 
 	mu      sync.Mutex
-	next    *errands
+	next    *taskOps
 	running bool
 }
 
-// add returns a channel that closes once the errands have been tried.
-func (c *courier) add(more errands) <-chan struct{} {
+// add returns a channel that closes once the operations have been attempted.
+func (c *taskWriter) add(more taskOps) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.next == nil {
-		c.next = &errands{done: make(chan struct{})}
+		c.next = &taskOps{done: make(chan struct{})}
 	}
 	next := c.next
 	next.enqueue, next.delete, next.check = append(next.enqueue, more.enqueue...), append(next.delete, more.delete...), append(next.check, more.check...)
@@ -68,7 +68,7 @@ func (c *courier) add(more errands) <-chan struct{} {
 	return next.done
 }
 
-func (c *courier) run() {
+func (c *taskWriter) run() {
 	for {
 		c.mu.Lock()
 		now := c.next
@@ -83,7 +83,7 @@ func (c *courier) run() {
 	}
 }
 
-func (c *courier) deliver(ctx context.Context, e *errands) {
+func (c *taskWriter) deliver(ctx context.Context, e *taskOps) {
 	calls, added := make([]func(), 0, len(e.enqueue)+len(e.delete)), map[string]int{}
 	var failure error
 	for _, task := range e.enqueue {
@@ -91,13 +91,13 @@ func (c *courier) deliver(ctx context.Context, e *errands) {
 		calls = append(calls, func() {
 			_, err := c.asynq.client.EnqueueContext(ctx, asynq.NewTask(TaskType, nil),
 				asynq.Queue(task.Queue), asynq.TaskID(task.ID), asynq.Timeout(taskTimeout), asynq.MaxRetry(taskRetries))
-			if err != nil && !errors.Is(err, asynq.ErrTaskIDConflict) { // a conflict is a repeat
+			if err != nil && !errors.Is(err, asynq.ErrTaskIDConflict) { // it is already enqueued
 				failure = err
 			}
 		})
 	}
 	for _, task := range e.delete {
-		// One that stays is dropped at its claim.
+		// If this fails, the task is dropped as stale when it is claimed.
 		calls = append(calls, func() { _ = c.asynq.inspector.DeleteTask(task.Queue, task.ID) })
 	}
 	c.asynq.do(ctx, calls, func(pipe redis.Pipeliner) {
@@ -116,7 +116,7 @@ func (c *courier) deliver(ctx context.Context, e *errands) {
 }
 
 // check gives a job a new task if the one that it has is not pending.
-func (c *courier) check(ctx context.Context, tasks []Task) {
+func (c *taskWriter) check(ctx context.Context, tasks []Task) {
 	var lost []any
 	calls := make([]func(), len(tasks))
 	forgotten := false
@@ -130,8 +130,8 @@ func (c *courier) check(ctx context.Context, tasks []Task) {
 		}
 	}
 	c.asynq.do(ctx, calls, func(redis.Pipeliner) {})
-	if forgotten { // an asynq client lists each queue only once in its life
-		c.asynq = newTogether(c.store.client)
+	if forgotten { // an asynq client registers each queue only once, so start a new one
+		c.asynq = newAsynqPipeline(c.store.client)
 	}
 	if len(lost) > 0 {
 		c.store.start(ctx, resendScript, lost...)

@@ -21,7 +21,7 @@ var eventID = regexp.MustCompile(`^\d{1,9}-\d{1,18}$`)
 // IsEventID reports whether text has the form of an [Event]'s ID.
 func IsEventID(text string) bool { return eventID.MatchString(text) }
 
-// AppendOutput stores chunks, which follow the sent that the claim has stored before.
+// AppendOutput stores chunks of live output. sent is how many this claim has stored before.
 func (m *Member) AppendOutput(ctx context.Context, claim *Claim, sent int, chunks []jobs.Chunk) error {
 	args := []any{claim.Ref, m.id, claim.Token}
 	for i, chunk := range chunks {
@@ -30,8 +30,8 @@ func (m *Member) AppendOutput(ctx context.Context, claim *Claim, sent int, chunk
 	return m.store.run(ctx, outputScript, args...).Err()
 }
 
-// Output returns the next few events after the one with the given id, or the
-// first ones if that is empty. None means that there are no more for now.
+// Output returns the next few events after the one with the given id, or the first ones if that is
+// empty. An empty list means that there are no more for now.
 func (s *Store) Output(ctx context.Context, ref Ref, after string) ([]Event, error) {
 	start := "-"
 	if after != "" {

@@ -11,8 +11,8 @@ type TaskQueue struct {
 	Rank int
 }
 
-// PendingKey is asynq's list of the queue's tasks, which we only measure. If
-// asynq renames it, workers fall back on asynq's own polling, and a test fails.
+// PendingKey is asynq's list of the queue's tasks, of which we only read the length. If asynq
+// renames it, workers fall back on asynq's own polling, and a test fails.
 func (q TaskQueue) PendingKey() string { return "asynq:{" + q.Name + "}:pending" }
 
 // PausedKey exists while the queue is paused.

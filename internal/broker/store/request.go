@@ -37,7 +37,7 @@ type Method func(ctx context.Context, params func(into any) error) (any, error)
 func (s *Store) Ask(ctx context.Context, worker, method string, params, value any) error {
 	ref := hashRef("request", "", uuid.NewString())
 	message := string(NoticeRequest) + string(ref) + string(encode(request{Format, method, encode(params)}))
-	// The request is repeated, and the reply read without taking it, since either can be lost.
+	// Either message can be lost, so the request is resent, and the reply is read without being removed.
 	for first := true; ; first = false {
 		listeners, err := s.client.Publish(ctx, s.key("to", worker), message).Result()
 		if err != nil {
@@ -95,7 +95,7 @@ func readResponse(text string, value any) error {
 	return decode(string(answer.Value), value)
 }
 
-// Answer serves a [NoticeRequest]. Ignore the repeats, which have the same Ref.
+// Answer serves a [NoticeRequest]. The caller must skip resent requests, which have the same Ref.
 func (s *Store) Answer(ctx context.Context, notice Notice, methods map[string]Method) error {
 	var asked request
 	if err := decode(notice.Text, &asked); err != nil {
@@ -113,7 +113,7 @@ func (s *Store) Answer(ctx context.Context, notice Notice, methods map[string]Me
 		}
 	}
 	key := s.key("reply", string(notice.Ref))
-	return s.Persist(ctx, func() error {
+	return s.Retry(ctx, func() error {
 		_, err := s.client.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
 			pipe.RPush(ctx, key, encode(answer))
 			return pipe.Expire(ctx, key, time.Minute).Err()

@@ -56,8 +56,8 @@ func (s *Store) deleteQueues(inspector *asynq.Inspector, worker string) (deleted
 	return deleted
 }
 
-// recoverLeases serves a queue for a moment. asynq deletes no queue with an active
-// task, and only a server of that queue, as it starts, recovers a dead one's.
+// recoverLeases briefly runs an asynq server on the queue. asynq refuses to delete a queue with an
+// active task, and recovers a dead worker's tasks only when a server of that queue starts.
 func (s *Store) recoverLeases(queue string) {
 	server := asynq.NewServerFromRedisClient(s.client, asynq.Config{
 		Queues: map[string]int{queue: 1}, Concurrency: 1, TaskCheckInterval: 10 * time.Millisecond, Logger: LibraryLog{s.logger},

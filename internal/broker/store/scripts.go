@@ -21,12 +21,12 @@ const (
 	// serves nobody else.
 	chunk      = 256
 	chunkBytes = 1 << 20
-	// inlineBytes is the most that rides along in a claim or a notice. Anything
+	// inlineBytes is the largest job or result that is sent inside a claim or a notice. Anything
 	// larger is fetched on its own.
 	inlineBytes = 64 << 10
 	// keptBodyBytes is the largest job that stays beside its result, for people to read.
 	keptBodyBytes = 16 << 10
-	// repeats is how often a job without side effects runs again after its worker's death.
+	// repeats is how often a job without side effects is retried after its worker's death.
 	repeats = 2
 
 	markerTTL = 5 * time.Minute
@@ -107,14 +107,15 @@ func source(path string) string {
 
 var libraryFunction = regexp.MustCompile(`(?m)^local function (\w+)\((?:.* end\n|(?s:.*?)\nend\n)`)
 
-// lazyScript is put together when it is first used, not as each command starts.
+// lazyScript is assembled on first use, to keep the program's start-up fast.
 type lazyScript func() *redis.Script
 
 func script(name string) lazyScript {
 	return sync.OnceValue(func() *redis.Script { return assemble(name) })
 }
 
-// assemble makes a script that returns, after the file's own reply, the errands that it leaves for Go.
+// assemble joins the Lua library and the named script. The result returns the script's own reply,
+// followed by the [taskOps] for Go to apply.
 func assemble(name string) *redis.Script {
 	library := constants()
 	paths, _ := fs.Glob(sources, "lua/lib/*.lua")
@@ -124,8 +125,7 @@ func assemble(name string) *redis.Script {
 	text := "local reply = (function()\n" + source("lua/"+name+".lua") + `end)()
 take_turns()
 return {reply or false, to_enqueue, to_delete, to_check}`
-	// Redis makes a script's functions anew each time that it runs, so those that
-	// nothing after them calls are left out.
+	// Redis redefines a script's functions on every run, so unused library functions are stripped.
 	for _, at := range slices.Backward(libraryFunction.FindAllStringSubmatchIndex(library, -1)) {
 		if text = library[at[1]:] + text; strings.Contains(text, library[at[2]:at[3]]+"(") {
 			text = library[at[0]:at[1]] + text
@@ -135,11 +135,11 @@ return {reply or false, to_enqueue, to_delete, to_check}`
 	return redis.NewScript(library + text)
 }
 
-// step is a script's reply, with a channel that closes once its errands have
-// been run. That is nil if it left none.
-type step struct {
+// scriptReply is a script's reply. applied closes once its [taskOps] have been attempted,
+// and is nil if it had none.
+type scriptReply struct {
 	*redis.Cmd
-	errands <-chan struct{}
+	applied <-chan struct{}
 }
 
 // run returns once the script's tasks are in asynq, or have failed to get there.
@@ -147,18 +147,18 @@ func (s *Store) run(ctx context.Context, script lazyScript, args ...any) *redis.
 	return s.start(ctx, script, args...).await(ctx)
 }
 
-func (s step) await(ctx context.Context) *redis.Cmd {
-	if s.errands != nil {
+func (s scriptReply) await(ctx context.Context) *redis.Cmd {
+	if s.applied != nil {
 		select {
-		case <-s.errands:
+		case <-s.applied:
 		case <-ctx.Done():
 		}
 	}
 	return s.Cmd
 }
 
-// start runs a script, and leaves its errands to the background.
-func (s *Store) start(ctx context.Context, script lazyScript, args ...any) step {
+// start runs a script, and applies its [taskOps] in the background.
+func (s *Store) start(ctx context.Context, script lazyScript, args ...any) scriptReply {
 	size := 0
 	for _, arg := range args {
 		if data, ok := arg.([]byte); ok {
@@ -168,8 +168,8 @@ func (s *Store) start(ctx context.Context, script lazyScript, args ...any) step 
 	return s.startOn(ctx, s.sized(size), script, args...)
 }
 
-func (s *Store) startOn(ctx context.Context, client redis.Scripter, script lazyScript, args ...any) step {
-	done := step{Cmd: script().Run(ctx, client, nil, append([]any{s.prefix}, args...)...)}
+func (s *Store) startOn(ctx context.Context, client redis.Scripter, script lazyScript, args ...any) scriptReply {
+	done := scriptReply{Cmd: script().Run(ctx, client, nil, append([]any{s.prefix}, args...)...)}
 	parts, err := done.Slice()
 	if err != nil {
 		return done
@@ -177,9 +177,9 @@ func (s *Store) startOn(ctx context.Context, client redis.Scripter, script lazyS
 	if done.SetVal(parts[0]); parts[0] == nil {
 		done.SetErr(redis.Nil)
 	}
-	left := errands{enqueue: tasksOf(parts[1]), delete: tasksOf(parts[2]), check: tasksOf(parts[3])}
+	left := taskOps{enqueue: tasksOf(parts[1]), delete: tasksOf(parts[2]), check: tasksOf(parts[3])}
 	if len(left.enqueue)+len(left.delete)+len(left.check) > 0 {
-		done.errands = s.courier.add(left)
+		done.applied = s.taskWriter.add(left)
 	}
 	return done
 }

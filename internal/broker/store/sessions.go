@@ -32,7 +32,8 @@ type Session struct {
 	Container string `json:"-"`
 }
 
-// NeverStarted reports that its only jobs were rejected, and its worker is about to give it up.
+// NeverStarted reports that the session has no container and no jobs left, as when its only jobs
+// were rejected. Its worker is about to drop it.
 func (s Session) NeverStarted() bool { return s.State == SessionStarting && s.Jobs == 0 }
 
 // SessionState says whether a session has a container and a worker.
@@ -140,8 +141,8 @@ func (s *Store) CloseScope(ctx context.Context, key string) error {
 	}
 }
 
-// awaitOwner returns nil if a request that failed is worth repeating: an owner
-// that is not connected either comes back or is declared dead.
+// awaitOwner pauses and returns nil if the failed request should be retried: a disconnected owner
+// either reconnects or is declared dead.
 func (s *Store) awaitOwner(ctx context.Context, failure error) error {
 	if !errors.Is(failure, ErrNoWorker) || !Sleep(ctx, Interval/4) {
 		return failure

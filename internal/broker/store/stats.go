@@ -12,7 +12,7 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// Finished jobs are counted by StatsInterval, and the counts kept for StatsHistory.
+// Finished jobs are counted in buckets of StatsInterval, which are kept for StatsHistory.
 const (
 	StatsInterval = 10 * time.Second
 	StatsHistory  = time.Hour
@@ -93,7 +93,7 @@ func (s *Store) Unclaimed(ctx context.Context) (map[jobs.Status]int, error) {
 	return statusCounts(state), err
 }
 
-// RecentJob is a line about a finished job.
+// RecentJob summarizes a finished job.
 type RecentJob struct {
 	// Ref is for [Store.Job], which no longer finds a detached batch's job.
 	Ref      Ref         `json:"ref"`

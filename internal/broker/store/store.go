@@ -33,13 +33,13 @@ type Options struct {
 type Store struct {
 	client *redis.Client
 	// bulk shares client's connections, and allows time for large values.
-	bulk     *redis.Client
-	endpoint endpoint
-	prefix   string
-	logger   *slog.Logger
-	outage   outage
-	courier  *courier
-	carpool  *carpool
+	bulk       *redis.Client
+	endpoint   endpoint
+	prefix     string
+	logger     *slog.Logger
+	outage     outage
+	taskWriter *taskWriter
+	coalescer  *coalescer
 }
 
 var instanceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
@@ -59,9 +59,9 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	client := endpoint.connect()
 	s := &Store{
 		client: client, bulk: client.WithTimeout(2 * time.Minute), endpoint: endpoint,
-		prefix: "sandq:" + instance + ":", logger: logger, carpool: &carpool{client: client},
+		prefix: "sandq:" + instance + ":", logger: logger, coalescer: &coalescer{client: client},
 	}
-	s.courier = &courier{store: s, asynq: newTogether(client)}
+	s.taskWriter = &taskWriter{store: s, asynq: newAsynqPipeline(client)}
 	if err := s.Ping(ctx); err != nil {
 		_ = client.Close()
 		return nil, err
@@ -69,9 +69,9 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	return s, nil
 }
 
-// Close closes the connections, once the tasks that are on their way have been sent.
+// Close sends the pending asynq operations, and then closes the connections.
 func (s *Store) Close() error {
-	<-s.courier.add(errands{})
+	<-s.taskWriter.add(taskOps{})
 	return s.client.Close()
 }
 
@@ -101,7 +101,7 @@ func (s *Store) Deployment(ctx context.Context) (string, error) {
 
 func (s *Store) key(parts ...string) string { return s.prefix + strings.Join(parts, ":") }
 
-// sized picks the client for a command that carries so many bytes.
+// sized picks the client whose timeout suits a command of so many bytes.
 func (s *Store) sized(size int) *redis.Client {
 	if size > chunkBytes {
 		return s.bulk

@@ -68,11 +68,11 @@ func TestAWaitForRedisEndsWithItsContextAndSaysWhy(t *testing.T) {
 	server.Kill()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 	defer cancel()
-	err = s.Persist(ctx, func() error { return s.Cancel(ctx, JobRef("", "a")) })
+	err = s.Retry(ctx, func() error { return s.Cancel(ctx, JobRef("", "a")) })
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.ErrorContains(t, err, server.Addr)
 	assert.True(t, IsAway(err))
 
 	require.NoError(t, s.Close())
-	assert.False(t, IsAway(s.Persist(t.Context(), func() error { return s.Cancel(t.Context(), JobRef("", "a")) })))
+	assert.False(t, IsAway(s.Retry(t.Context(), func() error { return s.Cancel(t.Context(), JobRef("", "a")) })))
 }

@@ -19,7 +19,7 @@ const (
 	templateFormat = 1
 )
 
-// ErrTooManyTemplates passes once the tenant has deleted some.
+// ErrTooManyTemplates means that the tenant must delete some first.
 var ErrTooManyTemplates error = &jobs.FieldError{Field: "name", Reason: fmt.Sprintf("a tenant has at most %d templates; delete some", MostTemplates)}
 
 // Template is a tenant's name for what sessions start from: an image or a snapshot.
@@ -48,7 +48,8 @@ func (s *Store) templatesKey(tenant string) string {
 	return s.key("templates", string(hashRef("templates", tenant, "")))
 }
 
-// SaveTemplate replaces any template of the same name. Callers that race may pass the bound by a few.
+// SaveTemplate replaces any template of the same name. Concurrent calls may
+// slightly exceed [MostTemplates].
 func (s *Store) SaveTemplate(ctx context.Context, tenant string, template Template) error {
 	key := s.templatesKey(tenant)
 	count, err := s.client.HLen(ctx, key).Result()

@@ -16,8 +16,7 @@ import (
 // NewBatch describes a detached batch.
 type NewBatch struct {
 	Tenant, ID string
-	// MaxInFlight holds admission back while the tenant has so many unfinished
-	// jobs; zero does not.
+	// MaxInFlight pauses the batch while the tenant has so many unfinished jobs; zero is no limit.
 	MaxInFlight int
 }
 
@@ -109,7 +108,7 @@ func (u *Upload) append(ctx context.Context, size int, values ...any) error {
 }
 
 func (u *Upload) flush(ctx context.Context, seal bool) error {
-	return u.store.Persist(ctx, func() error {
+	return u.store.Retry(ctx, func() error {
 		reply, err := u.store.run(ctx, appendScript, arguments(u.buffer, u.ref, u.nonce, u.sent, u.bufferedSize, seal)...).Result()
 		if err != nil {
 			return err

@@ -48,10 +48,10 @@ func (c *Results) Run(ctx context.Context, app *cli.App) error {
 	})
 }
 
-// page is empty only if the next result is not there and is not waited for.
+// page returns the next results. It is empty only if the next is not ready and the command does not wait.
 func (c *Results) page(ctx context.Context, st *store.Store, from int) (page []jobs.Result, err error) {
 	for {
-		err = st.Persist(ctx, func() error {
+		err = st.Retry(ctx, func() error {
 			page, err = st.BatchResults(ctx, c.Target.Tenant, c.Target.ID, from, pageSize)
 			return err
 		})

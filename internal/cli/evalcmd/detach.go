@@ -72,7 +72,7 @@ func (c *Command) collect(ctx context.Context, app *cli.App, stored *eval.Stored
 	}
 	for done := 0; done < found.Total; {
 		var page []jobs.Result
-		err := queue.Store.Persist(ctx, func() (err error) {
+		err := queue.Store.Retry(ctx, func() (err error) {
 			page, err = queue.Store.BatchResults(ctx, "", c.Collect, done, pageSize)
 			return err
 		})

@@ -16,7 +16,7 @@ for i = 2, #ARGV do
   end
 
   consider(call('LINDEX', P .. 'parked:' .. sandbox, 0))
-  -- The next to expire stands in for the jobs of scopes, which have no common queue.
+  -- Session jobs are in no shared queue, so the next job to expire is sampled for them.
   consider(call('ZRANGE', P .. 'waiting:' .. sandbox, 0, 0)[1])
   for _, priority in ipairs(PRIORITIES) do
     local short, depth = sandbox .. ':' .. priority, 0

@@ -28,6 +28,6 @@ call('ZADD', P .. 'batches', ARGV[6] == '1' and '+inf' or now + UPLOAD_TTL, batc
 if ARGV[6] == '1' then
   call('HSET', key, 'uploaded', 1)
   call('SADD', P .. 'batches:open', batch)
-  tend_batch(batch)
+  advance_batch(batch)
 end
 return {'accepted', 0}

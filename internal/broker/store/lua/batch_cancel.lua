@@ -1,14 +1,14 @@
 -- ARGV: batch. Returns -1 for an unknown batch, and 1 if there is more to do.
 local batch, key = ARGV[2], P .. 'batch:' .. ARGV[2]
 if call('EXISTS', key, key .. ':live') == 0 then return -1 end
-insist()
+allow_oom()
 local f = call('HMGET', key, 'v', 'ended')
 if f[1] and not f[2] then call('HSET', key, 'cancelled', 1) end
 -- Oldest first: those are running, or at the end of a list where they are quick to remove.
 local steps, rank = 0, 0
 while steps < CHUNK do
   local ref = call('ZRANGE', key .. ':live', rank, rank)[1]
-  if not ref then return tend_batch(batch) and 1 or 0 end
+  if not ref then return advance_batch(batch) and 1 or 0 end
   local job = load(ref)
   if job and not job.cancel then cancel(job) end
   if job and job.state == 'done' and not call('ZSCORE', key .. ':live', ref) then

@@ -1,4 +1,4 @@
--- ARGV: batch, id, tenant, tenant's limit, a word unique to this upload.
+-- ARGV: batch, id, tenant, tenant's limit, this upload's nonce.
 local batch, key = ARGV[2], P .. 'batch:' .. ARGV[2]
 for _, old in ipairs(call('ZRANGEBYSCORE', P .. 'batches', '-inf', now, 'LIMIT', 0, CHUNK)) do drop_batch(old) end
 local f = call('HMGET', key, 'v', 'detached', 'uploaded', 'sealed')

@@ -1,14 +1,14 @@
--- ARGV: batch, drive, index, which try this is, watcher. Starts the clock of a job that was taken.
--- Returns a word and a number, as submit.lua does.
+-- ARGV: batch, drive, index, which try this is, watcher. Queues a job from batch_take.lua and
+-- starts its timeout. Returns a word and a number, as submit.lua does.
 local key, index, try = P .. 'batch:' .. ARGV[2], ARGV[4], tonumber(ARGV[5])
 local head = driving(key, ARGV[3]) and taken_head(key, index)
 if not head then return {'dismissed', 0} end
 local job = cjson.decode(head)
--- A try that an earlier driver made stands.
+-- Do not repeat a try that this or an earlier driver has submitted.
 local earlier = call('HMGET', P .. 'job:' .. job.ref, 'state', 'try')
 if earlier[1] and (earlier[1] ~= 'done' or tonumber(earlier[2]) >= try) then return {'known', 0} end
 
-insist()
+allow_oom()
 local why, limit = refusal(job, tonumber(call('HGET', key, 'limit')))
 if past_share(job.tenant, 0, setting('max_stored')) then why, limit = 'results', setting('max_stored') end
 if why then

@@ -2,7 +2,7 @@
 -- Returns the next jobs that have no result: head, metadata and body. Returns nil if the drive is over.
 local key, replies, size = P .. 'batch:' .. ARGV[2], {}, 0
 if not driving(key, ARGV[3]) then return nil end
-insist()
+allow_oom()
 local before = call('ZRANGEBYSCORE', key .. ':taken', '(' .. ARGV[4], '+inf', 'LIMIT', 0, CHUNK)
 while #replies < CHUNK / 4 and size < tonumber(ARGV[5]) do
   local entry = #before > 0 and {before[#replies + 1]} or call('LPOP', key .. ':todo', 3)

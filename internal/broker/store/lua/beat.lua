@@ -1,11 +1,13 @@
--- ARGV: worker, interval in ms, its record, and what it has: {settled, claims, scopes, room, draining}.
--- Squares Redis with the worker, since a reply or a message can be lost.
--- Returns nil to a worker that is no member, or else 1 if it holds or has been routed
--- any job, 1 if there is a batch to drive, 1 if any scope is away, then the tokens of the claims that it should stop.
+-- The heartbeat. Reconciles Redis with the worker's real state, since replies and notices can be lost.
+--
+-- ARGV: worker, interval in ms, its record, and its holdings: {settled, claims, scopes, room,
+-- draining}. Returns nil if the worker is not a member. Otherwise: 1 if it holds or has been
+-- routed any job, 1 if there is a batch to drive, 1 if any scope is away, then the tokens of
+-- the claims that it should stop.
 local worker, key, has = ARGV[2], P .. 'worker:' .. ARGV[2], cjson.decode(ARGV[5])
 local f = call('HMGET', key, 'liveness', 'sandboxes')
 if not f[1] then return nil end
-insist()
+allow_oom()
 call('ZADD', P .. 'workers', now + f[1], worker)
 call('HSET', key, 'record', ARGV[4])
 
@@ -26,16 +28,16 @@ for token, ref in pairs(has.claims) do
   if job[1] ~= worker or job[2] ~= token or job[3] then reply[#reply + 1] = tonumber(token) end
 end
 for _, sandbox in ipairs(cjson.decode(f[2])) do
-  for _, lane in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do
-    if call('EXISTS', P .. 'lane:' .. lane) == 1 then
-      if not (has.draining and call('HEXISTS', P .. 'scope:' .. lane, 'grace') == 1) then reply[1] = 1 end
-    elseif not has.scopes[lane] and (tonumber(call('HGET', P .. 'scope:' .. lane, 'token')) or 0) <= has.settled then
-      disown(lane)
+  for _, scope_key in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do
+    if call('EXISTS', P .. 'lane:' .. scope_key) == 1 then
+      if not (has.draining and call('HEXISTS', P .. 'scope:' .. scope_key, 'grace') == 1) then reply[1] = 1 end
+    elseif not has.scopes[scope_key] and (tonumber(call('HGET', P .. 'scope:' .. scope_key, 'token')) or 0) <= has.settled then
+      disown(scope_key)
     end
   end
 end
 
--- New scopes that wait for room get what this worker has, the oldest first.
+-- Give this worker's free room to the new scopes that wait for some, oldest first.
 for sandbox, room in pairs(has.room) do
   local roomless = P .. 'roomless:' .. sandbox
   for _, ref in ipairs(call('ZRANGE', roomless, 0, CHUNK - 1)) do

@@ -1,5 +1,5 @@
 -- ARGV: refs. Returns how many of the jobs exist.
-insist()
+allow_oom()
 local found = 0
 for i = 2, #ARGV do
   local job = load(ARGV[i])

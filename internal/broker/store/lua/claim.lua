@@ -1,19 +1,18 @@
--- ARGV: worker, its state, its spare slots, a JSON object from each of its sandboxes to
--- what it offers of that, the first token, and the number of its queues. Then, for each
--- queue, its sandbox (or "") and asynq's keys for its tasks and its pause. Then a queue and
--- a ref for each task that the worker has dequeued.
--- Returns whether the worker can rest until it is woken, whether Redis has room for results,
--- how many tasks each queue has for it, and a claim or 0 for each task.
+-- ARGV: worker, its state, its spare slots, a JSON object from each of its sandboxes to what it
+-- offers of that, the first token, and the number of its queues. Then, for each queue, its sandbox
+-- (or "") and asynq's keys for its tasks and its pause. Then a queue and a ref for each task that
+-- the worker has dequeued. Returns whether the worker can sleep until it is woken, whether Redis
+-- has room for results, how many tasks each queue has for it, and a claim or 0 for each task.
 local worker, state, spare = ARGV[2], ARGV[3], tonumber(ARGV[4])
 local first_task = 8 + 3 * ARGV[7]
 local served = #ARGV >= first_task and cjson.decode(ARGV[5])
 if call('EXISTS', P .. 'worker:' .. worker) == 0 then state = 'unready' end
-insist()
+allow_oom()
 
 local function takes(shared) return state == 'ready' or state == 'draining' and not shared end
 
--- A new scope goes to a worker with room for it before anyone evicts.
--- One that starts from a snapshot goes to the snapshot's engine.
+-- A new scope goes to a worker with room for it, if there is one, to avoid an eviction. One that
+-- starts from a snapshot must go to the snapshot's engine.
 local function best_owner(job)
   local sandbox = job.sandbox
   local function reaches(offer) return not job.engine or offer.engine == job.engine end
@@ -36,37 +35,38 @@ local function describe(job, token, scope)
   local stored = job.size <= INLINE_BYTES and call('HMGET', job.key, 'meta', 'body') or {}
   return {
     token, micros(now - job.at), job.attempt, job.pure and 1 or 0, scope[2] and 1 or 0, scope[3] and 1 or 0,
-    job.routed, job.lane or '', job.revision, job.head, stored[1] or '', stored[2] or '', scope[4] and 1 or 0, scope[5] and 1 or 0,
+    job.routed, job.scope_key or '', job.revision, job.head, stored[1] or '', stored[2] or '', scope[4] and 1 or 0, scope[5] and 1 or 0,
   }
 end
 
 local function claim(queue, ref, token)
   local job = load(ref)
   if not job then return end
-  local scope = job.lane and call('HMGET', P .. 'scope:' .. job.lane, 'owner', 'warm', 'ran', 'seen', 'created', 'grace') or {}
+  local scope = job.scope_key and call('HMGET', P .. 'scope:' .. job.scope_key, 'owner', 'warm', 'ran', 'seen', 'created', 'grace') or {}
   -- The same call, sent again after its reply was lost.
   if job.state == 'running' and job.holder == worker and tonumber(job.token) == token then return describe(job, token, scope) end
   -- A task is only a pointer: its job may have ended, moved on or lost its turn.
   if job.state ~= 'queued' or job.queue ~= queue or job.sent == 0 or expire_if_due(job) then return end
   leave_line(job, true)
   if not takes(queue ~= queue_name('@' .. worker, job.priority)) then return dispatch(job, true) end
-  if job.lane then
+  if job.scope_key then
     if not scope[1] then
       if must_wait(job, scope) then return await_room(job) end
       scope[1] = owner_with_image(job, worker) or best_owner(job)
       own(job, scope[1])
     end
     if scope[1] ~= worker then return dispatch(job) end
-    -- A draining worker starts no scope, and leaves a lasting one's jobs to whoever resumes it.
+    -- A draining worker starts no scope, and leaves the jobs of one that outlives it to
+    -- the worker that resumes it.
     if state == 'draining' and not scope[2] then
-      disown(job.lane)
+      disown(job.scope_key)
       return dispatch(job, true)
     end
     if state == 'draining' and scope[6] then return hold(job) end
-    call('HSET', P .. 'scope:' .. job.lane, 'token', token, 'used', NOW)
+    call('HSET', P .. 'scope:' .. job.scope_key, 'token', token, 'used', NOW)
   end
-  if not job.lane and queue ~= queue_name('@' .. worker, job.priority) and detour(job, worker) then return end
-  job.pure = not job.lane and not served[job.sandbox].side_effects
+  if not job.scope_key and queue ~= queue_name('@' .. worker, job.priority) and detour(job, worker) then return end
+  job.pure = not job.scope_key and not served[job.sandbox].side_effects
   call('ZREM', P .. 'waiting:' .. job.sandbox, ref)
   call('HSET', job.key, 'state', 'running', 'holder', worker, 'token', token, 'pure', job.pure and '1' or '0')
   call('HSET', P .. 'held:' .. worker, ref, token)

@@ -1,4 +1,4 @@
 -- ARGV: the identity to take if there is none.
-insist()
+allow_oom()
 call('HSETNX', STATE, 'deployment', ARGV[2])
 return call('HGET', STATE, 'deployment')

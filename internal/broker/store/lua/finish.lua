@@ -1,5 +1,5 @@
--- ARGV: ref, worker, token, status, result, run time in ms, and "1" if the job found its
--- scope's state gone. Returns whether this is the job's result.
+-- ARGV: ref, worker, token, status, result, run time in ms, and "1" if the job found its scope's
+-- state gone. Returns 1 if this result is the one that is stored.
 local job = load(ARGV[2])
 if not job or job.holder ~= ARGV[3] or job.token ~= ARGV[4] then return 0 end
 if job.state == 'running' then

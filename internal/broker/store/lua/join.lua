@@ -1,7 +1,7 @@
 -- ARGV: worker, liveness in ms, its record, its offers by sandbox, the limits, the deployment's
 -- identity, when it started, and "1" the first time. A worker also calls this when its state changes.
 local worker, key, names = ARGV[2], P .. 'worker:' .. ARGV[2], {}
-insist()
+allow_oom()
 call('ZADD', P .. 'workers', now + ARGV[3], worker)
 call('ZREM', P .. 'gone', worker)
 call('ZREM', P .. 'retired', worker)
@@ -17,7 +17,7 @@ for sandbox, offer in pairs(cjson.decode(ARGV[5])) do
   call('SREM', P .. 'idle:' .. sandbox, worker)
   call('SADD', P .. 'sandboxes', sandbox)
   refresh(sandbox)
-  -- This worker may read what the others could not.
+  -- This worker may read job formats that the others could not.
   while call('LMOVE', P .. 'unread:' .. sandbox, P .. 'parked:' .. sandbox, 'RIGHT', 'LEFT') do end
   wake(sandbox)
 end

@@ -6,6 +6,6 @@ if job.cancel then
   return 1
 end
 unclaim(job)
-disown(job.lane)
+disown(job.scope_key)
 await_room(job)
 return 1

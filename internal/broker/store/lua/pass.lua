@@ -1,8 +1,8 @@
--- ARGV: ref, worker, token. Leaves a job to a worker with the format and the
--- definition that it was submitted for. Returns 0 if the caller must answer it.
+-- ARGV: ref, worker, token. Requeues a job for a worker that reads its format, or has the sandbox
+-- revision that it was routed under. Returns 0 if the caller must write the result itself.
 local job = claimed(ARGV[2], ARGV[3], ARGV[4])
 if not job then return 1 end
-if job.cancel or job.lane and call('HEXISTS', P .. 'scope:' .. job.lane, 'warm') == 1 then return 0 end
+if job.cancel or job.scope_key and call('HEXISTS', P .. 'scope:' .. job.scope_key, 'warm') == 1 then return 0 end
 local all, able = offers(job.sandbox), {}
 local too_new = job.v > all[job.holder].format
 if not too_new and all[job.holder].revision == job.revision then return 0 end
@@ -11,12 +11,12 @@ for worker, offer in pairs(all) do
 end
 if #able == 0 and not too_new then return 0 end
 unclaim(job)
-if job.lane then disown(job.lane) end
+if job.scope_key then disown(job.scope_key) end
 if #able == 0 then
   park(job, 'unread')
   return 1
 end
 local worker = able[time[2] % #able + 1]
-if job.lane then own(job, worker) end
+if job.scope_key then own(job, worker) end
 dispatch(job, false, worker)
 return 1

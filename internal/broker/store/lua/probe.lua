@@ -1,5 +1,5 @@
--- Does in a script what some Redis services and users may not: it uses keys that it has
--- not declared, from different shards, and publishes.
+-- Tries what some managed Redis services and ACLs forbid in a script: using undeclared keys from
+-- different shards, and publishing.
 call('EXISTS', STATE, P .. 'workers', P .. 'sandboxes')
 call('PUBLISH', P .. 'to:nobody', '')
 return 1

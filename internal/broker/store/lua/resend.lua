@@ -1,5 +1,5 @@
 -- ARGV: a queue and an id for each task that asynq will not deliver. Their jobs get new ones.
-insist()
+allow_oom()
 local lost = {}
 for i = 2, #ARGV, 2 do
   local ref, number = string.match(ARGV[i + 1], '^(%x+)%.?(%d*)$')

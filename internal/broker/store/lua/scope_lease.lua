@@ -3,7 +3,7 @@
 local key = P .. 'scope:' .. ARGV[2]
 local f = call('HMGET', key, 'owner', 'away')
 if f[1] ~= ARGV[3] or f[2] then return 0 end
-insist()
+allow_oom()
 call('HDEL', key, 'expires', 'grace')
 call('HSET', key, 'lease', ARGV[4], 'container', ARGV[6], 'engine', ARGV[7], 'warm', 1, 'ran', 1)
 if ARGV[5] ~= '' then call('HSET', key, 'expires', ARGV[5], 'created', 1) end

@@ -1,4 +1,4 @@
 -- ARGV: the caller's interval in ms.
-insist()
+allow_oom()
 sweep(tonumber(ARGV[2]))
 return 1

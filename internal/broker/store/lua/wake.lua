@@ -1,5 +1,5 @@
--- Runs alone, without lib, right behind the enqueues that it announces.
--- ARGV: prefix, the start of the message, then a queue and its number of new tasks, over and over.
+-- Wakes workers for new tasks. Runs without lib, in the same pipeline as the enqueues. ARGV:
+-- prefix, the start of the message, then a queue and its number of new tasks, for each queue.
 local P = ARGV[1]
 for i = 3, #ARGV, 2 do
   local worker, sandbox = string.match(ARGV[i], '^@(.*):', #P + 1), string.match(ARGV[i], '^(.*):', #P + 1)

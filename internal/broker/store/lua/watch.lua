@@ -1,6 +1,6 @@
 -- ARGV: watcher (or ""), refs. Expires those that are due.
 -- Returns each job's state and the microseconds to its deadline.
-insist()
+allow_oom()
 local replies = {}
 for i = 3, #ARGV do
   local job = load(ARGV[i])

@@ -16,16 +16,18 @@ local function setting(name)
   return tonumber(call('HGET', STATE, name)) or DEFAULTS[name]
 end
 
--- A Redis that is out of memory lets a script go on once it has deleted anything.
--- The steps that finish accepted work must get through, since they free memory.
-local function insist() call('DEL', P .. 'nothing') end
+-- Lets the script write while Redis is at maxmemory. Redis raises OOM only at a script's first
+-- write, and never for DEL, so this deletes a key that does not exist. Steps that finish accepted
+-- work need it, since they are what frees memory.
+local function allow_oom() call('DEL', P .. 'nothing') end
 
--- Adds to a counter that is absent at zero.
+-- Adds to a counter in a hash, and deletes the field when it reaches zero.
 local function count(key, field, by)
   if call('HINCRBY', key, field, by) <= 0 then call('HDEL', key, field) end
 end
 
--- Returns a job's head with its changing fields. A marker has no head.
+-- Returns a job's head merged with its mutable fields, or nil. A marker (see shrink.lua) has no
+-- head. The hash field "lane" holds the scope key of a session's or invocation's job.
 local function load(ref)
   local key = P .. 'job:' .. ref
   local f = call('HMGET', key, 'state', 'head', 'at', 'deadline', 'queue', 'lane', 'routed', 'revision',
@@ -33,7 +35,7 @@ local function load(ref)
   if not f[1] then return nil end
   local job = f[2] and cjson.decode(f[2]) or {}
   job.ref, job.key, job.state, job.at, job.deadline = ref, key, f[1], tonumber(f[3]), tonumber(f[4])
-  job.queue, job.lane, job.routed, job.revision, job.holder, job.token = f[5], f[6], f[7], f[8], f[9], f[10]
+  job.queue, job.scope_key, job.routed, job.revision, job.holder, job.token = f[5], f[6], f[7], f[8], f[9], f[10]
   job.attempt, job.pure, job.started, job.ran = tonumber(f[11]) or 1, f[12] == '1', f[13], f[14]
   job.head, job.cancel, job.watchers, job.tasks, job.sent = f[2], f[15], f[16], tonumber(f[17]), tonumber(f[18])
   return job
@@ -60,8 +62,8 @@ local function add_watcher(job, watcher)
   call('HSET', job.key, 'watchers', job.watchers)
 end
 
--- How many more bytes of jobs Redis may take before results would be short of room, and
--- how many more it may take in results. INFO is slow, so the answer is reused for a moment.
+-- Returns the memory headroom in bytes: for new jobs (up to 60% of maxmemory), and for results (up
+-- to 80%). INFO is slow, so the answer is cached for 100 ms.
 local function room(size)
   local f = call('HMGET', STATE, 'room', 'room_at', 'result_room')
   if f[2] and f[3] and size < INLINE_BYTES and math.abs(now - f[2]) < 100 then return tonumber(f[1]), tonumber(f[3]) end
@@ -77,7 +79,7 @@ end
 
 local function room_for_results() return select(2, room(0)) > 0 end
 
--- Large results can fill Redis within that moment.
+-- Charges a result to the cached headroom, since large ones can fill Redis before the cache expires.
 local function use_room(size)
   if size > 1024 then call('HINCRBY', STATE, 'result_room', -size) end
 end

@@ -1,10 +1,10 @@
--- Which ready jobs have a task in asynq. A script cannot call asynq, so it notes
--- the job in an outbox and returns the task, for Go to enqueue.
+-- Fair scheduling between tenants: decides which ready jobs have a task in asynq. A script cannot
+-- call asynq, so it notes the job in an outbox and returns the task, for Go to enqueue.
 --
 -- Each tenant has a line for each queue: first its outbox, the jobs that have a
 -- task, and then its backlog, those that wait for their turn.
 
--- What the script returns beside its reply: a queue and a task's id, over and over.
+-- The task operations that the script returns for Go: flat lists of queue, task id, queue, task id...
 local to_enqueue, to_delete, to_check = {}, {}, {}
 -- The lines that the script has touched, by name and in order.
 local lines = {}
@@ -20,7 +20,7 @@ end
 local function line_of(queue, tenant)
   local short = string.sub(queue, #P + 1)
   local worker = string.match(short, '^@(.*):')
-  -- A worker's own queue has a job for each of its scopes at most, so it needs no turns.
+  -- A worker's own queue holds at most one job for each scope, so all tenants share one line.
   if worker then tenant = '' end
   local name = short .. ':' .. tenant
   if not lines[name] then
@@ -33,13 +33,14 @@ local function line_of(queue, tenant)
   return lines[name]
 end
 
--- Returns how many tasks a job has had and when it got the last, or nil if it has left the queue.
+-- Returns how many tasks the job has had and when the last was made, or nil if it has left the queue.
 local function still_in(line, ref)
   local f = call('HMGET', P .. 'job:' .. ref, 'state', 'queue', 'tasks', 'sent')
   if f[1] == 'queued' and f[2] == line.queue then return tonumber(f[3]) or 1, tonumber(f[4]) or 0 end
 end
 
--- Gives tasks to the first jobs of the backlog, and returns whether it met any that had left.
+-- Moves the first jobs of the backlog to the outbox, and gives them tasks. Returns true
+-- if it met stale entries.
 local function send(line, wanted)
   local popped, stale = call('ZPOPMIN', line.backlog, wanted), false
   for i = 1, #popped, 2 do
@@ -56,7 +57,7 @@ local function send(line, wanted)
   return stale
 end
 
--- Takes the tasks away from the last jobs of the outbox.
+-- Moves the last jobs of the outbox back to the backlog, and deletes their tasks.
 local function recall(line, unwanted)
   local popped = call('ZPOPMAX', line.outbox, unwanted)
   for i = 1, #popped, 2 do
@@ -72,7 +73,7 @@ end
 
 local arrivals = 0
 
--- Puts a job at the end of its line or, with first, back in its place.
+-- Puts a job at the end of its line or, with first, at the place that its submission time gives it.
 local function join_line(job, first)
   local line = line_of(job.queue, job.tenant)
   -- asynq can only add to the end of a queue, so the tasks behind the job are made again.
@@ -83,7 +84,7 @@ local function join_line(job, first)
   call('ZADD', line.backlog, micros(first and job.at or now) + arrivals, job.ref)
 end
 
--- dequeued is true if the job's task is the cause, and so need not be deleted.
+-- dequeued is true if the job's task has been dequeued, and so need not be deleted.
 local function leave_line(job, dequeued)
   local line = line_of(job.queue, job.tenant)
   line[job.ref], job.tasks = nil, job.tasks or 1
@@ -93,7 +94,7 @@ local function leave_line(job, dequeued)
   if not dequeued then note_task(to_delete, job.queue, job.ref, job.tasks) end
 end
 
--- Counts a tenant's running jobs. One that ends may be the turn of another.
+-- Counts a tenant's running jobs. When one ends, the tenant's backlog may get another turn.
 local function count_running(job, by)
   count(P .. 'running', job.sandbox .. ':' .. job.tenant, by)
   if by > 0 then return end
@@ -106,8 +107,8 @@ local function slots_of(sandbox)
   return math.max(tonumber(call('HGET', P .. 'sandbox:' .. sandbox, 'slots')) or 0, 1)
 end
 
--- Keeps the list of the tenants that wait for the line's queue.
-local function enrol(line)
+-- Updates the set of tenants that have jobs in the line's queue.
+local function update_tenants(line)
   line.sent, line.unsent = call('ZCARD', line.outbox), call('ZCARD', line.backlog)
   local waits = line.sent + line.unsent > 0
   if call(waits and 'SADD' or 'SREM', line.turns, line.tenant) == 0 then return end
@@ -127,15 +128,16 @@ local function quota(line)
     local running = tonumber(call('HGET', P .. 'running', line.sandbox .. ':' .. line.tenant)) or 0
     return math.max(math.ceil(slots_of(line.sandbox) / tenants) - running, 0)
   end
-  -- A tenant alone gets more by degrees, since each is wasted if another tenant comes.
+  -- A lone tenant's quota ramps up gradually, since its tasks must be deleted again
+  -- if another tenant comes.
   local wanted = math.max(line.sent + line.more, 2)
   if wanted <= CHUNK then return wanted end
   return math.max(math.min(wanted, math.max(2 * slots_of(line.sandbox), CHUNK)), line.sent)
 end
 
--- Every script ends with this.
+-- Brings each line that the script touched to its quota of tasks. Every script ends with this.
 local function take_turns()
-  for _, line in ipairs(lines) do enrol(line) end
+  for _, line in ipairs(lines) do update_tenants(line) end
   for _, line in ipairs(lines) do
     local wanted = line.sent + line.unsent > 0 and quota(line) - line.sent or 0
     if wanted < 0 then recall(line, -wanted) end

@@ -1,4 +1,5 @@
--- From acceptance to an asynq queue.
+-- Routing: from a job's acceptance to an asynq queue. A lane is the list of one session's or
+-- invocation's unfinished jobs, in order. Only the job at its head is queued.
 
 -- Wakes one idle worker rather than all of them.
 local function wake(sandbox)
@@ -15,8 +16,8 @@ end
 
 -- Queues a job for the given worker, or else its scope's owner, or else anybody.
 local function dispatch(job, first, worker)
-  if job.lane and not worker then
-    local f = call('HMGET', P .. 'scope:' .. job.lane, 'owner', 'away')
+  if job.scope_key and not worker then
+    local f = call('HMGET', P .. 'scope:' .. job.scope_key, 'owner', 'away')
     if f[2] then return hold(job) end
     worker = f[1]
   end
@@ -37,8 +38,9 @@ local function park(job, list)
   call('SADD', P .. 'sandboxes', job.sandbox)
 end
 
--- Settles a job's scope and deadline by the newest worker's definition. With no
--- worker there is only a guess, so the job is parked until one joins.
+-- Fixes a job's scope and deadline from the newest worker's sandbox definition, and queues
+-- it. With no worker the definition is unknown, so the job is parked, with a provisional
+-- deadline, until one joins.
 local function route(job, was_parked)
   if job.routed then return dispatch(job) end
   local f = call('HMGET', P .. 'sandbox:' .. job.sandbox, 'workers', 'scope', 'timeout', 'revision')
@@ -48,12 +50,12 @@ local function route(job, was_parked)
     return park(job, 'parked')
   end
   job.routed = job.scope or f[2]
-  job.lane = job.lanes and job.lanes[job.routed]
+  job.scope_key = job.lanes and job.lanes[job.routed]
   call('HSET', job.key, 'deadline', job.deadline, 'routed', job.routed, 'revision', f[4])
-  if job.lane then
+  if job.scope_key then
     job.state = 'waiting'
-    call('HSET', job.key, 'state', job.state, 'lane', job.lane)
-    if call('RPUSH', P .. 'lane:' .. job.lane, job.ref) > 1 then return end
+    call('HSET', job.key, 'state', job.state, 'lane', job.scope_key)
+    if call('RPUSH', P .. 'lane:' .. job.scope_key, job.ref) > 1 then return end
   end
   dispatch(job)
 end
@@ -99,20 +101,20 @@ end
 local function owned_key(worker, sandbox) return P .. 'owned:' .. worker .. ':' .. sandbox end
 
 local function own(job, worker)
-  local key = P .. 'scope:' .. job.lane
+  local key = P .. 'scope:' .. job.scope_key
   call('HSET', key, 'v', FORMAT, 'owner', worker, 'tenant', job.tenant, 'sandbox', job.sandbox, 'scope', job.routed,
     'identity', cjson.encode(job.identity), 'used', math.floor(now))
   call('PERSIST', key)
-  call('SADD', owned_key(worker, job.sandbox), job.lane)
+  call('SADD', owned_key(worker, job.sandbox), job.scope_key)
 end
 
--- A scope that has run a job is remembered for a while, so that its next job
--- can be told that the state is gone.
-local function disown(lane)
-  local key = P .. 'scope:' .. lane
+-- Takes a scope from its owner. A scope that has run a job is remembered for a while, so that its
+-- next job can be told that the state is gone.
+local function disown(scope_key)
+  local key = P .. 'scope:' .. scope_key
   local f = call('HMGET', key, 'owner', 'sandbox', 'ran', 'seen', 'created', 'away')
-  if f[1] then call('SREM', owned_key(f[1], f[2]), lane) end
-  if f[6] then call('ZREM', P .. 'away', lane) end
+  if f[1] then call('SREM', owned_key(f[1], f[2]), scope_key) end
+  if f[6] then call('ZREM', P .. 'away', scope_key) end
   call('DEL', key)
   if not f[3] then return end
   call('HSET', key, 'v', FORMAT, 'ran', 1)
@@ -121,13 +123,13 @@ local function disown(lane)
   call('PEXPIRE', key, f[5] and BATCH_TTL or setting('result_ttl'))
 end
 
--- Queues the job that was held for a scope.
-local function release_lane(lane)
-  local job = load(call('LINDEX', P .. 'lane:' .. lane, 0) or '')
+-- Queues the job at the head of a lane, if it was held while its scope had no worker.
+local function release_lane(scope_key)
+  local job = load(call('LINDEX', P .. 'lane:' .. scope_key, 0) or '')
   if job and job.state == 'waiting' then dispatch(job) end
 end
 
--- Has the first job of a new scope wait until a worker's heartbeat offers room.
+-- Parks the first job of a new scope until a worker's heartbeat offers room.
 local function await_room(job)
   job.state = 'parked'
   call('HSET', job.key, 'state', job.state)

@@ -1,6 +1,6 @@
--- Sending a job to a worker that has its image.
+-- Image affinity: a "detour" sends a job to a worker that already has its image.
 
--- A job waits for that worker no longer than this, or than a quarter of its time.
+-- The longest wait for that worker, in ms. It is also capped at a quarter of the job's remaining time.
 local LONGEST_DETOUR = 30000
 
 -- True too while the worker is pulling it.
@@ -17,7 +17,8 @@ local function load_of(worker, offer)
   return jobs / offer.slots
 end
 
--- Leaves out a worker that already has a job waiting for each slot.
+-- Returns the least loaded worker that has the job's image, skipping any that already has a
+-- job waiting for each slot.
 local function least_busy_holder(job, for_scope)
   local best, least = nil, 2
   for other, offer in pairs(offers(job.sandbox)) do
@@ -41,7 +42,7 @@ local function detour(job, worker)
   return true
 end
 
--- Gives the jobs that have waited long enough back to all workers.
+-- Returns the jobs whose detour has timed out to the shared queue.
 local function end_detours()
   for _, ref in ipairs(call('ZRANGEBYSCORE', P .. 'detours', '-inf', now, 'LIMIT', 0, CHUNK)) do
     call('ZREM', P .. 'detours', ref)

@@ -13,11 +13,11 @@ local function charge(key, bytes)
   count(STATE, 'stored', bytes)
 end
 
--- Whether size more bytes would pass a quota, and the tenant's equal share of it too.
+-- True if size more bytes would exceed both the overall quota and the tenant's equal share of it.
 local function past_share(tenant, size, quota)
   if setting('stored') + size <= quota then return false end
   local key = P .. 'shares'
-  if call('EXISTS', key) == 0 then -- they are added up only when it matters, and kept for a moment
+  if call('EXISTS', key) == 0 then -- per-tenant totals are computed on demand, and cached briefly
     for _, batch in ipairs(call('ZRANGE', P .. 'batches', 0, -1)) do
       local f = call('HMGET', P .. 'batch:' .. batch, 'tenant', 'bytes')
       if f[2] then call('HINCRBY', key, f[1], f[2]) end
@@ -78,7 +78,7 @@ local function drop_batch(batch)
   call('UNLINK', key, key .. ':todo', key .. ':results')
 end
 
--- Whether the driver that names this drive may go on.
+-- True if this drive token is still the batch's, and the batch is not cancelled.
 local function driving(key, drive)
   local f = call('HMGET', key, 'drive', 'cancelled')
   return f[1] == drive and not f[2]
@@ -86,7 +86,7 @@ end
 
 local function taken_head(key, index) return call('ZRANGEBYSCORE', key .. ':taken', index, index)[1] end
 
--- Stores a job's final result, and deletes all else of it.
+-- Stores a job's final result, and deletes its body and record.
 local function settle(key, index, status, result)
   local head = taken_head(key, index)
   if head then
@@ -127,8 +127,9 @@ local function settle_cancelled(batch)
   return true
 end
 
--- Sees that an uploaded batch is on its way to an end. Returns true if there is more to do.
-local function tend_batch(batch)
+-- Moves an uploaded batch along: settles it if it is cancelled, asks for a driver if it has no live
+-- one, and ends it if it is done. Returns true if there is more to do.
+local function advance_batch(batch)
   local key = P .. 'batch:' .. batch
   local f = call('HMGET', key, 'uploaded', 'sealed', 'ended', 'cancelled', 'driver')
   if not (f[1] or f[2]) or f[3] then return false end
@@ -146,7 +147,7 @@ end
 local function release_batches(worker)
   for _, batch in ipairs(call('SMEMBERS', P .. 'drives:' .. worker)) do
     if call('HGET', P .. 'batch:' .. batch, 'driver') == worker then dismiss_driver(batch) end
-    tend_batch(batch)
+    advance_batch(batch)
   end
   call('DEL', P .. 'drives:' .. worker)
 end

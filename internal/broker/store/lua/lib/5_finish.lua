@@ -1,7 +1,7 @@
 -- The ways in which a job ends or is handed on.
 
--- Takes a job out of wherever it is, but not out of its lane. It starts by
--- deleting, so it needs no insist().
+-- Removes a job from its queue or worker, but not from its lane. Its first write is a deletion,
+-- so it needs no allow_oom.
 local function withdraw(job)
   if job.state == 'running' then
     call('HDEL', P .. 'held:' .. job.holder, job.ref)
@@ -17,7 +17,7 @@ local function withdraw(job)
 end
 
 local function leave_lane(job)
-  local lane = P .. 'lane:' .. job.lane
+  local lane = P .. 'lane:' .. job.scope_key
   call('LREM', lane, 1, job.ref)
   local head = call('LINDEX', lane, 0)
   while head do
@@ -37,7 +37,7 @@ local function record(job, status, run_ms)
     v = FORMAT, ref = job.ref, id = job.id, tenant = job.tenant, sandbox = job.sandbox, status = status,
     worker = job.holder or nil, at = math.floor(now), total_ms = total, run_ms = run_ms, state_lost = job.state_lost,
   })
-  if job.lane then add_to_history(job.lane, line) end
+  if job.scope_key then add_to_history(job.scope_key, line) end
   if job.state_lost then count_in_stats('state_lost') end
   local length = call('LPUSH', P .. 'recent', line)
   if length == 1 or length > 2 * RECENT_JOBS then
@@ -54,8 +54,8 @@ local function keep_with_job(job, status, result, ttl)
   if #result <= INLINE_BYTES then notify(job, RESULT, result) else notify(job, CHECK) end
 end
 
--- The batch's driver decides whether this result is final. No driver does that
--- for a cancelled batch, or for a job that the first release admitted.
+-- The batch's driver may retry the job, so it is the one to make this result final. The result is
+-- settled here only for a cancelled batch, or a job that a first-release worker submitted.
 local function finish_detached(job, status, result)
   local key = P .. 'batch:' .. job.batch
   local belongs = call('ZREM', key .. ':live', job.ref) == 1
@@ -69,7 +69,7 @@ local function finish_detached(job, status, result)
   end_if_done(job.batch)
 end
 
--- The one place where a job gets its result. Callers have seen that it has none.
+-- The one place where a job gets its result. Callers have checked that it has none yet.
 local function finish(job, status, result, run_ms)
   withdraw(job)
   job.state = 'done'
@@ -78,7 +78,7 @@ local function finish(job, status, result, run_ms)
   use_room(#result)
   if job.tenant ~= '' then count(P .. 'inflight', job.tenant, -1) end
   record(job, status, run_ms)
-  if job.lane then leave_lane(job) end
+  if job.scope_key then leave_lane(job) end
   if job.index then return finish_detached(job, status, result) end
   keep_with_job(job, status, result, setting('result_ttl'))
   if not job.batch then return end
@@ -93,11 +93,12 @@ local function finish_unrun(job, status, why)
   call('HINCRBY', STATE, 'n:' .. status, 1)
 end
 
--- Only its worker can end a running job, so this never races a real verdict.
+-- Expires a waiting job whose deadline has passed. A running job is left to its worker, so this
+-- never races a real verdict.
 local function expire_if_due(job)
   if job.state == 'running' or job.state == 'done' or now < job.deadline then return false end
   local why = 'timeout_seconds ended while the job was in the queue'
-  if job.lane and call('HEXISTS', P .. 'scope:' .. job.lane, 'away') == 1 then
+  if job.scope_key and call('HEXISTS', P .. 'scope:' .. job.scope_key, 'away') == 1 then
     why = why .. ": its session's worker has stopped, and none has resumed the session yet"
   elseif call('EXISTS', P .. 'offers:' .. job.sandbox) == 0 then
     why = why .. ': no worker serves sandbox "' .. job.sandbox .. '"; start one, or check the name and the instance'
@@ -127,8 +128,8 @@ local function unclaim(job)
   job.holder, job.tasks = nil, job.tasks or 1
 end
 
--- Hands on a running job whose worker will not finish it, or ends it. blamed is
--- true when the job itself may have been the cause.
+-- Requeues a running job whose worker will not finish it, or ends it if it cannot be retried.
+-- blamed is true if the job itself may have caused the failure, which counts against its retries.
 local function recover(job, why, blamed)
   local may_have_run, retries = job.pure or job.started, job.retries or 0
   if may_have_run then

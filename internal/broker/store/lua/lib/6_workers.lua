@@ -21,12 +21,12 @@ local function hand_on_queued(ref, worker)
   local job = load(ref)
   if not job or job.state ~= 'queued' or job.queue ~= queue_name('@' .. worker, job.priority) then return end
   leave_line(job)
-  local scope = job.lane and call('HMGET', P .. 'scope:' .. job.lane, 'owner', 'away') or {}
-  if scope[1] == worker and not scope[2] then disown(job.lane) end
+  local scope = job.scope_key and call('HMGET', P .. 'scope:' .. job.scope_key, 'owner', 'away') or {}
+  if scope[1] == worker and not scope[2] then disown(job.scope_key) end
   dispatch(job, true)
 end
 
--- Empties a line of a worker that has gone.
+-- Requeues the jobs in the own queue of a worker that has gone.
 local function hand_on_line(line)
   for _, key in ipairs({line.outbox, line.backlog}) do
     for _, ref in ipairs(call('ZRANGE', key, 0, -1)) do hand_on_queued(ref, line.worker) end
@@ -34,18 +34,19 @@ local function hand_on_line(line)
   end
 end
 
--- A scope whose container outlasts its worker is away, until another resumes it or its grace ends.
-local function leave_scope(lane, owned)
-  local key = P .. 'scope:' .. lane
+-- Detaches a scope from a worker that has gone. If its container outlives the worker, the scope is
+-- "away" until another worker resumes it or its grace period ends. Otherwise it is lost.
+local function leave_scope(scope_key, owned)
+  local key = P .. 'scope:' .. scope_key
   local grace = tonumber(call('HGET', key, 'grace')) or 0
   if grace == 0 then
-    note_worker_lost(lane)
-    return disown(lane)
+    note_worker_lost(scope_key)
+    return disown(scope_key)
   end
-  call('SREM', owned, lane)
+  call('SREM', owned, scope_key)
   call('HSET', key, 'away', 1)
-  -- A little later than its container ends, so that what that leaves can be reaped at once.
-  call('ZADD', P .. 'away', now + grace + 2000, lane)
+  -- Two seconds after the container exits, so that its services and networks can be reaped at once.
+  call('ZADD', P .. 'away', now + grace + 2000, scope_key)
 end
 
 -- Hands on all that a worker holds, and deletes its keys.
@@ -56,9 +57,9 @@ local function remove_worker(worker, why, blamed)
   for _, sandbox in ipairs(served) do
     call('HDEL', P .. 'offers:' .. sandbox, worker)
     call('SREM', P .. 'idle:' .. sandbox, worker)
-    for _, lane in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do
-      leave_scope(lane, owned_key(worker, sandbox))
-      hand_on_queued(call('LINDEX', P .. 'lane:' .. lane, 0) or '', worker)
+    for _, scope_key in ipairs(call('SMEMBERS', owned_key(worker, sandbox))) do
+      leave_scope(scope_key, owned_key(worker, sandbox))
+      hand_on_queued(call('LINDEX', P .. 'lane:' .. scope_key, 0) or '', worker)
     end
     refresh(sandbox)
   end

@@ -1,7 +1,9 @@
--- What nobody is told to do, and so is done every interval.
+-- The sweep: periodic reconciliation. It removes dead workers, expires jobs, replaces lost tasks
+-- and moves batches along.
 
-local function bury_workers(interval)
-  -- A gap in the calls means that Redis was away, and that nobody could have kept their place.
+local function remove_dead_workers(interval)
+  -- A gap between sweeps suggests that Redis was down and no heartbeat could arrive. So workers get
+  -- a full liveness period after a gap before they are declared dead.
   local f = call('HMGET', STATE, 'pulse', 'steady_since')
   local steady_since = math.abs(now - (tonumber(f[1]) or 0)) <= 2.5 * interval and tonumber(f[2]) or now
   call('HSET', STATE, 'pulse', now, 'steady_since', steady_since)
@@ -13,18 +15,18 @@ local function bury_workers(interval)
 end
 
 local function give_up_away_scopes()
-  for _, lane in ipairs(call('ZRANGEBYSCORE', P .. 'away', '-inf', now, 'LIMIT', 0, CHUNK)) do
-    local worker = call('HGET', P .. 'scope:' .. lane, 'owner')
-    -- This has workers look again for what it left: the scope's services and networks.
+  for _, scope_key in ipairs(call('ZRANGEBYSCORE', P .. 'away', '-inf', now, 'LIMIT', 0, CHUNK)) do
+    local worker = call('HGET', P .. 'scope:' .. scope_key, 'owner')
+    -- Bumping this makes workers reap again, now for the scope's services and networks.
     if worker then call('ZADD', P .. 'gone', 'XX', math.floor(now), worker) end
-    call('ZREM', P .. 'away', lane)
-    note_worker_lost(lane)
-    disown(lane)
-    release_lane(lane)
+    call('ZREM', P .. 'away', scope_key)
+    note_worker_lost(scope_key)
+    disown(scope_key)
+    release_lane(scope_key)
   end
 end
 
--- The first release's producers make their own tasks, and note them in no outbox.
+-- For rolling upgrades: first-release producers enqueue their own tasks, so add those to the outbox.
 local function adopt_tasks(waiting)
   for _, ref in ipairs(call('ZRANGE', waiting, 0, 15)) do
     local job = load(ref)
@@ -37,7 +39,7 @@ end
 
 local function expire_jobs()
   local steps = 0
-  -- A sample, since callers can name any number of sandboxes. A waiter expires its own job.
+  -- Only a sample, since callers can name any number of sandboxes. A waiting producer expires its own jobs.
   for _, sandbox in ipairs(call('SRANDMEMBER', P .. 'sandboxes', 2 * CHUNK)) do
     local waiting = P .. 'waiting:' .. sandbox
     for _, ref in ipairs(call('ZRANGEBYSCORE', waiting, '-inf', now, 'LIMIT', 0, CHUNK)) do
@@ -55,7 +57,7 @@ local function expire_jobs()
   end
 end
 
--- The first release's scripts end jobs without counting them.
+-- For rolling upgrades: first-release scripts end jobs without updating the running counts.
 local function recount_running()
   call('DEL', P .. 'running')
   for _, worker in ipairs(call('ZRANGE', P .. 'workers', 0, -1)) do
@@ -66,8 +68,8 @@ local function recount_running()
   end
 end
 
--- Has Go ask asynq about each task that has waited a while. A crash may have come
--- before the task was enqueued, or between its dequeue and the claim.
+-- Has Go check that each task that has waited a while is still pending in asynq. A process may have
+-- crashed before the enqueue, or between the dequeue and the claim.
 local function check_tasks(line, age)
   if line.worker and call('EXISTS', P .. 'worker:' .. line.worker) == 0 then return hand_on_line(line) end
   if line.sandbox then line.more = line.more + slots_of(line.sandbox) end
@@ -91,18 +93,18 @@ local function check_queues(age)
   if contested then recount_running() end
 end
 
-local function tend_batches()
+local function advance_batches()
   for _, batch in ipairs(call('ZRANGEBYSCORE', P .. 'batches', '-inf', now, 'LIMIT', 0, CHUNK)) do drop_batch(batch) end
-  for _, batch in ipairs(call('SRANDMEMBER', P .. 'batches:open', 4 * CHUNK)) do tend_batch(batch) end
+  for _, batch in ipairs(call('SRANDMEMBER', P .. 'batches:open', 4 * CHUNK)) do advance_batch(batch) end
 end
 
 -- Workers and waiting producers call this every interval, and one of them does the work.
 local function sweep(interval)
   if math.abs(now - (tonumber(call('HGET', STATE, 'swept')) or 0)) < interval / 2 then return end
   call('HSET', STATE, 'swept', now)
-  bury_workers(interval)
+  remove_dead_workers(interval)
   give_up_away_scopes()
   expire_jobs()
   check_queues(math.min(interval, 1000))
-  tend_batches()
+  advance_batches()
 end

@@ -9,22 +9,22 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// together lets many calls of asynq's client and inspector share their round
-// trips; asynq itself has no batch. It is not safe for concurrent use.
-type together struct {
+// asynqPipeline pipelines many calls of asynq's client and inspector, since asynq has no batch API.
+// It is not safe for concurrent use.
+type asynqPipeline struct {
 	client    *asynq.Client
 	inspector *asynq.Inspector
 	redis     *pipelining
 }
 
-func newTogether(client *redis.Client) *together {
+func newAsynqPipeline(client *redis.Client) *asynqPipeline {
 	p := &pipelining{Client: client, pipe: client.Pipeline()}
-	return &together{client: asynq.NewClientFromRedisClient(p), inspector: asynq.NewInspectorFromRedisClient(p), redis: p}
+	return &asynqPipeline{client: asynq.NewClientFromRedisClient(p), inspector: asynq.NewInspectorFromRedisClient(p), redis: p}
 }
 
-// do runs each call until it needs Redis, sends all their commands in order, and
-// repeats that until every call has returned. last may add to each round trip.
-func (t *together) do(ctx context.Context, calls []func(), last func(redis.Pipeliner)) {
+// do runs each call as a coroutine until it needs Redis, sends all their commands in one pipeline,
+// and repeats that until every call has returned. last may append commands to each pipeline.
+func (t *asynqPipeline) do(ctx context.Context, calls []func(), last func(redis.Pipeliner)) {
 	type coroutine struct {
 		resume func() (struct{}, bool)
 		yield  func(struct{}) bool

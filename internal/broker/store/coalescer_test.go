@@ -13,7 +13,7 @@ import (
 	"github.com/sandq/sandq/internal/testenv"
 )
 
-func TestEachScriptInACarpoolGetsItsOwnReply(t *testing.T) {
+func TestEachCoalescedScriptGetsItsOwnReply(t *testing.T) {
 	st, err := Open(t.Context(), Options{URL: testenv.StartRedis(t).URL})
 	require.NoError(t, err)
 	defer st.Close()
@@ -25,13 +25,13 @@ func TestEachScriptInACarpoolGetsItsOwnReply(t *testing.T) {
 
 	ended, end := context.WithCancel(t.Context())
 	end()
-	_, err = send(ended, st.Passenger(time.Hour), 0)
+	_, err = send(ended, st.Deferred(time.Hour), 0)
 	require.ErrorIs(t, err, context.Canceled)
 
 	var all sync.WaitGroup
 	for n := range 300 {
 		all.Go(func() {
-			got, err := send(t.Context(), []redis.Scripter{st.Driver(), st.Passenger(0), st.Passenger(time.Millisecond)}[n%3], n)
+			got, err := send(t.Context(), []redis.Scripter{st.Immediate(), st.Deferred(0), st.Deferred(time.Millisecond)}[n%3], n)
 			assert.NoError(t, err)
 			assert.Equal(t, n, got)
 		})

@@ -34,22 +34,23 @@ func (p *Producer) receive(notice store.Notice) {
 		signal(t.output)
 		if notice.Kind != store.NoticeOutput {
 			p.mu.Lock()
-			p.doubtLocked(t)
+			p.checkNowLocked(t)
 			p.mu.Unlock()
 		}
 	}
 }
 
-func (p *Producer) doubtLocked(t *Ticket) {
+func (p *Producer) checkNowLocked(t *Ticket) {
 	if !isClosed(t.resolved) {
-		p.doubted[t] = struct{}{}
+		p.toCheck[t] = struct{}{}
 		signal(p.nudge)
 	}
 }
 
-// tend does in the background all that notices do not. It sweeps while it has
-// waiters, so that they get results even when no worker is left to do it.
-func (p *Producer) tend() {
+// reconcile is the background loop that covers for lost notices: it rechecks tickets
+// and shrinks saved results. While it has waiters it also sweeps, so that they get
+// results even when no worker is left.
+func (p *Producer) reconcile() {
 	ticker := time.NewTicker(store.Interval)
 	defer ticker.Stop()
 	pause := store.NewBackoff()
@@ -75,14 +76,14 @@ func (p *Producer) tend() {
 	}
 }
 
-// lookUp settles the doubted tickets, in the order of their submission.
+// lookUp reads the state of the tickets in toCheck and updates them, in the order of their submission.
 func (p *Producer) lookUp() error {
 	var tickets []*Ticket
 	p.mu.Lock()
-	for t := range p.doubted {
+	for t := range p.toCheck {
 		if !t.since.IsZero() {
 			tickets = append(tickets, t)
-			delete(p.doubted, t)
+			delete(p.toCheck, t)
 		}
 	}
 	slices.SortFunc(tickets, func(a, b *Ticket) int { return a.since.Compare(b.since) })
@@ -91,14 +92,14 @@ func (p *Producer) lookUp() error {
 	for i, t := range tickets {
 		refs[i] = t.ref
 	}
-	sightings, err := p.store.Watch(p.life, p.id, refs...)
+	states, err := p.store.Watch(p.life, p.id, refs...)
 	for i, t := range tickets {
 		if err == nil {
-			err = p.update(p.life, t, sightings[i])
+			err = p.update(p.life, t, states[i])
 		}
 		if err != nil {
 			p.mu.Lock()
-			p.doubtLocked(t)
+			p.checkNowLocked(t)
 			p.mu.Unlock()
 		}
 	}
@@ -106,8 +107,8 @@ func (p *Producer) lookUp() error {
 }
 
 // update returns an error only if it should be tried again.
-func (p *Producer) update(ctx context.Context, t *Ticket, sighting store.Sighting) error {
-	switch sighting.State {
+func (p *Producer) update(ctx context.Context, t *Ticket, progress store.JobProgress) error {
+	switch progress.State {
 	case store.Done:
 		result, err := p.store.Result(ctx, t.ref)
 		if store.IsAway(err) || ctx.Err() != nil {
@@ -117,24 +118,24 @@ func (p *Producer) update(ctx context.Context, t *Ticket, sighting store.Sightin
 		}
 		t.resolve(result, err)
 	case store.Missing:
-		p.replace(ctx, t)
+		p.resubmitLost(ctx, t)
 	default:
-		wait := sighting.Left
+		wait := progress.Left
 		if wait <= 0 { // it is running, and its worker is about to stop it
 			wait = store.Interval
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if !isClosed(t.resolved) {
-			t.doubtAfterLocked(wait)
+			t.checkAfterLocked(wait)
 		}
 	}
 	return nil
 }
 
-// replace deals with a job that Redis has lost, in a failover or a restart
-// without persistence. It may have run, so it is sent again only if that is harmless.
-func (p *Producer) replace(ctx context.Context, t *Ticket) {
+// resubmitLost deals with a job that Redis has lost, in a failover or a restart without
+// persistence. It may have run, so it is sent again only if that is harmless.
+func (p *Producer) resubmitLost(ctx context.Context, t *Ticket) {
 	p.mu.Lock()
 	entry, since := t.entry, t.since
 	p.mu.Unlock()
@@ -163,7 +164,7 @@ func (p *Producer) shrink(ctx context.Context) {
 	saved := p.saved
 	p.saved = nil
 	p.mu.Unlock()
-	// What is not shrunk expires all the same, so only an interrupted call is repeated.
+	// Results expire anyway, so only a call that the context interrupted is retried.
 	if p.store.Shrink(ctx, saved) != nil && ctx.Err() != nil {
 		p.mu.Lock()
 		p.saved = append(p.saved, saved...)
