@@ -14,57 +14,56 @@ import (
 )
 
 const (
-	// patientTimeout is the least timeout of a job that may queue for a slot.
-	patientTimeout = limits.Seconds(30)
-	// quickMS is the longest run beside which a round trip still counts.
+	// leastAheadTimeout is the shortest timeout with which a job may be submitted before a slot is free.
+	leastAheadTimeout = limits.Seconds(30)
+	// quickMS is the run time below which round trips matter, and so jobs are submitted ahead.
 	quickMS = 1000
-	// After briskStreak jobs in a row of under briskMS, a lump of them is sent at
-	// once, so that they share their round trips.
-	briskMS, briskStreak, lump = 250, 32, 16
+	// After burstStreak jobs in a row of under burstMS, jobs are submitted burstSize at a time, so
+	// that they share round trips.
+	burstMS, burstStreak, burstSize = 250, 32, 16
 	// unservedDepth is how many jobs wait in the queue for a first worker.
 	unservedDepth = 16
-	// mostRequeues bounds how often waiting may cost one job its turn.
+	// mostRequeues is how often a job that ran out of time in the queue is resubmitted.
 	mostRequeues = 3
 
 	stoppedEarly = "the batch was stopped"
 )
 
-// room says whether the job may be submitted now, and whether it would then
-// have to queue. A second job for each slot hides the round trips between
-// quick jobs, but its clock runs while it waits. So only a job that has time to
-// spare, and can be run again should it lose too much, is sent ahead.
+// room reports whether the job may be submitted now, and whether that is ahead of a free slot.
+// Queueing a second job for each slot hides the round trips between quick jobs, but a job's timeout
+// runs while it waits. So only a job with a long timeout, which is safe to resubmit, is sent ahead.
 func (w *window[T]) room(e *entry[T]) (room, ahead bool) {
-	slots := int(e.lane.slots.Load())
+	slots := int(e.sandbox.slots.Load())
 	if slots == 0 {
-		return e.lane.inFlight < unservedDepth, true
+		return e.sandbox.inFlight < unservedDepth, true
 	}
-	if w.planner.fleet.busy(e.lane.name) < slots {
+	if w.planner.fleet.busy(e.sandbox.name) < slots {
 		return true, false
 	}
-	patient := e.repeatable && e.timeout >= patientTimeout && e.requeues == 0
-	return patient && e.lane.wantsAhead(2*slots+2), true
+	mayWait := e.repeatable && e.timeout >= leastAheadTimeout && e.requeues == 0
+	return mayWait && e.sandbox.wantsAhead(2*slots+2), true
 }
 
-func (l *lane) wantsAhead(depth int) bool {
-	if l.brisk < briskStreak {
-		return l.quick && l.inFlight < depth
+func (sb *sandboxState) wantsAhead(depth int) bool {
+	if sb.streak < burstStreak {
+		return sb.quick && sb.inFlight < depth
 	}
-	l.refilling = l.inFlight < depth || (l.refilling && l.inFlight < depth+lump)
-	return l.refilling
+	sb.refilling = sb.inFlight < depth || (sb.refilling && sb.inFlight < depth+burstSize)
+	return sb.refilling
 }
 
-// pace learns from a result how quick the lane's jobs are.
-func (l *lane) pace(result *jobs.Result) {
-	l.quick = result.Status.IsVerdict() && result.Timing.RunMS < quickMS
-	if l.brisk++; !l.quick || result.Timing.RunMS >= briskMS {
-		l.brisk = 0
+// observe updates from a result how quick the sandbox's jobs are.
+func (sb *sandboxState) observe(result *jobs.Result) {
+	sb.quick = result.Status.IsVerdict() && result.Timing.RunMS < quickMS
+	if sb.streak++; !sb.quick || result.Timing.RunMS >= burstMS {
+		sb.streak = 0
 	}
 }
 
-// crowdedOut reports whether waiting, rather than the program, used up the
-// job's time, and submitting it again is safe.
-func (e *entry[T]) crowdedOut() bool {
-	if e.requeues == mostRequeues || e.lane.slots.Load() == 0 {
+// timedOutWaiting reports whether queueing, rather than the program, used up the job's timeout, and
+// resubmitting it is safe.
+func (e *entry[T]) timedOutWaiting() bool {
+	if e.requeues == mostRequeues || e.sandbox.slots.Load() == 0 {
 		return false
 	}
 	result := e.result
@@ -79,9 +78,9 @@ func (e *entry[T]) crowdedOut() bool {
 	}
 }
 
-// failedByUs reports whether another run may give the verdict that this one did not.
-func (e *entry[T]) failedByUs() bool {
-	unserved := e.result.Status == jobs.Expired && e.lane.slots.Load() == 0
+// retryable reports whether the job failed through a system fault that a retry may cure.
+func (e *entry[T]) retryable() bool {
+	unserved := e.result.Status == jobs.Expired && e.sandbox.slots.Load() == 0
 	return e.result.Status.IsSystem() && e.session == "" && !unserved
 }
 
@@ -107,10 +106,10 @@ func (w *window[T]) execute(ctx context.Context, e *entry[T]) jobs.Result {
 }
 
 func (w *window[T]) submit(ctx context.Context, e *entry[T]) (service.Pending, error) {
-	// A session that stays open is evicted soon enough, so that is no reason to stop the batch.
-	if e.makeWay != "" {
-		_ = w.batch.Backend.CloseScope(ctx, e.makeWay)
-		e.makeWay = ""
+	// A failure to close it is ignored, since the worker evicts it soon enough.
+	if e.evictKey != "" {
+		_ = w.batch.Backend.CloseScope(ctx, e.evictKey)
+		e.evictKey = ""
 	}
 	if e.closeFirst {
 		if err := w.batch.Backend.CloseScope(ctx, e.session); err != nil {

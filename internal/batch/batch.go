@@ -24,9 +24,9 @@ type Item[T any] struct {
 	Line int
 	// Err gives the item a rejected result without running it.
 	Err error
-	// Basis, if set, stands for the job when earlier results are matched. It
-	// must cover all that the job and its line of results depend on, but for
-	// the sandbox's definition and image.
+	// Basis, if set, is hashed in place of the job to match it with an earlier run's
+	// results. It must cover all that the job and its line of results depend on, except the
+	// sandbox's definition and image.
 	Basis []byte
 	Value T
 }
@@ -54,8 +54,8 @@ type Batch[T any] struct {
 	// called in input order, from Run's goroutine.
 	Kept func(value T, line []byte) error
 
-	// Keeper, if set, takes the place of Results. TakenOver says that an earlier
-	// window has run some of the batch.
+	// Keeper, if set, takes the place of Results. TakenOver says that an earlier driver
+	// has run some of the batch.
 	Keeper    Keeper[T]
 	TakenOver bool
 

@@ -25,8 +25,8 @@ type earlier struct {
 	byFingerprint table[span]
 }
 
-// setAside checks the results file and gathers its verdicts, along with those
-// that an unfinished run had set aside.
+// setAside validates the results file, and copies its verdicts to the .resume file, merged with any
+// that an interrupted run left there.
 func setAside(results string, fresh bool) (*earlier, error) {
 	e := &earlier{path: results + ".resume"}
 	if fresh {
@@ -104,8 +104,8 @@ func (e *earlier) close() {
 	e.byFingerprint.close()
 }
 
-// eachVerdict visits the lines that may be kept, and fails unless the file is
-// absent or a results file. A crash can tear a line, even the only one.
+// eachVerdict visits the lines that may be kept, and fails unless the file is absent or a results
+// file. It tolerates lines truncated by a crash, even if there is no other.
 func eachVerdict(path string, visit func(fingerprint digest, line []byte) error) error {
 	foreign := fmt.Errorf("%s exists and is not a results file; remove it, or choose another name", path)
 	var stamped, damaged int

@@ -14,98 +14,100 @@ import (
 
 const (
 	refreshInterval = 500 * time.Millisecond
-	// mostLanes bounds what a file of made-up sandbox names can cost.
-	mostLanes = 256
+	// mostSandboxes bounds the memory and polling that a file of made-up sandbox names can cause.
+	mostSandboxes = 256
 )
 
-// lane is one sandbox, as last seen.
-type lane struct {
+// sandboxState is the batch's view of one sandbox: its cached policy and slots, and the batch's use of it.
+type sandboxState struct {
 	name   string
 	policy atomic.Pointer[jobs.Policy]
 	slots  atomic.Int64
-	// These belong to the window's goroutine. quick is true while the last job
-	// to finish was short enough for round trips to matter.
+	// The fields below belong to the window's goroutine. quick is true if the last job to
+	// finish ran for under quickMS.
 	inFlight int
 	// sessions counts those that the batch has open.
 	sessions int
 	quick    bool
-	// brisk counts the latest jobs that were quicker still, and refilling is true while a lump is being sent.
-	brisk     int
+	// streak counts the latest jobs in a row of under burstMS, and refilling is true while a
+	// burst is being submitted.
+	streak    int
 	refilling bool
 }
 
-// fleet follows the sandboxes that a batch uses, so that no job has to ask.
+// fleet polls and caches the state of the sandboxes that a batch uses, so that no job
+// needs a round trip for it.
 type fleet struct {
 	backend  service.Backend
 	batch    string
 	progress *progress
 	detached bool
-	seating  atomic.Pointer[seating]
-	// refreshed has a value when lanes may have changed.
+	capacity atomic.Pointer[capacity]
+	// refreshed is signalled when the cached state may have changed.
 	refreshed chan struct{}
 
-	mutex sync.Mutex // guards lanes, which only the window's goroutine adds to
-	lanes []*lane
+	mutex     sync.Mutex // guards sandboxes, which only the window's goroutine adds to
+	sandboxes []*sandboxState
 }
 
 func newFleet(backend service.Backend, batch string, progress *progress) *fleet {
 	f := &fleet{backend: backend, batch: batch, progress: progress, refreshed: make(chan struct{}, 1)}
-	f.seating.Store(new(seating))
+	f.capacity.Store(new(capacity))
 	return f
 }
 
-func (f *fleet) lane(ctx context.Context, name string) (*lane, error) {
-	lanes := f.known()
-	if index := slices.IndexFunc(lanes, func(l *lane) bool { return l.name == name }); index >= 0 {
-		return lanes[index], nil
+func (f *fleet) sandbox(ctx context.Context, name string) (*sandboxState, error) {
+	sandboxes := f.known()
+	if index := slices.IndexFunc(sandboxes, func(sb *sandboxState) bool { return sb.name == name }); index >= 0 {
+		return sandboxes[index], nil
 	}
-	if len(lanes) == mostLanes {
-		return nil, &jobs.FieldError{Field: "sandbox", Reason: fmt.Sprintf("a batch may use at most %d sandboxes", mostLanes)}
+	if len(sandboxes) == mostSandboxes {
+		return nil, &jobs.FieldError{Field: "sandbox", Reason: fmt.Sprintf("a batch may use at most %d sandboxes", mostSandboxes)}
 	}
-	added := &lane{name: name}
+	added := &sandboxState{name: name}
 	added.slots.Store(-1)
 	if err := f.refresh(ctx, added); err != nil {
 		return nil, err
 	}
-	if err := f.reseat(ctx); err != nil {
+	if err := f.refreshCapacity(ctx); err != nil {
 		return nil, err
 	}
 	f.mutex.Lock()
-	f.lanes = append(f.lanes, added)
+	f.sandboxes = append(f.sandboxes, added)
 	f.mutex.Unlock()
-	if len(lanes) == 0 && !f.detached { // the fleet must know of a batch before its first job
+	if len(sandboxes) == 0 && !f.detached { // the fleet must know of a batch before its first job
 		f.report(ctx, service.Progress{})
 	}
 	return added, nil
 }
 
-func (f *fleet) known() []*lane {
+func (f *fleet) known() []*sandboxState {
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
-	return f.lanes
+	return f.sandboxes
 }
 
-func (f *fleet) refresh(ctx context.Context, l *lane) error {
+func (f *fleet) refresh(ctx context.Context, sb *sandboxState) error {
 	// Slots first: a worker that is counted has published its policy.
-	slots, err := f.backend.Slots(ctx, l.name)
+	slots, err := f.backend.Slots(ctx, sb.name)
 	if err != nil {
 		return err
 	}
-	policy, err := f.backend.Policy(ctx, l.name)
+	policy, err := f.backend.Policy(ctx, sb.name)
 	if err != nil {
 		return err
 	}
-	l.policy.Store(&policy)
-	if before := l.slots.Swap(int64(slots)); slots == 0 && before != 0 {
-		f.progress.notice(service.NoWorker(l.name))
+	sb.policy.Store(&policy)
+	if before := sb.slots.Swap(int64(slots)); slots == 0 && before != 0 {
+		f.progress.notice(service.NoWorker(sb.name))
 	}
 	return nil
 }
 
-func (f *fleet) reseat(ctx context.Context) error {
+func (f *fleet) refreshCapacity(ctx context.Context) error {
 	seats, err := f.backend.Seats(ctx)
 	if err == nil {
-		f.seating.Store(newSeating(seats))
+		f.capacity.Store(newCapacity(seats))
 	}
 	return err
 }
@@ -120,10 +122,10 @@ func (f *fleet) watch(ctx context.Context, abort context.CancelCauseFunc) {
 			return
 		case <-ticker.C:
 		}
-		for _, l := range f.known() {
-			_ = f.refresh(ctx, l)
+		for _, sb := range f.known() {
+			_ = f.refresh(ctx, sb)
 		}
-		_ = f.reseat(ctx)
+		_ = f.refreshCapacity(ctx)
 		if f.report(ctx, service.Progress{Unadmitted: f.progress.unadmitted()}) {
 			abort(fmt.Errorf("batch %s was cancelled", f.batch))
 		}
@@ -131,7 +133,7 @@ func (f *fleet) watch(ctx context.Context, abort context.CancelCauseFunc) {
 	}
 }
 
-// nudge has the window look again at what it can submit.
+// nudge wakes the window to check what it can submit.
 func (f *fleet) nudge() {
 	select {
 	case f.refreshed <- struct{}{}:
@@ -150,8 +152,8 @@ func (f *fleet) end(ctx context.Context) {
 // report counts the whole backlog against the first sandbox, since the rest of
 // the input has not been parsed.
 func (f *fleet) report(ctx context.Context, progress service.Progress) (cancelled bool) {
-	if lanes := f.known(); len(lanes) > 0 {
-		progress.Batch, progress.Sandbox = f.batch, lanes[0].name
+	if sandboxes := f.known(); len(sandboxes) > 0 {
+		progress.Batch, progress.Sandbox = f.batch, sandboxes[0].name
 		cancelled, _ = f.backend.ReportBatch(ctx, progress)
 	}
 	return cancelled

@@ -7,31 +7,31 @@ import (
 	"sync/atomic"
 )
 
-// leastImagesAhead is how many images are pulled before their jobs' turn, on a small fleet.
+// leastImagesAhead is the least number of images to prefetch, however few slots the fleet has.
 const leastImagesAhead = 4
 
-// comingImage is one that some job of the window names.
+// comingImage is an image that some job in the window needs.
 type comingImage struct {
 	imageKey
 	// jobs counts those that have no result.
 	jobs  int
 	asked bool
-	// settled is set once a worker has it, or there is no more to gain by waiting.
+	// settled is set once the pull has succeeded or failed.
 	settled atomic.Bool
 }
 
 type imageKey struct{ sandbox, name string }
 
-// imagePuller has the fleet pull images a little ahead of their jobs. A job is
-// held back until then, so that a pull costs it no time and the fleet no slot.
+// imagePuller prefetches images a little ahead of their jobs. A job is held back until its image is
+// there, so that the pull uses neither the job's timeout nor a slot.
 type imagePuller struct {
 	fleet *fleet
 	known map[imageKey]*comingImage
-	// coming has, in input order, those of which no job has been submitted. Only the
-	// first few are pulled, or the later ones would push them off a worker's disk.
+	// coming has, in input order, those of which no job has been submitted. Only the first few are
+	// pulled, or the later ones would evict them from a worker's disk.
 	coming []*comingImage
 	depth  int
-	// blocking is the first that holds a job back and has not been asked for.
+	// blocking is the first image that holds a job back and whose pull has not been requested.
 	blocking *comingImage
 	pulling  atomic.Int64
 	running  sync.WaitGroup
@@ -42,14 +42,14 @@ func (p *imagePuller) add(planned *plan) *comingImage {
 	if planned.job.Image == "" {
 		return nil
 	}
-	key := imageKey{planned.lane.name, planned.job.Image}
+	key := imageKey{planned.sandbox.name, planned.job.Image}
 	image := p.known[key]
 	if image == nil {
 		image = &comingImage{imageKey: key}
 		p.known[key], p.coming = image, append(p.coming, image)
 	}
 	image.jobs++
-	p.depth = max(leastImagesAhead, int(planned.lane.slots.Load()))
+	p.depth = max(leastImagesAhead, int(planned.sandbox.slots.Load()))
 	return image
 }
 
@@ -60,7 +60,8 @@ func (p *imagePuller) pullAhead(ctx context.Context) {
 	for _, image := range p.coming[:min(p.depth, len(p.coming))] {
 		p.ask(ctx, image)
 	}
-	// The jobs of those images may be steps that wait behind this one's.
+	// Avoid a deadlock: the jobs of the prefetched images may be session steps that
+	// wait behind the blocked job.
 	if p.blocking != nil && p.pulling.Load() == 0 {
 		p.ask(ctx, p.blocking)
 	}
@@ -85,14 +86,14 @@ func (p *imagePuller) ask(ctx context.Context, image *comingImage) {
 	image.asked = true
 	p.pulling.Add(1)
 	p.running.Go(func() {
-		_ = p.fleet.backend.AwaitImage(ctx, image.sandbox, image.name) // the job's own try will say what is wrong
+		_ = p.fleet.backend.AwaitImage(ctx, image.sandbox, image.name) // the job itself will report a failed pull
 		image.settled.Store(true)
 		p.pulling.Add(-1)
 		p.fleet.nudge()
 	})
 }
 
-// submitted makes way for another image to be pulled.
+// submitted takes the image off the prefetch list, so that the next can be pulled.
 func (p *imagePuller) submitted(image *comingImage) {
 	if image != nil {
 		p.coming = slices.DeleteFunc(p.coming, func(other *comingImage) bool { return other == image })

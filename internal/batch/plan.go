@@ -24,9 +24,9 @@ type plan struct {
 	// repeat is true when an earlier item had the same id and body.
 	repeat bool
 
-	lane   *lane
-	policy *jobs.Policy
-	// served is false if no worker stood behind the policy.
+	sandbox *sandboxState
+	policy  *jobs.Policy
+	// served is false if the sandbox had no worker, so that the policy may be out of date.
 	served bool
 	// session is the scope key of a session's or invocation's job, and opens
 	// is true for the first of them.
@@ -34,9 +34,10 @@ type plan struct {
 	opens      bool
 	repeatable bool
 	timeout    limits.Seconds
-	// corrected is true if the first release could have given the job a wrong verdict.
+	// corrected is true if the first release could have misjudged the job, so that its verdicts
+	// from that release are not reused.
 	corrected bool
-	// lineage identifies the job together with those that shape its result.
+	// lineage is a hash of the job, chained with the earlier jobs of its family; see [planner.trace].
 	lineage digest
 }
 
@@ -49,7 +50,7 @@ func (p *plan) fingerprint() digest {
 	return digestOf(parts...)
 }
 
-// strictFingerprint covers the sandbox's whole definition. The first release wrote these.
+// strictFingerprint covers the sandbox's whole definition. It matches results files of the first release.
 func (p *plan) strictFingerprint() digest {
 	return digestOf(p.lineage.raw(), p.policy.Revision, p.policy.Image)
 }
@@ -79,7 +80,7 @@ func (p *planner) plan(ctx context.Context, job jobs.Job, basis []byte, invalid 
 		return planned, nil
 	}
 	var err error
-	if planned.lane, err = p.fleet.lane(ctx, cmp.Or(job.Sandbox, jobs.DefaultSandbox)); err != nil {
+	if planned.sandbox, err = p.fleet.sandbox(ctx, cmp.Or(job.Sandbox, jobs.DefaultSandbox)); err != nil {
 		if _, ok := errors.AsType[*jobs.FieldError](err); ok {
 			planned.rejection, err = err, nil
 		}
@@ -100,15 +101,15 @@ func (p *planner) plan(ctx context.Context, job jobs.Job, basis []byte, invalid 
 
 // prepare gives the job a batch's defaults and checks it against its sandbox.
 func (p *planner) prepare(planned *plan) {
-	planned.served = planned.lane.slots.Load() > 0
-	job, policy := &planned.job, planned.lane.policy.Load()
+	planned.served = planned.sandbox.slots.Load() > 0
+	job, policy := &planned.job, planned.sandbox.policy.Load()
 	job.Priority = cmp.Or(job.Priority, jobs.PriorityLow)
 	if job.Batch == "" {
 		job.Batch = p.key.String()
-	} else { // the file's own keys still keep its jobs apart
+	} else { // derived, so that jobs with different batch keys still share no container
 		job.Batch = uuid.NewSHA1(p.key, []byte(job.Batch)).String()
 	}
-	// The few jobs that wait for a first worker can do without a guess at its policy.
+	// With no worker the policy is only a guess, so the few jobs queued meanwhile keep their default scope.
 	trusted := planned.served || p.fleet.detached
 	if trusted && job.Scope == "" && policy.Scope == jobs.ScopeExecution && policy.Allows(jobs.ScopeBatch) {
 		job.Scope = jobs.ScopeBatch
@@ -118,7 +119,7 @@ func (p *planner) prepare(planned *plan) {
 		err = job.Validate() // the worker that comes may grant more
 	}
 	if err == nil {
-		err = job.Validate() // only this holds a new job's id to the rules
+		err = job.Validate() // Resolve does not check a new job's id
 	}
 	planned.rejection, planned.policy, planned.corrected = err, policy, p.tracing && jobrules.Corrected(job)
 	planned.repeatable, planned.timeout = policy.Repeatable(&resolved), resolved.TimeoutSeconds
@@ -143,8 +144,9 @@ func (p *planner) checkID(planned *plan, body digest) error {
 	return nil
 }
 
-// trace chains a job to the last of its family. A session's jobs depend on
-// those before them; identical jobs with no id must each keep their own result.
+// trace sets the job's lineage by chaining its hash to the previous one of its family. A family
+// is a session, whose jobs depend on those before them, or identical jobs with no id, which
+// must each keep their own result.
 func (p *planner) trace(planned *plan, body digest) error {
 	family := body
 	if planned.session != "" {

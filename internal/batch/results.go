@@ -147,8 +147,7 @@ func (r *Results) empty() error {
 	return r.file.Truncate(0)
 }
 
-// finish makes the file durable and, if it now holds all that matters, drops
-// the earlier results.
+// finish syncs the file. If settled, the file has every verdict, and the .resume file is deleted.
 func (r *Results) finish(settled bool) error {
 	if !r.resumable() {
 		return nil

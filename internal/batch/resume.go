@@ -5,10 +5,10 @@ import (
 	"context"
 )
 
-// recall finds the line that an earlier run wrote for the entry, if it may be
-// kept. A session is kept whole or not at all, since a job that has to run
-// needs the state that those before it left.
-func (w *window[T]) recall(ctx context.Context, e *entry[T]) error {
+// findEarlier finds the line that an earlier run wrote for the entry, if it may be
+// kept. A session is kept whole or not at all, since a job that has to run needs the
+// state that those before it left.
+func (w *window[T]) findEarlier(ctx context.Context, e *entry[T]) error {
 	if !w.results.resumable() {
 		return nil
 	}

@@ -17,16 +17,16 @@ const (
 		"keep each session's steps together, or raise max_scopes"
 )
 
-// session is a session or invocation that the batch has open, or has jobs for.
-// Its steps are submitted one at a time, since no step's clock may start before its turn.
+// session is a session or invocation that the batch has open, or has jobs for. Its steps are
+// submitted one at a time, so that a step's timeout does not run while it waits for the one before.
 type session[T any] struct {
-	key  string
-	lane *lane
+	key     string
+	sandbox *sandboxState
 	// steps wait behind the one that is ready or in flight.
 	steps []*entry[T]
 	// open means that it counts against max_scopes; began, that a step has run.
 	open, busy, began bool
-	// broken means that its state is not what its steps so far would have left.
+	// broken means that its state is lost or unreliable, so its remaining steps are not run.
 	broken bool
 }
 
@@ -58,7 +58,7 @@ func (w *window[T]) addStep(ctx context.Context, e *entry[T]) {
 			w.complete(ctx, e, unrunStep(e))
 			return
 		}
-		s = &session[T]{key: e.session, lane: e.lane}
+		s = &session[T]{key: e.session, sandbox: e.sandbox}
 		w.sessions[s.key], w.unopened = s, append(w.unopened, s)
 	}
 	if s.steps = append(s.steps, e); s.open && !s.busy {
@@ -73,15 +73,15 @@ func (s *session[T]) next() *entry[T] {
 	return e
 }
 
-// openSessions opens no more sessions than the fleet can keep, or they would evict
-// one another. An idle one makes way only once no more input can be read, since
-// until then it may have steps to come.
+// openSessions opens no more sessions than the fleet can keep, or they would evict one another.
+// An idle one is closed to make room only if it is broken or the input has stalled, since more
+// of its steps may be coming.
 func (w *window[T]) openSessions(ctx context.Context, stalled bool) {
 	for len(w.unopened) > 0 {
 		s, victim := w.unopened[0], ""
-		fits := cmp.Or(w.planner.fleet.seating.Load().scopes[s.lane.name], unknownScopes)
-		if s.lane.sessions >= fits && ctx.Err() == nil {
-			oldest := slices.IndexFunc(w.idle, func(idle *session[T]) bool { return idle.lane == s.lane })
+		fits := cmp.Or(w.planner.fleet.capacity.Load().scopes[s.sandbox.name], unknownScopes)
+		if s.sandbox.sessions >= fits && ctx.Err() == nil {
+			oldest := slices.IndexFunc(w.idle, func(idle *session[T]) bool { return idle.sandbox == s.sandbox })
 			if oldest < 0 || !stalled && !w.idle[oldest].broken {
 				return
 			}
@@ -89,9 +89,9 @@ func (w *window[T]) openSessions(ctx context.Context, stalled bool) {
 		}
 		w.unopened[0], w.unopened = nil, w.unopened[1:]
 		s.open = true
-		s.lane.sessions++
+		s.sandbox.sessions++
 		e := s.next()
-		e.makeWay = victim
+		e.evictKey = victim
 		w.ready = append(w.ready, e)
 	}
 }
@@ -102,7 +102,7 @@ func (w *window[T]) closeIdle(ctx context.Context, index int) (key string) {
 	if s.began && !w.inputEnded {
 		w.breakSession(ctx, s)
 	}
-	s.lane.sessions--
+	s.sandbox.sessions--
 	delete(w.sessions, s.key)
 	return s.key
 }
@@ -117,10 +117,10 @@ func (w *window[T]) breakSession(ctx context.Context, s *session[T]) {
 	}
 }
 
-// judgeStep takes the verdict from a step that ran without its session's state,
-// and sees that no later step gets one either.
+// judgeStep marks a step as lost if it ran without its session's state. After any step with no
+// verdict, other than a rejected one, it marks the session as broken.
 func (w *window[T]) judgeStep(ctx context.Context, s *session[T], result *jobs.Result) {
-	// State that was lost before the batch's first step is none of the batch's.
+	// State that was lost before the batch's first step does not count.
 	lost := s.began && !result.Sandbox.Reused || result.StateLost && (s.began || w.batch.TakenOver)
 	if lost && result.Status.IsVerdict() {
 		result.Status, result.Error, result.StateLost, result.Passed, result.Tests = jobs.Lost, stateLost, true, nil, nil

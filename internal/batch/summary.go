@@ -83,8 +83,8 @@ func (s Summary) ended() Summary {
 	return s
 }
 
-// settled reports whether running the same batch again would add nothing. A
-// run with no verdict at all is more likely a mistake than a replacement.
+// settled reports whether a rerun would add nothing. It is false for a run with no verdict at all,
+// which is more likely a mistake than meant to replace the earlier results.
 func (s Summary) settled() bool {
 	return s.WithoutVerdict() == s.ByStatus[jobs.Rejected] && s.WithoutVerdict() < s.Total
 }

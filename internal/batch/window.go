@@ -17,10 +17,10 @@ const (
 	// every entry counts for at least entryBytes, it bounds their number too.
 	mostResultBytes = 24 * limits.MiB
 	entryBytes      = 1536
-	// mostReady bounds the jobs that are read past in search of one for an idle sandbox.
+	// mostReady bounds the read-ahead past blocked jobs, in search of one for an idle sandbox.
 	mostReady = 1024
-	// silence is how long a stream may say nothing before sessions stop waiting for it.
-	silence = 2 * time.Second
+	// inputStall is how long a stream may be silent before idle sessions can be closed to make room.
+	inputStall = 2 * time.Second
 )
 
 // entry is an item between its admission and its line of results.
@@ -34,13 +34,13 @@ type entry[T any] struct {
 
 	// closeFirst removes what an earlier run left of the job's session.
 	closeFirst bool
-	// makeWay is the scope key of a session that must be closed for this job's to fit.
-	makeWay string
+	// evictKey is the scope key of an idle session to close first, to make room for this job's.
+	evictKey string
 	// ahead is true if the job was submitted with no slot free for it.
 	ahead bool
 	// image is nil unless the job names one.
 	image *comingImage
-	// requeues and retries count why the job was submitted again.
+	// requeues counts resubmissions after timing out in the queue, and retries those after a system fault.
 	requeues, retries int
 
 	done   bool
@@ -59,9 +59,10 @@ type window[T any] struct {
 	summary Summary
 	images  imagePuller
 
-	// unwritten is in input order, and ready waits for slots: those of the blocked lanes.
+	// unwritten has the entries whose line is not yet written, in input order. ready has those that
+	// wait for a slot, and blocked the sandboxes that have none free.
 	unwritten, ready []*entry[T]
-	blocked          []*lane
+	blocked          []*sandboxState
 	// unopened sessions wait for room; idle ones are open with no step to run, the longest idle first.
 	sessions       map[string]*session[T]
 	unopened, idle []*session[T]
@@ -109,7 +110,7 @@ func (w *window[T]) run(ctx context.Context) (inputErr error) {
 			input, interrupted = nil, nil
 		}
 		w.inputEnded = input == nil
-		w.launch(ctx, w.inputEnded || !w.batch.Rereadable && time.Since(heard) > silence)
+		w.launch(ctx, w.inputEnded || !w.batch.Rereadable && time.Since(heard) > inputStall)
 		w.images.pullAhead(pulls)
 		if w.write(); input == nil && w.undone == 0 {
 			return inputErr
@@ -126,7 +127,7 @@ func (w *window[T]) run(ctx context.Context) (inputErr error) {
 				w.abort(err)
 			}
 		case e := <-w.finished:
-			w.land(ctx, e)
+			w.handleResult(ctx, e)
 		case <-w.planner.fleet.refreshed:
 		case <-interrupted:
 		}
@@ -147,7 +148,7 @@ func (w *window[T]) admit(ctx context.Context, item *Item[T]) error {
 		jobBytes: jobSize(&item.Job), resultBytes: entryBytes + limits.Bytes(len(item.Basis)),
 	}
 	if e.rejection == nil && !e.repeat {
-		if err := w.recall(ctx, e); err != nil {
+		if err := w.findEarlier(ctx, e); err != nil {
 			return err
 		}
 	}
@@ -174,8 +175,8 @@ func (w *window[T]) admit(ctx context.Context, item *Item[T]) error {
 	return nil
 }
 
-// launch submits the jobs that the fleet has room for, and gives their results to
-// those that must not run. quiet says that no input is to be waited for.
+// launch submits the ready jobs that the fleet has room for, and completes those that must not run.
+// quiet means that the input has ended or stalled.
 func (w *window[T]) launch(ctx context.Context, quiet bool) {
 	w.blocked = w.blocked[:0]
 	for i := 0; ; {
@@ -185,23 +186,23 @@ func (w *window[T]) launch(ctx context.Context, quiet bool) {
 		e := w.ready[i]
 		if unrun := w.mustNotRun(ctx, e); unrun != nil {
 			w.ready = slices.Delete(w.ready, i, i+1)
-			w.leave(ctx, e, unrun)
+			w.finishJob(ctx, e, unrun)
 			i, w.blocked = 0, w.blocked[:0] // its session's next step is now the first
 			continue
 		}
-		if w.images.holdsBack(e.image) || w.planner.fleet.competes(e.lane.name, w.blocked) {
+		if w.images.holdsBack(e.image) || w.planner.fleet.competes(e.sandbox.name, w.blocked) {
 			i++
 			continue
 		}
 		room, ahead := w.room(e)
 		if !room {
-			i, w.blocked = i+1, append(w.blocked, e.lane)
+			i, w.blocked = i+1, append(w.blocked, e.sandbox)
 			continue
 		}
 		w.ready = slices.Delete(w.ready, i, i+1)
-		// After a takeover, the try that is found in the queue may have been sent ahead.
+		// After a takeover, the previous driver may already have submitted this try ahead of a slot.
 		e.ahead = ahead || w.batch.TakenOver
-		e.lane.inFlight++
+		e.sandbox.inFlight++
 		w.images.submitted(e.image)
 		go func() {
 			e.result = new(w.execute(ctx, e))
@@ -220,26 +221,26 @@ func (w *window[T]) mustNotRun(ctx context.Context, e *entry[T]) *jobs.Result {
 	return nil
 }
 
-func (w *window[T]) land(ctx context.Context, e *entry[T]) {
-	e.lane.inFlight--
-	e.lane.pace(e.result)
+func (w *window[T]) handleResult(ctx context.Context, e *entry[T]) {
+	e.sandbox.inFlight--
+	e.sandbox.observe(e.result)
 	switch {
-	case ctx.Err() == nil && e.crowdedOut():
+	case ctx.Err() == nil && e.timedOutWaiting():
 		e.requeues++
-	case ctx.Err() == nil && e.failedByUs() && e.retries < w.batch.SystemRetries:
+	case ctx.Err() == nil && e.retryable() && e.retries < w.batch.SystemRetries:
 		e.retries++
 	default:
 		if s := w.sessions[e.session]; s != nil {
 			w.judgeStep(ctx, s, e.result)
 		}
-		w.leave(ctx, e, e.result)
+		w.finishJob(ctx, e, e.result)
 		return
 	}
 	w.ready = slices.Insert(w.ready, 0, e)
 }
 
-// leave completes a job that had its turn, and passes the turn on in its session.
-func (w *window[T]) leave(ctx context.Context, e *entry[T], result *jobs.Result) {
+// finishJob completes a job, and readies the next step of its session.
+func (w *window[T]) finishJob(ctx context.Context, e *entry[T], result *jobs.Result) {
 	w.complete(ctx, e, result)
 	if s := w.sessions[e.session]; s != nil {
 		w.passTurn(s)

@@ -61,7 +61,7 @@ func (w *window[T]) encode(e *entry[T]) (line []byte, err error) {
 	mark := stampOf(e.result)
 	if w.results.resumable() && e.result.Status.IsVerdict() {
 		if !e.served {
-			e.policy = e.lane.policy.Load()
+			e.policy = e.sandbox.policy.Load()
 		}
 		mark.Fingerprint = new(e.fingerprint())
 	}
