@@ -31,7 +31,7 @@ func allContainers(ctx context.Context, st *store.Store) ([]workerContainers, er
 	defer cancel()
 	lists := make([]workerContainers, len(workers))
 	var group errgroup.Group
-	group.SetLimit(16) // each question holds one of the server's connections to Redis
+	group.SetLimit(16) // the requests share the server's connections to Redis
 	for i, worker := range workers {
 		group.Go(func() error {
 			containers, err := consumer.Containers(ctx, st, worker.ID)

@@ -23,7 +23,7 @@ type operation struct {
 
 // operations reads every route from the OpenAPI document, as a request line that
 // names the things called "mine".
-func operations(t *testing.T, s *site, token string) map[string]operation {
+func operations(t *testing.T, s *testServer, token string) map[string]operation {
 	t.Helper()
 	document := decode[struct {
 		Paths map[string]map[string]operation

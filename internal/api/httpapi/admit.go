@@ -28,7 +28,7 @@ const tokenPrefix = "/t/"
 // publicPaths need no token. Every other path does, but for the dashboard's page files.
 var publicPaths = []string{"/", "/healthz", "/readyz", "/v1/ping", "/openapi.json"}
 
-// jsonTypes are none that a web page can send to another site without asking first.
+// jsonTypes all need a CORS preflight, so a page of another site cannot send them.
 var jsonTypes = []string{"application/json", "application/x-ndjson", "application/jsonl"}
 
 // everything is the grant of any caller of a tokenless server.
@@ -49,10 +49,11 @@ type callKey struct{}
 
 func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
-// admit is the one way in: it paces the client and checks it before any route does.
-func (s *Server) admit(plain http.ResponseWriter, r *http.Request) {
-	w := newPacedWriter(plain, s.config.Patience, s.budget)
-	c := &call{arrived: time.Now(), body: newPacedBody(plain, r, s.config.Patience), length: r.ContentLength, lease: memory.Lease{Budget: s.budget}}
+// handle is the entry point of every request. It applies the slow-client limits and
+// authentication before routing.
+func (s *Server) handle(raw http.ResponseWriter, r *http.Request) {
+	w := newPacedWriter(raw, s.config.Patience, s.budget)
+	c := &call{arrived: time.Now(), body: newPacedBody(raw, r, s.config.Patience), length: r.ContentLength, lease: memory.Lease{Budget: s.budget}}
 	defer c.lease.Shrink(0)
 	header := w.Header()
 	header.Set("X-Content-Type-Options", "nosniff")
@@ -118,13 +119,13 @@ func tokenOf(r *http.Request) string {
 	return ""
 }
 
-// refuseWebPages keeps other sites' pages from a server that trusts whoever can
-// reach it. With tokens there is no need: a browser never adds one by itself.
+// refuseWebPages guards a tokenless server against CSRF and DNS rebinding. With tokens there is no
+// need: a browser never adds one by itself.
 func (s *Server) refuseWebPages(r *http.Request, linkable bool) error {
 	if r.URL.Path == "/healthz" || r.URL.Path == "/readyz" { // a probe may use any name
 		return nil
 	}
-	if !s.answersTo(r.Host) { // or a site could point its own name at this machine
+	if !s.answersTo(r.Host) { // DNS rebinding
 		return fieldProblem(http.StatusForbidden, "header.Host",
 			"a server with no tokens answers only to localhost and IP addresses; add this name with --allow-host, or use a token")
 	}
@@ -147,14 +148,14 @@ func (s *Server) answersTo(hostPort string) bool {
 	return err == nil || same("localhost") || slices.ContainsFunc(s.config.AllowedHosts, same)
 }
 
-// caller is who the service is told has made the request.
+// caller identifies the request's sender to the service.
 func (s *Server) caller(ctx context.Context) service.Caller {
 	grant := callOf(ctx).grant
 	return service.Caller{Tenant: grant.Tenant, MaxInFlight: grant.MaxInFlight, Patience: s.config.Patience}
 }
 
-// adopt puts the job in the caller's tenant, if the caller may use its sandbox.
-func adopt(grant *tokens.Grant, job *jobs.Job, location string) error {
+// assignTenant puts the job in the caller's tenant, if the caller may use its sandbox.
+func assignTenant(grant *tokens.Grant, job *jobs.Job, location string) error {
 	job.Tenant, job.Sandbox = grant.Tenant, cmp.Or(job.Sandbox, jobs.DefaultSandbox)
 	if !grant.Permits(job.Sandbox) {
 		return fieldProblem(http.StatusForbidden, location, forbidden(grant, job.Sandbox))

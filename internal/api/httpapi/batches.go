@@ -101,7 +101,7 @@ func (s *Server) createBatch(ctx context.Context, input *createBatchInput) (*cre
 		abandoning, stop := context.WithTimeout(context.WithoutCancel(ctx), s.config.Patience)
 		defer stop()
 		_ = upload.Abandon(abandoning) // it expires anyway
-		// The body may still be in the hands of the batch's reader.
+		// Close the connection, since the batch's goroutine may still be reading the body.
 		return nil, withHeader(s.problem(ctx, err), "Connection", "close")
 	}
 	created, err := s.config.Service.Batch(ctx, s.caller(ctx), id)
@@ -117,7 +117,7 @@ func (s *Server) batchBody(ctx context.Context, bounded io.Reader) (io.Reader, e
 		if err != nil {
 			return nil, readProblem(err)
 		}
-		body, longest = bufio.NewReader(http.MaxBytesReader(nil, whileWanted{ctx, unpacked}, int64(s.config.LargestBatch))), -1
+		body, longest = bufio.NewReader(http.MaxBytesReader(nil, contextReader{ctx, unpacked}, int64(s.config.LargestBatch))), -1
 		if isPacked(body) { // the batch's reader would unpack it, past the limit
 			return nil, fieldProblem(http.StatusBadRequest, "body", "is gzipped twice")
 		}
@@ -133,13 +133,13 @@ func isPacked(body *bufio.Reader) bool {
 	return bytes.Equal(start, gzipMagic)
 }
 
-// whileWanted stops with its request, however much is left to unpack.
-type whileWanted struct {
+// contextReader fails once its context ends, so that decompression stops with the request.
+type contextReader struct {
 	ctx context.Context
 	io.ReadCloser
 }
 
-func (w whileWanted) Read(data []byte) (int, error) {
+func (w contextReader) Read(data []byte) (int, error) {
 	if err := w.ctx.Err(); err != nil {
 		return 0, err
 	}

@@ -24,7 +24,7 @@ func (s *Server) readBody(ctx context.Context, limit limits.Bytes) ([]byte, erro
 	}
 	var data bytes.Buffer
 	size := limits.Bytes(c.length)
-	if size < 0 { // a body that was not announced is small, or else may be as large as any
+	if size < 0 { // no Content-Length: unless it proves small, reserve the whole limit
 		if _, err := data.ReadFrom(io.LimitReader(body, int64(memory.SmallBody)+1)); err != nil {
 			return nil, readProblem(err)
 		}
@@ -44,7 +44,7 @@ func (s *Server) readBody(ctx context.Context, limit limits.Bytes) ([]byte, erro
 	return data.Bytes(), nil
 }
 
-// bounded refuses an announced excess before any of it is read.
+// bounded limits the body's size, and refuses too large a Content-Length before reading anything.
 func (c *call) bounded(limit limits.Bytes) (io.Reader, error) {
 	if c.length > int64(limit) {
 		return nil, readProblem(&http.MaxBytesError{Limit: int64(limit)})
@@ -52,7 +52,7 @@ func (c *call) bounded(limit limits.Bytes) (io.Reader, error) {
 	return http.MaxBytesReader(nil, c.body, int64(limit)), nil
 }
 
-// problemReader words the errors of a body for its sender.
+// problemReader turns a body's read errors into HTTP problems.
 type problemReader struct{ io.Reader }
 
 func (p problemReader) Read(data []byte) (int, error) {
@@ -73,7 +73,8 @@ func readProblem(err error) error {
 	return fieldProblem(http.StatusBadRequest, "body", err.Error())
 }
 
-// awaitMemory comes before reading a result, whose size is not known beforehand.
+// awaitMemory waits while the memory budget is badly overdrawn. Call it before loading a result,
+// whose size is not known beforehand.
 func (s *Server) awaitMemory(ctx context.Context) error {
 	return callOf(ctx).lease.Reserve(ctx, 0, s.config.Patience)
 }

@@ -21,7 +21,7 @@ import (
 
 func impatient(config *httpapi.Config) { config.Patience = time.Second }
 
-func dial(t *testing.T, s *site, text string) net.Conn {
+func dial(t *testing.T, s *testServer, text string) net.Conn {
 	t.Helper()
 	connection, err := net.Dial("tcp", s.address)
 	require.NoError(t, err)

@@ -15,8 +15,8 @@ const (
 	roomPause = 10 * time.Millisecond
 )
 
-// connections bounds those that are open. At the limit, the one that has been idle
-// for longest makes way, so that idle ones cannot keep out a request or a probe.
+// connections limits the open connections. At the limit the longest idle one is evicted, so that
+// idle connections cannot lock out a request or a probe.
 type connections struct {
 	most int
 	// draining lets the accept loop go on, so that a shutdown can end it.
@@ -25,7 +25,7 @@ type connections struct {
 	handlers sync.WaitGroup
 
 	mu sync.Mutex
-	// open has a connection's element of idle, or nil while it has a request.
+	// open maps each connection to its element in idle, or to nil while it serves a request.
 	open map[net.Conn]*list.Element
 	idle list.List // of idleConnection, oldest first
 }
@@ -35,8 +35,8 @@ type idleConnection struct {
 	since time.Time
 }
 
-// track holds up the accept loop while there is no room. A limiting listener
-// would hide CloseWrite, without which an early refusal is lost in a reset.
+// track is the ConnState hook, and blocks the accept loop while there is no room. A limiting
+// listener would hide CloseWrite, without which an early error response is lost in a TCP reset.
 func (c *connections) track(connection net.Conn, state http.ConnState) {
 	if state == http.StateNew {
 		c.handlers.Add(1)

@@ -30,7 +30,7 @@ type eventsInput struct {
 	After string `header:"Last-Event-ID" pattern:"^([0-9]{1,9}|end)$" patternDescription:"an event's id" doc:"Resume after this event."`
 }
 
-// outputEvent is as a result's streams: the exact bytes come only if the text loses some.
+// outputEvent is a piece of output. As in a result, Base64 is set only if the bytes are not valid UTF-8.
 type outputEvent struct {
 	Text   string `json:"text"`
 	Base64 []byte `json:"base64,omitempty"`
@@ -77,16 +77,16 @@ func (s *Server) streamEvents(ctx context.Context, response huma.Context, follow
 	follow(following, stream)
 }
 
-// eventStream numbers events from 1. To resume, it goes through the stored output
-// again and leaves out what the client has seen: only so does a character that
-// was split between two chunks come out the same on every connection.
+// eventStream numbers events from 1. To resume, it replays the stored output and skips
+// what the client has seen, so that a character split between two chunks gives the same
+// events on every connection.
 type eventStream struct {
 	mu sync.Mutex // guards w
 	w  http.ResponseWriter
 
 	seen, count int
 	attempt     string
-	// unfinished has, by stream, the first bytes of a character.
+	// unfinished holds, for each stream, the start of a UTF-8 character that is not complete yet.
 	unfinished map[string][]byte
 }
 

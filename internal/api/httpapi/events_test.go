@@ -19,7 +19,7 @@ type follower struct {
 	lines *bufio.Scanner
 }
 
-func follow(t *testing.T, s *site, id, after string) follower {
+func follow(t *testing.T, s *testServer, id, after string) follower {
 	t.Helper()
 	reply, err := client.Do(s.request(t.Context(), alice, "GET /v1/jobs/"+id+"/events", nil, "Last-Event-ID", after))
 	require.NoError(t, err)

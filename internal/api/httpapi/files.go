@@ -19,7 +19,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// largestFile bounds a transfer that is a job.
+// largestFile bounds a transfer that runs as a job.
 const largestFile = 50 * limits.MiB
 
 const anyBytes = "application/octet-stream"
@@ -31,8 +31,9 @@ type FilePath struct {
 	AsUser string `query:"as_user" doc:"Whose permissions apply. Any but the default user needs profile: machine."`
 }
 
-// inTurn reports whether the transfer is a job, which waits for the session's earlier ones.
-func (p *FilePath) inTurn() bool {
+// viaJob reports whether the transfer runs as a job, behind the session's earlier ones, rather than
+// as a direct call to the supervisor.
+func (p *FilePath) viaJob() bool {
 	return !path.IsAbs(p.Path) && !strings.HasPrefix(p.Path, "~/") && p.AsUser == ""
 }
 
@@ -59,8 +60,8 @@ func (s *Server) file(ctx context.Context, input *FilePath) (*service.File, erro
 }
 
 func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploaded], error) {
-	if !input.inTurn() || input.Mode != "" {
-		return s.uploadBeside(ctx, input)
+	if !input.viaJob() || input.Mode != "" {
+		return s.uploadDirect(ctx, input)
 	}
 	file, err := s.file(ctx, &input.FilePath)
 	if err != nil {
@@ -75,7 +76,7 @@ func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploade
 	return &reply[uploaded]{uploaded{path.Clean(input.Path), len(data), reused}}, transferProblem(err)
 }
 
-func (s *Server) uploadBeside(ctx context.Context, input *uploadInput) (*reply[uploaded], error) {
+func (s *Server) uploadDirect(ctx context.Context, input *uploadInput) (*reply[uploaded], error) {
 	job, err := input.job(ctx)
 	if err != nil {
 		return nil, err
@@ -95,8 +96,8 @@ func (s *Server) uploadBeside(ctx context.Context, input *uploadInput) (*reply[u
 }
 
 func (s *Server) download(ctx context.Context, input *FilePath) (*huma.StreamResponse, error) {
-	if input.inTurn() {
-		return s.downloadInTurn(ctx, input)
+	if input.viaJob() {
+		return s.downloadViaJob(ctx, input)
 	}
 	session, err := s.inside(ctx, &input.SessionPath)
 	if err == nil {
@@ -112,9 +113,9 @@ func (s *Server) download(ctx context.Context, input *FilePath) (*huma.StreamRes
 	return attachment(anyBytes, entry.Size, content), nil
 }
 
-// downloadInTurn asks for the size first, so that it holds memory only for that much,
-// and not while the session's earlier jobs run.
-func (s *Server) downloadInTurn(ctx context.Context, input *FilePath) (*huma.StreamResponse, error) {
+// downloadViaJob asks for the size first, so that it holds memory only for that much, and not while
+// the session's earlier jobs run.
+func (s *Server) downloadViaJob(ctx context.Context, input *FilePath) (*huma.StreamResponse, error) {
 	file, err := s.file(ctx, input)
 	if err != nil {
 		return nil, err

@@ -47,8 +47,8 @@ var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, T
 
 type object = map[string]any
 
-// site is a running server.
-type site struct {
+// testServer is a running server.
+type testServer struct {
 	t       *testing.T
 	address string
 	queue   *service.Queue
@@ -79,9 +79,9 @@ type option = func(*httpapi.Config)
 
 func tokenless(config *httpapi.Config) { config.Tokens = tokens.Set{} }
 
-func serve(t *testing.T, runner service.Service, options ...option) *site {
+func serve(t *testing.T, runner service.Service, options ...option) *testServer {
 	t.Helper()
-	s := &site{t: t, log: &lockedText{}}
+	s := &testServer{t: t, log: &lockedText{}}
 	config := httpapi.Config{
 		Service: runner, Patience: patience, Logger: slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	}
@@ -111,7 +111,7 @@ func background(t *testing.T, run func(context.Context) error) (stop func()) {
 }
 
 // serveQueue starts Redis, a server and, unless there is no pool, a worker.
-func serveQueue(t *testing.T, workers consumer.Pool, options ...option) *site {
+func serveQueue(t *testing.T, workers consumer.Pool, options ...option) *testServer {
 	t.Helper()
 	redis := testenv.StartRedis(t)
 	queue, err := service.OpenQueue(t.Context(), store.Options{URL: redis.URL})
@@ -148,7 +148,7 @@ type response struct {
 }
 
 // request takes a line such as "GET /healthz", and a body that is text or has a JSON form.
-func (s *site) request(ctx context.Context, token, line string, body any, headers ...string) *http.Request {
+func (s *testServer) request(ctx context.Context, token, line string, body any, headers ...string) *http.Request {
 	method, path, _ := strings.Cut(line, " ")
 	text, isText := body.(string)
 	if !isText && body != nil {
@@ -183,12 +183,12 @@ func send(request *http.Request) response {
 	return response{reply.StatusCode, reply.Header, string(body)}
 }
 
-func (s *site) do(token, line string, body any, headers ...string) response {
+func (s *testServer) do(token, line string, body any, headers ...string) response {
 	return send(s.request(s.t.Context(), token, line, body, headers...))
 }
 
 // begin sends a request in the background.
-func (s *site) begin(token, line string, body any) (_ <-chan response, hangUp func()) {
+func (s *testServer) begin(token, line string, body any) (_ <-chan response, hangUp func()) {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	answer := make(chan response, 1)
 	go func() { answer <- send(s.request(ctx, token, line, body)) }()
@@ -202,7 +202,7 @@ func decode[T any](t *testing.T, r response, status int) (value T) {
 	return value
 }
 
-func (s *site) run(t *testing.T, token string, job any) jobs.Result {
+func (s *testServer) run(t *testing.T, token string, job any) jobs.Result {
 	t.Helper()
 	return decode[jobs.Result](t, s.do(token, "POST /v1/jobs?wait=true", job), http.StatusOK)
 }

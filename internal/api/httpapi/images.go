@@ -50,7 +50,7 @@ func (s *Server) pullImages(ctx context.Context, input *imagesInput) (*reply[ima
 }
 
 func (s *Server) images(ctx context.Context, sandbox string, pull []string) (*reply[imageList], error) {
-	if err := adopt(callOf(ctx).grant, &jobs.Job{Sandbox: sandbox}, "query.sandbox"); err != nil {
+	if err := assignTenant(callOf(ctx).grant, &jobs.Job{Sandbox: sandbox}, "query.sandbox"); err != nil {
 		return nil, err
 	}
 	statuses, err := s.config.Service.Images(ctx, sandbox, pull)

@@ -16,8 +16,8 @@ const sessionRoute = "/v1/sessions/{agent}/{user}/{session}"
 
 func (p *SessionPath) sessionPath() *SessionPath { return p }
 
-// addInside adds a route that reaches into a session. places says where in the
-// request each field of package inside comes from, if that is not the body.
+// addInside adds a route that reaches into a session. places maps the fields in package inside's
+// errors to their location in the request, where that is not the body.
 func addInside[I, O any, P interface {
 	*I
 	sessionPath() *SessionPath
@@ -84,7 +84,8 @@ func insideProblem(err error, places map[string]string) error {
 	}
 }
 
-// untilDrain is for a wait that can go on at another server.
+// untilDrain runs a long poll, and ends it with 503 at a shutdown so that the client
+// retries at another server.
 func untilDrain[T any](ctx context.Context, s *Server, wait func(context.Context) (T, error)) (T, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

@@ -17,11 +17,11 @@ import (
 )
 
 // inBothModes gives each mode alice's session, with a job that runs throughout.
-func inBothModes(t *testing.T, test func(*testing.T, *site)) {
+func inBothModes(t *testing.T, test func(*testing.T, *testServer)) {
 	t.Parallel()
-	for mode, open := range map[string]func(*testing.T) *site{
-		"embedded": func(t *testing.T) *site { return serve(t, dockerPool(t, "python")) },
-		"redis":    func(t *testing.T) *site { return serveQueue(t, consumer.Over(dockerPool(t, "python").Pool)) },
+	for mode, open := range map[string]func(*testing.T) *testServer{
+		"embedded": func(t *testing.T) *testServer { return serve(t, dockerPool(t, "python")) },
+		"redis":    func(t *testing.T) *testServer { return serveQueue(t, consumer.Over(dockerPool(t, "python").Pool)) },
 	} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
@@ -42,12 +42,12 @@ func inBothModes(t *testing.T, test func(*testing.T, *site)) {
 
 const processes = session + "/processes"
 
-func (s *site) start(t *testing.T, process object) inside.Process {
+func (s *testServer) start(t *testing.T, process object) inside.Process {
 	t.Helper()
 	return decode[inside.Process](t, s.do(alice, "POST "+processes, process), http.StatusCreated)
 }
 
-func (s *site) wait(t *testing.T, id string) inside.Process {
+func (s *testServer) wait(t *testing.T, id string) inside.Process {
 	t.Helper()
 	return decode[inside.Process](t, s.do(alice, "GET "+processes+"/"+id+"?wait=true", nil), http.StatusOK)
 }
@@ -55,7 +55,7 @@ func (s *site) wait(t *testing.T, id string) inside.Process {
 func sh(script string) []string { return []string{"sh", "-c", script} }
 
 // sh runs a script that must succeed as a process, and returns its output.
-func (s *site) sh(t *testing.T, script string) string {
+func (s *testServer) sh(t *testing.T, script string) string {
 	t.Helper()
 	id := s.start(t, object{"command": sh(script)}).ID
 	ended := s.wait(t, id)
@@ -92,7 +92,7 @@ var validBodies = map[string]any{
 
 // The test of every route has a pool with no containers. Here the same requests do reach the owner's.
 func TestNoRouteReachesAnotherTenantsProcessesOrFiles(t *testing.T) {
-	inBothModes(t, func(t *testing.T, s *site) {
+	inBothModes(t, func(t *testing.T, s *testServer) {
 		tried := 0
 		for line, described := range operations(t, s, "") {
 			if !strings.Contains(line, "/processes") && !strings.Contains(line, "/files") {

@@ -104,7 +104,7 @@ func TestAnOutageOfRedisIsAPromptRefusalAndThenPasses(t *testing.T) {
 	}, patience, tick)
 }
 
-func allResults(t *testing.T, s *site, token, id string) (results []jobs.Result) {
+func allResults(t *testing.T, s *testServer, token, id string) (results []jobs.Result) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(tick) {
 		page := decode[struct {

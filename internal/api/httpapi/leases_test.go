@@ -19,7 +19,7 @@ import (
 )
 
 // onMachines runs a test through Redis and embedded, with room for two machines.
-func onMachines(t *testing.T, test func(_ *testing.T, _ *site, image string)) {
+func onMachines(t *testing.T, test func(_ *testing.T, _ *testServer, image string)) {
 	for _, mode := range []string{"queued", "embedded"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
@@ -41,13 +41,13 @@ func onMachines(t *testing.T, test func(_ *testing.T, _ *site, image string)) {
 	}
 }
 
-func (s *site) sessions(token, query string) []store.Session {
+func (s *testServer) sessions(token, query string) []store.Session {
 	return decode[struct{ Sessions []store.Session }](s.t, s.do(token, "GET /v1/sessions"+query, nil), http.StatusOK).Sessions
 }
 
 func TestALeasedSessionFromCreationToItsEnd(t *testing.T) {
 	t.Parallel()
-	onMachines(t, func(t *testing.T, s *site, image string) {
+	onMachines(t, func(t *testing.T, s *testServer, image string) {
 		for location, body := range map[string]any{
 			"body.image": object{"image": "other"}, "body.lifetime_seconds": object{"lifetime_seconds": 1e7}, "body.lifetime": object{"lifetime": 1},
 			"body.environment": object{"environment": object{"A=": ""}}, "body.snapshot": object{"snapshot": "x"},
@@ -90,7 +90,7 @@ func TestALeasedSessionFromCreationToItsEnd(t *testing.T) {
 
 func TestASnapshotStartsSessionsOfItsTenantAlone(t *testing.T) {
 	t.Parallel()
-	onMachines(t, func(t *testing.T, s *site, image string) {
+	onMachines(t, func(t *testing.T, s *testServer, image string) {
 		first := shell("echo saved > note")
 		first["image"] = image
 		require.Equal(t, jobs.Succeeded, s.run(t, alice, first).Status)

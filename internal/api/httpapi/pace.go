@@ -13,8 +13,9 @@ import (
 // slowestRate, in bytes a second, is what a client must keep up while it sends or receives.
 const slowestRate = 64 * limits.KiB
 
-// pace is a client's credit of time. Waiting for the client spends it, and bytes
-// earn it back, so that neither a stall nor a trickle can hold a request for long.
+// pace enforces a minimum transfer rate, against slowloris clients. The client has a credit of
+// time: waiting for it spends the credit and bytes earn it back, so neither a stall nor a trickle
+// can hold a request for long.
 type pace struct {
 	credit, most time.Duration
 	setDeadline  func(time.Time) error
@@ -37,8 +38,8 @@ func (p *pace) arm() time.Time {
 type pacedBody struct {
 	io.ReadCloser
 	pace pace
-	// err is kept because, from the body's end on, net/http reads the connection
-	// to notice a hang-up, and a deadline would look like one.
+	// err is sticky, so that no deadline is set after the body's end. net/http then reads the
+	// connection to detect a disconnect, and would take a timeout for one.
 	err error
 }
 

@@ -16,7 +16,7 @@ import (
 // transferMemory is about what a transfer holds at once, whatever its size.
 const transferMemory = 2 * limits.MiB
 
-// filePlaces says where the fields of a file call come from.
+// filePlaces maps the fields of a file call to their location in the request, for errors.
 var filePlaces = map[string]string{
 	"path": "query.path", "user": "query.as_user", "to": "query.to", "depth": "query.depth", "mode": "query.mode", "archive": "body",
 }
@@ -128,7 +128,7 @@ func attachment(mediaType string, size int64, content io.ReadCloser) *huma.Strea
 			response.SetHeader("Content-Length", strconv.FormatInt(size, 10))
 		}
 		if _, err := io.CopyBuffer(response.BodyWriter(), content, make([]byte, memory.SmallBody)); err != nil {
-			panic(http.ErrAbortHandler) // a broken connection, since a part must not pass for the whole
+			panic(http.ErrAbortHandler) // abort, so that a truncated body is not taken for the whole
 		}
 	}}
 }

@@ -21,7 +21,7 @@ import (
 )
 
 func TestFilesAtAnyPathMoveBesideAJob(t *testing.T) {
-	inBothModes(t, func(t *testing.T, s *site) {
+	inBothModes(t, func(t *testing.T, s *testServer) {
 		do := func(method, route string, body any) response {
 			return s.do(alice, method+" "+session+"/files"+route, body)
 		}

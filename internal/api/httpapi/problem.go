@@ -34,7 +34,7 @@ func tryLater(status int, why string) error {
 	return withHeader(huma.NewError(status, why), "Retry-After", "1")
 }
 
-// problem gives any error its status.
+// problem maps any error to an HTTP problem response.
 func (s *Server) problem(ctx context.Context, err error) error {
 	if _, chosen := errors.AsType[huma.StatusError](err); chosen {
 		return err
@@ -54,7 +54,7 @@ func (s *Server) problem(ctx context.Context, err error) error {
 		return huma.Error410Gone("the job has run, but its result is no longer kept")
 	case errors.Is(err, service.ErrTenantLimit):
 		return tryLater(http.StatusTooManyRequests, err.Error())
-	case errors.Is(err, service.ErrNoRoom): // its code tells a client that the wait has been had already
+	case errors.Is(err, service.ErrNoRoom): // the code tells a client that the server has already waited for room
 		detail := &huma.ErrorDetail{Message: err.Error(), Value: "no_room"}
 		return withHeader(huma.NewError(http.StatusServiceUnavailable, err.Error(), detail), "Retry-After", "1")
 	case errors.Is(err, service.ErrFull), errors.Is(err, memory.ErrBusy):
@@ -68,7 +68,7 @@ func (s *Server) problem(ctx context.Context, err error) error {
 	return huma.Error500InternalServerError("the server failed; its log has the cause")
 }
 
-// writeProblem is for refusals that come before a route, and must have a status.
+// writeProblem writes an error outside huma's handlers. err must be a [huma.StatusError].
 func writeProblem(w http.ResponseWriter, err error) {
 	if extra, ok := errors.AsType[huma.HeadersError](err); ok {
 		for name, values := range extra.GetHeaders() {

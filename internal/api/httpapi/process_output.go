@@ -85,7 +85,7 @@ func (s *Server) followProcess(ctx context.Context, session *inside.Session, inp
 	}}, nil
 }
 
-// processEvents gives each event the offset after it as its id.
+// processEvents sends a process's output as events. An event's id is the offset just past its data.
 type processEvents struct {
 	stream *eventStream
 	// held is what has come and is not yet sent: at most the first bytes of a character.

@@ -79,7 +79,7 @@ func readJSON[T any](ctx context.Context, s *Server, limit limits.Bytes) (value 
 }
 
 func (s *Server) startProcess(ctx context.Context, session *inside.Session, _ *SessionPath) (*reply[inside.Process], error) {
-	body, err := readJSON[newProcess](ctx, s, 16*limits.MiB) // JSON may spend six bytes on each of a command's
+	body, err := readJSON[newProcess](ctx, s, 16*limits.MiB) // JSON escapes can make a command six times as long
 	if err != nil {
 		return nil, err
 	}

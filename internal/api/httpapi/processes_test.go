@@ -31,13 +31,13 @@ type page struct {
 	Done          bool
 }
 
-func (s *site) page(t *testing.T, id string, offset int64) page {
+func (s *testServer) page(t *testing.T, id string, offset int64) page {
 	t.Helper()
 	return decode[page](t, s.do(alice, fmt.Sprintf("GET %s/%s/output?offset=%d&wait_seconds=60", processes, id, offset), nil), http.StatusOK)
 }
 
 // readUntil returns the output once it holds a text or, if that is empty, has ended.
-func (s *site) readUntil(t *testing.T, id, wanted string) (text string) {
+func (s *testServer) readUntil(t *testing.T, id, wanted string) (text string) {
 	t.Helper()
 	for p := (page{}); !p.Done && (wanted == "" || !strings.Contains(text, wanted)); {
 		p = s.page(t, id, p.Next)
@@ -51,7 +51,7 @@ func (s *site) readUntil(t *testing.T, id, wanted string) (text string) {
 }
 
 func TestProcessesRunBesideAJob(t *testing.T) {
-	inBothModes(t, func(t *testing.T, s *site) {
+	inBothModes(t, func(t *testing.T, s *testServer) {
 		post := func(id, action string, body object) response {
 			return s.do(alice, "POST "+processes+"/"+id+"/"+action, body)
 		}

@@ -159,7 +159,7 @@ func (s *Server) ready(ctx context.Context, _ *struct{}) (*reply[string], error)
 	return &reply[string]{"ok"}, nil
 }
 
-// unrouted words the mux's own refusals as problems.
+// unrouted answers 404 and 405 as problem JSON, in place of the mux's plain text.
 func (s *Server) unrouted(w http.ResponseWriter, r *http.Request) {
 	allowed := map[string]bool{}
 	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete} {

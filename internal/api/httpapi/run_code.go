@@ -13,7 +13,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// FusionQuery holds what SandboxFusion's body has no place for.
+// FusionQuery is the query parameters of /run_code, for settings that SandboxFusion's body lacks.
 type FusionQuery struct {
 	Sandbox string `query:"sandbox" default:"default"`
 }
@@ -44,7 +44,7 @@ func (r router) addFusionRoutes() {
 
 func (s *Server) runCode(ctx context.Context, input *FusionQuery) (*huma.StreamResponse, error) {
 	job := jobs.Job{Sandbox: input.Sandbox}
-	if err := adopt(callOf(ctx).grant, &job, "query.sandbox"); err != nil {
+	if err := assignTenant(callOf(ctx).grant, &job, "query.sandbox"); err != nil {
 		return nil, err
 	}
 	body, err := callOf(ctx).bounded(limits.MaxLine)
@@ -60,8 +60,8 @@ func (s *Server) runCode(ctx context.Context, input *FusionQuery) (*huma.StreamR
 	}}, nil
 }
 
-// fusionProblem is a refusal of the request itself, or else 504: the one status
-// that verl retries.
+// fusionProblem keeps the 4xx status of a bad request. Any other failure becomes 504, the only
+// status that verl retries.
 func (s *Server) fusionProblem(ctx context.Context, err error) error {
 	if refusal, ok := errors.AsType[*jobs.FieldError](err); ok && refusal.Field == "sandbox" {
 		return inURL(err)

@@ -28,15 +28,15 @@ const (
 	idleTime        = 2 * time.Minute
 )
 
-// lastWords is the time that requests get to answer once a drain has cut them short.
-const lastWords = 3 * time.Second
+// abortGrace is how long requests get to write their error once the drain time is over.
+const abortGrace = 3 * time.Second
 
 var errShutdown = errors.New("the server is shutting down")
 
 // Config describes a server. Only Service is required.
 type Config struct {
 	Service service.Service
-	// Tokens, if empty, lets every caller in as an operator, but for web pages.
+	// Tokens, if empty, lets every caller in as an operator, except cross-site browser requests.
 	Tokens tokens.Set
 	// AllowedHosts are the names, besides localhost, that a tokenless server answers to.
 	AllowedHosts []string
@@ -58,7 +58,7 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Server serves once.
+// Server cannot be reused after [Server.Serve] returns.
 type Server struct {
 	config Config
 	logger *slog.Logger
@@ -94,7 +94,7 @@ func New(config Config) *Server {
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	open := &connections{most: cmp.Or(s.config.MostConnections, mostConnections), draining: s.draining.Done(), open: map[net.Conn]*list.Element{}}
 	server := &http.Server{
-		Handler:           http.HandlerFunc(s.admit),
+		Handler:           http.HandlerFunc(s.handle),
 		ReadHeaderTimeout: s.config.Patience, IdleTimeout: idleTime, MaxHeaderBytes: int(largestHeaders),
 		BaseContext: func(net.Listener) context.Context { return s.life },
 		ErrorLog:    slog.NewLogLogger(s.logger.Handler(), slog.LevelWarn),
@@ -111,7 +111,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	s.drain()
 	defer time.AfterFunc(s.config.DrainTime, s.Abort).Stop()
 	if server.Shutdown(s.life) != nil {
-		grace, stop := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+		grace, stop := context.WithTimeout(context.WithoutCancel(ctx), abortGrace)
 		defer stop()
 		_ = server.Shutdown(grace)
 		_ = server.Close()

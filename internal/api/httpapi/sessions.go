@@ -43,7 +43,7 @@ func (r router) addSessionRoutes() {
 	}, r.download)
 }
 
-// job is one of the session's that does nothing.
+// job returns a no-op job in the session, once the caller's access and the names are checked.
 func (p *SessionPath) job(ctx context.Context) (jobs.Job, error) {
 	job := jobs.Job{
 		Command: []string{"true"}, Sandbox: p.Sandbox, Scope: jobs.ScopeSession,
@@ -52,13 +52,13 @@ func (p *SessionPath) job(ctx context.Context) (jobs.Job, error) {
 	if p.Invocation != "" {
 		job.Scope = jobs.ScopeInvocation
 	}
-	if err := adopt(callOf(ctx).grant, &job, "query.sandbox"); err != nil {
+	if err := assignTenant(callOf(ctx).grant, &job, "query.sandbox"); err != nil {
 		return job, err
 	}
 	return job, inURL(job.Validate())
 }
 
-// inURL blames the part of the URL that a job's field came from.
+// inURL rewrites a job's field error to name the part of the URL that the field came from.
 func inURL(err error) error {
 	refusal, ok := errors.AsType[*jobs.FieldError](err)
 	if !ok {

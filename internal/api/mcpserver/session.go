@@ -35,13 +35,14 @@ type session struct {
 	alive     context.Context
 	interrupt context.CancelFunc
 
-	// turn holds a value during a call, and guards the fields below. A call
-	// waits here rather than in the queue, where its time would run.
+	// turn holds a value during a call, and guards the fields below. A call waits here rather than
+	// in the queue, where its timeout would run.
 	turn      chan struct{}
 	submitted bool
 	container string
-	// unheard has the notes of calls whose caller had gone.
-	unheard []string
+	// undelivered tells the next call that state was lost, if a cancelled call's notes
+	// never reached the model.
+	undelivered []string
 }
 
 func newSession(ctx context.Context, backend service.Service, sandbox string, timeout limits.Seconds, maxOutput limits.Bytes) *session {
@@ -83,7 +84,7 @@ func (s *session) run(ctx context.Context, job jobs.Job) (*outcome, error) {
 		return nil, fmt.Errorf("the sandbox did not answer; try again: %w", err)
 	}
 
-	out := &outcome{Result: result, notes: s.unheard}
+	out := &outcome{Result: result, notes: s.undelivered}
 	if now := result.Sandbox.Container; now != "" {
 		if s.container != "" && now != s.container {
 			out.notes = append(out.notes, containerReplaced)
@@ -93,8 +94,8 @@ func (s *session) run(ctx context.Context, job jobs.Job) (*outcome, error) {
 	if result.StateLost {
 		out.notes = append(out.notes, stateLost)
 	}
-	if s.unheard = nil; ctx.Err() != nil && len(out.notes) > 0 {
-		s.unheard = []string{stateLost}
+	if s.undelivered = nil; ctx.Err() != nil && len(out.notes) > 0 {
+		s.undelivered = []string{stateLost}
 	}
 	return out, nil
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// Each command is a job with a bash of its own, so that a timeout or an exit
-// costs no other command anything. The prelude carries the state between them.
+// Each command is a job with a bash of its own, so that a timeout or an exit does not affect later
+// commands. The prelude carries the state between them.
 //
 //go:embed shell.bash
 var prelude string

@@ -11,15 +11,15 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// SmallBody is the largest that is not counted: the number of connections bounds those.
+// SmallBody is the largest body that is not charged to a budget; the connection limit bounds those.
 const SmallBody = 64 * limits.KiB
 
 // ErrBusy is for a request whose share did not come in time.
 var ErrBusy = errors.New("the server is busy with other large requests; try again")
 
-// Budget counts the bytes of large bodies in memory. A request waits for its
-// share. A response is never held back, since it is in memory already, so it may
-// overdraw the budget; past the same amount again, small requests wait too.
+// Budget counts the bytes of large bodies in memory. A request waits for its share. A response is
+// never held back, since it is in memory already, so it may overdraw the budget; once the overdraft
+// exceeds the budget's total, small requests wait too.
 type Budget struct {
 	total limits.Bytes
 
@@ -44,7 +44,7 @@ func (b *Budget) Add(size limits.Bytes) {
 	}
 }
 
-// take returns nil if it took the bytes, and otherwise when to try again.
+// take returns nil if it took the bytes, and otherwise a channel that closes when some are freed.
 func (b *Budget) take(size limits.Bytes) (retry <-chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -61,8 +61,8 @@ type Lease struct {
 	held   limits.Bytes
 }
 
-// Reserve replaces the share. It holds nothing while it waits, so that requests
-// cannot wait for each other. A size above the whole budget takes it all.
+// Reserve replaces the share. It holds nothing while it waits, so that requests cannot deadlock. A
+// size above the whole budget takes it all.
 func (l *Lease) Reserve(ctx context.Context, size limits.Bytes, patience time.Duration) error {
 	l.Shrink(0)
 	if size <= SmallBody {

@@ -65,7 +65,7 @@ func (s *Set) Add(token string, grant Grant) error {
 	return nil
 }
 
-// Find returns the token's grant, or nil. Its time tells nothing of how near a guess was.
+// Find returns the token's grant, or nil. The comparison takes constant time.
 func (s *Set) Find(token string) (grant *Grant) {
 	hash := sha256.Sum256([]byte(token))
 	for i := range s.entries {

@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	// tinyBody is the largest that is not counted: the number of connections bounds those.
+	// tinyBody is the largest body that counts against no limit; the connection limit bounds those.
 	tinyBody = 8 * limits.KiB
-	// The bodies of waiting callers may take so much in all.
+	// Limits on the total size of waiting callers' bodies.
 	mostInMemory = 32 * limits.MiB
 	mostOnDisk   = 16 * limits.GiB
 )
 
-// bodyStore holds the bodies of waiting callers. Each is read as it comes, since
-// a client that is still sending cannot be kept waiting.
+// bodyStore buffers the bodies of waiting callers, in memory and then on disk. Each is read at
+// once, since keep-alives cannot hold a client that is still sending.
 type bodyStore struct{ inMemory, onDisk atomic.Int64 }
 
 // storedBody has either data or a file.
@@ -28,11 +28,11 @@ type storedBody struct {
 	size limits.Bytes
 	data []byte
 	file *os.File
-	// counter has the size in it, unless it is nil.
+	// counter is the total that this body is charged to, or nil.
 	counter *atomic.Int64
 }
 
-// store takes the announced length, or -1.
+// store reads a body. length is its Content-Length, or -1.
 func (s *bodyStore) store(source io.Reader, length int64) (*storedBody, error) {
 	start, err := io.ReadAll(io.LimitReader(source, int64(tinyBody)+1))
 	if err != nil || len(start) <= int(tinyBody) {

@@ -47,7 +47,7 @@ type Handler struct {
 	memoryWarning, outputWarning, refusalWarning rate.Sometimes
 }
 
-// Call is a request that its server has let in.
+// Call is a request that the server has authorized.
 type Call struct {
 	Caller  service.Caller
 	Sandbox string
@@ -72,7 +72,7 @@ func (h *Handler) Close() {
 	h.backlog.Close()
 }
 
-// RunCode answers a call, or returns an error for its server to word. A
+// RunCode answers a call, or returns an error for the server to turn into a response. A
 // [*jobs.FieldError] is about the request, and any other is worth a retry.
 func (h *Handler) RunCode(w http.ResponseWriter, r *http.Request, call Call) error {
 	arrived := time.Now()
@@ -88,7 +88,7 @@ func (h *Handler) RunCode(w http.ResponseWriter, r *http.Request, call Call) err
 	return caller.answer(response, err)
 }
 
-// respond sees to it that the body is closed.
+// respond takes ownership of the body, and closes it.
 func (h *Handler) respond(ctx context.Context, call *Call, body *storedBody, caller *waitingCaller) (*Response, error) {
 	summary, err := h.check(ctx, body)
 	if err != nil {
@@ -169,7 +169,7 @@ func (h *Handler) run(ctx context.Context, entry service.Entry, body *storedBody
 	return response, err
 }
 
-// warnOfLimits names a limit of the operator's that SandboxFusion would not have.
+// warnOfLimits logs when a request meets a sandbox limit that SandboxFusion itself would not impose.
 func (h *Handler) warnOfLimits(sandbox string, request *Request, granted grant, result *jobs.Result) {
 	if granted.lessThanAsked {
 		h.memoryWarning.Do(func() {

@@ -57,7 +57,7 @@ func (r *Request) job() (jobs.Job, error) {
 	return job, inRequest(job.Validate())
 }
 
-// grant is what a job was given of its sandbox.
+// grant is the limits that a job was given.
 type grant struct {
 	memory, output limits.Bytes
 	// lessThanAsked is true if the sandbox has less memory than the request named.
@@ -86,8 +86,8 @@ func (r *Request) fit(job *jobs.Job, policy *jobs.Policy) (grant, error) {
 	return granted, nil
 }
 
-// program is equal for the requests that run one program on its several cases.
-// A case is in stdin or, from verl, an assertion after the code's last blank line.
+// program hashes the code without its test case, so that all the cases of one program share a turn
+// in the backlog. A case is in stdin or, from verl, an assertion after the code's last blank line.
 func (r *Request) program() string {
 	code := *r.Code
 	if at := strings.LastIndex(code, "\n\nassert "); at >= 0 {
@@ -97,13 +97,13 @@ func (r *Request) program() string {
 	return string(digest[:])
 }
 
-// requestFields has the request's name for those of a job's fields that differ.
+// requestFields maps a job's field names to the request's, where they differ.
 var requestFields = map[string]string{
 	"collect": "fetch_files", "files_base64": "files", "budget.memory_bytes": "memory_limit_MB",
 	"run_timeout_seconds": "run_timeout", "compile_timeout_seconds": "compile_timeout",
 }
 
-// inRequest blames the request's field for a refusal of its job.
+// inRequest rewrites a job's field error to name the request's field.
 func inRequest(err error) error {
 	if refusal, ok := errors.AsType[*jobs.FieldError](err); ok {
 		return invalid(cmp.Or(requestFields[refusal.Field], refusal.Field), refusal.Reason)

@@ -11,8 +11,8 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// KeepAlive is how a caller is kept from timing out. A client's timeout is
-// usually its longest silence, not the whole call.
+// KeepAlive is how a caller is kept from timing out. A client's timeout usually applies to each
+// read, not to the whole call.
 type KeepAlive string
 
 // The ways to keep a caller waiting.
@@ -31,7 +31,7 @@ const mostInterim = 90
 
 var errStillWaiting = &NoVerdictError{"the request is still waiting for its verdict; send it again to keep its place"}
 
-// waitingCaller has the use of the response until answer.
+// waitingCaller sends keep-alives. It owns the ResponseWriter until answer is called.
 type waitingCaller struct {
 	method KeepAlive
 	giveUp context.CancelCauseFunc
@@ -40,7 +40,7 @@ type waitingCaller struct {
 	mu    sync.Mutex
 	w     http.ResponseWriter
 	timer *time.Timer
-	// silence is how long the caller waits for a byte, and lastHeard when it began to.
+	// silence is the caller's read timeout, and lastHeard when that last restarted.
 	silence   time.Duration
 	lastHeard time.Time
 	interim   int
@@ -58,11 +58,11 @@ func keepWaiting(w http.ResponseWriter, r *http.Request, method KeepAlive, since
 	c := &waitingCaller{method: method, giveUp: giveUp, w: w, silence: silence, lastHeard: since}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.timer = time.AfterFunc(c.untilNext(), c.speak)
+	c.timer = time.AfterFunc(c.untilNext(), c.sendKeepAlive)
 	return ctx, c
 }
 
-// allow adds the timeouts of the request, once they are known.
+// allow extends the caller's assumed read timeout by the request's own timeouts, once they are parsed.
 func (c *waitingCaller) allow(timeouts time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -78,8 +78,8 @@ func (c *waitingCaller) untilNext() time.Duration {
 	return time.Until(c.lastHeard.Add(min(c.silence/2, idleProxy)))
 }
 
-// speak ignores a failed write, which ends the request's context.
-func (c *waitingCaller) speak() {
+// sendKeepAlive ignores a failed write, which ends the request's context anyway.
+func (c *waitingCaller) sendKeepAlive() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -109,7 +109,8 @@ func (c *waitingCaller) commit() {
 	}
 }
 
-// answer returns the error instead, if it can still have a status of its own.
+// answer writes the response. An error is returned to the server if no status has been sent yet,
+// and otherwise goes in the body as a SandboxError.
 func (c *waitingCaller) answer(response *Response, err error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -128,7 +129,7 @@ func (c *waitingCaller) answer(response *Response, err error) error {
 	return nil
 }
 
-// explain passes on only what was written for callers.
+// explain hides internal errors from the caller.
 func explain(err error) string {
 	_, refused := errors.AsType[*jobs.FieldError](err)
 	if _, noVerdict := errors.AsType[*NoVerdictError](err); refused || noVerdict {

@@ -29,8 +29,8 @@ type Request struct {
 	FetchFiles     []string           `json:"fetch_files,omitzero"`
 }
 
-// boundedLists stops at the first element past a limit, before a short text has
-// become a long list. It decodes nothing itself.
+// boundedLists stops decoding at the first element past a limit, so that a small body cannot expand
+// into a huge list. It decodes nothing itself.
 var boundedLists = json.WithUnmarshalers(json.UnmarshalFromFunc(func(decoder *jsontext.Decoder, _ *string) error {
 	const insideAField = 2
 	if decoder.StackDepth() == insideAField {
@@ -44,11 +44,11 @@ var boundedLists = json.WithUnmarshalers(json.UnmarshalFromFunc(func(decoder *js
 	return errors.ErrUnsupported
 }))
 
-// parse is as lenient as SandboxFusion: it ignores unknown fields, and takes the
-// halves of characters that a model's output sometimes has.
+// parse is as lenient as SandboxFusion: it ignores unknown fields, and accepts the invalid UTF-8
+// and lone surrogates that a model's output sometimes has.
 func parse(body []byte) (*Request, error) {
 	request := &Request{}
-	// To find repeated names, the decoder would keep every one that it skips.
+	// Duplicate names are allowed, since detecting them would keep every skipped name in memory.
 	err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), request,
 		jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true), boundedLists)
 	if refusal, ok := errors.AsType[*jobs.FieldError](err); ok {

@@ -37,7 +37,7 @@ type fusionPhase struct {
 	Stderr        string   `json:"stderr"`
 }
 
-// answer words a program's verdict. Any other result is an error.
+// answer turns a verdict into a response. Any other result is an error.
 func (r *Request) answer(result *jobs.Result, granted grant) (*Response, error) {
 	response := &Response{Status: "Failed", Files: map[string][]byte{}}
 	if err := r.noVerdict(result); err != nil {

@@ -18,7 +18,7 @@ type runKey struct {
 	body            [sha256.Size]byte
 }
 
-// run is a request's way through the backlog, which can outlast its connection.
+// run is the execution of one request, which can outlast its connection.
 type run struct {
 	key    runKey
 	cancel context.CancelFunc
@@ -65,7 +65,7 @@ func (r *runs) start(key runKey, work func(context.Context) (*Response, error)) 
 	return started
 }
 
-// resume returns the run that an equal request left first, or nil.
+// resume takes over the oldest abandoned run of an identical request, or returns nil.
 func (r *runs) resume(key runKey) *run {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -17,7 +17,7 @@ export async function call(method, route, params = {}, signal = undefined) {
   const request = { method, signal, headers: {} };
   if (token.get()) request.headers.Authorization = `Bearer ${token.get()}`;
   if (method !== "GET") {
-    // A server without tokens accepts only what another site's form could not send.
+    // The server requires a JSON content type, which a cross-site form cannot send (CSRF).
     request.headers["Content-Type"] = "application/json";
     request.body = "{}";
   }

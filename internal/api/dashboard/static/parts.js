@@ -70,7 +70,7 @@ function confirmed(question, label) {
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
 }
 
-// action is a button that asks before it calls a route. The page hears how that went.
+// action is a button that asks before it calls a route. It reports the outcome in an "acted" event.
 export function action(label, question, method, route, params) {
   const click = async () => {
     if (!(await confirmed(question, label))) return;
