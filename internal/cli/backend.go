@@ -38,7 +38,7 @@ func (f *PoolFlags) Validate() error {
 	return nil
 }
 
-// PoolConfig has all but the sandboxes and, for a worker, the rest of the Host.
+// PoolConfig leaves the sandboxes for the caller to set and, for a worker, the rest of the Host.
 func (a *App) PoolConfig(flags PoolFlags, logger *slog.Logger) pool.Config {
 	return pool.Config{
 		Concurrency: flags.Concurrency, MemoryAllowance: flags.MemoryAllowance, Logger: logger,
@@ -46,8 +46,8 @@ func (a *App) PoolConfig(flags PoolFlags, logger *slog.Logger) pool.Config {
 	}
 }
 
-// Backend is a [*service.Queue] if Redis is configured, and otherwise a
-// [*service.Embedded], which it says in one line. The caller closes it.
+// Backend is a [*service.Queue] if Redis is configured, and otherwise a [*service.Embedded], with a
+// one-line notice that says so. The caller closes it.
 func (a *App) Backend(ctx context.Context, flags PoolFlags) (service.Service, error) {
 	if a.Redis != "" {
 		queue, err := a.Queue(ctx, "")

@@ -14,15 +14,15 @@ func (interruption) Error() string { return "interrupted" }
 
 func (i interruption) exitCode() int { return exitSignalled + int(i) }
 
-// OnSecondSignal has a second signal call hurry, and only a third end the
-// process. Without it, the second does.
+// OnSecondSignal makes a second signal call hurry, and a third end the process. By
+// default the second ends it.
 func (a *App) OnSecondSignal(hurry func()) {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
 	a.onSecondSignal = append(a.onSecondSignal, hurry)
 }
 
-// hurry reports whether anybody asked for the second signal.
+// hurry calls the function given to [App.OnSecondSignal], and reports whether there was one.
 func (a *App) hurry() bool {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()

@@ -15,7 +15,8 @@ type party struct {
 	name          string
 	held, waiting int
 	ranks         []*rank
-	// due is when, by the clock of its Slots, the others have had as much time.
+	// due is the virtual time, on the clock of its Slots, at which the other parties will have had
+	// as much slot time as this one.
 	due      time.Duration
 	sequence uint64
 	// index is its position in the order, or notWaiting.

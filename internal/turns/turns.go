@@ -22,7 +22,7 @@ type Slots struct {
 	parties             map[string]*party
 	// next has the parties that wait.
 	next order
-	// clock is the time that a party would have had if all shared the slots evenly.
+	// clock is virtual time: the slot time that a party would have had if all shared the slots evenly.
 	clock time.Duration
 	// sequence settles ties, in favour of the party that has waited longest.
 	sequence uint64

@@ -21,7 +21,7 @@ type Status struct {
 	JSON   bool   `help:"Print JSON."`
 }
 
-// batchStatus adds to a batch the one word that scripts wait for.
+// batchStatus adds a one-word state to a batch, for scripts to poll.
 type batchStatus struct {
 	store.Batch
 	State string `json:"state"`

@@ -32,7 +32,7 @@ type Commands struct {
 	Version cli.VersionCommand `cmd:"" help:"Print sandq's version."`
 }
 
-// fleet is where containers are.
+// fleet is the deployment in which the containers run.
 type fleet struct {
 	Sandbox string `env:"SANDQ_DOCKER_SANDBOX" placeholder:"NAME" default:"default" help:"The sandbox that containers belong to. It needs profile: machine and allowed_images."`
 }
@@ -43,7 +43,8 @@ type container struct {
 	job   jobs.Job
 }
 
-// with gives every failure of ours the code 125, so that none is taken for a command's.
+// with exits 125 on any failure of sandq's own, as Docker does, so that it is not mistaken for
+// the command's exit code.
 func (f *fleet) with(ctx context.Context, app *cli.App, names []string, use func(container) error) error {
 	queue, err := app.Queue(ctx, "a container that outlasts this command")
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Labels keep run's defaults for exec.
+// These labels store run's working folder and user, as the defaults for exec.
 const workdirLabel, userLabel = "docker.workdir", "docker.user"
 
 const (
@@ -117,7 +117,7 @@ func (c *runCommand) create(ctx context.Context, target container, request servi
 
 var sleepUnits = map[string]float64{"": 1, "s": 1, "m": 60, "h": 60 * 60, "d": day}
 
-// lifetimeOf reads one of the commands with which callers keep a container alive.
+// lifetimeOf turns a keep-alive command, such as sleep, into the lease's lifetime.
 func lifetimeOf(command []string) (limits.Seconds, error) {
 	if slices.Equal(command, []string{"sleep", "infinity"}) || slices.Equal(command, []string{"tail", "-f", "/dev/null"}) {
 		return endlessLife, nil

@@ -1,4 +1,4 @@
-// Package doctor is `worker doctor`: it checks what a worker needs, and says
+// Package doctor is "sandq doctor": it checks what a worker needs, and says
 // how to fix what is missing.
 package doctor
 

@@ -13,7 +13,7 @@ import (
 // longestStart bounds the trial, whatever the sandbox's timeout is.
 const longestStart = 2 * time.Minute
 
-// try finds what only a start can: a broken runtime, image, service or workspace.
+// try starts a container, to find what only that reveals: a broken runtime, image, service or workspace.
 func (e *examination) try(ctx context.Context, definition sandbox.Definition) {
 	name := definition.Name
 	s, err := sandbox.Open(ctx, definition, sandbox.Host{Instance: e.app.Instance})

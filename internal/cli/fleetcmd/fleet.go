@@ -1,5 +1,5 @@
-// Package fleetcmd has the commands that show a deployment: "enqueue workers",
-// "enqueue queues" and "enqueue sessions".
+// Package fleetcmd has the commands that show a deployment: "sandq workers",
+// "sandq queues" and "sandq sessions".
 package fleetcmd
 
 import (
@@ -40,7 +40,7 @@ func show[T any](ctx context.Context, app *cli.App, flags listing, name string,
 	return cli.PrintTable(app, rows, header, cells)
 }
 
-// Workers is the grammar of "enqueue workers".
+// Workers is the grammar of "sandq workers".
 type Workers struct {
 	Flags listing `embed:""`
 }
@@ -61,7 +61,7 @@ func (c *Workers) Run(ctx context.Context, app *cli.App) error {
 	})
 }
 
-// Queues is the grammar of "enqueue queues".
+// Queues is the grammar of "sandq queues".
 type Queues struct {
 	Flags listing `embed:""`
 }

@@ -132,7 +132,7 @@ func (n named) with(ctx context.Context, app *cli.App, do func(*service.Queue, s
 	})
 }
 
-// withQueue is for what could not outlast an embedded command.
+// withQueue is for the commands that need Redis, since an embedded session would end with the command.
 func withQueue(ctx context.Context, app *cli.App, do func(*service.Queue) error) error {
 	queue, err := app.Queue(ctx, "a session that outlasts this command")
 	if err != nil {

@@ -14,10 +14,10 @@ import (
 	"github.com/sandq/sandq/internal/service"
 )
 
-// shortKey is how much of a key a table shows, and the least that names one.
+// shortKey is how many characters of a key a table shows, and the shortest prefix that is accepted for one.
 const shortKey = 12
 
-// Sessions is the grammar of "enqueue sessions".
+// Sessions is the grammar of "sandq sessions".
 type Sessions struct {
 	List     listSessions    `cmd:"" default:"withargs" help:"List the sessions and invocations that workers hold."`
 	Create   createSession   `cmd:"" help:"Create a leased session, which is never evicted, and print its key."`

@@ -12,7 +12,7 @@ import (
 	"github.com/sandq/sandq/sandbox"
 )
 
-// Build is "worker build".
+// Build is "sandq build".
 type Build struct {
 	Sandboxes      []string `arg:"" optional:"" name:"sandbox" help:"The sandboxes whose images to get; by default, all."`
 	Rebuild        bool     `xor:"action" help:"Build again even if nothing has changed, without the build cache."`

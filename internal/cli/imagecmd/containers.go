@@ -12,7 +12,7 @@ import (
 	"github.com/sandq/sandq/sandbox"
 )
 
-// Containers is "worker containers".
+// Containers is "sandq containers".
 type Containers struct {
 	List   listContainers  `cmd:"" default:"withargs" aliases:"ls" help:"List the instance's containers, with their CPU and memory."`
 	Logs   containerLogs   `cmd:"" help:"Print a service's log."`

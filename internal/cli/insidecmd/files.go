@@ -11,7 +11,7 @@ import (
 	"github.com/sandq/sandq/internal/inside"
 )
 
-// Files is the grammar of "enqueue files".
+// Files is the grammar of "sandq files".
 type Files struct {
 	List   listFolder   `cmd:"" default:"withargs" help:"List a folder of a session."`
 	Stat   statFile     `cmd:"" help:"Describe a file, folder or link, as JSON."`

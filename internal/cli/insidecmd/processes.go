@@ -13,7 +13,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Processes is the grammar of "enqueue processes".
+// Processes is the grammar of "sandq processes".
 type Processes struct {
 	List   listProcesses `cmd:"" default:"withargs" help:"List a session's processes."`
 	Start  startProcess  `cmd:"" help:"Start a process beside the session's jobs, and print its id."`
@@ -100,7 +100,7 @@ func (c *readOutput) Run(ctx context.Context, app *cli.App) error {
 		}
 		for end := int64(-1); end < 0 || output.next < end; {
 			page, err := session.Output(ctx, c.Of.ID, output.next, 0)
-			if end < 0 { // or a flood would never end
+			if end < 0 { // stop at the output's present end, or a chatty process would keep this going
 				end = page.Process.OutputBytes
 			}
 			for _, chunk := range page.Chunks {

@@ -25,7 +25,7 @@ var anyShell = []string{"sh", "-c", "command -v bash >/dev/null && exec bash; ex
 // hangUpTime bounds the attempt to end the process of a shell that was interrupted.
 const hangUpTime = 3 * time.Second
 
-// Shell is the grammar of "enqueue shell".
+// Shell is the grammar of "sandq shell".
 type Shell struct {
 	Session target       `embed:""`
 	Command []string     `arg:"" optional:"" help:"What to run, after --; by default, bash or sh."`
@@ -80,7 +80,7 @@ func (c *Shell) Run(ctx context.Context, app *cli.App) error {
 	}
 	brief, stop := context.WithTimeout(context.WithoutCancel(ctx), hangUpTime)
 	defer stop()
-	if process.Terminal { // which spares what was started with nohup
+	if process.Terminal { // SIGHUP, which spares what was started with nohup
 		_ = session.Signal(brief, process.ID, "SIGHUP")
 	} else {
 		_ = session.Kill(brief, process.ID)
@@ -135,7 +135,7 @@ func passOnSizes(ctx context.Context, session *inside.Session, id string, screen
 	for {
 		select {
 		case <-resized:
-			_ = session.Resize(ctx, id, sizeOf(screen)) // the output meets any failure
+			_ = session.Resize(ctx, id, sizeOf(screen)) // reading the output reports any failure
 		case <-ctx.Done():
 			return
 		}

@@ -60,7 +60,8 @@ func exitAs(process *inside.Process) error {
 	return exit
 }
 
-// interruptible is stdin as a reader that fails when the context ends, though a read of it cannot be made to.
+// interruptible wraps stdin so that a read returns when the context ends. The underlying
+// read cannot be cancelled.
 func interruptible(ctx context.Context, stdin io.Reader) io.Reader {
 	reading, writing := io.Pipe()
 	context.AfterFunc(ctx, func() { _ = writing.CloseWithError(ctx.Err()) })

@@ -1,4 +1,4 @@
-// Package mcpcmd is "enqueue mcp".
+// Package mcpcmd is "sandq mcp".
 package mcpcmd
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Command is the grammar of "enqueue mcp".
+// Command is the grammar of "sandq mcp".
 type Command struct {
 	Sandbox   string         `short:"s" placeholder:"NAME" help:"The sandbox to run in; it must allow the session scope."`
 	Timeout   limits.Seconds `default:"50" placeholder:"SECONDS" help:"How long a call may run unless it asks otherwise; by default ${default}."`

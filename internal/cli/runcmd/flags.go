@@ -93,7 +93,7 @@ func (f *jobFlags) impliedScope() jobs.Scope {
 	}
 }
 
-// put files data under the field that can carry it.
+// put stores data in the text map if it can, and otherwise in the binary one.
 func put(text *map[string]string, binary *map[string][]byte, name string, data []byte) {
 	if *text == nil {
 		*text, *binary = map[string]string{}, map[string][]byte{}

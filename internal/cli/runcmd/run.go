@@ -139,7 +139,7 @@ func (c *Command) follow(ctx context.Context, app *cli.App, runner service.Backe
 	defer cancel(nil)
 	live := limits.MaxOutput
 	if job.OnOutputLimit == jobs.OutputTruncate {
-		live = outputCap / 4 // the least of a stream's start that the result keeps
+		live = outputCap / 4 // the result keeps at least this much of each stream's start
 	}
 	output := newRelay(app.Stdout, app.Stderr, live, cancel)
 	result, err := service.Run(ctx, runner, job, output.add)

@@ -140,7 +140,7 @@ func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (
 	}, backoff.WithBackOff(store.NewBackoff()), backoff.WithMaxElapsedTime(c.WaitSeconds.Duration()))
 }
 
-// openEmbedded has every image before the first request, which could not wait for a pull.
+// openEmbedded opens every sandbox up front, since a request could not wait for its image to be pulled.
 func (c *Command) openEmbedded(ctx context.Context, app *cli.App) (service.Service, error) {
 	defined, err := app.LoadConfig()
 	if err != nil {

@@ -20,8 +20,8 @@ import (
 	"github.com/sandq/sandq/sandbox"
 )
 
-// takeoverTime is added to a grace, since a worker that returns at its very end must
-// first see its predecessor declared dead.
+// takeoverTime is added to a session's grace period. A worker that restarts at the very end of it
+// can resume the session only once its predecessor has been declared dead.
 const takeoverTime = 10 * time.Second
 
 // Command is the command's grammar.
@@ -86,7 +86,7 @@ func (c *Command) serve(ctx context.Context, app *cli.App, served []sandbox.Defi
 	defer meter.Close()
 
 	giveUp := time.Now().Add(c.WaitSeconds.Duration())
-	st, err := persist(ctx, giveUp, logger, func() (*store.Store, error) { return store.Open(ctx, app.StoreOptions(logger)) })
+	st, err := retryOpen(ctx, giveUp, logger, func() (*store.Store, error) { return store.Open(ctx, app.StoreOptions(logger)) })
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (c *Command) serve(ctx context.Context, app *cli.App, served []sandbox.Defi
 	if settings.Host.Deployment, err = st.Deployment(ctx); err != nil {
 		return fmt.Errorf("cannot write to Redis: %w", err)
 	}
-	p, err := persist(ctx, giveUp, logger, func() (*pool.Pool, error) { return pool.New(ctx, settings) })
+	p, err := retryOpen(ctx, giveUp, logger, func() (*pool.Pool, error) { return pool.New(ctx, settings) })
 	if err != nil {
 		return err
 	}
@@ -129,8 +129,8 @@ func (c *Command) serve(ctx context.Context, app *cli.App, served []sandbox.Defi
 	return worker.Run(ctx)
 }
 
-// persist waits for a service that is started along with the worker.
-func persist[T any](ctx context.Context, giveUp time.Time, logger *slog.Logger, open func() (T, error)) (T, error) {
+// retryOpen retries a connection to a service that may still be starting along with the worker.
+func retryOpen[T any](ctx context.Context, giveUp time.Time, logger *slog.Logger, open func() (T, error)) (T, error) {
 	pause := &backoff.ExponentialBackOff{InitialInterval: 200 * time.Millisecond, MaxInterval: 5 * time.Second, Multiplier: 2}
 	return backoff.Retry(ctx, open, backoff.WithBackOff(pause), backoff.WithMaxElapsedTime(max(time.Until(giveUp), time.Nanosecond)),
 		backoff.WithNotify(func(err error, _ time.Duration) { logger.Warn("cannot start yet", "error", err) }))

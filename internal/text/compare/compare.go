@@ -40,7 +40,8 @@ func Matches(how jobs.Comparison, tolerance float64, expected, got string) bool 
 	}
 }
 
-// pairwise treats text that has run out as empty pieces, so trailing space never counts.
+// pairwise compares the texts piece by piece. The shorter is padded with empty pieces, so
+// trailing space never counts.
 func pairwise(expected, got string, cut func(string) (piece, rest string), equal func(a, b string) bool) bool {
 	for expected != "" || got != "" {
 		var a, b string

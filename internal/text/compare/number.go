@@ -47,8 +47,8 @@ func sameDecimal(expected, got string) bool {
 	return aIsNumber && bIsNumber && a == b
 }
 
-// near reports whether two tokens are numbers within a tolerance that is
-// absolute or, for numbers above one, relative. The edge is inside.
+// near reports whether two tokens are numbers within a tolerance that is absolute or, for numbers
+// above one, relative. The bound is inclusive.
 func near(expected, got string, tolerance float64) bool {
 	if sameDecimal(expected, got) {
 		return true
@@ -68,7 +68,7 @@ func near(expected, got string, tolerance float64) bool {
 	if math.Abs(margin) > rounding*scale {
 		return margin > 0
 	}
-	// Floats cannot tell on which side of the edge this is.
+	// Too close to the bound for floats to decide, so compare exactly.
 	x, y := asRational(expected, a), asRational(got, b)
 	allowed := asRational(strconv.FormatFloat(tolerance, 'e', -1, 64), tolerance)
 	if scale > 1 {

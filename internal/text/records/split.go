@@ -101,8 +101,8 @@ func (s *splitter) opensAlone(firstLine []byte) bool {
 	return string(bytes.TrimSpace(firstLine)) == "{" && !s.braceFollows()
 }
 
-// continues reports whether the record goes on past the line that just ended.
-// One that was cut short gives way to the next line that opens an object.
+// continues reports whether the record goes on past the line that just ended. A truncated record
+// ends at the next line that opens an object.
 func (s *splitter) continues(seen *shape) bool {
 	cutInString := seen.inString
 	seen.inString, seen.escaped = false, false
