@@ -80,6 +80,8 @@ func (b Budget) Within(ceiling Budget) error {
 func atLeast[T ~int64 | ~float64](field string, value, least T) error {
 	if value == 0 || (value >= least && value <= largestSize) {
 		return nil
+	} else if value > largestSize {
+		return &BudgetError{field, fmt.Sprintf("%v is out of range: it is too large", value)}
 	}
 	return &BudgetError{field, fmt.Sprintf("%v is out of range: the least is %v", value, least)}
 }

@@ -44,7 +44,7 @@ func (s *bodyStore) store(source io.Reader, length int64) (*storedBody, error) {
 		body.size = limits.MaxLine
 	}
 	switch {
-	case body.countIn(&s.inMemory, mostInMemory):
+	case length >= 0 && body.countIn(&s.inMemory, mostInMemory):
 		body.data = make([]byte, length)
 		_, err = io.ReadFull(source, body.data)
 	case body.countIn(&s.onDisk, mostOnDisk):
