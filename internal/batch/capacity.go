@@ -11,16 +11,16 @@ type capacity struct {
 	scopes map[string]int
 }
 
-func newCapacity(seats service.Seats) *capacity {
+func newCapacity(capacities service.Capacities) *capacity {
 	s := &capacity{shared: map[string]map[string]int{}, scopes: map[string]int{}}
-	for name, workers := range seats {
+	for name, workers := range capacities {
 		s.shared[name] = map[string]int{}
-		for worker, seat := range workers {
-			if seat.Slots > 0 {
-				s.scopes[name] += seat.MaxScopes
+		for worker, offered := range workers {
+			if offered.Slots > 0 {
+				s.scopes[name] += offered.MaxScopes
 			}
-			for other := range seats {
-				s.shared[name][other] += seats[other][worker].Slots
+			for other := range capacities {
+				s.shared[name][other] += capacities[other][worker].Slots
 			}
 		}
 	}

@@ -105,9 +105,9 @@ func (f *fleet) refresh(ctx context.Context, sb *sandboxState) error {
 }
 
 func (f *fleet) refreshCapacity(ctx context.Context) error {
-	seats, err := f.backend.Seats(ctx)
+	capacities, err := f.backend.Capacities(ctx)
 	if err == nil {
-		f.capacity.Store(newCapacity(seats))
+		f.capacity.Store(newCapacity(capacities))
 	}
 	return err
 }

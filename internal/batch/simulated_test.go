@@ -148,9 +148,9 @@ func (s *simulated) Slots(context.Context, string) (slots int, _ error) {
 	return slots, nil
 }
 
-func (s *simulated) Seats(context.Context) (seats service.Seats, _ error) {
-	s.locked(func() { seats = service.Seats{"default": {"only": {Slots: s.slots, MaxScopes: s.maxScopes}}} })
-	return seats, nil
+func (s *simulated) Capacities(context.Context) (capacities service.Capacities, _ error) {
+	s.locked(func() { capacities = service.Capacities{"default": {"only": {Slots: s.slots, MaxScopes: s.maxScopes}}} })
+	return capacities, nil
 }
 
 func (s *simulated) CloseScope(_ context.Context, key string) error {

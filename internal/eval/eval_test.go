@@ -109,8 +109,8 @@ type failed struct{ service.Pending }
 func (broken) Policy(_ context.Context, name string) (jobs.Policy, error) {
 	return jobs.DefaultPolicy(name), nil
 }
-func (broken) Slots(context.Context, string) (int, error)   { return 1, nil }
-func (broken) Seats(context.Context) (service.Seats, error) { return nil, nil }
+func (broken) Slots(context.Context, string) (int, error)             { return 1, nil }
+func (broken) Capacities(context.Context) (service.Capacities, error) { return nil, nil }
 func (broken) ReportBatch(context.Context, service.Progress) (bool, error) {
 	return false, errors.ErrUnsupported
 }

@@ -90,8 +90,8 @@ func (s *Session) call(ctx context.Context, request wire.Request, input []byte) 
 	}
 }
 
-// insist repeats a call that changes nothing for as long as the session is out of reach, as while its worker restarts.
-func (s *Session) insist(ctx context.Context, request wire.Request) (*answer, error) {
+// callUntilReached repeats a call that changes nothing for as long as the session is out of reach, as while its worker restarts.
+func (s *Session) callUntilReached(ctx context.Context, request wire.Request) (*answer, error) {
 	for {
 		a, err := s.call(ctx, request, nil)
 		if !errors.Is(err, ErrUnreachable) {

@@ -75,7 +75,7 @@ func (s *Session) Follow(ctx context.Context, id string, offset int64, handle fu
 	}
 	for request := about(id, wire.OpRead, wire.LongestWait); ; {
 		request.Offset = offset
-		a, err := s.insist(ctx, request)
+		a, err := s.callUntilReached(ctx, request)
 		if err != nil {
 			return Process{}, err
 		}

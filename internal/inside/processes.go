@@ -95,7 +95,7 @@ func (s *Session) Process(ctx context.Context, id string) (Process, error) {
 // Wait returns when the process has ended.
 func (s *Session) Wait(ctx context.Context, id string) (Process, error) {
 	for {
-		p, err := described(s.insist(ctx, about(id, wire.OpAwait, wire.LongestWait)))
+		p, err := described(s.callUntilReached(ctx, about(id, wire.OpAwait, wire.LongestWait)))
 		if !p.Running {
 			return p, err
 		}

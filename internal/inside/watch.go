@@ -116,7 +116,7 @@ func (o *watcherOutput) Read(buffer []byte) (int, error) {
 	for len(o.unread) == 0 {
 		request := about(o.ID, wire.OpRead, wire.LongestWait)
 		request.Offset = o.offset
-		a, err := o.session.insist(o.ctx, request)
+		a, err := o.session.callUntilReached(o.ctx, request)
 		if err != nil {
 			return 0, err
 		}

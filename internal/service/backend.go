@@ -26,8 +26,8 @@ type Backend interface {
 	// Slots is how many jobs of the sandbox can run at once; zero means that
 	// no worker serves it.
 	Slots(ctx context.Context, sandbox string) (int, error)
-	// Seats says which workers serve each sandbox, and so which sandboxes share slots.
-	Seats(ctx context.Context) (Seats, error)
+	// Capacities says which workers serve each sandbox, and so which sandboxes share slots.
+	Capacities(ctx context.Context) (Capacities, error)
 	// AwaitImage returns once a worker of the sandbox has one of its allowed images,
 	// or has failed to pull it. The pull holds no slot.
 	AwaitImage(ctx context.Context, sandbox, image string) error

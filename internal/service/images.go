@@ -103,13 +103,13 @@ func (q *Queue) AwaitImage(ctx context.Context, sandbox, image string) error {
 
 // workersOf lists those that take the sandbox's jobs.
 func (q *Queue) workersOf(ctx context.Context, sandbox string) ([]string, error) {
-	all, err := q.Store.Seats(ctx)
-	seats := all[sandbox]
-	maps.DeleteFunc(seats, func(_ string, seat store.Seat) bool { return seat.Slots == 0 })
-	if err == nil && len(seats) == 0 {
+	all, err := q.Store.Capacities(ctx)
+	capacities := all[sandbox]
+	maps.DeleteFunc(capacities, func(_ string, capacity store.Capacity) bool { return capacity.Slots == 0 })
+	if err == nil && len(capacities) == 0 {
 		err = &jobs.FieldError{Field: "sandbox", Reason: "no worker serves it, so there is nowhere to keep its images"}
 	}
-	return slices.Sorted(maps.Keys(seats)), err
+	return slices.Sorted(maps.Keys(capacities)), err
 }
 
 func (q *Queue) askImages(ctx context.Context, worker string, request store.ImagesRequest) (statuses []imageinfo.ImageStatus, err error) {

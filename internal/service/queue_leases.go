@@ -83,10 +83,10 @@ func (q *Queue) DeleteSnapshot(ctx context.Context, caller Caller, id string) er
 
 // snapshotKeepers lists the workers that serve machines on an engine or, if that is empty, on any.
 func (q *Queue) snapshotKeepers(ctx context.Context, engine string) (workers []string, _ error) {
-	seats, err := q.Store.Seats(ctx)
-	for _, byWorker := range seats {
-		for worker, seat := range byWorker {
-			if seat.Machine && (engine == "" || seat.Engine == engine) {
+	capacities, err := q.Store.Capacities(ctx)
+	for _, byWorker := range capacities {
+		for worker, capacity := range byWorker {
+			if capacity.Machine && (engine == "" || capacity.Engine == engine) {
 				workers = append(workers, worker)
 			}
 		}

@@ -30,7 +30,7 @@ var (
 
 // IsUnavailable reports whether the service did not answer in time, so that the
 // same call may succeed later. Such an error's text is for operators only.
-func IsUnavailable(err error) bool { return store.IsAway(err) }
+func IsUnavailable(err error) bool { return store.IsUnavailable(err) }
 
 // NeedsRedisError is the embedded mode's answer to a call that it cannot serve.
 type NeedsRedisError struct{ Feature string }

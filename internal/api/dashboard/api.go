@@ -134,7 +134,7 @@ func statusOf(err error) int {
 		return http.StatusNotImplemented
 	case errors.Is(err, context.DeadlineExceeded):
 		return http.StatusGatewayTimeout
-	case store.IsAway(err):
+	case store.IsUnavailable(err):
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusBadGateway // Redis or a worker refused

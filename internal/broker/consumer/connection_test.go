@@ -124,7 +124,7 @@ func TestAnIdIsNeverTakenForAnOutage(t *testing.T) {
 	for _, id := range []string{"BUSY x", "LOADING y", "redis: all sentinels specified"} {
 		_, err := r.producer.Attach(r.ctx, "", id)
 		require.ErrorIs(t, err, store.ErrNotFound)
-		assert.False(t, store.IsAway(err))
+		assert.False(t, store.IsUnavailable(err))
 		r.submit(jobs.Job{ID: id, Code: "x"})
 		_, err = r.producer.Submit(r.ctx, jobs.Job{ID: id, Code: "y"}, producer.Options{})
 		require.ErrorIs(t, err, store.ErrConflict)

@@ -32,7 +32,7 @@ func (w *Worker) keepBeating(ctx context.Context) {
 		if err != nil {
 			err = fmt.Errorf("no heartbeat reaches Redis: %w", err)
 		}
-		if w.setFault(&w.redisFault, err) && err != nil && !store.IsAway(err) {
+		if w.setFault(&w.redisFault, err) && err != nil && !store.IsUnavailable(err) {
 			w.logger.Error("heartbeat failed", "error", err)
 		}
 		if !busy && w.idleInDrain() {

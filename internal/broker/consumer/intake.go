@@ -155,7 +155,7 @@ func (in *intake) keepClaiming() {
 
 func (in *intake) report(err error) {
 	w := in.worker
-	if w.store.Observe(err); !store.IsAway(err) && !errors.Is(err, context.Canceled) {
+	if w.store.Observe(err); !store.IsUnavailable(err) && !errors.Is(err, context.Canceled) {
 		w.logger.Error("could not take jobs", "error", err)
 	}
 }

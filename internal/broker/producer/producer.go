@@ -102,13 +102,13 @@ func (p *Producer) Slots(ctx context.Context, sandbox string) (int, error) {
 	return found.Slots, err
 }
 
-// Seats says which workers serve each sandbox.
-func (p *Producer) Seats(ctx context.Context) (seats map[string]map[string]store.Seat, err error) {
+// Capacities says which workers serve each sandbox.
+func (p *Producer) Capacities(ctx context.Context) (capacities map[string]map[string]store.Capacity, err error) {
 	err = p.store.Retry(ctx, func() error {
-		seats, err = p.store.Seats(ctx)
+		capacities, err = p.store.Capacities(ctx)
 		return err
 	})
-	return seats, err
+	return capacities, err
 }
 
 // CloseScope removes a session's container, after its running job.

@@ -111,7 +111,7 @@ func (p *Producer) update(ctx context.Context, t *Ticket, progress store.JobProg
 	switch progress.State {
 	case store.Done:
 		result, err := p.store.Result(ctx, t.ref)
-		if store.IsAway(err) || ctx.Err() != nil {
+		if store.IsUnavailable(err) || ctx.Err() != nil {
 			return errors.Join(err, ctx.Err())
 		} else if err != nil {
 			err = fmt.Errorf("job %q: %w", t.ID(), err)

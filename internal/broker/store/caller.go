@@ -124,7 +124,7 @@ func (c *Caller) callOwner(ctx context.Context, call *Call, patience time.Durati
 			heard = time.Now()
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case !errors.Is(err, ErrNoWorker) && !IsAway(err):
+		case !errors.Is(err, ErrNoWorker) && !IsUnavailable(err):
 			return nil, err
 		case time.Since(heard) > patience:
 			return nil, fmt.Errorf("%w: its worker cannot be reached", ErrCallLost)

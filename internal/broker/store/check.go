@@ -15,7 +15,7 @@ func (s *Store) Probe(ctx context.Context) error {
 	if err == nil {
 		err = s.run(ctx, probeScript).Err()
 	}
-	if err == nil || IsAway(err) || ctx.Err() != nil || redis.IsOOMError(err) {
+	if err == nil || IsUnavailable(err) || ctx.Err() != nil || redis.IsOOMError(err) {
 		return err
 	}
 	return fmt.Errorf("the Redis at %s refuses what sandq needs: %w; its user needs scripts, the keys ~sandq:* ~asynq:* "+

@@ -74,8 +74,8 @@ func (s *Store) LastGone(ctx context.Context) (time.Time, error) {
 	return time.UnixMilli(int64(last[0].Score)), nil
 }
 
-// Seat is the capacity that one worker offers for one sandbox.
-type Seat struct {
+// Capacity is the capacity that one worker offers for one sandbox.
+type Capacity struct {
 	// Slots is zero if the worker takes no new jobs.
 	Slots     int `json:"slots"`
 	MaxScopes int `json:"max_scopes"`
@@ -84,8 +84,8 @@ type Seat struct {
 	Machine bool   `json:"machine"`
 }
 
-// Seats returns each worker's capacity, by sandbox and then by worker id.
-func (s *Store) Seats(ctx context.Context) (map[string]map[string]Seat, error) {
+// Capacities returns each worker's capacity, by sandbox and then by worker id.
+func (s *Store) Capacities(ctx context.Context) (map[string]map[string]Capacity, error) {
 	workers, err := s.Workers(ctx)
 	if err != nil {
 		return nil, err
@@ -96,16 +96,16 @@ func (s *Store) Seats(ctx context.Context) (map[string]map[string]Seat, error) {
 	}
 	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	records, err := s.hashes(ctx, "offers", names)
-	seats := map[string]map[string]Seat{}
+	capacities := map[string]map[string]Capacity{}
 	for i, offers := range records {
-		seats[names[i]] = map[string]Seat{}
+		capacities[names[i]] = map[string]Capacity{}
 		for worker, offer := range offers {
-			var seat Seat
-			err = cmp.Or(err, decode(offer, &seat))
-			seats[names[i]][worker] = seat
+			var capacity Capacity
+			err = cmp.Or(err, decode(offer, &capacity))
+			capacities[names[i]][worker] = capacity
 		}
 	}
-	return seats, err
+	return capacities, err
 }
 
 // hashes reads many hashes of one kind in one round trip.

@@ -15,9 +15,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// IsAway reports whether err means that Redis is unreachable, starting or
+// IsUnavailable reports whether err means that Redis is unreachable, starting or
 // failing over, so that the same call may succeed later.
-func IsAway(err error) bool {
+func IsUnavailable(err error) bool {
 	if err == nil {
 		return false
 	}
@@ -47,12 +47,12 @@ func (s *Store) Observe(err error) {
 	switch {
 	case err == nil && s.outage.on.CompareAndSwap(true, false):
 		s.logger.Info("Redis is back", "address", s.endpoint.address)
-	case IsAway(err) && s.outage.on.CompareAndSwap(false, true):
+	case IsUnavailable(err) && s.outage.on.CompareAndSwap(false, true):
 		s.logger.Warn("Redis is away; waiting for it", "address", s.endpoint.address, "error", err)
 	}
 }
 
-// Retry repeats a call, with backoff, while Redis is unavailable ([IsAway]) and the context lasts.
+// Retry repeats a call, with backoff, while Redis is unavailable ([IsUnavailable]) and the context lasts.
 func (s *Store) Retry(ctx context.Context, call func() error) error {
 	var last error
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
@@ -62,12 +62,12 @@ func (s *Store) Retry(ctx context.Context, call func() error) error {
 			s.Observe(err)
 			last = err
 		}
-		if err != nil && !IsAway(err) {
+		if err != nil && !IsUnavailable(err) {
 			err = backoff.Permanent(err)
 		}
 		return struct{}{}, err
 	}, backoff.WithBackOff(NewBackoff()), backoff.WithMaxElapsedTime(0))
-	if err != nil && ctx.Err() != nil && IsAway(last) {
+	if err != nil && ctx.Err() != nil && IsUnavailable(last) {
 		return fmt.Errorf("%w while Redis at %s was away: %w", ctx.Err(), s.endpoint.address, last)
 	}
 	return err

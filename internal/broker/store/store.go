@@ -44,7 +44,7 @@ type Store struct {
 
 var instanceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
 
-// Open connects, and fails at once if Redis does not answer; see [IsAway]. No
+// Open connects, and fails at once if Redis does not answer; see [IsUnavailable]. No
 // error holds the URL's password.
 func Open(ctx context.Context, options Options) (*Store, error) {
 	instance := cmp.Or(options.Instance, "default")

@@ -71,8 +71,8 @@ func TestAWaitForRedisEndsWithItsContextAndSaysWhy(t *testing.T) {
 	err = s.Retry(ctx, func() error { return s.Cancel(ctx, JobRef("", "a")) })
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.ErrorContains(t, err, server.Addr)
-	assert.True(t, IsAway(err))
+	assert.True(t, IsUnavailable(err))
 
 	require.NoError(t, s.Close())
-	assert.False(t, IsAway(s.Retry(t.Context(), func() error { return s.Cancel(t.Context(), JobRef("", "a")) })))
+	assert.False(t, IsUnavailable(s.Retry(t.Context(), func() error { return s.Cancel(t.Context(), JobRef("", "a")) })))
 }

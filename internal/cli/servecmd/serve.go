@@ -131,7 +131,7 @@ func (c *Command) open(ctx context.Context, app *cli.App, logger *slog.Logger) (
 		switch {
 		case err == nil:
 			return queue, nil
-		case c.WaitSeconds > 0 && store.IsAway(err):
+		case c.WaitSeconds > 0 && store.IsUnavailable(err):
 			announce.Do(func() { logger.Info("waiting for Redis", "error", err) })
 			return nil, err
 		default:

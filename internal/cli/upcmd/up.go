@@ -121,7 +121,7 @@ func awaitWorker(ctx context.Context, app *cli.App) error {
 	}
 	defer func() { _ = queue.Close() }()
 	for {
-		if seats, err := queue.Seats(ctx); err != nil || len(seats) > 0 {
+		if capacities, err := queue.Capacities(ctx); err != nil || len(capacities) > 0 {
 			return err
 		}
 		select {

@@ -52,7 +52,7 @@ func queued(t *testing.T) caller {
 	testenv.Start(t, nil, testenv.Binary(t, "worker"),
 		"--redis", redis.URL, "--instance", instance, "--config", definitions(t), "--concurrency", "4", "--drain-seconds", "0", "--session-grace-seconds", "0")
 	testenv.Eventually(t, func(collect *assert.CollectT) {
-		served, _ := queue.Seats(t.Context())
+		served, _ := queue.Capacities(t.Context())
 		assert.Len(collect, served, 2)
 	})
 	return serve(t, queue, true)

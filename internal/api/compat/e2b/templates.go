@@ -49,7 +49,7 @@ func templateName(text string) string {
 // template looks among the fleet's sandboxes, and then the tenant's own names.
 func (c *client) template(ctx context.Context, nameOrID string) (service.Template, error) {
 	name := templateName(nameOrID)
-	served, err := c.Service.Seats(ctx)
+	served, err := c.Service.Capacities(ctx)
 	if err != nil {
 		return service.Template{}, err
 	}
@@ -84,7 +84,7 @@ func (c *client) checkNewName(ctx context.Context, name string) error {
 	if name == "" || len(name) > 128 || templateName(name) != name {
 		return refuse(http.StatusBadRequest, "name: must have 1 to 128 bytes, and not be a template's id")
 	}
-	served, err := c.Service.Seats(ctx)
+	served, err := c.Service.Capacities(ctx)
 	if len(served[name]) > 0 || isBuiltIn(name) {
 		return refuse(http.StatusBadRequest, "name: %q is one of the server's sandboxes", name)
 	}
