@@ -29,8 +29,8 @@ func (b *bench) latency() error {
 		}
 	}
 
-	python := &row{name: "Plain `python3`, median", measure: figures.Median(200, thinkingTime, func() error { return b.plain("one", "") })}
-	dockerRun := &row{name: "`docker run --rm`, median", measure: figures.Median(5, thinkingTime, func() error { return b.dockerRun(printOne) })}
+	python := &row{name: "Plain `python3`, median", measure: median(200, thinkingTime, func() error { return b.plain("one", "") })}
+	dockerRun := &row{name: "`docker run --rm`, median", measure: median(5, thinkingTime, func() error { return b.dockerRun(printOne) })}
 	var paused []float64
 	rows := []*row{
 		{name: "Warm session, median", against: python, atMost: 0.5, measure: func() (_ float64, err error) {
@@ -38,10 +38,10 @@ func (b *bench) latency() error {
 			return figures.Percentile(paused, 50), err
 		}},
 		{name: "Warm session, p99", against: python, atMost: 1, measure: func() (float64, error) { return figures.Percentile(paused, 99), nil }},
-		{name: "Warm session, calls back to back, median", against: python, measure: figures.Median(500, 0, run(inSession))},
+		{name: "Warm session, calls back to back, median", against: python, measure: median(500, 0, run(inSession))},
 		{name: "Cancelling a running job, slowest of 20", against: python, measure: func() (float64, error) { return b.slowestCancel(20, inSession) }},
 		python,
-		{name: "`execution` scope with a spare ready, median", against: dockerRun, atMost: 0.1, usesSpares: true, measure: figures.Median(5, 1500*time.Millisecond, run(jobs.Job{Code: printOne}))},
+		{name: "`execution` scope with a spare ready, median", against: dockerRun, atMost: 0.1, usesSpares: true, measure: median(5, 1500*time.Millisecond, run(jobs.Job{Code: printOne}))},
 		dockerRun,
 	}
 	if err := b.interleave(rows); err != nil {
