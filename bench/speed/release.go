@@ -26,7 +26,7 @@ func (b *bench) release() error {
 		}
 	}
 	before := &row{name: "The first release", usesSpares: true, measure: through(old)}
-	rows := []*row{{name: "This version", against: before, atLeast: 0.93, usesSpares: true, measure: through(b)}, before}
+	rows := []*row{{name: "This version", against: before, atLeast: 1, usesSpares: true, measure: through(b)}, before}
 	if err := b.interleave(rows); err != nil {
 		return err
 	}
