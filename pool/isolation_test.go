@@ -168,12 +168,14 @@ func TestOnlyJobsOfOneScopeShareAContainer(t *testing.T) {
 	invocation := vary(session, func(j *jobs.Job) { j.Scope, j.Identity.Invocation = jobs.ScopeInvocation, "1" })
 	seen := map[string]bool{}
 	for _, job := range []jobs.Job{
-		sh("true"), sh("true"), batch, session, invocation,
+		sh("true"), sh("true"), session, invocation,
+		vary(session, func(j *jobs.Job) { j.Tenant = "other" }),
+		vary(invocation, func(j *jobs.Job) { j.Identity.Invocation = "2" }),
+		// These come last, since an idle batch's container lasts only a minute and an emulated engine is slow.
+		batch,
 		vary(batch, func(j *jobs.Job) { j.Batch = "other" }),
 		vary(batch, func(j *jobs.Job) { j.Tenant = "other" }),
 		vary(batch, func(j *jobs.Job) { j.Budget.PIDs = 20 }),
-		vary(session, func(j *jobs.Job) { j.Tenant = "other" }),
-		vary(invocation, func(j *jobs.Job) { j.Identity.Invocation = "2" }),
 	} {
 		placement := p.expect(t, jobs.Succeeded, job).Sandbox
 		assert.False(t, placement.Reused || seen[placement.Container], "%+v", job)

@@ -60,10 +60,10 @@ func python(t *testing.T, code, argument string) string {
 }
 
 func TestARawDisplayIsItsOwnForms(t *testing.T) {
-	assert.Equal(t, "plain\n[{'text/latex': 'x', 'text/plain': 'plain'}]\n", python(t, `from _sandq import display, outputs
+	assert.Equal(t, "plain\n[{'text/latex': 'x', 'text/plain': 'plain'}, {'text/latex': 'y'}]\n", python(t, `from _sandq import display, outputs
 kept = outputs.Outputs()
 display.show = kept.display
-display.display({"text/latex": "x", "text/plain": "plain"}, raw=True)
+display.display({"text/latex": "x", "text/plain": "plain"}, {"text/latex": "y"}, raw=True)
 print(kept.displays)`, ""))
 }
 

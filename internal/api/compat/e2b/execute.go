@@ -65,8 +65,11 @@ func (h *Handler) execute(w http.ResponseWriter, r *http.Request) error {
 	}()
 
 	answer := &lineWriter{w: w}
-	for silence, running := time.Tick(longestSilence), true; running; {
+	silence, partialLines := time.Tick(longestSilence), time.Tick(partialLineInterval)
+	for running := true; running; {
 		select {
+		case <-partialLines:
+			output.releasePartialLines()
 		case <-output.more:
 			answer.write(output.take()...)
 		case <-silence:

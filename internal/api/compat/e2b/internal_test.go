@@ -32,6 +32,21 @@ func TestALimitIsNamedAsTheCellsError(t *testing.T) {
 	assert.Subset(t, lines[1], line{"name": "TimeoutError", "value": "ran for 3s"})
 }
 
+func TestALineIsSentWholeUnlessItsEndIsLate(t *testing.T) {
+	output := newCellOutput()
+	sentAfter := func(text string) (sent []any) {
+		output.add(jobs.Chunk{Stream: "stdout", Data: []byte(text)})
+		output.releasePartialLines()
+		for _, one := range output.take() {
+			sent = append(sent, one["text"])
+		}
+		return sent
+	}
+	assert.Empty(t, sentAfter("text"))
+	assert.Equal(t, []any{"text\n"}, sentAfter("\n50%"))
+	assert.Equal(t, []any{"50%"}, sentAfter(""))
+}
+
 // However output is cut into chunks, and however much of it came live, the lines hold all of it.
 func FuzzCellOutput(f *testing.F) {
 	f.Add("é€😀 done", uint8(0), uint8(7))
@@ -41,7 +56,9 @@ func FuzzCellOutput(f *testing.F) {
 		for rest := text[:min(int(live), len(text))]; rest != ""; {
 			size := min(int(step)+1, len(rest))
 			output.add(jobs.Chunk{Stream: "stderr", Data: []byte(rest[:size])})
-			rest = rest[size:]
+			if rest = rest[size:]; live%2 == 1 {
+				output.releasePartialLines()
+			}
 		}
 		var joined strings.Builder
 		for _, one := range output.finish(&jobs.Result{Outcome: jobs.Outcome{Stderr: text}}) {

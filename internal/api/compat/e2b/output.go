@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"bytes"
 	"regexp"
 	"strings"
 	"sync"
@@ -9,6 +10,9 @@ import (
 
 	"github.com/sandq/sandq/jobs"
 )
+
+// partialLineInterval is about how long the start of a line waits for its end, as in Jupyter.
+const partialLineInterval = 200 * time.Millisecond
 
 // tracebackStart finds the first line of what may be an uncaught exception's report.
 var tracebackStart = regexp.MustCompile(`(?m)(Traceback \(most recent call last\):|^  \+ Exception Group Traceback|^  File ")`)
@@ -23,15 +27,17 @@ type cellOutput struct {
 
 	mutex sync.Mutex // guards the rest
 	ready []line
-	// held is each stream's unsent end: a traceback, or part of a character.
+	// held is each stream's unsent end: a traceback, or part of a line.
 	held     map[string]*strings.Builder
 	received map[string]int
-	holding  bool
+	// waited says that a stream's held text was already there at the last releasePartialLines.
+	waited  map[string]bool
+	holding bool
 }
 
 func newCellOutput() *cellOutput {
 	return &cellOutput{
-		more: make(chan struct{}, 1), received: map[string]int{},
+		more: make(chan struct{}, 1), received: map[string]int{}, waited: map[string]bool{},
 		held: map[string]*strings.Builder{"stdout": {}, "stderr": {}},
 	}
 }
@@ -40,19 +46,38 @@ func textLine(stream, text string) line {
 	return line{"type": stream, "text": text, "timestamp": time.Now().UnixNano()}
 }
 
-// add never blocks for long.
+// add never blocks for long. It sends whole lines, since print writes a text and its newline apart.
 func (o *cellOutput) add(chunk jobs.Chunk) {
 	o.mutex.Lock()
 	defer o.mutex.Unlock()
 	held := o.held[chunk.Stream]
 	held.Write(chunk.Data)
 	o.received[chunk.Stream] += len(chunk.Data)
-	if o.holding && chunk.Stream == "stderr" {
+	if last := bytes.LastIndexByte(chunk.Data, '\n'); last >= 0 {
+		o.release(chunk.Stream, held.Len()-len(chunk.Data)+last+1)
+	}
+}
+
+// releasePartialLines lets a prompt or a progress bar be seen.
+func (o *cellOutput) releasePartialLines() {
+	o.mutex.Lock()
+	defer o.mutex.Unlock()
+	for stream, held := range o.held {
+		if o.waited[stream] {
+			o.release(stream, wholeCharacters(held.String()))
+		}
+		o.waited[stream] = held.Len() > 0
+	}
+}
+
+// release makes a stream's held text ready up to cut, or up to a traceback. The caller has the mutex.
+func (o *cellOutput) release(stream string, cut int) {
+	if o.holding && stream == "stderr" {
 		return
 	}
+	held := o.held[stream]
 	text := held.String()
-	cut := wholeCharacters(text)
-	if chunk.Stream == "stderr" {
+	if stream == "stderr" {
 		if at := tracebackStart.FindStringIndex(text); at != nil {
 			cut, o.holding = at[0], true
 		}
@@ -60,7 +85,7 @@ func (o *cellOutput) add(chunk jobs.Chunk) {
 	if cut == 0 {
 		return
 	}
-	o.ready = append(o.ready, textLine(chunk.Stream, text[:cut]))
+	o.ready, o.waited[stream] = append(o.ready, textLine(stream, text[:cut])), false
 	held.Reset()
 	held.WriteString(text[cut:])
 	select {

@@ -30,7 +30,7 @@ class _Bundle:
         self._forms = forms
 
     def __repr__(self) -> str:
-        return str(self._forms.get("text/plain", self._forms))
+        return str(self._forms.get("text/plain", ""))
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, Any]:
         return self._forms

@@ -41,8 +41,9 @@ class Outputs:
         if "image/png" in forms:
             with suppress(ValueError):
                 return self.add_figure(binascii.a2b_base64(forms["image/png"]))
-        forms["text/plain"] = repr(value)
-        print(forms["text/plain"])
+        if text := repr(value):
+            forms["text/plain"] = text
+            print(text)
         if self._fits(forms):
             self.displays.append(forms)
 
