@@ -11,6 +11,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sandq/sandq/internal/api/shell"
 	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
@@ -57,7 +58,7 @@ func (s *session) startProcess(ctx context.Context, in *shellInput) (*mcp.CallTo
 	id := fmt.Sprint("p", s.background.started)
 	s.background.mu.Unlock()
 	_, err = s.inside().Start(ctx, inside.Command{
-		ID: id, Argv: []string{"bash", "-c", withState(in.Command, false)}, Env: shellEnv,
+		ID: id, Argv: []string{"bash", "-c", shell.Detached(in.Command)}, Env: keptShell.Env(),
 		Stdin: in.Stdin != "", MergeOutput: true, Timeout: in.TimeoutSeconds.Duration(),
 	})
 	if err != nil {

@@ -12,15 +12,19 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/sandq/sandq/internal/api/shell"
 )
 
-// A context is one of the session's Python interpreters. Each but the default
-// has a file in the sandbox, which holds its working folder and ends with the sandbox.
+// A context is one of the session's Python interpreters or shells. Each but a language's
+// default has a file in the sandbox, with a line for its language and then its working folder.
 const (
 	contextsFolder = "/tmp/.e2b-contexts"
 	defaultContext = "default"
 	mostContexts   = 64
 )
+
+const python, bash = "python", "bash"
 
 // contextID sorts by age.
 var contextID = regexp.MustCompile(`^c[0-9a-f]{16}$`)
@@ -53,15 +57,18 @@ type codeContext struct {
 	Cwd string `json:"cwd"`
 }
 
-func checkLanguage(language string) error {
-	if language == "" || strings.EqualFold(language, "python") {
-		return nil
+// shell is for a context whose language is bash.
+func (c *codeContext) shell() shell.Shell { return shell.Shell(contextsFolder + "-" + c.ID) }
+
+func contextLanguage(name string) (string, error) {
+	if language := strings.ToLower(cmp.Or(name, python)); language == python || language == bash {
+		return language, nil
 	}
-	return notOffered(fmt.Sprintf("a code context for %.40q", language), "only Python has them; run other languages as commands")
+	return "", notOffered(fmt.Sprintf("a code context for %.40q", name), "only Python and bash have them; run other languages as commands")
 }
 
 func (s *sandbox) findContext(ctx context.Context, id string) (codeContext, error) {
-	found := codeContext{ID: id, Language: "python"}
+	found := codeContext{ID: id, Language: python}
 	missing := refuse(http.StatusNotFound, "context %.60q not found", id)
 	if id == defaultContext {
 		return found, nil
@@ -75,8 +82,8 @@ func (s *sandbox) findContext(ctx context.Context, id string) (codeContext, erro
 		return found, err
 	}
 	defer func() { _ = file.Close() }()
-	cwd, err := io.ReadAll(io.LimitReader(file, 4096))
-	found.Cwd = string(cwd)
+	content, err := io.ReadAll(io.LimitReader(file, 8<<10))
+	found.Language, found.Cwd, _ = strings.Cut(string(content), "\n")
 	return found, err
 }
 
@@ -100,7 +107,8 @@ func (s *sandbox) createContext(w http.ResponseWriter, r *http.Request) error {
 	if err := s.decode(r, &request); err != nil {
 		return err
 	}
-	if err := checkLanguage(request.Language); err != nil {
+	language, err := contextLanguage(request.Language)
+	if err != nil {
 		return err
 	}
 	ctx, files := r.Context(), s.inside().Files("")
@@ -114,8 +122,8 @@ func (s *sandbox) createContext(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	made := codeContext{fmt.Sprintf("c%016x", time.Now().UnixNano()), "python", folder.Path}
-	if _, err := files.Write(ctx, path.Join(contextsFolder, made.ID), strings.NewReader(made.Cwd), 0); err != nil {
+	made := codeContext{fmt.Sprintf("c%016x", time.Now().UnixNano()), language, folder.Path}
+	if _, err := files.Write(ctx, path.Join(contextsFolder, made.ID), strings.NewReader(language+"\n"+made.Cwd), 0); err != nil {
 		return err
 	}
 	return writeJSON(w, http.StatusOK, made)
@@ -140,24 +148,30 @@ func (s *sandbox) listContexts(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, http.StatusOK, all)
 }
 
-// endInterpreter makes the context's next cell start afresh.
-func (s *sandbox) endInterpreter(ctx context.Context, id string) error {
+// resetContext makes the context's next cell start afresh.
+func (s *sandbox) resetContext(ctx context.Context, id string) error {
 	found, err := s.findContext(ctx, id)
 	if err != nil {
 		return err
 	}
+	if found.Language == bash {
+		if err = s.inside().Files("").Remove(ctx, string(found.shell()), false); errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		return err
+	}
 	found.Cwd = ""
-	_, err = s.runCell(ctx, s.cell(found, "import os; os._exit(0)"), nil)
+	_, err = s.runCell(ctx, s.pythonCell(found, "import os; os._exit(0)"), nil)
 	return err
 }
 
 func (s *sandbox) restartContext(w http.ResponseWriter, r *http.Request) error {
-	return noContent(w, s.endInterpreter(r.Context(), r.PathValue("context")))
+	return noContent(w, s.resetContext(r.Context(), r.PathValue("context")))
 }
 
 func (s *sandbox) removeContext(w http.ResponseWriter, r *http.Request) error {
 	id := r.PathValue("context")
-	err := s.endInterpreter(r.Context(), id)
+	err := s.resetContext(r.Context(), id)
 	if err == nil && id != defaultContext {
 		err = s.inside().Files("").Remove(r.Context(), path.Join(contextsFolder, id), false)
 	}

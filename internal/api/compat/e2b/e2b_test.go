@@ -27,6 +27,7 @@ func TestThroughRedis(t *testing.T) {
 		"files":     func(t *testing.T) { testFiles(t, shared.in(t)) },
 		"watchers":  func(t *testing.T) { testWatchers(t, shared.in(t)) },
 		"metadata":  func(t *testing.T) { testMetadata(t, shared.in(t)) },
+		"bash":      func(t *testing.T) { testBashCells(t, shared.in(t)) },
 		"cells":     func(t *testing.T) { testCells(t, shared.in(t)) },
 	} {
 		t.Run(name, test)

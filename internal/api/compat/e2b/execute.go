@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandq/sandq/internal/api/shell"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
@@ -23,13 +24,20 @@ var formats = map[string]string{
 	"image/png": "png", "image/jpeg": "jpeg", "application/json": "json",
 }
 
-func (s *sandbox) cell(in codeContext, code string) jobs.Job {
+func (s *sandbox) pythonCell(in codeContext, code string) jobs.Job {
 	job := s.session
 	job.Code, job.Stateful, job.RequireState, job.OnOutputLimit = cmp.Or(code, "pass"), true, true, jobs.OutputTruncate
 	if in.ID != defaultContext {
 		job.Context, job.Cwd = in.ID, in.Cwd
 	}
 	return job
+}
+
+func (s *sandbox) bashCell(in codeContext, code string, variables map[string]string) (_ jobs.Job, err error) {
+	job := s.session
+	job.Language, job.Env, job.Cwd, job.RequireState, job.OnOutputLimit = bash, in.shell().Env(), in.Cwd, true, jobs.OutputTruncate
+	job.Code, err = shell.Script(code, variables)
+	return job, err
 }
 
 // runCell returns an error for every result that is not the code's own doing.
@@ -102,13 +110,18 @@ func (s *sandbox) readCell(r *http.Request) (job jobs.Job, _ error) {
 	if request.ContextID != "" && request.Language != "" {
 		return job, refuse(http.StatusBadRequest, "give context_id or language, not both")
 	}
-	if err := checkLanguage(request.Language); err != nil {
-		return job, err
-	}
 	in, err := s.findContext(r.Context(), cmp.Or(request.ContextID, defaultContext))
-	job = s.cell(in, dedented(request.Code))
+	if request.Language != "" {
+		in.Language, err = contextLanguage(request.Language)
+	}
+	if err != nil {
+		return job, err
+	} else if in.Language == bash {
+		return s.bashCell(in, request.Code, request.EnvVars)
+	}
+	job = s.pythonCell(in, dedented(request.Code))
 	job.Env = request.EnvVars
-	return job, err
+	return job, nil
 }
 
 // dedented takes the first line's indent off every line that has it, as E2B's IPython

@@ -140,3 +140,22 @@ func testCells(t *testing.T, c caller) {
 	c.expect(http.StatusNotFound, "POST /execute", `{"code": "1", "context_id": "`+id+`"}`)
 	c.expect(http.StatusNotFound, "POST /execute", `{"code": "1", "context_id": "../../etc/passwd"}`)
 }
+
+func testBashCells(t *testing.T, c caller) {
+	inDefault := func(code, variables string) map[string]object {
+		return c.execute(`{"language": "Bash", "code": "` + code + `", "env_vars": {` + variables + `}}`)
+	}
+	assert.Equal(t, "it's $once\n", inDefault("cd /usr; kept=1; printenv FROM_CREATE", `"FROM_CREATE": "it's $once"`)["stdout"]["text"])
+	assert.Equal(t, "/usr 1 yes\n", inDefault("echo $PWD $kept $FROM_CREATE", "")["stdout"]["text"])
+	assert.Equal(t, "3", inDefault("exit 3", "")["error"]["value"])
+	c.expect(http.StatusBadRequest, "POST /execute", `{"language": "bash", "code": "true", "env_vars": {"a;b": ""}}`)
+
+	id := c.object(http.StatusOK, "POST /contexts", `{"language": "bash", "cwd": "/etc"}`)["id"].(string)
+	show := func() any {
+		return c.execute(`{"context_id": "` + id + `", "code": "echo $PWD $kept; kept=2"}`)["stdout"]["text"]
+	}
+	assert.Equal(t, []any{"/etc\n", "/etc 2\n"}, []any{show(), show()})
+	c.expect(http.StatusNoContent, "POST /contexts/"+id+"/restart", "")
+	assert.Equal(t, "/etc\n", show())
+	c.expect(http.StatusNoContent, "DELETE /contexts/"+id, "")
+}

@@ -1,5 +1,5 @@
-# Runs before each of a connection's commands, and gives it what the last one left.
-__sandq_state=/tmp/.sandq-shell
+# Runs before each of a shell's commands, and gives it what the last one left in the file $__sandq_state.
+declare +x __sandq_state
 
 # It uses only builtins, since the command may have changed PATH.
 __sandq_save() {
