@@ -2,10 +2,11 @@
 # usage: engines.sh short|full [SETUP...]
 #
 # Runs tests on other engines, in a virtual machine. test/engines/run.sh has the setups and their tests.
+# TESTS, a regular expression, chooses among those by name.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-length=${1:-}
+length=${1:-} tests=${TESTS:-}
 case $length in
 short) packages=(test/engines) commands=() images=(empty) seconds=1500 ;;
 full) packages=(test/engines pool test/deploy) commands=(worker enqueue) images=(empty plain redis) seconds=14400 ;;
@@ -35,4 +36,4 @@ cp test/engines/run.sh "$parcel"
 chmod -R a+rX "$parcel"
 
 GUEST_MEMORY=${GUEST_MEMORY:-4G} GUEST_TIMEOUT=${GUEST_TIMEOUT:-$seconds} \
-	scripts/guest.sh "$parcel" "bash run.sh ${PWD@Q} $length ${*@Q}"
+	scripts/guest.sh "$parcel" "TESTS=${tests@Q} bash run.sh ${PWD@Q} $length ${*@Q}"

@@ -26,7 +26,11 @@ func composeCommand(t *testing.T, project string, settings []string, args ...str
 		need(t, "docker-compose")
 		argv = []string{"docker-compose"}
 	}
-	argv = slices.Concat(argv, []string{"-p", project, "-f", inRepository("docker-compose.yml"), "--env-file", testenv.File(t, "env", "")}, args)
+	argv = append(argv, "-p", project, "-f", inRepository("docker-compose.yml"), "--env-file", testenv.File(t, "env", ""))
+	if os.Getenv("SANDQ_TEST_SETUP") != "" {
+		argv = append(argv, "-f", inRepository("test/engines/compose.yaml"))
+	}
+	argv = append(argv, args...)
 	command := exec.Command(argv[0], argv[1:]...)
 	command.Env = testenv.Environ(append(settings, "COMPOSE_HTTP_TIMEOUT=300")...)
 	return command

@@ -50,11 +50,11 @@ use() {
 	done
 }
 
-# run_tests SETUP PACKAGE [FLAG...]
+# run_tests SETUP PACKAGE [PATTERN]
 run_tests() {
 	local began=$SECONDS outcome=ok
 	runuser -u "$user" -- env -C "$root/$2" SANDQ_TEST_SETUP="$1" SANDQ_SUPERVISOR_DIST="$root/internal/supervisor/dist" \
-		SANDQ_TEST_BINARIES="$parcel" "$parcel/${2##*/}.test" -test.parallel 1 -test.timeout 1h "${@:3}" || outcome=FAIL failed=1
+		SANDQ_TEST_BINARIES="$parcel" "$parcel/${2##*/}.test" -test.parallel 1 -test.timeout 1h -test.run "${TESTS:-${3:-}}" || outcome=FAIL failed=1
 	echo "$outcome: $2 on $1, in $((SECONDS - began)) s"
 }
 
@@ -71,12 +71,12 @@ for setup in "${setups[@]}"; do
 	use "$setup"
 	if [ "$setup" = compose ]; then
 		docker compose version
-		run_tests "$setup" test/deploy -test.run Compose
+		run_tests "$setup" test/deploy Compose
 		continue
 	fi
 	run_tests "$setup" test/engines
 	if [ "$length" = full ] && [[ $setup =~ ^(docker|rootless|podman|gvisor)$ ]]; then
-		run_tests "$setup" pool -test.run "$pool_tests"
+		run_tests "$setup" pool "$pool_tests"
 	fi
 done
 exit $failed
