@@ -162,7 +162,7 @@ func TestWithoutPythonABatchsNextJobFindsNothing(t *testing.T) {
 
 func TestOnlyJobsOfOneScopeShareAContainer(t *testing.T) {
 	t.Parallel()
-	p := newPool(t, "python", func(c *pool.Config, _ *sandbox.Definition) { c.MemoryAllowance = 16 * limits.GiB })
+	p := newPool(t, "plain", func(c *pool.Config, _ *sandbox.Definition) { c.MemoryAllowance = 16 * limits.GiB })
 	batch, session := inBatch(sh("true")), inSession("s", sh("true"))
 	vary := func(job jobs.Job, change func(*jobs.Job)) jobs.Job { change(&job); return job }
 	invocation := vary(session, func(j *jobs.Job) { j.Scope, j.Identity.Invocation = jobs.ScopeInvocation, "1" })
@@ -171,11 +171,10 @@ func TestOnlyJobsOfOneScopeShareAContainer(t *testing.T) {
 		sh("true"), sh("true"), session, invocation,
 		vary(session, func(j *jobs.Job) { j.Tenant = "other" }),
 		vary(invocation, func(j *jobs.Job) { j.Identity.Invocation = "2" }),
-		// These come last, since an idle batch's container lasts only a minute and an emulated engine is slow.
-		batch,
 		vary(batch, func(j *jobs.Job) { j.Batch = "other" }),
 		vary(batch, func(j *jobs.Job) { j.Tenant = "other" }),
 		vary(batch, func(j *jobs.Job) { j.Budget.PIDs = 20 }),
+		batch, // last, since its container stays idle for only a minute and an emulated engine is slow
 	} {
 		placement := p.expect(t, jobs.Succeeded, job).Sandbox
 		assert.False(t, placement.Reused || seen[placement.Container], "%+v", job)

@@ -3,6 +3,7 @@ package pool_test
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
+
+// reusesBatches is false where test/engines/run.sh has set up gVisor.
+var reusesBatches = os.Getenv("SANDQ_TEST_SETUP") != "gvisor"
 
 type verdictCase struct {
 	name   string
@@ -111,7 +115,7 @@ func TestEachProgramGetsItsVerdictInEveryScope(t *testing.T) {
 					}
 				})
 			}
-			if scope != "execution" {
+			if scope == "session" || (scope == "batch" && reusesBatches) {
 				assert.EqualValues(t, 1, p.Stats().Sandboxes["default"].ColdStarts, "no case costs its container")
 			}
 		})
@@ -138,7 +142,9 @@ func TestAnImageWithoutPythonGivesTheSameVerdicts(t *testing.T) {
 		assert.Positive(t, result.Usage.CPUMS)
 		assert.InDelta(t, 42<<20, result.Usage.MaxRSSBytes, 4<<20)
 	})
-	assert.EqualValues(t, 2, p.Stats().Sandboxes["default"].ColdStarts, "no case costs its container")
+	if reusesBatches {
+		assert.EqualValues(t, 2, p.Stats().Sandboxes["default"].ColdStarts, "no case costs its container")
+	}
 }
 
 func TestAJobThatAsksForTooMuchIsRejectedUnrun(t *testing.T) {

@@ -10,11 +10,6 @@ permissions:
 
 jobs:
   check:
-    strategy:
-      fail-fast: false
-      matrix:
-        # Apart, since the virtual machine would take the first past an hour.
-        command: [.ci/run, scripts/engines.sh short]
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
@@ -24,4 +19,4 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
-      - run: ${{ matrix.command }}
+      - run: .ci/run

@@ -55,6 +55,9 @@ func usableRuntime(s *Spec, e *engine.Engine) error {
 		return errors.New("gVisor runs with --ignore-cgroups, so no budget would hold: remove that flag from its runtimeArgs in daemon.json")
 	case e.RuntimeFlag(s.Runtime, "network") == "none" && (len(s.Services) > 0 || s.Network.Policy != jobs.NetworkNone):
 		return errors.New("gVisor runs with --network=none, so jobs could reach neither services nor other hosts: remove that flag from its runtimeArgs in daemon.json")
+	case e.RuntimeFlag(s.Runtime, "overlay2") != "none" && s.Machine:
+		return errors.New("gVisor hides a container's files from the engine, so a machine's snapshots would be empty and its disk " +
+			"could not be measured: add --overlay2=none to its runtimeArgs in daemon.json")
 	}
 	return nil
 }

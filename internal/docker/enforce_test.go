@@ -15,6 +15,7 @@ import (
 func TestAnEngineThatWouldDropASettingIsRefused(t *testing.T) {
 	spec := Spec{Runtime: "runsc", CapsCPU: true, Network: Network{Policy: jobs.NetworkAllowlist}}
 	require.NoError(t, enforceable(&spec, &engine.Engine{System: *capableEngine("2")}))
+	spec.Machine = true
 	runsc := func(args ...string) func(*engine.Engine) {
 		return func(e *engine.Engine) {
 			e.System.Runtimes["runsc"] = system.RuntimeWithStatus{Runtime: system.Runtime{Args: args}}
@@ -32,6 +33,7 @@ func TestAnEngineThatWouldDropASettingIsRefused(t *testing.T) {
 		"Podman ignores runtime": func(e *engine.Engine) { e.Podman, e.System.DefaultRuntime = true, "crun" },
 		"--ignore-cgroups":       runsc("-ignore-cgroups", "--debug"),
 		"--network=none":         runsc("--network", "none"),
+		"--overlay2=none":        runsc(),
 	} {
 		e := &engine.Engine{System: *capableEngine("2")}
 		weaken(e)

@@ -53,20 +53,24 @@ func TestTheEngineIsTheOneMeant(t *testing.T) {
 func TestABatchIsLockedDownAndGetsItsVerdicts(t *testing.T) {
 	p := newPool(t, definition(t))
 	pristine := p.expect(t, jobs.Succeeded, inBatch("python", lookAround))
+	inScope := inBatch
+	if onGVisor() { // where each job of a batch would wait for a new container
+		inScope = inSession
+	}
 
 	t.Run("no privilege", func(t *testing.T) {
-		status := p.stdout(t, inBatch("sh", "cat /proc/self/status"))
+		status := p.stdout(t, inScope("sh", "cat /proc/self/status"))
 		assert.Contains(t, status, "Uid:\t65534\t65534")
 		assert.Contains(t, status, "CapBnd:\t0000000000000000")
-		assert.Equal(t, onGVisor(), strings.Contains(p.stdout(t, inBatch("sh", "uname -v")), "Jan 10 15:06:54 PST 2016"), "gVisor's kernel has a fixed date")
+		assert.Equal(t, onGVisor(), strings.Contains(p.stdout(t, inScope("sh", "uname -v")), "Jan 10 15:06:54 PST 2016"), "gVisor's kernel has a fixed date")
 		if !onGVisor() { // whose own kernel is the filter
 			assert.Contains(t, status, "NoNewPrivs:\t1")
-			assert.Contains(t, p.expect(t, jobs.Failed, inBatch("sh", "unshare --user chroot / true")).Stderr, "not permitted", "the engine's filter")
+			assert.Contains(t, p.expect(t, jobs.Failed, inScope("sh", "unshare --user chroot / true")).Stderr, "not permitted", "the engine's filter")
 		}
 	})
 	t.Run("only bounded folders to write in", func(t *testing.T) {
-		assert.Equal(t, "/dev/shm "+path.Dir(supervisor.HomeFolder)+" /tmp", p.stdout(t, inBatch("python", listWritableFolders)))
-		filled := p.expect(t, jobs.Failed, inBatch("sh", `for folder in /tmp "$HOME" /dev/shm; do head -c 3M /dev/zero >"$folder/fill"; done`))
+		assert.Equal(t, "/dev/shm "+path.Dir(supervisor.HomeFolder)+" /tmp", p.stdout(t, inScope("python", listWritableFolders)))
+		filled := p.expect(t, jobs.Failed, inScope("sh", `for folder in /tmp "$HOME" /dev/shm; do head -c 3M /dev/zero >"$folder/fill" || { rm "$folder/fill"; false; }; done`))
 		assert.Equal(t, 3, strings.Count(filled.Stderr, "No space left"), filled.Stderr)
 	})
 	t.Run("pids", func(t *testing.T) {
@@ -75,23 +79,26 @@ func TestABatchIsLockedDownAndGetsItsVerdicts(t *testing.T) {
 		assert.InDelta(t, 14, forks, 2)
 	})
 	t.Run("verdicts", func(t *testing.T) {
-		assert.Equal(t, 137, *p.expect(t, jobs.Failed, inBatch("sh", "exit 137")).ExitCode)
-		assert.Equal(t, "SIGSEGV", p.expect(t, jobs.Failed, inBatch("sh", "kill -SEGV $$")).Signal)
-		assert.Contains(t, p.expect(t, jobs.Failed, inBatch("python", "1/0")).Stderr, "ZeroDivisionError")
-		endless := inBatch("sh", "sleep 300")
+		assert.Equal(t, 137, *p.expect(t, jobs.Failed, inScope("sh", "exit 137")).ExitCode)
+		assert.Equal(t, "SIGSEGV", p.expect(t, jobs.Failed, inScope("sh", "kill -SEGV $$")).Signal)
+		assert.Contains(t, p.expect(t, jobs.Failed, inScope("python", "1/0")).Stderr, "ZeroDivisionError")
+		endless := inScope("sh", "sleep 300")
 		endless.RunTimeoutSeconds = 0.5
 		p.expect(t, jobs.TimedOut, endless)
-		p.expect(t, jobs.OutputLimitExceeded, inBatch("sh", "yes"))
+		p.expect(t, jobs.OutputLimitExceeded, inScope("sh", "yes"))
 	})
 	t.Run("the next job finds nothing", func(t *testing.T) {
 		p.stdout(t, inBatch("sh", `touch left /tmp/left "$HOME/left" /dev/shm/left; setsid sleep 300 &`))
 		after := p.expect(t, jobs.Succeeded, inBatch("python", lookAround))
 		assert.Equal(t, pristine.Stdout, after.Stdout)
-		assert.Equal(t, pristine.Sandbox.Container, after.Sandbox.Container)
+		assert.Equal(t, !onGVisor(), after.Sandbox.Reused, "only a supervisor that jobs cannot reach is trusted to scrub")
+	})
+	t.Run("the supervisor's streams", func(t *testing.T) {
+		assert.Equal(t, onGVisor(), p.stdout(t, inScope("sh", "(: >/proc/1/fd/1) 2>/dev/null && echo open; true")) == "open")
 	})
 	t.Run("memory", func(t *testing.T) {
-		p.expect(t, jobs.Succeeded, inBatch("python", `x = b"a" * (48 << 20)`))
-		p.expect(t, jobs.OutOfMemory, inBatch("python", `x = b"a" * (256 << 20)`))
+		p.expect(t, jobs.Succeeded, inScope("python", `x = b"a" * (48 << 20)`))
+		p.expect(t, jobs.OutOfMemory, inScope("python", `x = b"a" * (256 << 20)`))
 	})
 }
 

@@ -20,6 +20,10 @@ import (
 func TestAMachineHasRootProcessesFilesAndSnapshots(t *testing.T) {
 	d := sandbox.DefaultMachine("default")
 	d.Image, d.Spares, d.Budget.Memory = testenv.Image(t, "empty"), new(0), 128*limits.MiB
+	if setup == "gvisor" {
+		assert.Contains(t, refusal(t, d), "--overlay2=none")
+		return
+	}
 	p := newPool(t, d)
 	shell := func(user, script string) jobs.Job {
 		job := inSession("", "")

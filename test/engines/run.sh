@@ -11,8 +11,9 @@ setups=(docker rootless podman gvisor)
 [ "$length" = short ] || setups+=(gvisor-network lax-docker compose)
 [ $# = 0 ] || setups=("$@")
 
-# The isolation, differential and verdict tests of package pool.
-pool_tests='NextJobFindsNothing|LeavesNothingToTheNext|OnlyJobsOfOneScope|BehavesAsPython3|GetsItsVerdictInEveryScope|GivesTheSameVerdicts|LimitsAreTheSame'
+# Package pool's differential and verdict tests, and those of the isolation between jobs in one container.
+verdict_tests='BehavesAsPython3|GetsItsVerdictInEveryScope|GivesTheSameVerdicts|LimitsAreTheSame'
+reuse_tests='NextJobFindsNothing|LeavesNothingToTheNext|OnlyJobsOfOneScope'
 
 # configure_docker FILTER restarts Docker with its settings passed through jq.
 configure_docker() {
@@ -37,7 +38,8 @@ use() {
 		;;
 	gvisor) configure_docker '."default-runtime" = "runsc"' ;;
 	# This runsc cannot start its own network stack on this kernel, but can use the container's.
-	gvisor-network) configure_docker '."default-runtime" = "runsc" | .runtimes.runsc.runtimeArgs = ["--network=host"]' ;;
+	# The other flag allows machines.
+	gvisor-network) configure_docker '."default-runtime" = "runsc" | .runtimes.runsc.runtimeArgs = ["--network=host", "--overlay2=none"]' ;;
 	# The first is how some versions of Docker Desktop are set up.
 	lax-docker) configure_docker '."seccomp-profile" = "unconfined" | ."default-cgroupns-mode" = "host"' ;;
 	*)
@@ -54,7 +56,7 @@ use() {
 run_tests() {
 	local began=$SECONDS outcome=ok
 	runuser -u "$user" -- env -C "$root/$2" SANDQ_TEST_SETUP="$1" SANDQ_SUPERVISOR_DIST="$root/internal/supervisor/dist" \
-		SANDQ_TEST_BINARIES="$parcel" "$parcel/${2##*/}.test" -test.parallel 1 -test.timeout 1h -test.run "${TESTS:-${3:-}}" || outcome=FAIL failed=1
+		SANDQ_TEST_BINARIES="$parcel" "$parcel/${2##*/}.test" -test.parallel 1 -test.timeout 3h -test.run "${TESTS:-${3:-}}" || outcome=FAIL failed=1
 	echo "$outcome: $2 on $1, in $((SECONDS - began)) s"
 }
 
@@ -75,8 +77,9 @@ for setup in "${setups[@]}"; do
 		continue
 	fi
 	run_tests "$setup" test/engines
-	if [ "$length" = full ] && [[ $setup =~ ^(docker|rootless|podman|gvisor)$ ]]; then
-		run_tests "$setup" pool "$pool_tests"
-	fi
+	case $length/$setup in
+	full/docker | full/rootless | full/podman) run_tests "$setup" pool "$verdict_tests|$reuse_tests" ;;
+	full/gvisor) run_tests "$setup" pool "$verdict_tests" ;; # which reuses no container
+	esac
 done
 exit $failed

@@ -51,8 +51,17 @@ func newScrubber(config *wire.Config) *scrubber {
 	}
 	if s.sockets = s.countSockets(); err != nil {
 		s.obstacle, _, _ = strings.Cut(err.Error(), "\n") // the first is enough
+	} else if descriptorsAreExposed() {
+		s.obstacle = "the kernel lets a job open the supervisor's streams, as gVisor's does"
 	}
 	return s
+}
+
+// descriptorsAreExposed reports whether any process may enter /proc/1/fd, which Linux never allows.
+// A job could then read the jobs after it, or claim that a scrub had succeeded.
+func descriptorsAreExposed() bool {
+	var status unix.Stat_t
+	return unix.Stat("/proc/self/fd", &status) == nil && status.Mode&unix.S_IXOTH != 0
 }
 
 // memoryMounts finds the writable mounts that an engine adds unasked, such as Podman's /run and /var/tmp.
