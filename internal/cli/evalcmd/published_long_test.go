@@ -52,6 +52,18 @@ func TestEvalPlussOwnSolutionsAllPass(t *testing.T) {
 	assert.Empty(t, references(t, "python", "MbppPlus-v0.2.0.jsonl.gz", 378))
 }
 
+func TestBigCodeBenchsOwnSolutionsPassOrAreUnscored(t *testing.T) {
+	ownCache(t)
+	got := evaluate(t, "python", "--reference", "--problems", testenv.Data(t, "BigCodeBench-2024-06.jsonl.gz"))
+	var passed int
+	for _, row := range readRows(t, got.results) {
+		if row.Passed != nil && assert.True(t, *row.Passed, "%s: %s", row.TaskID, row.Result) {
+			passed++
+		}
+	}
+	assert.GreaterOrEqual(t, passed, 280, "how many depends on the image's Python and its commands")
+}
+
 // rescore returns sandq's rows, and the publisher's in the same order.
 func rescore(t *testing.T, imageKind, samples, problems string) (ours, theirs []row) {
 	t.Helper()
