@@ -110,12 +110,11 @@ func (w *watcher) take(descriptor int, mask uint32, name string) {
 		return
 	}
 	changed := path.Join(folder, name)
-	if w.note(kind, changed); !w.recursive || mask&unix.IN_ISDIR == 0 || name == "" {
-		return
-	}
-	if kind == wire.Renamed {
+	switch w.note(kind, changed); {
+	case !w.recursive || mask&unix.IN_ISDIR == 0 || name == "":
+	case kind == wire.Renamed:
 		w.drop(changed)
-	} else if kind == wire.Created {
+	case kind == wire.Created:
 		if err := w.add(changed, true); !vanished(err) {
 			w.failure = cmp.Or(w.failure, err)
 		}
