@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sandq/sandq/internal/supervisor/wire"
@@ -16,6 +17,9 @@ const answerSlack = 30 * time.Second
 
 // ErrGone means that a call's container has ended, or its stream has.
 var ErrGone = errors.New("the container has gone")
+
+// callBuffers are reused, so that an upload makes little garbage.
+var callBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // call buffers the frames of an answer, so that a slow caller never blocks the stream.
 type call struct {
@@ -36,11 +40,16 @@ func (c *Conn) Call(ctx context.Context, request wire.Request, input []byte) ([]
 	if !registered {
 		return wire.Append(nil, wire.Answer, 0, wire.Encode(&wire.Outcome{Refusal: wire.Busy, Detail: "too many calls are waiting"})), nil
 	}
-	frames := wire.Append(make([]byte, 0, len(payload)+len(input)+wire.HeaderSize*(2+len(input)/wire.Chunk)), wire.Call, id, payload)
+	buffer := callBuffers.Get().(*[]byte)
+	frames := wire.Append(slices.Grow((*buffer)[:0], len(payload)+len(input)+wire.HeaderSize*(2+len(input)/wire.Chunk)), wire.Call, id, payload)
 	for chunk := range slices.Chunk(input, wire.Chunk) {
 		frames = wire.Append(frames, wire.CallData, id, chunk)
 	}
-	go func() { _ = c.write(frames) }() // it may block; if it fails, so does the read
+	go func() {
+		_ = c.write(frames) // it may block; if it fails, so does the read
+		*buffer = frames
+		callBuffers.Put(buffer)
+	}()
 	select {
 	case <-pending.answered:
 		return pending.frames, nil

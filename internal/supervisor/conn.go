@@ -108,8 +108,9 @@ func (c *Conn) Abilities() Abilities { return c.abilities }
 func (c *Conn) dispatch(frames io.Reader) {
 	defer close(c.broken)
 	defer c.abort()
+	var spare []byte // the largest payload that was copied into an answer, and so is free again
 	for {
-		frame, err := wire.ReadFrame(frames)
+		frame, err := wire.ReadFrameInto(frames, spare)
 		if err != nil {
 			c.failure = err
 			return
@@ -119,7 +120,13 @@ func (c *Conn) dispatch(frames io.Reader) {
 			if c.failure = c.takeAnswer(frame); c.failure != nil {
 				return
 			}
+			if len(frame.Payload) > len(spare) {
+				spare = frame.Payload
+			}
 			continue
+		}
+		if len(frame.Payload) <= len(spare) {
+			frame.Payload = slices.Clone(frame.Payload)
 		}
 		select {
 		case e.frames <- frame:

@@ -38,7 +38,7 @@ type Caller struct {
 
 type answer struct {
 	head   answerHead
-	frames string
+	frames []byte
 }
 
 // NewCaller contacts nobody. Close it before the store.
@@ -98,6 +98,7 @@ func (c *Caller) callOwner(ctx context.Context, call *Call, patience time.Durati
 	c.waiting.Store(id, answered)
 	defer c.waiting.Delete(id)
 	message := joinMessage(callHead{Format, wire.Version, id, c.id, call.Tenant, call.ScopeKey, wire.Encode(&call.Request)}, call.Input)
+	defer messageBuffers.Put(message)
 	select {
 	case <-c.connected:
 	case <-ctx.Done():
@@ -105,7 +106,7 @@ func (c *Caller) callOwner(ctx context.Context, call *Call, patience time.Durati
 	case <-time.After(patience):
 		return nil, fmt.Errorf("%w: cannot subscribe to answers", ErrCallLost)
 	}
-	if call.Request.Op == wire.OpTransfer || len(message) > wire.Chunk {
+	if call.Request.Op == wire.OpTransfer || message.Len() > wire.Chunk {
 		select {
 		case c.large <- struct{}{}:
 			release := sync.OnceFunc(func() { <-c.large })
@@ -118,7 +119,7 @@ func (c *Caller) callOwner(ctx context.Context, call *Call, patience time.Durati
 
 	var worker string // the one that may have had the call
 	for heard := time.Now(); ; {
-		pause, err := repeatAfter, c.send(ctx, call, message, &worker)
+		pause, err := repeatAfter, c.send(ctx, call, message.Bytes(), &worker)
 		switch {
 		case err == nil:
 			heard = time.Now()
@@ -133,7 +134,7 @@ func (c *Caller) callOwner(ctx context.Context, call *Call, patience time.Durati
 		}
 		select {
 		case a := <-answered:
-			return []byte(a.frames), a.head.failure()
+			return a.frames, a.head.failure()
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return nil, ctx.Err()

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/redis/go-redis/v9"
 
@@ -38,11 +40,22 @@ type answerHead struct {
 	NotFound bool   `json:"not_found,omitzero"`
 }
 
-func joinMessage(head any, body []byte) []byte { return append(append(encode(head), '\n'), body...) }
+// messageBuffers are reused, since otherwise a file transfer spends a fifth of its CPU time on garbage collection.
+var messageBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-func splitMessage(message string, head any) (body string, _ error) {
-	line, body, _ := strings.Cut(message, "\n")
-	return body, decode(line, head)
+// joinMessage returns a buffer to put back in messageBuffers.
+func joinMessage(head any, body []byte) *bytes.Buffer {
+	message := messageBuffers.Get().(*bytes.Buffer)
+	message.Reset()
+	message.Write(append(encode(head), '\n'))
+	message.Write(body)
+	return message
+}
+
+// splitMessage does not copy the body, so nothing may write to it.
+func splitMessage(message string, head any) (body []byte, _ error) {
+	line, rest, _ := strings.Cut(message, "\n")
+	return unsafe.Slice(unsafe.StringData(rest), len(rest)), decode(line, head)
 }
 
 // Call is one for a session's supervisor.
@@ -71,7 +84,7 @@ func (s *Store) AnswerCalls(ctx context.Context, worker string, answer func(cont
 		}
 		answering.Go(func() {
 			defer answered.Store(true)
-			call, reply := Call{Tenant: head.Tenant, ScopeKey: head.Scope, Input: []byte(input)}, answerHead{Format: Format, ID: head.ID}
+			call, reply := Call{Tenant: head.Tenant, ScopeKey: head.Scope, Input: input}, answerHead{Format: Format, ID: head.ID}
 			var frames []byte
 			switch {
 			case !first:
@@ -84,8 +97,10 @@ func (s *Store) AnswerCalls(ctx context.Context, worker string, answer func(cont
 			if err != nil {
 				reply.Error, reply.NotFound = err.Error(), errors.Is(err, ErrNotFound)
 			}
+			message := joinMessage(reply, frames)
+			defer messageBuffers.Put(message)
 			// A stopping worker still tells its callers. If this fails, they ask again and learn of the loss.
-			_ = s.client.Publish(context.WithoutCancel(ctx), s.key("calls", head.From), joinMessage(reply, frames)).Err()
+			_ = s.client.Publish(context.WithoutCancel(ctx), s.key("calls", head.From), message.Bytes()).Err()
 		})
 	})
 }

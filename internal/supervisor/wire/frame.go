@@ -95,7 +95,10 @@ func ParseHeader(header [HeaderSize]byte) (Frame, int, error) {
 }
 
 // ReadFrame reads a frame of the supervisor's, none of which is larger than a [Chunk].
-func ReadFrame(stream io.Reader) (Frame, error) {
+func ReadFrame(stream io.Reader) (Frame, error) { return ReadFrameInto(stream, nil) }
+
+// ReadFrameInto is [ReadFrame] with the payload in the buffer, if it fits.
+func ReadFrameInto(stream io.Reader, buffer []byte) (Frame, error) {
 	var header [HeaderSize]byte
 	if _, err := io.ReadFull(stream, header[:]); err != nil {
 		return Frame{}, err
@@ -104,7 +107,10 @@ func ReadFrame(stream io.Reader) (Frame, error) {
 	if err != nil || size > Chunk {
 		return Frame{}, ErrProtocol
 	}
-	frame.Payload = make([]byte, size)
+	if buffer == nil || len(buffer) < int(size) {
+		buffer = make([]byte, size)
+	}
+	frame.Payload = buffer[:size]
 	if _, err = io.ReadFull(stream, frame.Payload); errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
