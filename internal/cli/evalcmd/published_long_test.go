@@ -25,9 +25,16 @@ func TestMBPPsOwnSolutionsAllPass(t *testing.T) {
 	assert.Empty(t, references(t, "python", "mbpp.jsonl.gz", 974, "--timeout", "10"))
 }
 
-func TestHumanEvalXCppFailsOnlyForMissingLibraries(t *testing.T) {
-	want := map[string]string{"CPP/22": "compile_failed", "CPP/137": "compile_failed", "CPP/162": "compile_failed"}
-	assert.Equal(t, want, references(t, "languages", "humaneval-x-cpp.jsonl.gz", 161))
+func TestHumanEvalXCppIsUnscoredOnlyForMissingLibraries(t *testing.T) {
+	got := evaluate(t, "languages", "--reference", "--problems", testenv.Data(t, "humaneval-x-cpp.jsonl.gz"))
+	assert.EqualValues(t, 161, got.summary(t)["passed"])
+	var unscored []string
+	for _, row := range readRows(t, got.results) {
+		if row.Passed == nil {
+			unscored = append(unscored, string(row.TaskID))
+		}
+	}
+	assert.Equal(t, []string{`"CPP/22"`, `"CPP/137"`, `"CPP/162"`}, unscored)
 }
 
 func TestHumanEvalXJavaScriptFailsWhereItsOwnAssertsDo(t *testing.T) {

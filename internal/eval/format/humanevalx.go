@@ -33,6 +33,9 @@ func languageOfX(fields *dataset.Fields) (name string, inID bool) {
 	return cmp.Or(language.Canonical(written), family), inID
 }
 
+// libraryInclude matches a header in a folder, such as Boost's, which no standard one is.
+var libraryInclude = regexp.MustCompile(`#include\s*<\w+/`)
+
 func isHumanEvalX(fields *dataset.Fields) bool {
 	name, inID := languageOfX(fields)
 	return fields.Has("test") && name != "" && (name != python || (inID && fields.Has("declaration")))
@@ -63,6 +66,7 @@ func readHumanEvalX(fields *dataset.Fields, p *Problem) {
 				headers += include + "\n"
 			}
 		}
+		p.Needs = strings.Join(libraryInclude.FindAllString(p.Prompt, -1), "\n")
 		program.Join = func(code judge.Code) string { return headers + code.Text + "\n" + tests }
 	case java:
 		tests, program.Evidence = markEnd(tests, java), endMark
