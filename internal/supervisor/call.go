@@ -83,7 +83,7 @@ func (c *Conn) takeAnswer(frame wire.Frame) error {
 		return wire.ErrProtocol
 	}
 	if len(pending.frames) == 0 && len(frame.Payload) == wire.Chunk { // more is likely to follow
-		pending.frames = make([]byte, 0, wire.MostData+wire.Chunk/8)
+		pending.frames = make([]byte, 0, wire.MostOutput+wire.Chunk/8)
 	}
 	if pending.frames = wire.Append(pending.frames, frame.Kind, 0, frame.Payload); frame.Kind == wire.Answer {
 		delete(c.calls, frame.ID)

@@ -181,7 +181,7 @@ func (c *call) transfer(p *bgProcess) {
 	if c.until(c.inputFits); p.takesInput() || p.dropped || c.outcome.Refusal != wire.NoRefusal {
 		return
 	}
-	for room := wire.MostData; room > 0; {
+	for room := wire.MostOutput; room > 0; {
 		c.awaitRoom()
 		n := 0
 		if !c.until(func() bool {

@@ -4,10 +4,12 @@ import "time"
 
 // The bounds of calls.
 const (
-	// MostData bounds the input that one call brings, and the output that it takes.
+	// MostData bounds the input that one call brings.
 	MostData = 512 << 10
+	// MostOutput bounds the part of a file that one call takes. It can be larger, since the supervisor does not hold it.
+	MostOutput = 1 << 20
 	// LargestAnswer bounds the frames that answer one call, together.
-	LargestAnswer = 2 * MostData
+	LargestAnswer = MostOutput + MostData
 	// MostCalls is how many may await their answers.
 	MostCalls = 512
 	// LongestWait bounds a request's Wait.
