@@ -1,7 +1,8 @@
 # The public evaluation data is not in the repository; see docs/development.md.
 DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
-GO_TEST = go test -p 2 -timeout 30m
+# make lint runs go vet.
+GO_TEST = go test -p 2 -vet=off -timeout 30m
 
 .PHONY: help build dist supervisor demo test test-all test-long test-engines chaos helm-test fuzz lint bench services
 
@@ -25,9 +26,9 @@ services:
 	@scripts/image.sh python >/dev/null
 
 test: services ## Run the tests, on real Redis and Docker
-	$(GO_TEST) -short $(TEST_FLAGS) ./...
+	$(GO_TEST) -p 3 -short $(TEST_FLAGS) ./...
 
-test-all: services ## Run those, and the ones that need compilers, Chromium, Prometheus or Compose
+test-all: services ## Run those, and the ones that are slow to set up or to run
 	$(GO_TEST) $(TEST_FLAGS) ./...
 
 test-long: services ## Run the tests with the slow ones: whole benchmarks, 200,000 jobs

@@ -95,6 +95,7 @@ func TestAnOldPythonFirstOnThePathCostsOnlyTheFork(t *testing.T) {
 }
 
 func TestAPythonWithoutBytecodeGetsItOnce(t *testing.T) {
+	testenv.Heavy(t, "Python's standard library compiled")
 	t.Parallel()
 	def := local(t, "python")
 	// Only these go, so that compiling them takes little time.

@@ -20,8 +20,8 @@ var images sync.Map
 // knows, such as "python", pulling or building it if need be.
 func Image(t testing.TB, kind string) string {
 	t.Helper()
-	if kind == "languages" {
-		Heavy(t, "the image with every compiler")
+	if kind == "languages" || kind == "tools" {
+		Heavy(t, "the "+kind+" image, which takes minutes to build")
 	}
 	if name, found := images.Load(kind); found {
 		return name.(string)

@@ -34,8 +34,8 @@ func Data(t testing.TB, name string) string {
 	return path
 }
 
-// Heavy leaves a test out of a run with -short, because what it needs takes
-// minutes to install. CI runs without -short.
+// Heavy leaves a test out of a run with -short, because what it needs is slow
+// to install or to run. CI runs without -short.
 func Heavy(t testing.TB, needs string) {
 	t.Helper()
 	if testing.Short() {

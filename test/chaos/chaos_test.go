@@ -60,6 +60,7 @@ func newJob(n int, random *rand.Rand) jobs.Job {
 }
 
 func TestEveryJobGetsOneResultWhateverFails(t *testing.T) {
+	testenv.Heavy(t, "a fleet that fails and recovers many times")
 	t.Parallel()
 	d, random := deploy(t, 3), rand.New(rand.NewPCG(*seed, 0))
 	totalJobs := *jobCount

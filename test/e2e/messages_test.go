@@ -88,6 +88,7 @@ func TestMistakesInUseExitWithTwo(t *testing.T) {
 }
 
 func TestCommandsInstalledFromOutsideTheCheckoutWork(t *testing.T) {
+	testenv.Heavy(t, "a build outside the checkout")
 	t.Parallel()
 	s := queued(t)
 	s.write("sandq.yaml", "sandboxes: {default: {spares: 0}}")

@@ -40,6 +40,7 @@ func copyOf(t *testing.T, folder string) string {
 }
 
 func TestThePythonClientAgainstAWorker(t *testing.T) {
+	testenv.Heavy(t, "a container for each of the Python client's many tests")
 	t.Parallel()
 	common := []string{"--redis", testenv.StartRedis(t).URL, "--instance", testenv.Instance(t)}
 	config := testenv.File(t, "file.yaml", fmt.Sprintf(`sandboxes:
