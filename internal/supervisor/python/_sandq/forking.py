@@ -12,7 +12,7 @@ import os
 import struct
 import sys
 from types import ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from . import child, linux
 
@@ -22,18 +22,15 @@ ENDINGS, ENDING_SIZE, USAGE_OFFSET = child.LAST, struct.calcsize("i18l"), struct
 
 # Whether the interpreter has only our own choice of modules; startup sets it.
 bare = False
-# What a child would otherwise spend page faults on freeing.
-_kept: list[object] = []
 
 
-def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> None:
-    """Returns only in a child."""
+def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> Iterator[None]:
+    """Yields only in a child. Returning would write to the page of every local variable's object."""
     # Bound beforehand, since even looking a name up can write to a page.
     channel, read, fork = socket.fileno(), os.read, _choose_fork()
     write, wait = linux.cheap_libc.write, linux.cheap_libc.wait4
     ending = (ctypes.c_char * ENDING_SIZE).from_address(linux.uninherited_view(ENDINGS, ENDING_SIZE))
     first_number, usage = memoryview(ending).cast("B").cast("i"), ctypes.byref(ending, USAGE_OFFSET)
-    _kept.extend((ending, first_number, usage))
     version = sys.version.split()[0].encode()
     socket.send(b"Python " + version + (b"" if _has_bytecode() else b" uncompiled"))
     for fd in 0, 1, 2, ENDINGS:
@@ -43,19 +40,22 @@ def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> None:
     # Made after the freeze and left unnamed, so that a shutdown finalizes what a program leaves in it.
     sys.modules["__main__"] = ModuleType("__main__")
     vars(sys.modules["__main__"]).update(blank_globals)
+    pid = -1
     try:
         # Any other message is a step that the last child died without reading.
         while order := read(channel, 8):
             if order == FORK:
                 if (pid := fork()) == 0:
-                    return
+                    break
                 first_number[0] = pid
                 if pid < 0 or write(channel, ending, 4) != 4 or wait(pid, ending, 0, usage) != pid:
                     break
                 write(channel, ending, 1)
     except BaseException:
         pass
-    os._exit(1)
+    if pid != 0:
+        os._exit(1)
+    yield
 
 
 def _has_bytecode() -> bool:

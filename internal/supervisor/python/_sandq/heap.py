@@ -10,8 +10,13 @@ import sys
 from . import linux
 
 # The largest first, so that small requests do not split what a large one could take.
-MALLOC_SIZES = (16384, 4096, 1024, 520, 128, 24)
+MALLOC_SIZES = (16384, 4096, *range(1032, 23, -16))
 MOST_HOLES = 5000
+
+
+class _MallocInfo(ctypes.Structure):
+    """glibc's struct mallinfo."""
+    _fields_ = [("other_counts", ctypes.c_int * 9), ("room_at_top", ctypes.c_int)]
 
 
 def settle() -> None:
@@ -23,10 +28,11 @@ def settle() -> None:
             ctypes.pythonapi.PyObject_Malloc(size)
     if not hasattr(linux.libc, "gnu_get_libc_version"):
         return
-    malloc, sbrk = linux.libc.malloc, linux.libc.sbrk
+    malloc, sbrk, mallinfo = linux.libc.malloc, linux.libc.sbrk, linux.libc.mallinfo
     malloc.restype = sbrk.restype = ctypes.c_ulong
-    top = sbrk(0) - (140 << 10)  # glibc keeps 128 KiB of room there
+    mallinfo.restype = _MallocInfo
     for size in MALLOC_SIZES:
+        top = sbrk(0) - mallinfo().room_at_top
         for _ in range(MOST_HOLES):
             if malloc(size) > top:
                 break

@@ -15,7 +15,7 @@ USUAL_MODULES = (
     "bisect", "collections", "copy", "functools", "heapq", "itertools", "math", "operator", "random", "re", "string",
     "typing", "warnings",
 )
-# What RL trainers' wrappers import in every test case: some 25 ms, against 0.1 ms more for each fork.
+# What RL trainers' wrappers import in every test case: some 25 ms, against 0.2 ms more for each fork.
 MODULES_IF_ROOMY = ("datetime", "json", "statistics", "traceback")
 # The supervisor opened it before Python could open anything.
 SOCKET = 3
