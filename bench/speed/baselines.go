@@ -19,8 +19,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-//go:embed floor.py
-var floorLoop string
+//go:embed fork_loop.py
+var forkLoopSource string
 
 // lockdown restates sandq's default sandbox as flags of docker run.
 var lockdown = strings.Fields(`--cap-drop ALL --security-opt no-new-privileges --read-only --user 65534:65534 --network none
@@ -84,12 +84,12 @@ func (b *bench) dockerRun(program string) error {
 	return err
 }
 
-func (b *bench) floor() (float64, error) {
+func (b *bench) forkLoop() (float64, error) {
 	programs, err := json.Marshal(b.programs)
 	if err != nil {
 		return 0, err
 	}
-	command := exec.CommandContext(b.ctx, "docker", "exec", "--interactive", b.idleContainer, "python3", "-c", floorLoop, fmt.Sprint(b.Concurrency), fmt.Sprint(b.share()))
+	command := exec.CommandContext(b.ctx, "docker", "exec", "--interactive", b.idleContainer, "python3", "-c", forkLoopSource, fmt.Sprint(b.Concurrency), fmt.Sprint(b.share()))
 	command.Stdin = strings.NewReader(string(programs))
 	rate, err := finish(command)
 	if err != nil {

@@ -25,7 +25,7 @@ func (b *bench) throughput() error {
 		return rate(shortCount, b.Concurrency, func(i int) error { return b.plain(strconv.Itoa(i%len(b.programs)), "") })
 	}}
 	programs := []*row{
-		{name: "Floor: a bare fork loop", against: plain, measure: b.floor},
+		{name: "A bare fork loop", against: plain, measure: b.forkLoop},
 		{name: "sandq, embedded", against: plain, measure: func() (float64, error) {
 			return perSecond(b.batch(false, count, func(i int) jobs.Job { return jobs.Job{Code: program(i)} }))
 		}},
