@@ -188,6 +188,28 @@ func TestSessionsStartFromASnapshotOfFiles(t *testing.T) {
 	})
 }
 
+func TestASnapshotPastTheDiskLimitIsRefusedAndItsSessionLives(t *testing.T) {
+	t.Parallel()
+	p := newMachines(t, func(c *pool.Config, _ *sandbox.Definition) { c.Host.ImageDisk = 16 * limits.MiB })
+	save := func() (string, error) {
+		snapshot, err := p.SaveSnapshot(t.Context(), keyOf("source"), 0)
+		t.Cleanup(func() { _ = p.DeleteSnapshot(context.Background(), "", snapshot.ID) })
+		return snapshot.ID, err
+	}
+	p.stdout(t, create("source", jobs.Lease{}))
+	p.stdout(t, inSession("source", sh("head -c 10000000 /dev/urandom > /tmp/large")))
+	first, err := save()
+	require.NoError(t, err)
+
+	_, err = save()
+	require.ErrorIs(t, err, sandbox.ErrDiskFull)
+	assert.Equal(t, "10000000\n", p.stdout(t, inSession("source", sh("wc -c < /tmp/large"))))
+
+	require.NoError(t, p.DeleteSnapshot(t.Context(), "", first))
+	_, err = save()
+	require.NoError(t, err, "deleting a snapshot frees its room")
+}
+
 func TestAnotherPoolResumesASessionWithItsServicesAndProxy(t *testing.T) {
 	t.Parallel()
 	lasting := func(c *pool.Config, d *sandbox.Definition) {
