@@ -107,7 +107,7 @@ func ReadFrameInto(stream io.Reader, buffer []byte) (Frame, error) {
 	if err != nil || size > Chunk {
 		return Frame{}, ErrProtocol
 	}
-	if buffer == nil || len(buffer) < int(size) {
+	if buffer == nil || len(buffer) < size {
 		buffer = make([]byte, size)
 	}
 	frame.Payload = buffer[:size]
