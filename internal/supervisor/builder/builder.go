@@ -66,7 +66,7 @@ func (t Tree) SourceDigest() (string, error) {
 			return "", err
 		}
 		for _, entry := range entries {
-			if name := entry.Name(); strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go") {
+			if name := entry.Name(); slices.Contains([]string{".go", ".s"}, filepath.Ext(name)) && !strings.HasSuffix(name, "_test.go") {
 				text, err := os.ReadFile(t.path(folder, name))
 				if err != nil {
 					return "", err

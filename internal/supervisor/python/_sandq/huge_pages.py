@@ -12,7 +12,6 @@ from . import linux
 
 HUGE = 2 << 20
 MADV_HUGEPAGE = 14
-READ_AND_EXECUTE = 5
 MOVE_TO_ADDRESS = 3  # MREMAP_MAYMOVE | MREMAP_FIXED
 # Each one counts against the container's memory.
 MOST_PAGES = 3
@@ -54,6 +53,6 @@ def _replace(address: int) -> None:
     copy = c_void_p(_aligned(room))
     libc.madvise(copy, size, MADV_HUGEPAGE)
     ctypes.memmove(copy, address, HUGE)
-    if libc.mprotect(copy, size, READ_AND_EXECUTE) == 0:  # a security module may forbid it
+    if libc.mprotect(copy, size, linux.READ_AND_EXECUTE) == 0:  # a security module may forbid it
         libc.mremap(copy, size, size, MOVE_TO_ADDRESS, c_void_p(address))
     libc.munmap(c_void_p(room), c_size_t(2 * HUGE))

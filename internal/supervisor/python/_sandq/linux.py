@@ -4,6 +4,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
+from typing import Callable
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_void_p
@@ -12,7 +13,7 @@ libc.prctl.argtypes = [ctypes.c_int] + [ctypes.c_ulong] * 4
 cheap_libc = ctypes.PyDLL(None)
 
 PR_SET_DUMPABLE, PR_SET_SECCOMP = 4, 22
-READ_AND_WRITE = 3
+READ_AND_WRITE, READ_AND_EXECUTE = 3, 5
 
 
 def checked(result: int) -> int:
@@ -36,6 +37,15 @@ def filter_system_calls(program: bytes) -> None:
 def anonymous_memory(size: int) -> int:
     private_and_anonymous = 0x22
     return _map(size, private_and_anonymous, -1)
+
+
+def as_function(code: bytes) -> Callable[..., int] | None:
+    """Makes machine code callable, unless a security module forbids that."""
+    address = anonymous_memory(len(code))
+    ctypes.memmove(address, code, len(code))
+    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(len(code)), READ_AND_EXECUTE) != 0:
+        return None
+    return ctypes.PYFUNCTYPE(ctypes.c_int)(address)
 
 
 def uninherited_view(fd: int, size: int) -> int:
