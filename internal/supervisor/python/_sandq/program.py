@@ -9,11 +9,13 @@ from _thread import _count as running_threads
 from atexit import _run_exitfuncs
 from gc import get_objects
 from os import close, lseek
+from sys import modules
 from time import process_time
 from types import CodeType, FunctionType, ModuleType
 from typing import NoReturn
 
-from . import linux, printing, request, streams
+from . import linux, printing, streams
+from .request import BEGUN, Request
 
 # Variables that Python, libc or a maths library reads only as it starts.
 READ_AT_START = (
@@ -61,7 +63,7 @@ def hide_own_frames() -> None:
     vars(sys).update(getrecursionlimit=getrecursionlimit, setrecursionlimit=setrecursionlimit)
 
 
-def adopt(step: request.Request) -> bool:
+def adopt(step: Request) -> bool:
     """Gives this interpreter the state that a new one would have, unless only a new one will do."""
     if step.env:
         if any(name.startswith(READ_AT_START) for name in step.env):
@@ -79,7 +81,7 @@ def adopt(step: request.Request) -> bool:
     if step.argv[1] == step.source_path:  # saved out of the folder's way
         path = os.fsdecode(step.source_path)
         sys.argv[0] = path
-        main = vars(sys.modules["__main__"])
+        main = vars(modules["__main__"])
         main.update(__file__=path, __loader__=type(main["__loader__"])("__main__", path))
         sys.path[:1] = [path.rpartition("/")[0], os.fsdecode(step.folder)]
     return True
@@ -93,12 +95,13 @@ def _shadows_a_preloaded_module() -> bool:
 
 
 def run(source: bytes, request_fd: int) -> NoReturn:
-    main = sys.modules["__main__"].__dict__
+    main = vars(modules["__main__"])
     try:
-        code = _compiled_ahead.get((main["__file__"], source)) or compile(source, main["__file__"], "exec", 0, True)
+        path = main["__file__"]
+        code = _compiled_ahead[path, source] if (path, source) in _compiled_ahead else compile(source, path, "exec", 0, True)
     except Exception:  # a real interpreter words these errors in its own way
         _exit(1)
-    lseek(request_fd, request.BEGUN, 0)
+    lseek(request_fd, BEGUN, 0)
     close(request_fd)
     # Called as a function, the module's code adds exactly one frame on every version.
     body = FunctionType(code, main)
