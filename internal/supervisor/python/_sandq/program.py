@@ -97,8 +97,8 @@ def _shadows_a_preloaded_module() -> bool:
 def run(source: bytes, request_fd: int) -> NoReturn:
     main = vars(modules["__main__"])
     try:
-        path = main["__file__"]
-        code = _compiled_ahead[path, source] if (path, source) in _compiled_ahead else compile(source, path, "exec", 0, True)
+        key = main["__file__"], source
+        code = _compiled_ahead[key] if key in _compiled_ahead else compile(source, main["__file__"], "exec", 0, True)
     except Exception:  # a real interpreter words these errors in its own way
         _exit(1)
     lseek(request_fd, BEGUN, 0)
