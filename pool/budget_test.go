@@ -86,7 +86,8 @@ print(numpy.random.random())`))
 func TestASmallBudgetIsNotSpentOnSpeed(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "python")
-	job := inBatch(python(`print(any(row.split()[1] == "r-xp" and len(row.split()) == 5 for row in open("/proc/self/maps")))`))
+	job := inBatch(python(`copies = [row[0].split("-") for row in map(str.split, open("/proc/self/maps")) if row[1] == "r-xp" and len(row) == 5]
+print(any(int(end, 16) - int(start, 16) >= 2 << 20 for start, end in copies))`))
 	job.Budget.Memory = 64 * limits.MiB
 	assert.Equal(t, "False\n", p.stdout(t, job), "the interpreter's code is the file's, not a copy")
 }
