@@ -112,11 +112,14 @@ var (
 	failedAssertion = regexp.MustCompile(`(?m)^.*(AssertionError|assertion .*failed|Test failed!|expected but was|expected:? .*(got|actual)|^expected: ).*$`)
 	syntaxError     = regexp.MustCompile(`(?m)^.*(syntax error|SyntaxError|Parse error|expected.* near ).*$`)
 	crash           = regexp.MustCompile(`(?m)^.*(Exception|Error\b|panic).*$`)
+	// quotedSource is the line of code that Node shows above an error, with the caret below it.
+	quotedSource = regexp.MustCompile(`(?m)^.*\n[ \t]*\^+$`)
 )
 
 func (p *Program) byEvidence(result *jobs.Result) finding {
 	output := strings.TrimSpace(result.Stderr + "\n" + result.Stdout)
 	found := finding{details: output}
+	output = quotedSource.ReplaceAllString(output, "")
 	switch {
 	case result.Status == jobs.Succeeded && p.Failure != nil && p.Failure.MatchString(result.Stdout):
 		found.outcome, found.message = WrongAnswer, "it printed "+p.Failure.FindString(result.Stdout)
