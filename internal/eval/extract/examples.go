@@ -7,7 +7,7 @@ import (
 	"github.com/sandq/sandq/internal/eval/source"
 )
 
-var rustTests = regexp.MustCompile(`(?ms)^#\[cfg\(test\)\].*?^\}`)
+var rustTests = regexp.MustCompile(`(?ms)^#\[cfg\(test\)\].*?(^\}|\z)`)
 
 // withoutExamples drops what a reply adds to show its function at work, which
 // could clash with the tests, or fail before they start.
@@ -16,15 +16,23 @@ func (t *Task) withoutExamples(code string) string {
 	case "c", "cpp", "java", "rust", "go":
 		for _, name := range source.Names(code, t.Language) {
 			if name != t.Entry && (name == "main" || (t.Language == "go" && strings.HasPrefix(name, "Test"))) {
-				if start, end, found := source.Function(code, t.Language, name); found {
-					code = code[:start] + code[end:]
-				}
+				code = t.withoutFunction(code, name)
 			}
 		}
 		return rustTests.ReplaceAllString(code, "")
 	default:
 		return t.withoutUse(code)
 	}
+}
+
+// withoutFunction also drops one that never ends, as when the reply ran out of tokens in its examples.
+func (t *Task) withoutFunction(code, name string) string {
+	start, end, ends := source.Function(code, t.Language, name)
+	cutOff := !ends && start < end
+	if code = code[:start] + code[end:]; cutOff && t.Language == "java" && source.Depth(code, t.Language) == 1 {
+		code += "}\n" // the class's
+	}
+	return code
 }
 
 var (

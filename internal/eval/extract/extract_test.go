@@ -66,6 +66,22 @@ func TestAMainOfTheModelsOwnIsDropped(t *testing.T) {
 	assert.Equal(t, "#include<vector>\nint f() { return '{'; }\n\nint g();\n", code.Text)
 }
 
+func TestAReplyThatIsCutOffInItsExamplesKeepsItsFunction(t *testing.T) {
+	for _, c := range []struct{ language, function, example, closing string }{
+		{"cpp", "int f() { return 1; }\n", "int main() {\n  assert(f() == ", ""},
+		{"go", "func f() int { return 1 }\n", "func TestF(t *testing.T) {\n\tif f() != 1 {\n\t\tt.Error(\"f gave {", ""},
+		{"rust", "fn f() -> i32 { 1 }\n", "#[cfg(test)]\nmod tests {\n    #[test]\n    fn one() {", ""},
+		{"java", "class Problem {\n  static int f() { return 1; }\n", "  public static void main(String[] args) {\n    f(", "}"},
+		{"javascript", "function f() { return 1; }\n", "console.log(f(", ""},
+		{"python", "def f():\n    return 1\n", "print(f(", ""},
+	} {
+		code := extract.Program(md("´´´"+c.language+"\n"+c.function+c.example), extract.Task{Language: c.language, Entry: "f"})
+		assert.Equal(t, strings.Fields(c.function+c.closing), strings.Fields(code.Text), c.language)
+	}
+	unfinished := "class Problem {\n  static int f() {\n    return 1;"
+	assert.Equal(t, unfinished, extract.Program(md("´´´java\n"+unfinished), extract.Task{Language: "java", Entry: "f"}).Text, "the answer itself is never mended")
+}
+
 func FuzzProgram(f *testing.F) {
 	for _, seed := range []string{md("´´´python\n" + answer + "f('\\\n´´´"), "</think>func main() { /* `", "import (\n\"a\"\n)\nfunc f() {'"} {
 		f.Add(seed)

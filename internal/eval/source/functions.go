@@ -71,7 +71,7 @@ func LastFunction(prompt, language string) string {
 }
 
 // Function finds a function of a language with braces, from the start of its
-// line to just after its closing brace.
+// line to just after its closing brace. One that never closes is not found, but spans the rest of the code.
 func Function(code, language, name string) (start, end int, found bool) {
 	masked := Mask(code, language)
 	for _, defined := range definitionsIn(masked, language) {
