@@ -119,7 +119,6 @@ var (
 func (p *Program) byEvidence(result *jobs.Result) finding {
 	output := strings.TrimSpace(result.Stderr + "\n" + result.Stdout)
 	found := finding{details: output}
-	output = quotedSource.ReplaceAllString(output, "")
 	switch {
 	case result.Status == jobs.Succeeded && p.Failure != nil && p.Failure.MatchString(result.Stdout):
 		found.outcome, found.message = WrongAnswer, "it printed "+p.Failure.FindString(result.Stdout)
@@ -129,15 +128,22 @@ func (p *Program) byEvidence(result *jobs.Result) finding {
 		found.outcome, found.message = ExitedEarly, leftEarly
 	case result.Status != jobs.Failed:
 		found.outcome, found.message = breakdown(&result.Outcome)
-	case failedAssertion.MatchString(output):
-		found.outcome, found.message = WrongAnswer, failedAssertion.FindString(output)
-	case syntaxError.MatchString(output):
-		found.outcome, found.message = CompileFailed, syntaxError.FindString(output)
-	case result.Stderr == "" && result.Signal == "" && !crash.MatchString(output): // as Bash's and Perl's tests fail
-		found.outcome, found.message = WrongAnswer, "a test failed"
 	default:
-		found.outcome, found.message = breakdown(&result.Outcome)
-		found.message = cmp.Or(crash.FindString(output), found.message)
+		found.outcome, found.message = whyItFailed(result, output)
 	}
 	return found
+}
+
+// whyItFailed tells a failed test from a syntax error or a crash, by what the program printed.
+func whyItFailed(result *jobs.Result, output string) (Outcome, string) {
+	switch output = quotedSource.ReplaceAllString(output, ""); {
+	case failedAssertion.MatchString(output):
+		return WrongAnswer, failedAssertion.FindString(output)
+	case syntaxError.MatchString(output):
+		return CompileFailed, syntaxError.FindString(output)
+	case result.Stderr == "" && result.Signal == "" && !crash.MatchString(output): // as Bash's and Perl's tests fail
+		return WrongAnswer, "a test failed"
+	}
+	outcome, message := breakdown(&result.Outcome)
+	return outcome, cmp.Or(crash.FindString(output), message)
 }
