@@ -10,12 +10,21 @@ import (
 	"testing"
 
 	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
 )
 
 // Root is the repository's top folder.
 func Root() string {
 	_, file, _, _ := runtime.Caller(0)
 	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// RepositoryFile returns the text of a file, given its path from [Root].
+func RepositoryFile(t testing.TB, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(Root(), path))
+	require.NoError(t, err)
+	return string(text)
 }
 
 // Data returns the path of a public evaluation file, and skips the test if it

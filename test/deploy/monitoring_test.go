@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -27,19 +26,13 @@ func need(t *testing.T, packages ...string) {
 	testenv.Output(t, inRepository("scripts/need.sh"), packages...)
 }
 
-func read(t *testing.T, path string) string {
-	text, err := os.ReadFile(inRepository(path))
-	require.NoError(t, err)
-	return string(text)
-}
-
 func alerts(t *testing.T) map[string]string {
 	var file struct {
 		Groups []struct {
 			Rules []struct{ Alert, Expr string }
 		}
 	}
-	require.NoError(t, yaml.Unmarshal([]byte(read(t, "deploy/prometheus/alerts.yml")), &file))
+	require.NoError(t, yaml.Unmarshal([]byte(testenv.RepositoryFile(t, "deploy/prometheus/alerts.yml")), &file))
 	byName := map[string]string{}
 	for _, rule := range file.Groups[0].Rules {
 		byName[rule.Alert] = rule.Expr
@@ -53,8 +46,8 @@ func TestEveryAlertIsTestedAndExplained(t *testing.T) {
 	testenv.Output(t, "promtool", "check", "config", inRepository("deploy/prometheus/prometheus.yml"))
 	testenv.Output(t, "promtool", "test", "rules", inRepository("deploy/prometheus/alerts_test.yml"))
 	for name := range alerts(t) {
-		assert.Regexp(t, "alertname: "+name+`\s+exp_alerts`, read(t, "deploy/prometheus/alerts_test.yml"))
-		assert.True(t, strings.Contains(read(t, "docs/operations.md"), "`"+name+"`"), "docs/operations.md lacks %s", name)
+		assert.Regexp(t, "alertname: "+name+`\s+exp_alerts`, testenv.RepositoryFile(t, "deploy/prometheus/alerts_test.yml"))
+		assert.True(t, strings.Contains(testenv.RepositoryFile(t, "docs/operations.md"), "`"+name+"`"), "docs/operations.md lacks %s", name)
 	}
 }
 
@@ -66,7 +59,7 @@ func grafanaQueries(t *testing.T) (queries []string) {
 		}
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	require.NoError(t, json.Unmarshal([]byte(read(t, "deploy/grafana/sandq.json")), &board))
+	require.NoError(t, json.Unmarshal([]byte(testenv.RepositoryFile(t, "deploy/grafana/sandq.json")), &board))
 	variables := strings.NewReplacer("$namespace", ".*", "$job", ".*", "$sandbox", ".*", "$__rate_interval", "5m")
 	for _, panel := range board.Panels {
 		require.NotEmpty(t, panel.Targets)
@@ -137,7 +130,7 @@ func TestEveryQueryFindsDataInAScrapeOfARealWorker(t *testing.T) {
 	scrape := worker.Await(t, "/metrics", http.StatusOK)
 	testenv.Output(t, "sh", "-c", `promtool check metrics < "$0"`, testenv.File(t, "scrape", scrape))
 	for _, match := range regexp.MustCompile(`# TYPE (sandq_\w+)`).FindAllStringSubmatch(scrape, -1) {
-		assert.True(t, strings.Contains(read(t, "docs/operations.md"), "`"+match[1]+"`"), "docs/operations.md lacks %s", match[1])
+		assert.True(t, strings.Contains(testenv.RepositoryFile(t, "docs/operations.md"), "`"+match[1]+"`"), "docs/operations.md lacks %s", match[1])
 	}
 
 	redis.Kill()

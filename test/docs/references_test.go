@@ -2,6 +2,7 @@
 package docs_test
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -27,9 +28,9 @@ var (
 
 func filesEndingIn(t *testing.T, suffix string) (paths []string) {
 	t.Helper()
-	require.NoError(t, filepath.WalkDir(testenv.Root(), func(path string, entry os.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && path != testenv.Root() && strings.HasPrefix(entry.Name(), ".") {
-			return filepath.SkipDir
+	require.NoError(t, fs.WalkDir(os.DirFS(testenv.Root()), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != "." && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
 		} else if strings.HasSuffix(path, suffix) {
 			paths = append(paths, path)
 		}
@@ -47,17 +48,10 @@ func captures(pattern *regexp.Regexp, text string) (groups []string) {
 	return groups
 }
 
-func read(t *testing.T, path string) string {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	require.NoError(t, err)
-	return string(text)
-}
-
 // anchors names a page's headings as GitHub does.
 func anchors(t *testing.T, page string) (names []string) {
 	t.Helper()
-	for _, title := range captures(heading, codeBlock.ReplaceAllString(read(t, page), "")) {
+	for _, title := range captures(heading, codeBlock.ReplaceAllString(testenv.RepositoryFile(t, page), "")) {
 		names = append(names, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title), ""), " ", "-"))
 	}
 	return names
@@ -65,7 +59,7 @@ func anchors(t *testing.T, page string) (names []string) {
 
 func TestEveryLinkLeadsToAFileAndItsHeading(t *testing.T) {
 	for _, page := range filesEndingIn(t, ".md") {
-		prose := codeSpan.ReplaceAllString(codeBlock.ReplaceAllString(read(t, page), ""), "")
+		prose := codeSpan.ReplaceAllString(codeBlock.ReplaceAllString(testenv.RepositoryFile(t, page), ""), "")
 		for _, target := range captures(link, prose) {
 			if strings.Contains(target, "://") {
 				continue
@@ -75,7 +69,7 @@ func TestEveryLinkLeadsToAFileAndItsHeading(t *testing.T) {
 			if path != "" {
 				file = filepath.Join(filepath.Dir(page), path)
 			}
-			if _, err := os.Stat(file); assert.NoError(t, err, "a link in %s", page) && anchor != "" {
+			if _, err := os.Stat(filepath.Join(testenv.Root(), file)); assert.NoError(t, err, "a link in %s", page) && anchor != "" {
 				assert.Contains(t, anchors(t, file), anchor, "%s links to %s", page, target)
 			}
 		}
@@ -86,10 +80,10 @@ func TestEveryLinkLeadsToAFileAndItsHeading(t *testing.T) {
 func TestEveryTestThatAPageNamesExists(t *testing.T) {
 	var defined []string
 	for _, file := range filesEndingIn(t, "_test.go") {
-		defined = append(defined, captures(definedTest, read(t, file))...)
+		defined = append(defined, captures(definedTest, testenv.RepositoryFile(t, file))...)
 	}
 	for _, page := range filesEndingIn(t, ".md") {
-		for _, name := range captures(citedTest, read(t, page)) {
+		for _, name := range captures(citedTest, testenv.RepositoryFile(t, page)) {
 			assert.True(t, slices.Contains(defined, name), "%s names %s", page, name)
 		}
 	}
