@@ -24,7 +24,7 @@ ENDINGS, ENDING_SIZE, USAGE_OFFSET = child.LAST, struct.calcsize("i18l"), struct
 # Whether the interpreter has only our own choice of modules; startup sets it.
 bare = False
 # The supervisor's machine code for the loop, if it has any; startup sets it.
-machine_loop = b""
+native_loop = b""
 
 
 def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> Iterator[None]:
@@ -34,7 +34,7 @@ def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> Iterator[Non
     write, wait = linux.cheap_libc.write, linux.cheap_libc.wait4
     ending = (ctypes.c_char * ENDING_SIZE).from_address(linux.uninherited_view(ENDINGS, ENDING_SIZE))
     first_number, usage = memoryview(ending).cast("B").cast("i"), ctypes.byref(ending, USAGE_OFFSET)
-    loop, check_signals = _load_machine_loop(), ctypes.pythonapi.PyErr_CheckSignals
+    loop, check_signals = _load_native_loop(), ctypes.pythonapi.PyErr_CheckSignals
     version = sys.version.split()[0].encode()
     socket.send(b"Python " + version + (b"" if _has_bytecode() else b" uncompiled"))
     for fd in 0, 1, 2, ENDINGS:
@@ -65,10 +65,10 @@ def serve(socket: _socket.socket, blank_globals: dict[str, Any]) -> Iterator[Non
     yield
 
 
-def _load_machine_loop() -> Callable[..., int] | None:
+def _load_native_loop() -> Callable[..., int] | None:
     """It can call only libc's fork. And under an emulator, Python is not of the supervisor's architecture."""
-    if machine_loop and bare and os.uname().machine == "x86_64":
-        return linux.as_function(machine_loop)
+    if native_loop and bare and os.uname().machine == "x86_64":
+        return linux.as_function(native_loop)
     return None
 
 

@@ -50,9 +50,8 @@ def _replace(address: int) -> None:
     """Swaps in an equal copy with one call, so the code can be running meanwhile."""
     libc, size = linux.libc, c_size_t(HUGE)
     room = linux.anonymous_memory(2 * HUGE)
-    copy = c_void_p(_aligned(room))
-    libc.madvise(copy, size, MADV_HUGEPAGE)
-    ctypes.memmove(copy, address, HUGE)
-    if libc.mprotect(copy, size, linux.READ_AND_EXECUTE) == 0:  # a security module may forbid it
-        libc.mremap(copy, size, size, MOVE_TO_ADDRESS, c_void_p(address))
+    copy = _aligned(room)
+    libc.madvise(c_void_p(copy), size, MADV_HUGEPAGE)
+    if linux.copy_code(copy, address, HUGE):
+        libc.mremap(c_void_p(copy), size, size, MOVE_TO_ADDRESS, c_void_p(address))
     libc.munmap(c_void_p(room), c_size_t(2 * HUGE))

@@ -39,13 +39,15 @@ def anonymous_memory(size: int) -> int:
     return _map(size, private_and_anonymous, -1)
 
 
+def copy_code(address: int, source: int | bytes, size: int) -> bool:
+    """Copies machine code to an address, and reports whether it can run there: a security module may forbid it."""
+    ctypes.memmove(address, source, size)
+    return bool(libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(size), READ_AND_EXECUTE) == 0)
+
+
 def as_function(code: bytes) -> Callable[..., int] | None:
-    """Makes machine code callable, unless a security module forbids that."""
     address = anonymous_memory(len(code))
-    ctypes.memmove(address, code, len(code))
-    if libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(len(code)), READ_AND_EXECUTE) != 0:
-        return None
-    return ctypes.PYFUNCTYPE(ctypes.c_int)(address)
+    return ctypes.PYFUNCTYPE(ctypes.c_int)(address) if copy_code(address, code, len(code)) else None
 
 
 def uninherited_view(fd: int, size: int) -> int:

@@ -97,7 +97,7 @@ def _shadows_a_preloaded_module() -> bool:
 def run(source: bytes, request_fd: int) -> NoReturn:
     main = vars(modules["__main__"])
     try:
-        key = main["__file__"], source
+        key = main["__file__"], source  # looked up twice, since fetching the method "get" would write to pages
         code = _compiled_ahead[key] if key in _compiled_ahead else compile(source, main["__file__"], "exec", 0, True)
     except Exception:  # a real interpreter words these errors in its own way
         _exit(1)

@@ -27,7 +27,7 @@ def start(blank_globals: dict[str, Any]) -> _socket.socket:
     gc.disable()
     linux.become_unreadable()
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, SOCKET)
-    pid, preload, roomy, own_filter, forking.machine_loop = marshal.loads(socket.recv(1 << 17))
+    pid, preload, roomy, own_filter, forking.native_loop = marshal.loads(socket.recv(1 << 17))
     if pid != os.getpid():
         sys.exit("python3 is a wrapper that does not exec the interpreter")
     linux.filter_system_calls(own_filter)
