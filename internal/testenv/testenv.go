@@ -5,7 +5,6 @@ package testenv
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -13,11 +12,20 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// A test starts in its package's folder, and may leave it.
+var root = func() string {
+	folder, _ := os.Getwd()
+	for folder != filepath.Dir(folder) {
+		if _, err := os.Stat(filepath.Join(folder, "internal", "testenv")); err == nil {
+			break
+		}
+		folder = filepath.Dir(folder)
+	}
+	return folder
+}()
+
 // Root is the repository's top folder.
-func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
-}
+func Root() string { return root }
 
 // RepositoryFile returns the text of a file, given its path from [Root].
 func RepositoryFile(t testing.TB, path string) string {
