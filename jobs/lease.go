@@ -22,6 +22,8 @@ type Lease struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	// Snapshot is the id of a snapshot whose files the session starts with.
 	Snapshot string `json:"snapshot,omitempty"`
+	// Network narrows what the session may reach, before anything more runs in it. Nil changes nothing.
+	Network *Network `json:"network,omitempty"`
 }
 
 const maxLabelBytes = 4096
@@ -35,6 +37,8 @@ type LeaseInfo struct {
 	Snapshot string            `json:"snapshot,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Budget   limits.Budget     `json:"budget"`
+	// Network is nil unless the session has rules of its own.
+	Network *Network `json:"network,omitempty"`
 }
 
 var snapshotID = regexp.MustCompile(`^([0-9a-f]{8})-[0-9a-f]{24}$`)
@@ -75,6 +79,11 @@ func (j *Job) validateLease() error {
 			!utf8.ValidString(value) {
 			return invalid("lease.labels", "%.40q: a name is UTF-8 of 1 to %d bytes, and a value of at most %d", name,
 				limits.MaxName, maxLabelBytes)
+		}
+	}
+	if lease.Network != nil {
+		if err := lease.Network.Validate(); err != nil {
+			return InLease(err)
 		}
 	}
 	size := 0

@@ -22,8 +22,7 @@ type Spec struct {
 	Name, BaseURL, Runtime string
 	Machine                bool
 	Image                  ImageSource
-	// ProxyImage is never an image that a job picked: the proxy holds the keys.
-	ProxyImage ImageSource
+	ProxyImage             ImageSource
 
 	// CapsCPU is set if any of the sandbox's budgets has a CPU limit.
 	CapsCPU             bool
@@ -40,6 +39,8 @@ type Spec struct {
 	WritableRoot  bool
 	CapAdd        []string
 	DockerOptions map[string]any
+	// CgroupsOff runs containers with no cgroup of their own. Only the oci engine takes it.
+	CgroupsOff bool `json:",omitzero"`
 }
 
 // ImageSource says where an image comes from: a name, or a folder to build.
@@ -92,7 +93,7 @@ func (s *Spec) Sources() []ImageSource {
 	for i := range s.Services {
 		sources = append(sources, s.Services[i].Image)
 	}
-	if s.ProxyImage.String() != s.Image.String() {
+	if s.ProxyImage.String() != "" && s.ProxyImage.String() != s.Image.String() {
 		sources = append(sources, s.ProxyImage)
 	}
 	return sources

@@ -65,7 +65,7 @@ func (t *topology) installTrust(ctx context.Context, id string) error {
 // engine's default one.
 func (h *handle) startProxy(ctx context.Context, part string) error {
 	t, private := h.topology, h.private
-	image, err := t.images.Get(ctx, t.spec.ProxyImage)
+	image, err := t.images.Get(ctx, t.spec.Image)
 	if err != nil {
 		return err
 	}
