@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/engine/enginetest"
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
@@ -15,47 +14,41 @@ import (
 	"github.com/sandq/sandq/sandbox"
 )
 
-// relayEngine puts a relay between a sandbox and the tests' engine.
-func relayEngine(t *testing.T) *enginetest.Relay {
-	return enginetest.StartRelay(t, testenv.Output(t, "docker", "context", "inspect", "--format", "{{.Endpoints.docker.Host}}"))
-}
-
 func TestASessionThatClosesWhileDockerIsAwayIsRemovedOnItsReturn(t *testing.T) {
 	t.Parallel()
-	relay := relayEngine(t)
+	link := testenv.ProxyDocker(t)
 	p := newPool(t, "python", func(_ *pool.Config, d *sandbox.Definition) {
-		d.BaseURL = relay.Address
+		d.Engine, d.BaseURL = sandbox.EngineDocker, link.URL()
 		d.Services = []sandbox.Service{{Name: "db", Image: d.Image, Command: []string{"sleep", "600"}}}
 	})
 	p.stdout(t, inSession("s", sh("true")))
 	key := p.Sessions()[0].Key
 
-	relay.Cut()
+	link.Partition()
 	require.NoError(t, p.CloseSession(t.Context(), key, pool.AnyEpoch))
 	testenv.Eventually(t, func(c *assert.CollectT) { assert.Equal(c, 1, p.Stats().Strays) })
 	assert.NotEmpty(t, testenv.Containers(t, p.instance))
 
-	relay.Heal()
+	link.Heal()
 	testenv.Eventually(t, func(c *assert.CollectT) { assert.Zero(c, p.Stats().Strays) })
-	assert.Empty(t, testenv.Containers(t, p.instance))
-	assert.Empty(t, testenv.Output(t, "docker", "network", "ls", "--quiet", "--filter", "label=sandq.instance="+p.instance))
+	assert.Empty(t, testenv.Objects(t, p.instance))
 }
 
 func TestALeasedSessionOutlivesACutLinkAndItsFormerOwnerCanDoNothingToIt(t *testing.T) {
 	t.Parallel()
-	relay := relayEngine(t)
+	link := testenv.ProxyDocker(t)
 	first := newPool(t, "plain", func(c *pool.Config, d *sandbox.Definition) {
-		d.BaseURL, c.SessionGrace = relay.Address, time.Minute
+		d.Engine, d.BaseURL, c.SessionGrace = sandbox.EngineDocker, link.URL(), time.Minute
 	})
 	first.stdout(t, create("s", jobs.Lease{}))
 	cut, _ := first.started(t, inSession("s", sh("echo kept > note; echo; sleep 300")))
-	relay.Cut()
-	relay.Heal()
+	link.Partition()
+	link.Heal()
 	assert.Equal(t, []any{jobs.Error, false}, []any{cut.Result().Status, cut.Result().StateLost})
 	assert.Equal(t, "kept\n", first.stdout(t, needingState(inSession("s", sh("cat note")))))
 
-	second := newPool(t, "plain", func(c *pool.Config, _ *sandbox.Definition) {
-		c.Host.Instance, c.SessionGrace = first.instance, time.Minute
+	second := newPool(t, "plain", func(c *pool.Config, d *sandbox.Definition) {
+		d.Engine, c.Host.Instance, c.SessionGrace = sandbox.EngineDocker, first.instance, time.Minute
 	})
 	record := first.Record(keyOf("s"))
 	record.Term = 1

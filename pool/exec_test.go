@@ -2,7 +2,6 @@ package pool_test
 
 import (
 	"context"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -23,7 +22,7 @@ func TestABrokenContainerIsNeverTheProgramsFault(t *testing.T) {
 	breakUnder := func(job jobs.Job) jobs.Result {
 		container := p.expect(t, jobs.Succeeded, job).Sandbox.Container
 		result := p.Submit(context.Background(), job, pool.Options{OnStart: func() error {
-			return exec.Command("docker", "rm", "--force", container).Run()
+			return testenv.RemoveContainers(container)
 		}}).Result()
 		assert.Equal(t, result.Status == jobs.Error, result.Sandbox.Container == container)
 		return result
@@ -50,9 +49,9 @@ func TestAnInteractorsOrACompilersContainerIsReplacedToo(t *testing.T) {
 			job.Tests = []jobs.Test{{ExpectedStdout: "1"}}
 			ticket := p.Submit(t.Context(), job, pool.Options{})
 			first, _ := p.awaitSleeper(t, "")
-			testenv.Output(t, "docker", "rm", "--force", first)
+			require.NoError(t, testenv.RemoveContainers(first))
 			second, pid := p.awaitSleeper(t, first)
-			testenv.Output(t, "docker", "exec", second, "sh", "-c", "kill "+pid)
+			testenv.Run(t, testenv.Exec(second, "sh", "-c", "kill "+pid))
 			assert.Equal(t, []string{"passed"}, verdicts(ticket.Result()), ticket.Result().Error)
 		})
 	}
@@ -62,7 +61,7 @@ func TestAnInteractorsOrACompilersContainerIsReplacedToo(t *testing.T) {
 func (f fixture) awaitSleeper(t *testing.T, other string) (container, pid string) {
 	testenv.Eventually(t, func(collect *assert.CollectT) {
 		require.True(collect, slices.ContainsFunc(testenv.Containers(t, f.instance), func(id string) bool {
-			found, _ := exec.Command("docker", "exec", id, "sh", "-c", "cd /proc; grep -lx sleep [0-9]*/comm").Output()
+			found, _ := testenv.Exec(id, "sh", "-c", "cd /proc; grep -lx sleep [0-9]*/comm").Output()
 			container, pid = id, strings.TrimSuffix(string(found), "/comm\n")
 			return id != other && pid != ""
 		}))

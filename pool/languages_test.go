@@ -2,7 +2,6 @@ package pool_test
 
 import (
 	"fmt"
-	"os/exec"
 	"slices"
 	"strconv"
 	"testing"
@@ -111,6 +110,6 @@ func TestCompilersStartWarmAndBuildTheSamePrograms(t *testing.T) {
 func (f fixture) warm(t *testing.T, language string) bool {
 	file := map[string]string{"cpp": "bits/stdc++.h.gch", "go": "link.cfg", "java": "javac.jsa"}[language]
 	return slices.ContainsFunc(testenv.Containers(t, f.instance), func(id string) bool {
-		return exec.Command("docker", "exec", id, "test", "-s", "/sandq-warm/"+file).Run() == nil
+		return testenv.Exec(id, "test", "-s", "/sandq-warm/"+file).Run() == nil
 	})
 }

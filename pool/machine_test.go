@@ -71,7 +71,9 @@ func TestAMachineIsItsImageAsItWasBuilt(t *testing.T) {
 	t.Run("its container is named after its session", func(t *testing.T) {
 		id := p.Sessions()[0].Container
 		testenv.Eventually(t, func(c *assert.CollectT) {
-			assert.Regexp(c, `^/sandq-task-1-\w+$`, testenv.Output(t, "docker", "inspect", "--format", "{{.Name}}", id))
+			described, err := p.Sandboxes()[0].DescribeContainer(t.Context(), id)
+			assert.NoError(c, err)
+			assert.Regexp(c, `^sandq-task-1-\w+$`, described.Name)
 		})
 	})
 	t.Run("a snapshot that would lack a volume is refused", func(t *testing.T) {

@@ -89,7 +89,7 @@ func TestACallerLearnsThatStateIsGone(t *testing.T) {
 	require.NoError(t, p.CloseSession(context.Background(), new(needsState("a")).ScopeKey(), pool.AnyEpoch))
 	p.expect(t, jobs.Rejected, needsState("a"))
 
-	testenv.Output(t, "docker", "rm", "--force", p.expect(t, jobs.Succeeded, needsState("c")).Sandbox.Container)
+	require.NoError(t, testenv.RemoveContainers(p.expect(t, jobs.Succeeded, needsState("c")).Sandbox.Container))
 	require.Eventually(t, func() bool { return len(p.Sessions()) == 0 }, time.Minute, 10*time.Millisecond)
 	assert.False(t, p.expect(t, jobs.Succeeded, inSession("c", sh("true"))).Sandbox.Reused)
 }
@@ -109,7 +109,7 @@ if os.fork() == 0:
         except OSError: time.sleep(0.01)
     time.sleep(300)`))).Sandbox.Container
 	require.Eventually(t, func() bool {
-		return strings.Count(testenv.Output(t, "docker", "top", container), "main.py") == 7 // and the supervisor
+		return strings.Count(testenv.Run(t, testenv.Top(container)), "main.py") == 7 // and the supervisor
 	}, time.Minute, 100*time.Millisecond)
 	result := p.expect(t, jobs.Rejected, inSession("s", sh("true")))
 	assert.Contains(t, result.Error, "used up the budget")

@@ -17,9 +17,9 @@ import (
 func TestAJobRunsLockedDown(t *testing.T) {
 	t.Parallel()
 	def := local(t, "python")
-	def.Image, def.DockerPath = "", testenv.BuildContext(t, "FROM "+def.Image+"\nVOLUME /opt\nHEALTHCHECK --interval=1s CMD true")
+	def.Image = testenv.BuildImage(t, "FROM "+def.Image+"\nVOLUME /opt\nHEALTHCHECK --interval=1s CMD true")
 	def.HomeBytes, def.ShmBytes = 2*limits.MiB, 3*limits.MiB
-	s := openBuilt(t, def)
+	s := open(t, def)
 	c := start(t, s, Request{Budget: limits.Budget{CPU: 1000, Memory: 64 * limits.MiB, PIDs: 16, Scratch: limits.MiB}})
 
 	t.Run("with no privilege", func(t *testing.T) {
@@ -28,10 +28,12 @@ func TestAJobRunsLockedDown(t *testing.T) {
 			assert.Contains(t, status, line)
 		}
 		assert.Contains(t, run(t, c, shell("touch /var/tmp/x")).stderr, "Read-only file system")
-		assert.Equal(t, "true", inspect(t, "container", c.ID(), "{{.Config.NetworkDisabled}}"))
 		assert.Equal(t, "lo", succeed(t, c, shell("ls /sys/class/net | grep -E '^(lo|eth)'")))
 	})
-	t.Run("with nothing on the host's disk but the supervisor, read-only", func(t *testing.T) {
+	t.Run("on Docker, with nothing on the host's disk but the supervisor, read-only", func(t *testing.T) {
+		def.Engine = EngineDocker
+		c := start(t, open(t, def), Request{})
+		assert.Equal(t, "true", inspect(t, "container", c.ID(), "{{.Config.NetworkDisabled}}"))
 		assert.Equal(t, `"" null`, inspect(t, "container", c.ID(), `{{json .LogPath}} {{json (index .State "Health")}}`))
 		assert.Contains(t, inspect(t, "container", c.ID(), "{{range .Mounts}}{{.Type}} {{.Destination}};{{end}}"), "volume /.sandq;")
 		for mount := range strings.FieldsSeq(inspect(t, "container", c.ID(), "{{range .Mounts}}{{.Source}},{{.RW}} {{end}}")) {
@@ -126,13 +128,19 @@ func TestWithTheFloorOffTheOperatorGetsWhatTheyAskAndAWarning(t *testing.T) {
 	t.Parallel()
 	def := local(t, "python")
 	def.Floor, def.User, def.WritableRoot, def.CapAdd = "off", "0", true, []string{"CHOWN"}
-	def.DockerOptions = map[string]any{"ExtraHosts": []any{"named.example.com:127.0.0.9"}}
 	logger, log := recordingLogger()
 	c := start(t, openAs(t, def, Host{Instance: testenv.Instance(t), Logger: logger}), Request{})
 	assert.Contains(t, log.String(), "the security floor is off")
-	step := shell("touch /x && chown 5 /x && grep -c named.example.com /etc/hosts")
+	step := shell("touch /x && chown 5 /x && stat -c %u /x")
 	step.Retain, step.Scrub = false, true
 	got := run(t, c, step)
-	assert.Equal(t, "1\n", got.stdout, got.stderr)
+	assert.Equal(t, "5\n", got.stdout, got.stderr)
 	assert.False(t, got.Clean, "no scrub reaches a writable root")
+}
+
+func TestDockerOptionsReachDocker(t *testing.T) {
+	t.Parallel()
+	def := onDocker(t, "plain")
+	def.Floor, def.DockerOptions = "off", map[string]any{"ExtraHosts": []any{"named.example.com:127.0.0.9"}}
+	assert.Equal(t, "1", succeed(t, start(t, open(t, def), Request{}), shell("grep -c named.example.com /etc/hosts")))
 }

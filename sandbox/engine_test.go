@@ -14,14 +14,14 @@ func TestJobsRunOnAnEngineBehindSSH(t *testing.T) {
 	bin := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(bin, "ssh"), []byte("#!/bin/sh\nexec docker system dial-stdio\n"), 0o755))
 	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
-	def := local(t, "python")
+	def := onDocker(t, "python")
 	def.BaseURL = "ssh://engine.invalid"
 	assert.Equal(t, "42", succeed(t, start(t, open(t, def), Request{}), python("print(6 * 7)")))
 }
 
 func TestAnEngineThatIsDownSaysWhatToDo(t *testing.T) {
 	def := Default("test")
-	def.BaseURL = "unix://" + filepath.Join(t.TempDir(), "s")
+	def.Engine, def.BaseURL = EngineDocker, "unix://"+filepath.Join(t.TempDir(), "s")
 	_, err := Open(t.Context(), def, Host{})
 	assert.ErrorContains(t, err, "cannot reach Docker at "+def.BaseURL+"; start Docker")
 }

@@ -28,6 +28,13 @@ func local(t testing.TB, kind string) Definition {
 	return def
 }
 
+// onDocker is [local], for a test that is about Docker itself.
+func onDocker(t testing.TB, kind string) Definition {
+	def := local(t, kind)
+	def.Engine = EngineDocker
+	return def
+}
+
 func open(t testing.TB, def Definition) *Sandbox {
 	t.Helper()
 	return openAs(t, def, Host{Instance: testenv.Instance(t)})
@@ -88,13 +95,6 @@ func succeed(t testing.TB, c *Container, step supervisor.Step) string {
 	got := run(t, c, step)
 	require.True(t, got.Cause == supervisor.Exited && got.Code == 0 && got.Signal == 0, "%+v", got)
 	return strings.TrimSpace(got.stdout)
-}
-
-// openBuilt removes the image that it builds when the test ends.
-func openBuilt(t *testing.T, def Definition) *Sandbox {
-	t.Helper()
-	forget(t, def.DockerPath, def.BuildArgs)
-	return open(t, def)
 }
 
 // forget removes the image of a folder's present content when the test ends.

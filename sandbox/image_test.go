@@ -14,7 +14,7 @@ import (
 
 func TestAContextIsBuiltOnceAfterItsBaseAndAgainIfRemoved(t *testing.T) {
 	t.Parallel()
-	def := local(t, "python")
+	def := onDocker(t, "python")
 	base := testenv.BuildContext(t, "FROM "+def.Image+"\nCOPY . /context", "kept", "", "ignored", "", ".dockerignore", "ignored\nDockerfile\n.*")
 	def.Image, def.DockerPath = "", testenv.BuildContext(t, "# sandq:base BASE=../"+filepath.Base(base)+"\nARG BASE\nFROM $BASE")
 	forget(t, base, nil)

@@ -38,8 +38,7 @@ elif quirk == "opens a file after a fork":
 func TestEveryPythonGivesTheSameVerdict(t *testing.T) {
 	t.Parallel()
 	def := local(t, "python")
-	def.Image, def.DockerPath = "", testenv.BuildContext(t, "FROM "+def.Image+"\nCOPY sitecustomize.py /opt/\nENV PYTHONPATH=/opt", "sitecustomize.py", quirks)
-	forget(t, def.DockerPath, nil)
+	def.Image = testenv.BuildImage(t, "FROM "+def.Image+"\nCOPY sitecustomize.py /opt/\nENV PYTHONPATH=/opt", "sitecustomize.py", quirks)
 	for quirk, whyNotForked := range map[string]string{
 		"starts with a file open":       "",
 		"has no memfd_create":           "",
@@ -79,8 +78,8 @@ func TestAnOldPythonFirstOnThePathCostsOnlyTheFork(t *testing.T) {
 	t.Parallel()
 	def := local(t, "plain")
 	const old = "#!/bin/sh\ncase $PWD in /.sandq*) echo 'SyntaxError: invalid syntax' >&2; exit 1;; esac\necho ran \"$@\"\n"
-	def.Image, def.DockerPath = "", testenv.BuildContext(t, "FROM "+def.Image+"\nCOPY python3 /usr/local/bin/\nRUN chmod 755 /usr/local/bin/python3", "python3", old)
-	c := start(t, openBuilt(t, def), Request{})
+	def.Image = testenv.BuildImage(t, "FROM "+def.Image+"\nCOPY python3 /usr/local/bin/\nRUN chmod 755 /usr/local/bin/python3", "python3", old)
+	c := start(t, open(t, def), Request{})
 	assert.Contains(t, c.Abilities().NoFork, "SyntaxError")
 	step := python("")
 	step.Retain, step.Scrub = false, true
@@ -97,7 +96,7 @@ func TestAnOldPythonFirstOnThePathCostsOnlyTheFork(t *testing.T) {
 func TestAPythonWithoutBytecodeGetsItOnce(t *testing.T) {
 	testenv.Heavy(t, "Python's standard library compiled")
 	t.Parallel()
-	def := local(t, "python")
+	def := onDocker(t, "python")
 	// Only these go, so that compiling them takes little time.
 	const strip = `RUN cd "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')" && python3 -m compileall -q -x site-packages . ; rm -r json/__pycache__ __pycache__/typing.*`
 	def.Image, def.DockerPath = "", testenv.BuildContext(t, "FROM "+def.Image+"\n"+strip)

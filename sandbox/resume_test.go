@@ -15,25 +15,24 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/engine/enginetest"
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/internal/supervisor/wire"
 	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
-// relayed puts a relay between the definition and its engine.
-func relayed(t *testing.T, def *Definition) *enginetest.Relay {
-	relay := enginetest.StartRelay(t, testenv.Output(t, "docker", "context", "inspect", "--format",
-		"{{.Endpoints.docker.Host}}"))
-	def.BaseURL = relay.Address
+// relayed puts a proxy between the definition and Docker.
+func relayed(t *testing.T, def *Definition) *loopback.Proxy {
+	relay := testenv.ProxyDocker(t)
+	def.Engine, def.BaseURL = EngineDocker, relay.URL()
 	return relay
 }
 
 // cut breaks every connection for an instant.
-func cut(t *testing.T, relay *enginetest.Relay, c *Container) {
-	relay.Cut()
+func cut(t *testing.T, relay *loopback.Proxy, c *Container) {
+	relay.Partition()
 	testenv.Eventually(t, func(collect *assert.CollectT) { assert.Equal(collect, Reattaching, c.State()) })
 	relay.Heal()
 }
@@ -115,7 +114,7 @@ func startOldMachine(t *testing.T, instance, image string) (id string) {
 func TestAMachineThatTheLastReleaseLeasedIsResumed(t *testing.T) {
 	t.Parallel()
 	def, host := DefaultMachine("default"), Host{Instance: testenv.Instance(t)}
-	def.Image = testenv.Image(t, "plain")
+	def.Engine, def.Image = EngineDocker, testenv.Image(t, "plain")
 	id := startOldMachine(t, host.Instance, def.Image)
 	_, _, err := openAs(t, def, host).Resume(t.Context(), id, 0)
 	require.ErrorIs(t, err, ErrOtherSettings)

@@ -225,7 +225,7 @@ func TestOneJobsMessageQueuesStopNoOtherContainer(t *testing.T) {
 func TestTheSupervisorsVolumeIsMadeAgainIfItIsPruned(t *testing.T) {
 	// Other tests are using the usual volume.
 	t.Setenv(supervisor.DistVariable, testenv.DistinctSupervisor(t))
-	s := open(t, local(t, "plain"))
+	s := open(t, onDocker(t, "plain"))
 	for range 2 {
 		c := start(t, s, Request{})
 		assert.Equal(t, "1", succeed(t, c, shell("echo 1")))

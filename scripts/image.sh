@@ -3,8 +3,8 @@
 # With no registry, images are built from Debian's packages.
 set -euo pipefail
 
-kind=${1:-python}
-upstream=
+kind=${1:-python} context=${2:-}
+name=sandq-$kind:local upstream=
 case $kind in
 python) packages=python3 upstream=python:3.13-slim ;;
 plain) packages= ;; # a shell, but no Python
@@ -14,11 +14,13 @@ tools) packages=python3,python3-pip,python3-numpy,python3-matplotlib,git,curl,ca
 repository) packages=python3,git,passwd,tmux ;; # the base of a coding task's image
 languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headless,rustc,node-typescript,ruby,php-cli,perl,lua5.4,libjavatuples-java,libtest-deep-perl,lua-unit,bc ;;
 *)
-	echo "usage: $0 python|plain|redis|empty|tools|repository|languages" >&2
-	exit 2
+	if [ -z "$context" ]; then
+		echo "usage: $0 python|plain|redis|empty|tools|repository|languages" >&2
+		exit 2
+	fi
+	name=$kind
 	;;
 esac
-name=sandq-$kind:local
 
 present() { docker image inspect "$name" >/dev/null 2>&1; }
 
@@ -46,7 +48,9 @@ if ! present && command -v flock >/dev/null; then
 	flock 9
 fi
 if ! present; then
-	if [ -n "$upstream" ] && docker pull "$upstream" >&2; then
+	if [ -n "$context" ]; then
+		docker build --quiet --network none --tag "$name" "$context" >&2
+	elif [ -n "$upstream" ] && docker pull "$upstream" >&2; then
 		docker tag "$upstream" "$name"
 	else
 		echo "Building $name from Debian's packages" >&2

@@ -20,6 +20,7 @@ import (
 	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -30,7 +31,7 @@ func measure(ctx context.Context, o options, addr string, workers int, delay tim
 	admin := redis.NewClient(&redis.Options{Addr: addr})
 	defer func() { _, _ = admin.FlushAll(ctx), admin.Close() }()
 	if delay > 0 {
-		proxy, err := fleettest.NewProxy(addr, delay)
+		proxy, err := loopback.NewProxy(addr, delay)
 		if err != nil {
 			return reading{}, err
 		}

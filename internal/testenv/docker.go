@@ -1,75 +1,70 @@
 package testenv
 
 import (
+	"context"
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/docker/cli/cli/config"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-var images sync.Map
+// startingEnvironment is safe from a test that hides Docker from the code that it tests.
+var startingEnvironment = os.Environ()
 
-// Image returns a local image of one of the kinds that scripts/image.sh
-// knows, such as "python", pulling or building it if need be.
-func Image(t testing.TB, kind string) string {
+// dockerAddress is that of the engine that the docker command uses, or empty if it does not answer.
+var dockerAddress = sync.OnceValue(func() string {
+	command := exec.Command("sh", "-c",
+		`docker version >/dev/null && docker context inspect --format '{{.Endpoints.docker.Host}}'`)
+	command.Env = startingEnvironment
+	address, _ := command.Output()
+	return strings.TrimSpace(string(address))
+})
+
+func requireDocker(t testing.TB) (address string) {
 	t.Helper()
-	if kind == "languages" || kind == "tools" {
-		Heavy(t, "the "+kind+" image, which takes minutes to build")
-	}
-	if name, found := images.Load(kind); found {
-		return name.(string)
-	}
-	name := Output(t, filepath.Join(Root(), "scripts", "image.sh"), kind)
-	images.Store(kind, name)
-	return name
+	require.NotEmpty(t, dockerAddress(), "Docker does not answer")
+	return dockerAddress()
 }
 
-// Instance returns an instance name of the test's own, and fails the test if
-// a container or network of that instance outlives it. Call it before starting
-// anything, so that its check runs last.
-func Instance(t testing.TB) string {
+// dockerObjects lists containers, then networks. Tests on oci can do without Docker.
+func dockerObjects(t testing.TB, instance string) (objects []Object) {
 	t.Helper()
-	instance := UniqueName()
-	t.Cleanup(func() {
-		filter := "label=sandq.instance=" + instance
-		var containers, networks []string
-		for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-			containers = Containers(t, instance)
-			networks = strings.Fields(Output(t, "docker", "network", "ls", "--quiet", "--filter", filter))
-			if len(containers)+len(networks) == 0 {
-				return
-			}
+	if Engine() == "oci" && dockerAddress() == "" {
+		return nil
+	}
+	query := url.Values{"all": {"1"}, "filters": {`{"label": ["sandq.instance=` + instance + `"]}`}}
+	for _, path := range []string{"/containers/json", "/networks"} {
+		var listed []struct {
+			ID     string
+			Labels map[string]string
 		}
-		assert.Empty(t, containers, "containers left behind")
-		assert.Empty(t, networks, "networks left behind")
-		_ = exec.Command("docker", append([]string{"rm", "--force", "--volumes"}, containers...)...).Run()
-		_ = exec.Command("docker", append([]string{"network", "rm"}, networks...)...).Run()
-	})
-	return instance
+		askDocker(t, path+"?"+query.Encode(), &listed)
+		for _, item := range listed {
+			objects = append(objects, Object{item.ID, item.Labels["sandq.worker"], path == "/networks"})
+		}
+	}
+	return objects
 }
 
-// Containers lists the ids of an instance's containers, running or not.
-func Containers(t testing.TB, instance string) []string {
+// askDocker spares each of several hundred tests the docker command's start.
+func askDocker(t testing.TB, path string, answer any) {
 	t.Helper()
-	return strings.Fields(Output(t, "docker", "ps", "--all", "--quiet", "--no-trunc", "--filter", "label=sandq.instance="+instance))
-}
-
-// Output runs a command that must succeed and returns its trimmed stdout.
-func Output(t testing.TB, name string, args ...string) string {
-	t.Helper()
-	var stderr strings.Builder
-	command := exec.Command(name, args...)
-	command.Stderr = &stderr
-	stdout, err := command.Output()
-	require.NoError(t, err, "%s %s: %s", name, strings.Join(args, " "), stderr.String())
-	return strings.TrimSpace(string(stdout))
+	network, address, _ := strings.Cut(requireDocker(t), "://")
+	dial := func(context.Context, string, string) (net.Conn, error) { return net.Dial(network, address) }
+	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	response, err := client.Get("http://docker" + path)
+	require.NoError(t, err)
+	defer func() { _ = response.Body.Close() }()
+	require.Equal(t, http.StatusOK, response.StatusCode, path)
+	require.NoError(t, json.NewDecoder(response.Body).Decode(answer))
 }
 
 // OwnDockerConfig gives the test an empty ~/.docker.
@@ -77,15 +72,5 @@ func OwnDockerConfig(t *testing.T) string {
 	usual, folder := config.Dir(), t.TempDir()
 	config.SetDir(folder)
 	t.Cleanup(func() { config.SetDir(usual) })
-	return folder
-}
-
-// BuildContext writes a Dockerfile, and files as pairs of name and text. Its content is unique.
-func BuildContext(t *testing.T, dockerfile string, files ...string) string {
-	folder := t.TempDir()
-	files = append(files, "Dockerfile", strings.TrimSpace(dockerfile)+"\n# "+UniqueName()+"\n")
-	for i := 0; i < len(files); i += 2 {
-		require.NoError(t, os.WriteFile(filepath.Join(folder, files[i]), []byte(files[i+1]), 0o644))
-	}
 	return folder
 }

@@ -13,9 +13,29 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Environ is this process's environment without its own sandq settings, plus the given ones.
+// Environ is this process's environment with no sandq settings but the engine's, plus the given ones.
 func Environ(settings ...string) []string {
-	return append(slices.DeleteFunc(os.Environ(), func(s string) bool { return strings.HasPrefix(s, "SANDQ_") }), settings...)
+	inherited := slices.DeleteFunc(os.Environ(), func(setting string) bool {
+		name, _, _ := strings.Cut(setting, "=")
+		return strings.HasPrefix(name, "SANDQ_") && !slices.Contains(engineVariables, name)
+	})
+	return append(inherited, settings...)
+}
+
+// Output runs a command that must succeed and returns its trimmed stdout.
+func Output(t testing.TB, name string, args ...string) string {
+	t.Helper()
+	return Run(t, exec.Command(name, args...))
+}
+
+// Run is [Output] for a command that is already made.
+func Run(t testing.TB, command *exec.Cmd) string {
+	t.Helper()
+	var stderr strings.Builder
+	command.Stderr = &stderr
+	stdout, err := command.Output()
+	require.NoError(t, err, "%v: %s", command, stderr.String())
+	return strings.TrimSpace(string(stdout))
 }
 
 // Start runs a server until the test ends, and shows its log if the test fails.

@@ -26,7 +26,7 @@ func TestWhatIsDownIsNamedWithWhatToDo(t *testing.T) {
 	s.enqueue("run", "--timeout", "0.2", "-c", "pass").says(t, 120, `(?s)no worker serves sandbox "default"; start .*expired: `)
 	s.enqueue("batch", "jobs.jsonl").says(t, 1, `(?s)no worker serves.*expired +1`)
 
-	noDocker := s.with("DOCKER_HOST=unix://" + filepath.Join(s.folder, "absent.sock"))
+	noDocker := s.with("SANDQ_ENGINE=docker", "DOCKER_HOST=unix://"+filepath.Join(s.folder, "absent.sock"))
 	noDocker.startWorker().wait().says(t, 1, `(?i)docker.*absent.sock.*start`)
 	noDocker.with("SANDQ_REDIS=").enqueue("run", "-c", "pass").says(t, 125, `(?i)docker.*absent.sock.*start`)
 

@@ -33,7 +33,7 @@ func TestRunTakesACommandWithFilesInAndOutAndOpensOnlyItsSandbox(t *testing.T) {
 	t.Parallel()
 	s := embedded(t)
 	s.write("sandq.yaml", "sandboxes:",
-		"  unused: {base_url: 'unix://"+s.folder+"/absent.sock'}", "  default: {environment: {FROM: file}}")
+		"  unused: {engine: docker, base_url: 'unix://"+s.folder+"/absent.sock'}", "  default: {environment: {FROM: file}}")
 	s.write("data/in.txt", "text")
 	ran := s.with("MINE=passed").enqueue("run", "-f", "data", "-e", "MINE", "-e", "A=1,2", "--collect", "out/*",
 		"--", "sh", "-c", `mkdir out; cp data/in.txt out; echo "$FROM $MINE $A $0"`, "--json")

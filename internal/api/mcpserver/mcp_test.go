@@ -166,7 +166,7 @@ func TestAConnectionIsOneSession(t *testing.T) {
 	t.Run("lost state is announced", func(t *testing.T) {
 		c.fails(t, "run_python", arguments{"code": "import os; os._exit(4)"}, "state was lost")
 		c.fails(t, "run_python", arguments{"code": "x"}, "NameError")
-		testenv.Output(t, "docker", append([]string{"rm", "--force"}, testenv.Containers(t, instance)...)...)
+		require.NoError(t, testenv.RemoveContainers(testenv.Containers(t, instance)...))
 		assert.Regexp(t, "was replaced|state was lost", c.call(t, "run_shell", arguments{"command": "true"}).String())
 	})
 }

@@ -17,10 +17,10 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sandq/sandq/internal/broker/consumer"
-	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
 	"github.com/sandq/sandq/internal/broker/producer"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 )
@@ -81,18 +81,13 @@ func (r *rig) newProducer(st *store.Store) *producer.Producer {
 	return p
 }
 
-func (r *rig) proxy() *fleettest.Proxy {
-	proxy, err := fleettest.NewProxy(r.redis.Addr, 0)
-	require.NoError(r.t, err)
-	r.t.Cleanup(proxy.Close)
-	return proxy
-}
+func (r *rig) proxy() *loopback.Proxy { return testenv.StartProxy(r.t, r.redis.Addr) }
 
 type worker struct {
 	*consumer.Worker
 	id string
 	// network is the worker's own way to Redis, if the rig started that.
-	network *fleettest.Proxy
+	network *loopback.Proxy
 	drain   context.CancelFunc
 	stopped chan struct{}
 }

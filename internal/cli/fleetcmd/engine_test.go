@@ -34,7 +34,7 @@ func TestBuildBuildsOnceUnlessToldOtherwise(t *testing.T) {
 	write := func(name, text string) {
 		require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte(text), 0o644))
 	}
-	write("sandq.yaml", "sandboxes: {app: {docker_path: .}}")
+	write("sandq.yaml", "sandboxes: {app: {engine: docker, docker_path: .}}")
 	dockerfile := "FROM scratch\nLABEL test=" + testenv.UniqueName() + "\n"
 	write("Dockerfile", dockerfile)
 	build := func(args ...string) (int, string, string) {

@@ -1,4 +1,4 @@
-// Package loopback starts the throwaway Redis servers of tests and benchmarks.
+// Package loopback starts the throwaway Redis servers and proxies of tests and benchmarks.
 package loopback
 
 import (

@@ -1,0 +1,110 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// engineVariables choose the tests' engine, as they do a user's. Package sandbox reads them, and the
+// commands that tests start get them. A test that is about Docker itself names that engine.
+var engineVariables = []string{"SANDQ_ENGINE", "SANDQ_ENGINE_DIR", "SANDQ_RUNTIME", "SANDQ_CGROUPS"}
+
+// Tests stay out of the folder that the user's own sandq uses.
+func init() {
+	if cache, err := os.UserCacheDir(); err == nil && os.Getenv("SANDQ_ENGINE_DIR") == "" {
+		_ = os.Setenv("SANDQ_ENGINE_DIR", filepath.Join(cache, "sandq-test"))
+	}
+}
+
+// Engine is "docker" or "oci": the engine of the sandboxes that name none.
+func Engine() string {
+	if name := os.Getenv("SANDQ_ENGINE"); name != "" {
+		return name
+	}
+	return "docker"
+}
+
+// Object is a container or a network, on either engine.
+type Object struct {
+	ID, Worker string
+	network    bool
+}
+
+// Objects lists all that an instance has on both engines.
+func Objects(t testing.TB, instance string) []Object {
+	t.Helper()
+	return slices.Concat(dockerObjects(t, instance), ociObjects(t, instance))
+}
+
+// Containers lists the ids of an instance's containers, running or not.
+func Containers(t testing.TB, instance string) (ids []string) {
+	t.Helper()
+	for _, object := range Objects(t, instance) {
+		if !object.network {
+			ids = append(ids, object.ID)
+		}
+	}
+	return ids
+}
+
+// Instance returns an instance name of the test's own, and fails the test if
+// a container or network of that instance outlives it. Call it before starting
+// anything, so that its check runs last.
+func Instance(t testing.TB) string {
+	t.Helper()
+	instance := UniqueName()
+	t.Cleanup(func() {
+		left := Objects(t, instance)
+		for giveUp := time.Now().Add(30 * time.Second); len(left) > 0 && time.Now().Before(giveUp); {
+			time.Sleep(100 * time.Millisecond)
+			left = Objects(t, instance)
+		}
+		assert.Empty(t, left, "left behind")
+		for _, object := range left {
+			if object.network {
+				_ = exec.Command("docker", "network", "rm", object.ID).Run()
+			} else {
+				_ = RemoveContainers(object.ID)
+			}
+		}
+	})
+	return instance
+}
+
+// RemoveContainers ends containers behind their owner's back.
+func RemoveContainers(ids ...string) (err error) {
+	for _, id := range ids {
+		command := exec.Command("docker", "rm", "--force", "--volumes", id)
+		if isOnOCI(id) {
+			command = ociCommand("delete", "--force", id)
+		}
+		if said, failure := command.CombinedOutput(); failure != nil {
+			err = fmt.Errorf("%v: %w: %s", command, failure, said)
+		}
+	}
+	return err
+}
+
+// Exec returns a command that runs a program in a container, behind its supervisor's back.
+func Exec(id string, argv ...string) *exec.Cmd {
+	args := append([]string{"exec", id}, argv...)
+	if isOnOCI(id) {
+		return ociCommand(args...)
+	}
+	return exec.Command("docker", args...)
+}
+
+// Top returns a command that lists a container's processes as ps does. It starts none in there.
+func Top(id string) *exec.Cmd {
+	if isOnOCI(id) {
+		return ociCommand("ps", id)
+	}
+	return exec.Command("docker", "top", id)
+}
