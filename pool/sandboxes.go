@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -155,15 +157,22 @@ func (s *openSandbox) kind(request sandbox.Request) warmpool.Kind[*pooledContain
 	}
 }
 
+// engine returns the engine's warm pool. Engines that draw on this host's memory share one, so that
+// they do not each promise all of it.
 func (p *Pool) engine(info sandbox.EngineInfo) *warmpool.Pool[*pooledContainer] {
+	key := info.ID
+	// A socket may lead into a virtual machine, which has another amount of memory.
+	if strings.HasPrefix(info.Address, "unix://") || filepath.IsAbs(info.Address) {
+		key = fmt.Sprint("local ", int64(info.Memory))
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.engines[info.ID] == nil {
-		p.engines[info.ID] = warmpool.New[*pooledContainer](warmpool.Config{
+	if p.engines[key] == nil {
+		p.engines[key] = warmpool.New[*pooledContainer](warmpool.Config{
 			Allowance: cmp.Or(p.config.MemoryAllowance, info.Memory), Logger: p.config.Logger,
 		})
 	}
-	return p.engines[info.ID]
+	return p.engines[key]
 }
 
 func (p *Pool) allEngines() []*warmpool.Pool[*pooledContainer] {

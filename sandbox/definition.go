@@ -22,10 +22,15 @@ type Definition struct {
 	BuildArgs map[string]string `yaml:"build_args"`
 	// AllowedImages are the patterns from which a job may pick its image.
 	AllowedImages []string `yaml:"allowed_images"`
-	// BaseURL is the engine's address; empty means the one that the docker CLI would use.
+	// Engine is [EngineDocker] or [EngineOCI]; empty means that of the [Host].
+	Engine string `yaml:"engine" json:",omitzero"`
+	// BaseURL is Docker's address; empty means the one that the docker CLI would use.
 	BaseURL string `yaml:"base_url"`
 	// Runtime is an OCI runtime that the engine knows, such as "runsc".
 	Runtime string `yaml:"runtime"`
+	// Cgroups is "on" or "off"; empty means that of the [Host]. Off is for the oci engine on a host
+	// that gives this user no cgroup: the kernel then enforces no limit on memory or CPU.
+	Cgroups string `yaml:"cgroups" json:",omitzero"`
 
 	Scope         jobs.Scope     `yaml:"scope"`
 	AllowedScopes []jobs.Scope   `yaml:"allowed_scopes"`

@@ -1,11 +1,14 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 
 	"github.com/sandq/sandq/internal/engine"
-
 	"github.com/sandq/sandq/internal/engine/docker"
 )
 
@@ -19,8 +22,47 @@ type (
 // ErrNoContainer means that the instance has no container of that name on the engine.
 var ErrNoContainer = engine.ErrNoContainer
 
+// The engines.
+const (
+	EngineDocker = "docker"
+	// EngineOCI calls an OCI runtime itself. It needs Linux, but no daemon and no root.
+	EngineOCI = "oci"
+)
+
+const cgroupsOn, cgroupsOff = "on", "off"
+
+// inherit fills in the settings that the definition leaves to the host.
+func (d *Definition) inherit(host Host) {
+	d.Engine = cmp.Or(d.Engine, host.Engine, os.Getenv("SANDQ_ENGINE"), EngineDocker)
+	if d.Engine == EngineOCI {
+		d.Runtime = cmp.Or(d.Runtime, host.Runtime, os.Getenv("SANDQ_RUNTIME"))
+		d.Cgroups = cmp.Or(d.Cgroups, host.Cgroups, os.Getenv("SANDQ_CGROUPS"))
+	}
+}
+
+// EngineDir returns the oci engine's folder as an absolute path, given a [Host]'s EngineDir.
+func EngineDir(chosen string) (string, error) {
+	if folder := cmp.Or(chosen, os.Getenv("SANDQ_ENGINE_DIR")); folder != "" {
+		return filepath.Abs(folder)
+	}
+	if os.Geteuid() == 0 {
+		return "/var/lib/sandq/engine", nil
+	}
+	if data := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(data) {
+		return filepath.Join(data, "sandq", "engine"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("%w; name the engine's folder with --engine-dir or SANDQ_ENGINE_DIR", err)
+	}
+	return filepath.Join(home, ".local", "share", "sandq", "engine"), nil
+}
+
 // dial picks the definition's engine. Nothing else in this package knows which that is.
 func dial(ctx context.Context, d *Definition, host Host) (engine.Engine, error) {
+	if d.Engine == EngineOCI {
+		return nil, engine.ErrUnsupported
+	}
 	return docker.Dial(ctx, d.spec(), host)
 }
 

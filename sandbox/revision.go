@@ -19,7 +19,15 @@ func (d *Definition) revisions() (whole, verdict string, err error) {
 }
 
 func (d *Definition) hash() (string, error) {
-	encoded, err := json.Marshal(d)
+	// To name a default changes nothing.
+	plain := *d
+	if plain.Engine == EngineDocker {
+		plain.Engine = ""
+	}
+	if plain.Cgroups == cgroupsOn {
+		plain.Cgroups = ""
+	}
+	encoded, err := json.Marshal(&plain)
 	return text.Digest(string(encoded))[:16], err
 }
 
@@ -29,7 +37,7 @@ func (d Definition) verdictSettings() *Definition {
 	usual := Default(d.Name)
 	// Capacity and placement can keep a job from getting a verdict, but cannot change one.
 	d.Spares, d.MaxScopes, d.IdleSeconds = usual.Spares, usual.MaxScopes, usual.IdleSeconds
-	d.BaseURL, d.Network.SubnetPool = usual.BaseURL, usual.Network.SubnetPool
+	d.Engine, d.BaseURL, d.Network.SubnetPool = usual.Engine, usual.BaseURL, usual.Network.SubnetPool
 	// Permissions only reject jobs, and a rejected job is run again when a batch is resumed.
 	d.AllowedScopes, d.AllowedImages = usual.AllowedScopes, usual.AllowedImages
 	d.Metadata = usual.Metadata

@@ -22,6 +22,10 @@ func TestRevisionsArePinned(t *testing.T) {
 	whole, verdict := revisionsOf(t, Default("default"))
 	assert.Equal(t, "5f44fcecfe6742bd", whole)
 	assert.Equal(t, whole, verdict)
+	named := Default("default")
+	named.Engine, named.Cgroups = EngineDocker, "on"
+	whole, _ = revisionsOf(t, named)
+	assert.Equal(t, "5f44fcecfe6742bd", whole)
 	whole, verdict = revisionsOf(t, everySetting())
 	assert.Equal(t, "9871d7745488bfeb", whole)
 	assert.Equal(t, "9eb9415ba3ba0b98", verdict)
@@ -37,6 +41,8 @@ func TestOnlyWhatCanChangeAVerdictChangesTheVerdictRevision(t *testing.T) {
 		"max_scopes":     {false, func(d *Definition) { d.MaxScopes = 99 }},
 		"idle_seconds":   {false, func(d *Definition) { d.IdleSeconds = 5 }},
 		"base_url":       {false, func(d *Definition) { d.BaseURL = "tcp://other:2376" }},
+		"engine":         {false, func(d *Definition) { d.Engine = EngineOCI }},
+		"cgroups":        {true, func(d *Definition) { d.Cgroups = "off" }},
 		"allowed_images": {false, func(d *Definition) { d.AllowedImages = []string{"x/*"} }},
 		"metadata":       {false, func(d *Definition) { d.Metadata = map[string]string{"team": "a"} }},
 		"budget":         {true, func(d *Definition) { d.Budget.Memory *= 2 }},

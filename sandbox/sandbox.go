@@ -29,7 +29,8 @@ type Sandbox struct {
 
 type (
 	// Host describes the process that owns containers: its Instance, Deployment
-	// and Worker, a Progress writer for pulls and builds, and a Logger. All are optional.
+	// and Worker, the Engine, EngineDir, Runtime and Cgroups for sandboxes that set none, a Progress
+	// writer for pulls and builds, and a Logger. All are optional.
 	Host = engine.Host
 	// Request says which container is wanted. Its Budget must be complete.
 	Request = engine.Request
@@ -61,6 +62,7 @@ func Dial(ctx context.Context, def Definition, host Host) (*Sandbox, error) {
 	host.Instance = cmp.Or(host.Instance, "default")
 	host.Worker = cmp.Or(host.Worker, uuid.NewString())
 	host.Logger = cmp.Or(host.Logger, slog.New(slog.DiscardHandler)).With("sandbox", def.Name)
+	def.inherit(host)
 	s := &Sandbox{def: def, host: host}
 	err := def.Validate()
 	if err == nil {
@@ -153,7 +155,7 @@ func (d *Definition) policy(imageID string) (jobs.Policy, error) {
 	}, err
 }
 
-// Definition is what the sandbox was opened with. Do not change it.
+// Definition is what the sandbox was opened with, and what it took from the [Host]. Do not change it.
 func (s *Sandbox) Definition() *Definition { return &s.def }
 
 // Policy is what callers may know about the sandbox.

@@ -41,11 +41,25 @@ func (e *DefinitionError) Error() string { return text.PrintableName(e.Key) + ":
 func (d *Definition) Validate() error {
 	return cmp.Or(
 		demand(sandboxName.MatchString(d.Name), "name", "%.80q is not a name: use up to 63 letters, digits, '.', '_' and '-'", d.Name),
+		d.validateEngine(),
 		d.validateImages(), d.validateScopes(), d.validateLimits(), d.validateLanguages(), d.validateEnvironment(),
 		d.validateProfile(), d.validateFloor(), d.validateNetwork(), d.validateEgress(), d.validateServices(),
 		validPlace("base_url", d.BaseURL), validPlace("runtime", d.Runtime), validPlace("network.name", d.Network.Name),
 		validPlace("proxy.ca_file", d.Proxy.CAFile), validPlace("workspace.path", valueOr(d.Workspace, Workspace{}).Path), each("cap_add", d.CapAdd, validPlace),
 		demand(d.Workspace == nil || d.Workspace.Path != "", "workspace.path", "is required"),
+	)
+}
+
+// validateEngine leaves a sandbox that names no engine to be checked again, once it has the host's.
+func (d *Definition) validateEngine() error {
+	const dockerOnly = "is a setting of Docker's, and this sandbox's engine is oci; remove it, or set engine: docker"
+	return cmp.Or(
+		oneOf("engine", cmp.Or(d.Engine, EngineDocker), []string{EngineDocker, EngineOCI}),
+		oneOf("cgroups", cmp.Or(d.Cgroups, cgroupsOn), []string{cgroupsOn, cgroupsOff}),
+		demand(d.Engine != EngineOCI || d.BaseURL == "", "base_url", dockerOnly),
+		demand(d.Engine != EngineOCI || len(d.DockerOptions) == 0, "docker_options", dockerOnly),
+		demand(d.Engine != EngineDocker || d.Cgroups != cgroupsOff, "cgroups",
+			"Docker always uses cgroups; off needs engine: oci"),
 	)
 }
 

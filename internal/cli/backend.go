@@ -42,9 +42,15 @@ func (f *PoolFlags) Validate() error {
 
 // PoolConfig leaves the sandboxes for the caller to set and, for a worker, the rest of the Host.
 func (a *App) PoolConfig(flags PoolFlags, logger *slog.Logger) pool.Config {
-	return pool.Config{
-		Concurrency: flags.Concurrency, MemoryAllowance: flags.MemoryAllowance, Logger: logger,
-		Host: sandbox.Host{Instance: a.Instance, ImageDisk: flags.Disk.ImageDisk, Progress: a.Stderr, Logger: logger},
+	host := a.Host()
+	host.ImageDisk, host.Progress, host.Logger = flags.Disk.ImageDisk, a.Stderr, logger
+	return pool.Config{Concurrency: flags.Concurrency, MemoryAllowance: flags.MemoryAllowance, Logger: logger, Host: host}
+}
+
+// Host has the instance and the engine that the flags select.
+func (a *App) Host() sandbox.Host {
+	return sandbox.Host{
+		Instance: a.Instance, Engine: a.Engine, EngineDir: a.EngineDir, Runtime: a.Runtime, Cgroups: a.Cgroups,
 	}
 }
 

@@ -17,6 +17,14 @@ type Host struct {
 	Deployment string
 	// Worker identifies this process.
 	Worker string
+	// Engine is that of the sandboxes that name none; empty means $SANDQ_ENGINE, or else Docker.
+	Engine string
+	// EngineDir is where the oci engine keeps images and containers; empty means $SANDQ_ENGINE_DIR, or
+	// else a folder of this user's. Two folders are two engines.
+	EngineDir string
+	// Runtime and Cgroups are those of the oci sandboxes that set none; empty means $SANDQ_RUNTIME
+	// and $SANDQ_CGROUPS.
+	Runtime, Cgroups string
 	// ImageDisk caps the disk space of snapshots and of images pulled for jobs. Above it, the least
 	// recently used images are evicted. Zero means no cap.
 	ImageDisk limits.Bytes
@@ -45,4 +53,6 @@ type Request struct {
 	Environment string
 	// Snapshot is the id of one of the tenant's snapshots, to start from instead of the image.
 	Snapshot string
+	// NoRoute asks for a container that goes out only through the proxy, though its sandbox is unrestricted.
+	NoRoute bool `json:",omitzero"`
 }

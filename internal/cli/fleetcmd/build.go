@@ -35,7 +35,9 @@ func (b *Build) Run(ctx context.Context, app *cli.App) error {
 }
 
 func (b *Build) build(ctx context.Context, app *cli.App, definition sandbox.Definition) error {
-	s, err := sandbox.Dial(ctx, definition, sandbox.Host{Instance: app.Instance, Progress: app.Stderr})
+	host := app.Host()
+	host.Progress = app.Stderr
+	s, err := sandbox.Dial(ctx, definition, host)
 	if err != nil {
 		return err
 	}

@@ -90,7 +90,7 @@ func eachEngine(ctx context.Context, app *cli.App, visit func(*sandbox.Sandbox) 
 	}
 	seen := map[string]bool{}
 	for _, definition := range definitions {
-		s, err := sandbox.Dial(ctx, definition, sandbox.Host{Instance: app.Instance})
+		s, err := sandbox.Dial(ctx, definition, app.Host())
 		if err != nil {
 			return err
 		}

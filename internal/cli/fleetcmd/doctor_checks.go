@@ -54,7 +54,7 @@ func (e *examination) checkRedis(ctx context.Context) {
 
 func (e *examination) checkSandbox(ctx context.Context, definition sandbox.Definition) {
 	name := definition.Name
-	s, err := sandbox.Dial(ctx, definition, sandbox.Host{Instance: e.app.Instance})
+	s, err := sandbox.Dial(ctx, definition, e.app.Host())
 	if err != nil {
 		e.report("docker", name, failed, "%v", err)
 		return

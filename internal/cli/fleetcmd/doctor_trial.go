@@ -16,7 +16,7 @@ const longestStart = 2 * time.Minute
 // try starts a container, to find what only that reveals: a broken runtime, image, service or workspace.
 func (e *examination) try(ctx context.Context, definition sandbox.Definition) {
 	name := definition.Name
-	s, err := sandbox.Open(ctx, definition, sandbox.Host{Instance: e.app.Instance})
+	s, err := sandbox.Open(ctx, definition, e.app.Host())
 	if err != nil {
 		e.report("trial job", name, failed, "%v", err)
 		return
