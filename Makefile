@@ -2,11 +2,14 @@
 DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
 # make lint runs go vet.
-GO_TEST = go test -p 2 -vet=off -timeout 30m
+GO_TEST = SANDQ_ENGINE=$(TEST_ENGINE) go test -p 2 -vet=off -timeout 30m
+# Tests that are about one engine name it. The others run on this one.
+TEST_ENGINE = $(or $(SANDQ_ENGINE),$$(scripts/test-engine.sh))
+export SANDQ_TEST_BINARIES = $(CURDIR)/bin
 # These start first, so that the run does not end with one of them alone.
 SLOW_FIRST = ./pool ./test/chaos ./sandbox ./test/e2e
 
-.PHONY: help build dist supervisor demo test test-all test-long test-engines chaos helm-test fuzz lint bench services
+.PHONY: help build dist supervisor demo test test-all test-long test-docker test-user test-engines test-slurm chaos helm-test fuzz lint bench services
 
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -23,11 +26,11 @@ supervisor: ## Rebuild the embedded supervisor, after a change to it
 demo: build ## Run example jobs through Redis and a worker
 	scripts/demo.sh
 
-services:
+services: build
 	@scripts/need.sh redis-server python3
 	@scripts/image.sh python >/dev/null
 
-test: services ## Run the tests, on real Redis and Docker
+test: services ## Run the tests, on real Redis and engines
 	$(GO_TEST) -p 3 -short $(TEST_FLAGS) $(SLOW_FIRST) ./...
 
 test-all: services ## Run those, and the ones that are slow to set up or to run
@@ -36,10 +39,21 @@ test-all: services ## Run those, and the ones that are slow to set up or to run
 test-long: services ## Run the tests with the slow ones: whole benchmarks, 200,000 jobs
 	$(GO_TEST) -timeout 3h -tags long $(TEST_FLAGS) ./...
 
+test-docker: TEST_ENGINE = docker
+test-docker: services ## Run on Docker the tests of containers that make test runs on oci
+	$(GO_TEST) -short $(TEST_FLAGS) ./pool ./test/chaos ./sandbox
+
+test-user: TEST_ENGINE = oci
+test-user: services ## Run the tests of containers on oci, as an ordinary user with no cgroup
+	$(GO_TEST) -short -exec $(CURDIR)/scripts/as-user.sh $(TEST_FLAGS) ./pool ./sandbox ./internal/engine/oci/...
+
+test-slurm: ## Run examples/slurm on a Slurm of two nodes on loopback; needs root
+	scripts/slurm.sh
+
 chaos: services ## Run 100,000 jobs, and 10,000 operations on sessions, while everything fails
 	$(GO_TEST) -timeout 2h -tags chaos -count 1 -v ./test/chaos
 
-test-engines: ## Run tests on rootless Docker, Podman and gVisor too, in a virtual machine
+test-engines: ## Run tests on cgroup v2, rootless Docker, Podman and gVisor, in a virtual machine
 	scripts/engines.sh full $(SETUPS)
 
 helm-test: services ## Lint, render and validate the Helm chart; builds Helm first

@@ -112,9 +112,9 @@ type Credential struct {
 	Host string `yaml:"host"`
 }
 
-// Proxy describes the egress proxy's container, for a sandbox with the allowlist policy.
+// Proxy describes the egress proxy, for a sandbox with the allowlist policy.
 type Proxy struct {
-	// Image needs python3 and root certificates; empty means the sandbox's.
+	// Image is ignored: the proxy runs in the worker. Files that set it still load.
 	Image string `yaml:"image"`
 	// CAFile holds more root certificates, for the proxy and for jobs.
 	CAFile string `yaml:"ca_file"`

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/docker"
@@ -63,7 +64,11 @@ func dial(ctx context.Context, d *Definition, host Host) (engine.Engine, error) 
 	if d.Engine == EngineOCI {
 		return nil, engine.ErrUnsupported
 	}
-	return docker.Dial(ctx, d.spec(), host)
+	dialed, err := docker.Dial(ctx, d.spec(), host)
+	if err != nil && runtime.GOOS == "linux" {
+		return nil, fmt.Errorf("%w; or use the engine that needs no daemon: --engine oci, or SANDQ_ENGINE=oci", err)
+	}
+	return dialed, err
 }
 
 // part returns one of the engine's optional interfaces.

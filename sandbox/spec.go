@@ -10,7 +10,7 @@ func (d *Definition) spec() engine.Spec {
 	pool, _ := d.Network.pool()
 	image := engine.ImageSource{Image: d.Image, Folder: d.DockerPath, Args: d.BuildArgs}
 	spec := engine.Spec{
-		Name: d.Name, BaseURL: d.BaseURL, Runtime: d.Runtime, Machine: d.isMachine(), Image: image, ProxyImage: image,
+		Name: d.Name, BaseURL: d.BaseURL, Runtime: d.Runtime, Machine: d.isMachine(), Image: image,
 		CapsCPU:   d.Budget.CPU != 0 || d.CompileBudget.CPU != 0 || len(d.Services) > 0,
 		HomeBytes: d.HomeBytes, ShmBytes: d.ShmBytes, Preload: d.Preload, Environment: d.Environment,
 		Network: engine.Network{
@@ -19,10 +19,7 @@ func (d *Definition) spec() engine.Spec {
 		},
 		Workspace: (*engine.Workspace)(d.Workspace),
 		FloorOff:  d.Floor == floorOff, User: d.User, WritableRoot: d.WritableRoot, CapAdd: d.CapAdd,
-		DockerOptions: d.DockerOptions,
-	}
-	if d.Proxy.Image != "" {
-		spec.ProxyImage = engine.ImageSource{Image: d.Proxy.Image}
+		DockerOptions: d.DockerOptions, CgroupsOff: d.Cgroups == cgroupsOff,
 	}
 	for i := range d.Services {
 		spec.Services = append(spec.Services, d.Services[i].spec())

@@ -82,6 +82,8 @@ func TestAWrongSettingIsRefusedByItsKey(t *testing.T) {
 	for key, change := range map[string]func(d *Definition, s *Service){
 		"docker_path":            func(d *Definition, _ *Service) { d.DockerPath = "." },
 		"image":                  func(d *Definition, _ *Service) { d.Image = "Not An Image" },
+		"engine":                 func(d *Definition, _ *Service) { d.Engine = "podman" },
+		"cgroups":                func(d *Definition, _ *Service) { d.Engine, d.Cgroups = EngineDocker, "off" },
 		"base_url":               func(d *Definition, _ *Service) { d.BaseURL = "/var/run/docker.sock" },
 		"allowed_images[0]":      func(d *Definition, _ *Service) { d.AllowedImages = []string{"["} },
 		"allowed_scopes":         func(d *Definition, _ *Service) { d.AllowedScopes = []jobs.Scope{jobs.ScopeBatch} },

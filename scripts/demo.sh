@@ -70,6 +70,11 @@ generate_jobs() {
 
 say "Getting Redis, the sandbox image and the commands ready"
 scripts/need.sh redis-server
+if [ -z "${SANDQ_ENGINE:-}" ] && [ "$(uname)" = Linux ] && ! docker version >/dev/null 2>&1; then
+	echo "Docker does not answer, so this uses the engine with no daemon: SANDQ_ENGINE=oci"
+	export SANDQ_ENGINE=oci
+fi
+[ "${SANDQ_ENGINE:-}" != oci ] || command -v crun >/dev/null || scripts/need.sh runc
 SANDQ_IMAGE=$(scripts/image.sh python)
 go build -o "$work/" ./cmd/sandq
 export SANDQ_IMAGE SANDQ_INSTANCE=demo-$$ SANDQ_CONFIG=/dev/null PATH=$work:$PATH

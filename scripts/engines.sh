@@ -8,8 +8,8 @@ cd "$(dirname "$0")/.."
 
 length=${1:-} tests=${TESTS:-}
 case $length in
-short) packages=(test/engines) commands=() images=(empty) seconds=1500 ;;
-full) packages=(test/engines pool test/deploy) commands=(worker enqueue) images=(empty plain redis) seconds=14400 ;;
+short) packages=(test/engines) commands=(sandq) images=(empty) seconds=2100 ;;
+full) packages=(test/engines pool test/deploy) commands=(sandq worker enqueue) images=(empty plain redis) seconds=14400 ;;
 *)
 	echo "usage: $0 short|full [SETUP...]" >&2
 	exit 2
@@ -27,10 +27,10 @@ for command in "${commands[@]}"; do
 	CGO_ENABLED=0 go build -o "$parcel/" "./cmd/$command"
 done
 for kind in "${images[@]}"; do
-	image=$(scripts/image.sh "$kind")
+	image=$(SANDQ_ENGINE=docker scripts/image.sh "$kind")
 	docker save "$image" >"$parcel/$kind.image"
 done
-tar -cf "$parcel/source.tar" scripts pool/testdata test/engines test/deploy internal/supervisor/dist \
+tar -cf "$parcel/source.tar" scripts internal/testenv pool/testdata test/engines test/deploy internal/supervisor/dist \
 	Dockerfile docker-compose.yml deploy/compose go.mod go.sum
 cp test/engines/run.sh "$parcel"
 chmod -R a+rX "$parcel"

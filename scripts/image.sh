@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
-# Prints the name of a local image of the given kind, making it first if need be.
-# With no registry, images are built from Debian's packages.
+# usage: image.sh KIND, or image.sh NAME FOLDER to have Docker build that
+#
+# Prints the name of a local image, making it first if need be. With no registry, images are built from
+# Debian's packages. With SANDQ_ENGINE=oci, that engine gets the image too, and a KIND needs no Docker.
 set -euo pipefail
 
 kind=${1:-python} context=${2:-}
@@ -21,8 +23,7 @@ languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headl
 	name=$kind
 	;;
 esac
-
-present() { docker image inspect "$name" >/dev/null 2>&1; }
+scripts=$(dirname "$0") path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 # debian VARIANT writes a Debian root with the kind's packages, as a tar file.
 debian() {
@@ -39,26 +40,75 @@ lone_busybox() {
 	rm -r "$root"
 }
 
-if ! docker version >/dev/null; then
-	echo "Docker is not reachable: start it, or point DOCKER_HOST at it." >&2
-	exit 1
-fi
-if ! present && command -v flock >/dev/null; then
-	exec 9>"${TMPDIR:-/tmp}/sandq-image-$kind.lock" # test packages ask at the same time
-	flock 9
-fi
-if ! present; then
+# build_root FILE writes the image's one layer.
+build_root() {
+	echo "Building $name from Debian's packages"
+	"$scripts/need.sh" mmdebstrap debian-archive-keyring # Ubuntu lacks the keys
+	if [ "$kind" = empty ]; then lone_busybox; else debian essential; fi >"$1"
+}
+
+sandq() {
+	if [ -n "${SANDQ_TEST_BINARIES:-}" ]; then
+		"$SANDQ_TEST_BINARIES/sandq" "$@"
+	else
+		go run -C "$scripts/.." ./cmd/sandq "$@"
+	fi
+}
+
+on_docker() { docker image inspect "$name" >/dev/null 2>&1; }
+
+make_on_docker() {
 	if [ -n "$context" ]; then
-		docker build --quiet --network none --tag "$name" "$context" >&2
-	elif [ -n "$upstream" ] && docker pull "$upstream" >&2; then
+		docker build --quiet --network none --tag "$name" "$context"
+	elif [ -n "$upstream" ] && docker pull "$upstream"; then
 		docker tag "$upstream" "$name"
 	else
-		echo "Building $name from Debian's packages" >&2
-		"$(dirname "$0")/need.sh" mmdebstrap debian-archive-keyring # Ubuntu lacks the keys
-		archive=$(mktemp)
-		trap 'rm -f "$archive"' EXIT
-		if [ "$kind" = empty ]; then lone_busybox; else debian essential; fi >"$archive"
-		docker import --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' "$archive" "$name" >&2
+		build_root "$work/layer.tar"
+		docker import --change "ENV PATH=$path" "$work/layer.tar" "$name"
 	fi
+}
+
+on_oci() {
+	local usual=${XDG_DATA_HOME:-${HOME:-}/.local/share}/sandq/engine
+	[ "$(id -u)" != 0 ] || usual=/var/lib/sandq/engine
+	[ -e "${SANDQ_ENGINE_DIR:-$usual}/images/names/$(printf %s "$name" | sha256sum | cut -c 1-64).json" ]
+}
+
+copy_to_oci() { docker save "$name" | sandq images import -; }
+
+make_on_oci() {
+	if [ -n "$upstream" ] && sandq build --config /dev/null --image "$upstream"; then
+		name=$upstream
+		return
+	fi
+	build_root "$work/layer.tar"
+	cat >"$work/config.json" <<-END
+		{"os": "linux", "architecture": "$(dpkg --print-architecture)", "config": {"Env": ["PATH=$path"]},
+		 "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <"$work/layer.tar" | cut -c 1-64)"]}}
+	END
+	echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$name\"], \"Layers\": [\"layer.tar\"]}]" >"$work/manifest.json"
+	tar -c -C "$work" manifest.json config.json layer.tar | sandq images import -
+}
+
+# ensure PRESENT MAKE calls the second function, unless the first succeeds.
+ensure() {
+	! "$1" || return 0
+	if command -v flock >/dev/null; then
+		exec 9>"${TMPDIR:-/tmp}/sandq-image-$kind-$UID.lock" # test packages ask at the same time
+		flock 9
+	fi
+	"$1" || "$2" >&2
+}
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+if on_docker || docker version >/dev/null 2>&1; then
+	ensure on_docker make_on_docker
+	[ "${SANDQ_ENGINE:-}" != oci ] || ensure on_oci copy_to_oci
+elif [ "${SANDQ_ENGINE:-}" = oci ] && { [ -z "$context" ] || on_oci; }; then
+	ensure on_oci make_on_oci
+else
+	echo "Docker is not reachable: start it, or point DOCKER_HOST at it. SANDQ_ENGINE=oci needs none for a KIND." >&2
+	exit 1
 fi
 echo "$name"

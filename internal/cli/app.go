@@ -32,10 +32,11 @@ type Flags struct {
 	Config   string `env:"SANDQ_CONFIG" placeholder:"FILE" help:"Sandbox definitions; by default ./sandq.yaml, if it exists."`
 	Image    string `env:"SANDQ_IMAGE" placeholder:"IMAGE" help:"The default sandbox's image."`
 
-	Engine    string `group:"Engine" env:"SANDQ_ENGINE" enum:"docker,oci" default:"docker" placeholder:"docker|oci" help:"For sandboxes that name none: docker, the default, or oci, which needs no daemon."`
-	EngineDir string `group:"Engine" env:"SANDQ_ENGINE_DIR" placeholder:"FOLDER" help:"Where oci keeps images and containers."`
-	Runtime   string `group:"Engine" env:"SANDQ_RUNTIME" placeholder:"NAME" help:"For oci sandboxes that name none: runc, crun or runsc."`
-	Cgroups   string `group:"Engine" env:"SANDQ_CGROUPS" enum:"on,off" default:"on" placeholder:"on|off" help:"Off lets oci run on a host that gives this user no cgroup, with weaker limits."`
+	Engine       string `group:"Engine" env:"SANDQ_ENGINE" enum:"docker,oci" default:"docker" placeholder:"docker|oci" help:"For sandboxes that name none: docker, the default, or oci, which needs no daemon."`
+	EngineDir    string `group:"Engine" env:"SANDQ_ENGINE_DIR" placeholder:"FOLDER" help:"Where oci keeps images and containers."`
+	SharedImages string `group:"Engine" env:"SANDQ_SHARED_IMAGES" type:"path" placeholder:"FOLDER" help:"Another engine folder of yours, whose images oci uses too, and only reads."`
+	Runtime      string `group:"Engine" env:"SANDQ_RUNTIME" placeholder:"NAME" help:"For oci sandboxes that name none: runc, crun or runsc."`
+	Cgroups      string `group:"Engine" env:"SANDQ_CGROUPS" enum:"on,off" default:"on" placeholder:"on|off" help:"Off lets oci run on a host that gives this user no cgroup, with weaker limits."`
 }
 
 // App is one run of a program. Results go to Stdout, and all else to Stderr.

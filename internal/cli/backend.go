@@ -50,7 +50,8 @@ func (a *App) PoolConfig(flags PoolFlags, logger *slog.Logger) pool.Config {
 // Host has the instance and the engine that the flags select.
 func (a *App) Host() sandbox.Host {
 	return sandbox.Host{
-		Instance: a.Instance, Engine: a.Engine, EngineDir: a.EngineDir, Runtime: a.Runtime, Cgroups: a.Cgroups,
+		Instance: a.Instance, Engine: a.Engine, EngineDir: a.EngineDir, SharedImages: a.SharedImages,
+		Runtime: a.Runtime, Cgroups: a.Cgroups,
 	}
 }
 

@@ -53,6 +53,8 @@ sandboxes:
     timeout_seconds: 9
     user: 1000
     floor: off
+    engine: oci
+    cgroups: off
     spares: 0
     metadata: {version: 1.10}
   b: *small
@@ -60,6 +62,7 @@ sandboxes:
 	a, b := sandbox.Default("a"), sandbox.Default("b")
 	a.TimeoutSeconds, a.MaxScopes, a.Budget.Memory, a.Scope = 9, 1, 64*limits.MiB, jobs.ScopeSession
 	a.User, a.Floor, a.Spares, a.Metadata = "1000", "off", new(0), map[string]string{"version": "1.10"}
+	a.Engine, a.Cgroups = sandbox.EngineOCI, "off"
 	b.TimeoutSeconds, b.MaxScopes, b.Budget.Memory = 2.5, 1, 64*limits.MiB
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
 	require.NoError(t, err)

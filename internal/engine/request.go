@@ -22,6 +22,8 @@ type Host struct {
 	// EngineDir is where the oci engine keeps images and containers; empty means $SANDQ_ENGINE_DIR, or
 	// else a folder of this user's. Two folders are two engines.
 	EngineDir string
+	// SharedImages is another EngineDir of this user's, whose images are used too. It is only read.
+	SharedImages string
 	// Runtime and Cgroups are those of the oci sandboxes that set none; empty means $SANDQ_RUNTIME
 	// and $SANDQ_CGROUPS.
 	Runtime, Cgroups string

@@ -14,7 +14,7 @@ var binaries sync.Map
 
 // Binary builds "sandq", "enqueue" or "worker" into bin/test and returns its path. Go
 // relinks only what changed, so the packages of one run share the work.
-// On a machine with no Go, SANDQ_TEST_BINARIES names a folder that has them.
+// SANDQ_TEST_BINARIES, which make sets, names a folder that has them already.
 func Binary(t testing.TB, command string) string {
 	t.Helper()
 	if folder := os.Getenv("SANDQ_TEST_BINARIES"); folder != "" {

@@ -108,3 +108,11 @@ func Top(id string) *exec.Cmd {
 	}
 	return exec.Command("docker", "top", id)
 }
+
+// OnOCI leaves a test of the oci engine out of a run on Docker, whose host may be unable to run it.
+func OnOCI(t testing.TB) {
+	t.Helper()
+	if Engine() != "oci" {
+		t.Skip("needs SANDQ_ENGINE=oci, which make test sets on a host that can run that engine")
+	}
+}

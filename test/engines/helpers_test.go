@@ -20,7 +20,7 @@ import (
 // setup is the name under which run.sh has set the engine up, or empty outside it.
 var setup = os.Getenv("SANDQ_TEST_SETUP")
 
-func onGVisor() bool { return strings.HasPrefix(setup, "gvisor") }
+func onGVisor() bool { return strings.Contains(setup, "gvisor") }
 
 func definition(t *testing.T) sandbox.Definition {
 	d := sandbox.Default("default")

@@ -45,7 +45,8 @@ func TestTheEngineIsTheOneMeant(t *testing.T) {
 	defer s.Close()
 	if setup != "" {
 		assert.Equal(t, setup == "podman", s.Engine().Product == "Podman")
-		assert.Equal(t, setup == "rootless", s.Engine().Rootless)
+		assert.Equal(t, setup == "rootless" || setup == "oci-user", s.Engine().Rootless)
+		assert.Equal(t, strings.HasPrefix(setup, "oci"), s.Definition().Engine == sandbox.EngineOCI)
 		assert.Equal(t, "2", s.Engine().CgroupVersion)
 	}
 }

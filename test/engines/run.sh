@@ -7,8 +7,8 @@ set -euo pipefail
 
 root=$1 length=$2 parcel=$PWD
 shift 2
-setups=(docker rootless podman gvisor)
-[ "$length" = short ] || setups+=(gvisor-network lax-docker compose)
+setups=(docker oci oci-user rootless podman gvisor)
+[ "$length" = short ] || setups+=(oci-crun oci-gvisor gvisor-network lax-docker compose)
 [ $# = 0 ] || setups=("$@")
 
 # Package pool's differential and verdict tests, and those of the isolation between jobs in one container.
@@ -25,13 +25,23 @@ configure_docker() {
 	fi
 }
 
-# use SETUP starts its engine, and sets DOCKER_HOST and the user who runs the tests.
+# use SETUP starts its engine, and sets the variables that choose it, and the command that runs the tests.
 use() {
-	export DOCKER_HOST=unix:///run/docker.sock
-	user=root
+	export DOCKER_HOST=unix:///run/docker.sock SANDQ_ENGINE=docker SANDQ_RUNTIME=''
+	[[ $1 != oci* ]] || SANDQ_ENGINE=oci
+	runner=()
 	case $1 in
 	docker | compose) configure_docker . ;;
-	rootless) DOCKER_HOST=$(engine rootless) user=tester ;;
+	oci) SANDQ_RUNTIME=runc ;;
+	oci-crun) SANDQ_RUNTIME=crun ;;
+	oci-gvisor) SANDQ_RUNTIME=runsc ;;
+	oci-user)
+		usermod --append --groups docker tester # which has the images
+		systemctl start systemd-user-sessions user@1000
+		runner=(runuser -u tester -- env XDG_RUNTIME_DIR=/run/user/1000
+			systemd-run --user --quiet --scope -p Delegate=yes -p TasksMax=infinity)
+		;;
+	rootless) DOCKER_HOST=$(engine rootless) runner=(runuser -u tester --) ;;
 	podman)
 		iptables --policy FORWARD ACCEPT # Docker's policy would cut Podman's bridges
 		DOCKER_HOST=$(engine podman)
@@ -55,7 +65,7 @@ use() {
 # run_tests SETUP PACKAGE [PATTERN]
 run_tests() {
 	local began=$SECONDS outcome=ok
-	runuser -u "$user" -- env -C "$root/$2" SANDQ_TEST_SETUP="$1" SANDQ_SUPERVISOR_DIST="$root/internal/supervisor/dist" \
+	"${runner[@]}" env -C "$root/$2" SANDQ_TEST_SETUP="$1" SANDQ_SUPERVISOR_DIST="$root/internal/supervisor/dist" \
 		SANDQ_TEST_BINARIES="$parcel" "$parcel/${2##*/}.test" -test.parallel 1 -test.timeout 3h -test.run "${TESTS:-${3:-}}" || outcome=FAIL failed=1
 	echo "$outcome: $2 on $1, in $((SECONDS - began)) s"
 }
@@ -78,8 +88,8 @@ for setup in "${setups[@]}"; do
 	fi
 	run_tests "$setup" test/engines
 	case $length/$setup in
-	full/docker | full/rootless | full/podman) run_tests "$setup" pool "$verdict_tests|$reuse_tests" ;;
-	full/gvisor) run_tests "$setup" pool "$verdict_tests" ;; # which reuses no container
+	full/docker | full/rootless | full/podman | full/oci | full/oci-crun | full/oci-user) run_tests "$setup" pool "$verdict_tests|$reuse_tests" ;;
+	full/gvisor | full/oci-gvisor) run_tests "$setup" pool "$verdict_tests" ;; # which reuses no container
 	esac
 done
 exit $failed
