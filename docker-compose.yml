@@ -69,6 +69,7 @@ services:
     environment:
       <<: *environment
       SANDQ_METRICS_LISTEN: ":8080"
+      XDG_STATE_HOME: /tmp/state # a volume, which the workers share
       SANDQ_IMAGE: ${SANDQ_IMAGE:-}
       # For each worker. They share one engine, so size them together.
       SANDQ_CONCURRENCY: ${SANDQ_CONCURRENCY:-2}

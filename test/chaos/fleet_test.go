@@ -109,7 +109,7 @@ func proxyEngine(t *testing.T) *fleettest.Proxy {
 func (d *deployment) settings() []string {
 	return []string{
 		"SANDQ_REDIS=redis://" + d.network.Addr, "SANDQ_INSTANCE=" + d.instance, "SANDQ_CONFIG=" + d.config,
-		"DOCKER_HOST=unix://" + d.engine.Addr,
+		"DOCKER_HOST=unix://" + d.engine.Addr, "XDG_STATE_HOME=" + filepath.Dir(d.config),
 	}
 }
 

@@ -59,6 +59,18 @@ var sessionFaults = []fault{
 		pause(random, time.Second)
 		d.redis.Start()
 	}},
+	{"kill every worker, and restart Redis empty", func(d *deployment, _ int, _ *rand.Rand) {
+		d.redis.Kill()
+		for i := range d.workers {
+			d.kill(i)
+		}
+		d.redis.Forget()
+		d.redis.Start()
+		for i := range d.workers {
+			d.start(i)
+		}
+		d.settle()
+	}},
 }
 
 func partition(link *fleettest.Proxy, random *rand.Rand) {

@@ -45,7 +45,7 @@ func (w *Worker) keepReporting(ctx context.Context) {
 			keys = append(keys, w.pool.Keys(true)...)
 		}
 		// After an error, the next heartbeat finds the same again.
-		if err := w.report(ctx, keys...); err == nil && everything {
+		if w.report(ctx, keys...) == nil && everything && w.member.Recall(ctx) == nil {
 			w.mu.Lock()
 			w.told = beat.Generation
 			w.mu.Unlock()

@@ -223,6 +223,9 @@ func (w *Worker) join(ctx context.Context) error {
 		SessionGrace: w.pool.Stats().SessionGrace,
 	})
 	w.gate = newGate(w.member.Queues(), w.description.Slots)
+	if err := w.member.Recall(ctx); err != nil {
+		return err
+	}
 	if err := w.member.Join(ctx, w.record(), ""); err != nil {
 		return err
 	}

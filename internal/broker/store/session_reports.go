@@ -23,17 +23,29 @@ type Ruling struct {
 
 // Report copies the worker's records to Redis, wherever they are the latest.
 func (m *Member) Report(ctx context.Context, records []sessions.Record) ([]Ruling, error) {
+	return m.report(ctx, records, false)
+}
+
+// report takes records that are recalled only if they are later than Redis's own.
+func (m *Member) report(ctx context.Context, records []sessions.Record, recalled bool) ([]Ruling, error) {
 	stored := make([]storedSession, len(records))
 	for i := range records {
 		stored[i] = storeSession(&records[i])
 	}
-	replies, err := m.store.run(ctx, sessionReportScript, args{"worker": m.id, "sessions": stored}).Slice()
+	named := args{"worker": m.id, "sessions": stored, "recalled": recalled}
+	replies, err := m.store.run(ctx, sessionReportScript, named).Slice()
 	rulings := make([]Ruling, len(replies))
 	for i, item := range replies {
 		f := replyOf(item)
 		rulings[i] = Ruling{Ended: f.text("objection") == "ended", Taken: f.text("objection") == "taken"}
 		if f.flag("extended") {
 			rulings[i].Extended = time.UnixMilli(f.number("extended"))
+		}
+		switch {
+		case rulings[i].Ended:
+			m.store.journal.forget(records[i].Container)
+		case !f.flag("objection") && !recalled:
+			m.store.journal.note(m.membership.Deployment, &records[i])
 		}
 	}
 	return rulings, notMember(err)
@@ -55,6 +67,9 @@ func (m *Member) Take(ctx context.Context, removed []string) (left LeftBehind, _
 		return left, notMember(err)
 	}
 	left.Containers = replyOf(returned).texts("containers")
+	for _, container := range removed {
+		m.store.journal.forget(container)
+	}
 	stored, err := sessionsIn(replyOf(returned))
 	for i := range stored {
 		record, err := stored[i].record()

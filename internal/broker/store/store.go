@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -18,6 +19,8 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sandq/sandq/internal/text"
 )
 
 // Options say which deployment to open.
@@ -26,6 +29,8 @@ type Options struct {
 	URL string
 	// Instance is the key prefix; empty means "default".
 	Instance string
+	// StateDir is where a worker keeps its [journal]. If it is empty there is none.
+	StateDir string
 	// Logger may be nil.
 	Logger *slog.Logger
 }
@@ -43,6 +48,7 @@ type Store struct {
 	coalescer  *coalescer
 	found      atomic.Pointer[deployment]
 	caller     *caller
+	journal    journal
 }
 
 var instanceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
@@ -66,6 +72,12 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	}
 	s.taskWriter = &taskWriter{store: s, asynq: newAsynqPipeline(client)}
 	s.caller = newCaller(s)
+	if options.StateDir != "" {
+		s.journal.folder = filepath.Join(options.StateDir, "journal-"+text.Digest(endpoint.name, instance)[:16])
+		s.journal.warn = func(err error) {
+			logger.Warn("cannot keep a journal of leased sessions; set XDG_STATE_HOME to a writable folder", "error", err)
+		}
+	}
 	if err := s.Ping(ctx); err != nil {
 		_ = client.Close()
 		return nil, err
@@ -110,12 +122,17 @@ type deployment struct {
 // Deployment identifies this instance in this Redis, whatever URL leads to it. Its first answer stands.
 func (s *Store) Deployment(ctx context.Context) (string, error) {
 	if s.found.Load() == nil {
-		returned, err := s.run(ctx, deploymentScript, args{"proposed": uuid.NewString()}).Result()
+		proposed := s.journal.read(deploymentFile)
+		if proposed == "" {
+			proposed = uuid.NewString()
+		}
+		returned, err := s.run(ctx, deploymentScript, args{"proposed": proposed}).Result()
 		if err != nil {
 			return "", err
 		}
 		f := replyOf(returned)
 		s.found.CompareAndSwap(nil, &deployment{f.text("id"), f.text("generation"), f.texts("workers")})
+		s.journal.write(deploymentFile, []byte(s.found.Load().id))
 	}
 	return s.found.Load().id, nil
 }

@@ -20,6 +20,8 @@ const networkTimeout = 3 * time.Second
 // endpoint is a parsed URL.
 type endpoint struct {
 	address string // safe to show
+	// name also tells the databases at one address apart.
+	name    string
 	connect func() *redis.Client
 }
 
@@ -69,7 +71,7 @@ func standalone(text string, files tlsFiles) (endpoint, error) {
 	options.DialTimeout = cmp.Or(options.DialTimeout, networkTimeout)
 	options.ReadTimeout = cmp.Or(options.ReadTimeout, networkTimeout)
 	connect := func() *redis.Client { return redis.NewClient(new(*options)) }
-	return endpoint{options.Addr, connect}, files.apply(options.TLSConfig)
+	return endpoint{options.Addr, fmt.Sprint(options.Addr, "/", options.DB), connect}, files.apply(options.TLSConfig)
 }
 
 func sentinel(text string, files tlsFiles) (endpoint, error) {
@@ -91,7 +93,9 @@ func sentinel(text string, files tlsFiles) (endpoint, error) {
 		own.SentinelAddrs = append([]string(nil), options.SentinelAddrs...)
 		return redis.NewFailoverClient(&own)
 	}
-	return endpoint{strings.Join(options.SentinelAddrs, ", ") + " (Sentinel)", connect}, files.apply(options.TLSConfig)
+	address := strings.Join(options.SentinelAddrs, ", ") + " (Sentinel)"
+	name := fmt.Sprint(address, "/", options.MasterName, "/", options.DB)
+	return endpoint{address, name, connect}, files.apply(options.TLSConfig)
 }
 
 type tlsFiles struct{ authority, certificate, key string }

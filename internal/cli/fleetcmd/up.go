@@ -76,15 +76,23 @@ func (c *Up) startRedis(ctx context.Context, app *cli.App) (*localRedis, error) 
 	if !filepath.IsLocal(app.Instance) {
 		return nil, cli.Usagef("--instance: %.80q cannot name a folder", app.Instance)
 	}
-	state := os.Getenv("XDG_STATE_HOME")
-	if state == "" {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return nil, cli.Usagef("%w; name a folder with --data-dir", err)
-		}
-		state = filepath.Join(home, ".local", "state")
+	state, err := stateDir()
+	if err != nil {
+		return nil, cli.Usagef("%w; name a folder with --data-dir", err)
 	}
-	return startRedis(ctx, filepath.Join(state, "sandq", app.Instance), c.RedisMemory)
+	return startRedis(ctx, filepath.Join(state, app.Instance), c.RedisMemory)
+}
+
+// stateDir is the folder for what a user's commands keep from one run to the next.
+func stateDir() (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); state != "" {
+		return filepath.Join(state, "sandq"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(home, ".local", "state", "sandq"), nil
 }
 
 // unlessStopped drops the error of a part that was told to stop as it started.

@@ -86,9 +86,11 @@ func (c *Worker) serve(
 
 	const notYet = "cannot start yet"
 	giveUp := time.Now().Add(c.WaitSeconds.Duration())
-	st, err := retryOpen(ctx, giveUp, logger, notYet, func() (*store.Store, error) {
-		return store.Open(ctx, app.StoreOptions(logger))
-	})
+	options := app.StoreOptions(logger)
+	if options.StateDir, err = stateDir(); err != nil {
+		logger.Warn("cannot keep a journal of leased sessions; set XDG_STATE_HOME to a writable folder", "error", err)
+	}
+	st, err := retryOpen(ctx, giveUp, logger, notYet, func() (*store.Store, error) { return store.Open(ctx, options) })
 	if err != nil {
 		return err
 	}

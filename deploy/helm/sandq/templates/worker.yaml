@@ -75,6 +75,7 @@ spec:
             {{- end }}
           env:
             {{- include "sandq.redisEnv" . | nindent 12 }}
+            - {name: XDG_STATE_HOME, value: /tmp/state}
             - {name: DOCKER_HOST, value: {{ $docker.remote.host | default "unix:///run/engine/docker.sock" | quote }}}
             {{- if $engineTLS }}
             - {name: DOCKER_TLS_VERIFY, value: "1"}

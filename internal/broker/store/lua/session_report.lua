@@ -1,7 +1,8 @@
 -- A worker reports its records of args.sessions. Returns nil if it is not a member. Otherwise, for each
 -- session, the objection to the report or else any extension that the worker has yet to apply.
+-- With args.recalled they come from its host's journal, and it need not be a member.
 local worker = args.worker
-if call('EXISTS', P .. 'worker:' .. worker) == 0 then return nil end
+if not args.recalled and call('EXISTS', P .. 'worker:' .. worker) == 0 then return nil end
 allow_oom()
 
 -- Returns why a report does not replace the stored record, or nil if it does.
@@ -9,6 +10,7 @@ local function objection(session, report)
   if report.epoch > session.epoch then return nil end
   if report.epoch < session.epoch or session.state == 'closed' or session.ending == 'expired' then return 'ended' end
   if report.term == session.term and report.version < session.version then return 'late' end
+  if args.recalled and report.term == session.term and report.version == session.version then return 'late' end
   if session.state == 'lost' and report.state == 'running' then
     -- It was given up too soon, but another worker may be replacing it by now.
     return session.owner and session.owner ~= worker and 'late' or nil

@@ -1,0 +1,112 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/sandq/sandq/internal/sessions"
+	"github.com/sandq/sandq/internal/text"
+)
+
+// journal is a folder with the deployment's id, and a file for each container that can outlive its
+// worker. If a worker dies and Redis loses its data, nothing else says whose those containers are.
+// The workers of one host share it.
+type journal struct {
+	// folder is empty if there is no journal.
+	folder string
+	// warn is called when the folder cannot be written. Sessions go on without it.
+	warn     func(error)
+	warnOnce sync.Once
+}
+
+type journalEntry struct {
+	Format     int             `json:"v"`
+	Deployment string          `json:"deployment"`
+	Record     sessions.Record `json:"record"`
+}
+
+const deploymentFile = "deployment"
+
+func (j *journal) read(name string) string {
+	if j.folder == "" {
+		return ""
+	}
+	content, _ := os.ReadFile(filepath.Join(j.folder, name))
+	return string(content)
+}
+
+func (j *journal) write(name string, content []byte) {
+	if j.folder == "" || j.read(name) == string(content) {
+		return
+	}
+	err := os.MkdirAll(j.folder, 0o700)
+	if err == nil {
+		err = atomicwriter.WriteFile(filepath.Join(j.folder, name), content, 0o600)
+	}
+	if err != nil {
+		j.warnOnce.Do(func() { j.warn(err) })
+	}
+}
+
+func entryName(container string) string { return text.Digest(container) + ".json" }
+
+func (j *journal) forget(container string) {
+	if j.folder == "" {
+		return
+	}
+	err := os.Remove(filepath.Join(j.folder, entryName(container)))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		j.warnOnce.Do(func() { j.warn(err) })
+	}
+}
+
+// note follows a record that Redis has accepted.
+func (j *journal) note(deployment string, record *sessions.Record) {
+	switch {
+	case record.GraceMS == 0 && record.State == sessions.Running:
+	case record.State == sessions.Running || record.State == sessions.Away:
+		j.write(entryName(record.Container), encode(journalEntry{Format, deployment, *record}))
+	case record.Container != "":
+		j.forget(record.Container)
+	}
+}
+
+// away lists a deployment's sessions as they would be if their workers had gone.
+func (j *journal) away(deployment string) (records []sessions.Record) {
+	files, _ := os.ReadDir(j.folder)
+	for _, file := range files {
+		var entry journalEntry
+		if filepath.Ext(file.Name()) != ".json" || decode(j.read(file.Name()), &entry) != nil {
+			continue
+		}
+		record := entry.Record
+		expires := record.Expires()
+		switch {
+		case !expires.IsZero() && time.Since(expires).Milliseconds() > record.GraceMS:
+			j.forget(record.Container)
+		case entry.Deployment == deployment:
+			record.State = sessions.Away
+			records = append(records, record)
+		}
+	}
+	return records
+}
+
+// Recall tells Redis of the sessions in the journal that it has forgotten. They are away until their
+// worker reports them, or another resumes them. It may be called before [Member.Join].
+func (m *Member) Recall(ctx context.Context) error {
+	for some := range slices.Chunk(m.store.journal.away(m.membership.Deployment), chunk) {
+		if _, err := m.report(ctx, some, true); err != nil {
+			return err
+		}
+	}
+	return nil
+}

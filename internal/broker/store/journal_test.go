@@ -1,0 +1,97 @@
+package store_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/sessions"
+	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/jobs"
+)
+
+// journalHost is a host whose workers share a journal.
+type journalHost struct {
+	t           *testing.T
+	url, folder string
+}
+
+func (h journalHost) start(id string) (*store.Store, *store.Member) {
+	t, ctx := h.t, h.t.Context()
+	st, err := store.Open(ctx, store.Options{URL: h.url, StateDir: h.folder})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = st.Close() })
+	deployment, err := st.Deployment(ctx)
+	require.NoError(t, err)
+	member := st.Member(store.Membership{
+		ID: id, Deployment: deployment, Interval: time.Hour, Liveness: time.Hour,
+		Offers: []fleet.Offer{{Policy: jobs.DefaultPolicy("default"), Engine: "engine"}},
+	})
+	require.NoError(t, member.Recall(ctx))
+	require.NoError(t, member.Join(ctx, &fleet.Worker{ID: id, State: fleet.Ready}, ""))
+	return st, member
+}
+
+func leased(key string, left time.Duration) sessions.Record {
+	return sessions.Record{
+		Stamp: sessions.Stamp{Epoch: 7}, Key: key, Sandbox: "default", Scope: jobs.ScopeSession, State: sessions.Running,
+		Container: "of-" + key, Engine: "engine", GraceMS: 1000, Lease: &jobs.LeaseInfo{Expires: time.Now().Add(left)},
+	}
+}
+
+func TestTheNextWorkerOnAHostRecallsWhatRedisForgotOfADeadOne(t *testing.T) {
+	t.Parallel()
+	ctx, host := t.Context(), journalHost{t, testenv.StartRedis(t).URL, t.TempDir()}
+	st, first := host.start("first")
+	client := st.NewClient()
+	defer func() { _ = client.Close() }()
+	closed, evictable := leased("closed", time.Hour), leased("evictable", time.Hour)
+	evictable.Lease, evictable.GraceMS = nil, 0
+	_, err := first.Report(ctx, []sessions.Record{leased("kept", time.Hour), leased("over", -time.Hour), closed, evictable})
+	require.NoError(t, err)
+	closed.End(sessions.ByClose)
+	_, err = first.Report(ctx, []sessions.Record{closed})
+	require.NoError(t, err)
+
+	_, second := host.start("second")
+	left, err := second.Take(ctx, nil)
+	require.NoError(t, err)
+	assert.Empty(t, left.Sessions, "while Redis remembers, a living worker keeps its sessions")
+
+	require.NoError(t, client.FlushAll(ctx).Err())
+	again, third := host.start("third")
+	left, err = third.Take(ctx, nil)
+	require.NoError(t, err)
+	require.Len(t, left.Sessions, 1)
+	assert.Equal(t, "of-kept", left.Sessions[0].Container)
+	before, _ := st.Deployment(ctx)
+	after, _ := again.Deployment(ctx)
+	assert.Equal(t, before, after, "the containers' labels name it")
+	entries, _ := filepath.Glob(filepath.Join(host.folder, "*", "*.json"))
+	require.Len(t, entries, 1)
+
+	require.NoError(t, client.FlushAll(ctx).Err())
+	journalHost{t, host.url, t.TempDir()}.start("stranger")
+	_, fourth := host.start("fourth")
+	left, err = fourth.Take(ctx, nil)
+	require.NoError(t, err)
+	assert.Empty(t, left.Sessions, "another deployment at that address gets none of them")
+}
+
+func TestSessionsGoOnWithoutAJournal(t *testing.T) {
+	t.Parallel()
+	file := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	st, member := journalHost{t, testenv.StartRedis(t).URL, file}.start("only")
+	_, err := member.Report(t.Context(), []sessions.Record{leased("kept", time.Hour)})
+	require.NoError(t, err)
+	session, err := st.Session(t.Context(), "kept")
+	require.NoError(t, err)
+	assert.Equal(t, "only", session.Worker)
+}
