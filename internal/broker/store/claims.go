@@ -134,29 +134,6 @@ func (m *Member) Start(ctx context.Context, claim *Claim, epoch int64) error {
 	return err
 }
 
-// untilNextDequeue is how long a result is delayed, so that it can share a round trip with
-// the worker's next dequeue.
-const untilNextDequeue = 2 * time.Millisecond
-
-// Finish stores the result and sends it to whoever waits. It returns false if
-// the claim no longer stands.
-func (m *Member) Finish(ctx context.Context, claim *Claim, result *jobs.Result) (bool, error) {
-	var delay time.Duration
-	if m.moreToTake.Load() {
-		delay = untilNextDequeue
-	}
-	text := encode(result)
-	client := m.store.deferredIfSmall(len(text), delay)
-	refusedForLoss := result.ErrorField == "require_state" && claim.Placement != nil &&
-		(claim.Placement.Record.State == sessions.Lost || claim.Placement.Record.Untold)
-	var attached attachments
-	named := m.about(claim, args{
-		"status": result.Status, "result": attached.add(text), "run_ms": result.Timing.RunMS,
-		"state_lost": result.StateLost || refusedForLoss,
-	})
-	return m.store.start(ctx, client, finishScript, named, attached...).Bool()
-}
-
 // Release gives up a job, which is requeued or marked lost as if its worker had died. started says
 // whether its program began.
 func (m *Member) Release(ctx context.Context, claim *Claim, why string, started bool) error {

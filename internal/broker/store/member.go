@@ -40,6 +40,7 @@ type Member struct {
 	peers []string
 	// moreToTake is true if the last claim left tasks in the queues.
 	moreToTake atomic.Bool
+	finisher   finisher
 }
 
 // Member does not contact Redis. Call [Member.Join] first.

@@ -123,5 +123,8 @@ func assemble(name string, folders []string) *redis.Script {
 	}
 	return redis.NewScript(text + "local reply = (function()\n" + source("lua/"+name+".lua") + `end)()
 take_turns()
-return named({reply = reply, enqueue = to_enqueue, delete = to_delete, check = to_check})`)
+return named({
+  reply = reply,
+  enqueue = #to_enqueue > 0 and to_enqueue, delete = #to_delete > 0 and to_delete, check = #to_check > 0 and to_check,
+})`)
 }

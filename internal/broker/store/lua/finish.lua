@@ -1,16 +1,20 @@
--- Stores a claimed job's result. Returns 1 if this result is the one that is stored.
-local job = load(args.ref)
-if not job or job.holder ~= args.worker or job.token ~= args.token then return 0 end
-if job.state == 'running' then
-  job.state_lost = args.state_lost or nil
+-- Stores args.results of the worker's claims. Returns 1 for each that is the one that is stored.
+local function store(entry)
+  local job, result = load(entry.ref), attached(entry.result)
+  if not job or job.holder ~= args.worker or job.token ~= entry.token then return false end
+  -- The same call, sent again after its reply was lost, or one that came too late.
+  if job.state ~= 'running' then return call('HGET', job.key, 'result') == result end
+  job.state_lost = entry.state_lost
   if job.state_lost and job.scope_key then
     -- The result reports a loss that only Redis knew of.
     local session = P .. 'scope:' .. job.scope_key
     call('HDEL', session, 'forgot')
-    if args.status == 'rejected' and call('HGET', session, 'state') == 'lost' then call('HDEL', session, 'untold') end
+    if entry.status == 'rejected' and call('HGET', session, 'state') == 'lost' then call('HDEL', session, 'untold') end
   end
-  finish(job, args.status, attached(args.result), args.run_ms)
-  return 1
+  finish(job, entry.status, result, entry.run_ms)
+  return true
 end
--- The same call, sent again after its reply was lost, or one that came too late.
-return call('HGET', job.key, 'result') == attached(args.result) and 1 or 0
+
+local stored = {}
+for i, entry in ipairs(args.results) do stored[i] = store(entry) and 1 or 0 end
+return stored
