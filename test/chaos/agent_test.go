@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"os/exec"
 	"strconv"
 	"strings"
 	"time"
@@ -153,7 +152,7 @@ func (a *agent) close() error {
 
 func (a *agent) destroy() error {
 	a.destroyed = true
-	_ = exec.Command("docker", "rm", "--force", a.container).Run() // it may have been destroyed before
+	_ = testenv.RemoveContainers(a.container) // it may have been destroyed before
 	return nil
 }
 
@@ -163,8 +162,8 @@ func (a *agent) lose(how string) error {
 		a.counts["loss reported"]++
 		return a.close()
 	}
-	state, _ := exec.Command("docker", "inspect", "--format", "{{.State.Status}}", a.container).CombinedOutput()
-	return fmt.Errorf("the session was lost, and nobody had harmed its container, which is %q: %s", state, how)
+	state, _ := testenv.Top(a.container).CombinedOutput()
+	return fmt.Errorf("the session was lost, and nobody had harmed its container, whose processes are %q: %s", state, how)
 }
 
 func (a *agent) extend() error {

@@ -3,7 +3,6 @@ package chaos
 import (
 	"context"
 	"math/rand/v2"
-	"os/exec"
 	"syscall"
 	"time"
 
@@ -11,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
 	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/internal/testenv/loopback"
 )
 
 type fault struct {
@@ -57,7 +56,7 @@ func pause(random *rand.Rand, limit time.Duration) {
 	time.Sleep(time.Duration(random.Int64N(int64(limit))))
 }
 
-func cutRepeatedly(link *fleettest.Proxy, random *rand.Rand) {
+func cutRepeatedly(link *loopback.Proxy, random *rand.Rand) {
 	for range 20 {
 		link.Cut()
 		pause(random, 100*time.Millisecond)
@@ -109,6 +108,6 @@ var jobFaults = []fault{
 		containers := testenv.Containers(d.t, d.instance)
 		random.Shuffle(len(containers), func(i, j int) { containers[i], containers[j] = containers[j], containers[i] })
 		// One may have gone by itself.
-		_ = exec.Command("docker", append([]string{"rm", "--force"}, containers[:min(len(containers), 4)]...)...).Run()
+		_ = testenv.RemoveContainers(containers[:min(len(containers), 4)]...)
 	}},
 }

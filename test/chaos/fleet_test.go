@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -14,9 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/queue"
 )
 
@@ -42,9 +41,9 @@ type deployment struct {
 	instance, workspace string
 	config              string
 	redis               *testenv.Redis
-	network, engine     *fleettest.Proxy
+	network, engine     *loopback.Proxy
 	// direct leads to the present primary too, but never fails. The test's own store uses it.
-	direct  *fleettest.Proxy
+	direct  *loopback.Proxy
 	store   *store.Store
 	client  *queue.Client
 	workers []*exec.Cmd
@@ -64,14 +63,9 @@ func deploy(t *testing.T, workers int, sandboxes string) *deployment {
 
 	// Redis writes its log before it replies; only a crash of the machine needs fsync.
 	d.redis = testenv.StartRedis(t, "--appendonly", "yes", "--appendfsync", "no")
+	d.network, d.direct = testenv.StartProxy(t, d.redis.Addr), testenv.StartProxy(t, d.redis.Addr)
+	d.engine = testenv.ProxyDocker(t)
 	var err error
-	d.network, err = fleettest.NewProxy(d.redis.Addr, 0)
-	require.NoError(t, err)
-	t.Cleanup(d.network.Close)
-	d.direct, err = fleettest.NewProxy(d.redis.Addr, 0)
-	require.NoError(t, err)
-	t.Cleanup(d.direct.Close)
-	d.engine = proxyEngine(t)
 	d.store, err = store.Open(t.Context(), store.Options{URL: "redis://" + d.direct.Addr, Instance: d.instance})
 	require.NoError(t, err)
 	d.client, err = queue.Dial(t.Context(), queue.Config{URL: "redis://" + d.network.Addr, Instance: d.instance})
@@ -93,23 +87,10 @@ func deploy(t *testing.T, workers int, sandboxes string) *deployment {
 	return d
 }
 
-func proxyEngine(t *testing.T) *fleettest.Proxy {
-	address := testenv.Output(t, "docker", "context", "inspect", "--format", "{{.Endpoints.docker.Host}}")
-	socket, local := strings.CutPrefix(address, "unix://")
-	require.True(t, local, "this test needs an engine on a Unix socket, not %s", address)
-	folder, err := os.MkdirTemp("", "engine") // the test's own folder is too long for a socket's path
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(folder) })
-	proxy, err := fleettest.NewSocketProxy(filepath.Join(folder, "socket"), socket)
-	require.NoError(t, err)
-	t.Cleanup(proxy.Close)
-	return proxy
-}
-
 func (d *deployment) settings() []string {
 	return []string{
 		"SANDQ_REDIS=redis://" + d.network.Addr, "SANDQ_INSTANCE=" + d.instance, "SANDQ_CONFIG=" + d.config,
-		"DOCKER_HOST=unix://" + d.engine.Addr, "XDG_STATE_HOME=" + filepath.Dir(d.config),
+		"DOCKER_HOST=" + d.engine.URL(), "XDG_STATE_HOME=" + filepath.Dir(d.config),
 	}
 }
 
@@ -167,8 +148,9 @@ func (d *deployment) settle() (ids []string) {
 }
 
 // owners lists the worker of each of the instance's containers and networks.
-func (d *deployment) owners() []string {
-	filter, format := "label=sandq.instance="+d.instance, `{{.Label "sandq.worker"}}`
-	return strings.Fields(testenv.Output(d.t, "docker", "ps", "--all", "--filter", filter, "--format", format) + " " +
-		testenv.Output(d.t, "docker", "network", "ls", "--filter", filter, "--format", format))
+func (d *deployment) owners() (workers []string) {
+	for _, object := range testenv.Objects(d.t, d.instance) {
+		workers = append(workers, object.Worker)
+	}
+	return workers
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
 	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/internal/testenv/loopback"
 )
 
 // sessionFaults harm no container, so none of them may cost a session anything.
@@ -73,7 +73,7 @@ var sessionFaults = []fault{
 	}},
 }
 
-func partition(link *fleettest.Proxy, random *rand.Rand) {
+func partition(link *loopback.Proxy, random *rand.Rand) {
 	link.Partition()
 	pause(random, 3*time.Second)
 	link.Heal()

@@ -211,7 +211,7 @@ func TestACloseEndsOnlyTheEpochThatItNames(t *testing.T) {
 	ref, closeAgain := must(r.session("s"))(t).Ref(), r.store.Closer(keyOf("s"))
 	a := r.submit(inShell("s", "touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.01; done"))
 	b := r.submit(inShell("s", "echo b > /tmp/note"))
-	testenv.Output(t, "docker", "exec", container, "sh", "-c", "until [ -e /tmp/began ]; do sleep 0.01; done")
+	testenv.Run(t, testenv.Exec(container, "sh", "-c", "until [ -e /tmp/began ]; do sleep 0.01; done"))
 	impatient, giveUp := context.WithCancel(r.ctx)
 	giveUp()
 	require.Error(t, p.CloseSession(impatient, ref.Key, ref.Epoch), "it has reached the worker, and waits for A")
@@ -219,7 +219,7 @@ func TestACloseEndsOnlyTheEpochThatItNames(t *testing.T) {
 	defer cancel()
 	require.Error(t, closeAgain(brief))
 
-	testenv.Output(t, "docker", "exec", "--detach", container, "touch", "/tmp/go")
+	_ = testenv.Exec(container, "touch", "/tmp/go").Run() // the job's end may kill it
 	assert.Equal(t, jobs.Succeeded, r.wait(a).Status)
 	assert.Equal(t, []bool{false, false}, []bool{r.wait(b).Sandbox.Reused, r.wait(b).StateLost})
 	require.NoError(t, closeAgain(r.ctx))

@@ -122,7 +122,7 @@ func TestAStoppedWorkersSessionIsHeldForTheNext(t *testing.T) {
 	r.eventually("the job runs", func() bool { return must(r.store.Job(r.ctx, fleet.JobRef("", gated.ID)))(t).State == fleet.Running })
 	old.drain()
 	r.eventually("it offers no slots", func() bool { return must(r.producer.Slots(r.ctx, ""))(t) == 0 })
-	testenv.Output(t, "docker", "exec", oldPool.Sessions()[0].Container, "touch", "/task/go")
+	testenv.Run(t, testenv.Exec(oldPool.Sessions()[0].Container, "touch", "/task/go"))
 	testenv.Receive(t, old.stopped)
 	require.NoError(t, oldPool.Close())
 	assert.Equal(t, jobs.Succeeded, r.wait(running).Status)
