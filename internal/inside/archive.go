@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -139,9 +140,27 @@ type unpacker struct {
 	source  *errorKeeper
 	archive *tar.Reader
 	// unzipped is what archive reads.
-	unzipped io.Reader
+	unzipped zeroCounter
 	entry    bytes.Buffer
 	tally    tally
+	// links has the digest of each symbolic link's name, which may be long.
+	links map[[sha256.Size]byte]bool
+}
+
+// zeroCounter counts the zeros at the end of what has been read. A whole tar ends with a block of
+// them, which package tar does not insist on.
+type zeroCounter struct {
+	source io.Reader
+	zeros  int
+}
+
+func (z *zeroCounter) Read(buffer []byte) (int, error) {
+	n, err := z.source.Read(buffer)
+	if rest := len(bytes.TrimRight(buffer[:n], "\x00")); rest > 0 {
+		z.zeros = -rest
+	}
+	z.zeros += n
+	return n, err
 }
 
 // errorKeeper remembers its source's failure, to tell that from a fault of the tar.
@@ -182,7 +201,7 @@ func (u *unpacker) read(buffer []byte) (int, error) {
 			return n, err
 		}
 		if err := u.next(); errors.Is(err, io.EOF) { // gzip's checksum comes after the tar's end
-			if _, err := io.Copy(io.Discard, u.unzipped); err != nil {
+			if _, err := io.Copy(io.Discard, u.unzipped.source); err != nil {
 				return 0, err
 			}
 			return 0, io.EOF
@@ -195,20 +214,25 @@ func (u *unpacker) read(buffer []byte) (int, error) {
 
 func (u *unpacker) open() error {
 	buffered := bufio.NewReader(u.source)
-	u.unzipped = buffered
+	u.unzipped.source, u.links = buffered, map[[sha256.Size]byte]bool{}
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
 		unzipped, err := gzip.NewReader(buffered)
 		if err != nil {
 			return err
 		}
-		u.unzipped = &atMost{unzipped, int64(LargestArchive)}
+		u.unzipped.source = &atMost{unzipped, int64(LargestArchive)}
 	}
-	u.archive = tar.NewReader(u.unzipped)
+	u.archive = tar.NewReader(&u.unzipped)
 	return u.source.err
 }
 
 func (u *unpacker) next() error {
+	const block = 512
+	u.unzipped.zeros = 0
 	header, err := u.archive.Next()
+	if errors.Is(err, io.EOF) && u.unzipped.zeros < block {
+		return errors.New("it was cut off: the mark of its end is missing")
+	}
 	if err != nil {
 		return err
 	}
@@ -234,8 +258,33 @@ func (u *unpacker) next() error {
 		(entry.Type != wire.Folder && path.Clean(entry.Path) == ".") {
 		return fmt.Errorf("%.200q is not a path inside the folder", header.Name)
 	}
+	if u.throughLink(entry.Path) || (entry.Type == wire.HardLink && u.throughLink(entry.Target)) {
+		return fmt.Errorf("%.200q leads through a link that the archive itself makes", header.Name)
+	}
+	if entry.Type == wire.Link || (entry.Type == wire.HardLink && u.links[nameDigest(entry.Target)]) {
+		u.links[nameDigest(entry.Path)] = true
+	}
 	if err := u.tally.add(entry.Size); err != nil {
 		return err
 	}
 	return wire.WriteEntry(&u.entry, &entry)
+}
+
+func nameDigest(name string) [sha256.Size]byte { return sha256.Sum256([]byte(path.Clean(name))) }
+
+// throughLink reports whether a folder of the name is one of the archive's links.
+func (u *unpacker) throughLink(name string) bool {
+	if len(u.links) == 0 {
+		return false
+	}
+	digest := sha256.New() // of each folder in turn
+	separator := ""
+	for folder := range strings.SplitSeq(path.Dir(path.Clean(name)), "/") {
+		_, _ = io.WriteString(digest, separator+folder)
+		separator = "/"
+		if u.links[[sha256.Size]byte(digest.Sum(nil))] {
+			return true
+		}
+	}
+	return false
 }

@@ -179,8 +179,8 @@ func (f Files) Read(ctx context.Context, name string) (io.ReadCloser, Entry, err
 	return readCloser{&exactly{t, entry.Size}, t}, entryOf(&entry), nil
 }
 
-// Write makes the file's parents and follows links. It writes in place, so a
-// failure may leave a part. A zero mode keeps the file's, or gives a new one 0644.
+// Write makes the file's parents and follows links. The file changes only once all of the
+// body has come. A zero mode keeps the file's, or gives a new one 0644.
 func (f Files) Write(ctx context.Context, name string, body io.Reader, mode uint32) (Entry, error) {
 	if mode > 0o7777 {
 		return Entry{}, invalid("mode", "%o is more than 7777", mode)

@@ -153,7 +153,8 @@ func (t *transfer) Read(buffer []byte) (int, error) {
 func (t *transfer) Close() error {
 	t.cancel()
 	t.await()
-	if !t.finished && t.request.Argv == nil {
+	// A tool that has all its input is left to finish, so that it leaves no half of a file.
+	if !t.finished && t.request.Argv == nil && !t.request.EndInput {
 		ctx, stop := context.WithTimeout(context.WithoutCancel(t.ctx), longestDrop)
 		defer stop()
 		_, _ = t.session.call(ctx, wire.Request{Op: wire.OpTransfer, Process: t.request.Process, Signal: 9}, nil)

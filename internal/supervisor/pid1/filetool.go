@@ -5,7 +5,6 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -207,41 +206,6 @@ func (t *fileTool) sendFile(name, shown string, flags int) error {
 		err = during(name, errors.New("it shrank while it was being read"))
 	}
 	return err
-}
-
-// write overwrites in place, as the shell's ">" does, so that links, owners and mounts are preserved.
-func (t *fileTool) write(name string, mode int) error {
-	var status unix.Stat_t
-	var file *os.File
-	open := func() (err error) {
-		file, err = openRegular(name, unix.O_WRONLY|unix.O_CREAT|unix.O_TRUNC, &status)
-		return err
-	}
-	err := withParents(name, open)
-	// A running executable can only be replaced.
-	if errors.Is(err, unix.ETXTBSY) && unix.Stat(name, &status) == nil && unix.Unlink(name) == nil {
-		mode = cmp.Or(mode, int(status.Mode&0o7777))
-		err = open()
-	}
-	if err != nil {
-		return err
-	}
-	_, err = t.copyBytes(file, t.in)
-	if err == nil && mode != 0 {
-		err = during(name, unix.Fchmod(int(file.Fd()), uint32(mode)))
-	}
-	if err == nil {
-		err = unix.Fstat(int(file.Fd()), &status)
-	}
-	if closeErr := file.Close(); err == nil {
-		err = closeErr
-	}
-	if err != nil {
-		return err
-	}
-	entry := t.entry(name, &status)
-	entry.Metadata = readMetadata(name, t.buffer)
-	return wire.WriteEntry(t.out, entry)
 }
 
 func remove(name string, recursive bool) error {

@@ -93,6 +93,9 @@ func (t *fileTool) unpack(folder string) error {
 // replace makes a new file or link, and never writes through an old one.
 func (t *fileTool) replace(folder string, entry *wire.FileEntry) error {
 	name := entry.Path
+	if entry.Type == wire.HardLink && name == path.Join(folder, entry.Target) {
+		return nil // this is how tar stores a file that it was given twice
+	}
 	var file *os.File
 	create := func() (err error) {
 		switch entry.Type {

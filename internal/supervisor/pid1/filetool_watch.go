@@ -42,6 +42,8 @@ type watcher struct {
 	// folders maps each of inotify's watch descriptors to its path.
 	folders map[int]string
 	changes []change
+	// upload is the name of the upload that the last event moved away, if it did.
+	upload string
 	// failure is kept until the next request, so that its sender hears of it.
 	failure error
 }
@@ -114,6 +116,9 @@ func (w *watcher) take(descriptor int, mask uint32, name string) {
 		return
 	}
 	changed := path.Join(folder, name)
+	if w.takeUpload(kind, changed) {
+		return
+	}
 	w.note(kind, changed)
 	switch {
 	case !w.recursive || mask&unix.IN_ISDIR == 0 || name == "":
@@ -124,6 +129,25 @@ func (w *watcher) take(descriptor int, mask uint32, name string) {
 			w.failure = err
 		}
 	}
+}
+
+// takeUpload hides an upload's own name, and reports its arrival as a write.
+func (w *watcher) takeUpload(kind wire.Change, changed string) bool {
+	upload, name := w.upload, path.Base(changed)
+	w.upload = ""
+	switch {
+	case strings.HasPrefix(name, uploadPrefix):
+		if kind == wire.Renamed {
+			w.upload = name
+		}
+		return true
+	case upload == "" || kind != wire.Created:
+		return false
+	case strings.HasPrefix(upload, uploadOfNew):
+		w.note(wire.Created, changed)
+	}
+	w.note(wire.Written, changed)
+	return true
 }
 
 func vanished(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
@@ -141,7 +165,7 @@ func (w *watcher) note(kind wire.Change, name string) {
 // add watches a folder, and those below it if the watcher is recursive. A new
 // folder may have been filled before its watch began, so its content counts as changes.
 func (w *watcher) add(folder string, isNew bool) error {
-	var mask uint32 = unix.IN_ONLYDIR
+	var mask uint32 = unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
 	for event := range changeKinds {
 		mask |= event
 	}
