@@ -48,6 +48,17 @@ func aCheckerJudgesEachCase(t *testing.T, p fixture) {
 		result := p.expect(t, jobs.Succeeded, job)
 		assert.False(t, *result.Passed)
 		assert.Contains(t, result.Tests[0].Message, "ValueError")
+
+		job.Code, job.Tests[0].ExpectedStdout = "print(0)", ""
+		result = p.expect(t, jobs.Succeeded, job)
+		assert.False(t, *result.Passed, "with no answer to try")
+		assert.Contains(t, result.Tests[0].Message, "ZeroDivisionError")
+
+		job.Code, job.Checker.Code = "print('three')", "import sys; eval(open(sys.argv[2]).read())"
+		assert.False(t, *p.expect(t, jobs.Succeeded, job).Passed)
+		job.Checker.Code = "import sys; int(open(sys.argv[2]).read()); misspelt"
+		job.Code = "print(3)"
+		assert.Contains(t, p.expect(t, jobs.Error, job).Error, "NameError")
 	})
 	t.Run("kattis", func(t *testing.T) {
 		job := echoing(jobs.Checker{

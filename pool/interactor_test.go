@@ -55,6 +55,15 @@ func anInteractorTalksWithTheProgram(t *testing.T, p fixture) {
 			assert.Equal(t, []string{want}, verdicts(result), "%s: %s", code, result.Error)
 		}
 	})
+	t.Run("one that the program crashes gives a wrong answer", func(t *testing.T) {
+		for _, interactor := range []jobs.Checker{
+			{Code: "1 / int(input())"}, {Language: "sh", Code: "read n; kill -SEGV $$"},
+		} {
+			job := talking("print(0)")
+			job.Interactor = &interactor
+			assert.False(t, *p.expect(t, jobs.Succeeded, job).Passed, interactor.Code)
+		}
+	})
 	t.Run("a broken one is no verdict", func(t *testing.T) {
 		job := talking(right)
 		job.Interactor.Code = "1 / 0"

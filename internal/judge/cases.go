@@ -202,14 +202,14 @@ func (s *cases) mark(ctx context.Context, c Container, end *ending) (checkers.Ve
 		return checkers.Verdict{Message: end.why}, nil
 	case job.Function != "" && job.Checker != nil:
 		shown := checkers.Case{Input: []byte(test.Args), Output: []byte(end.returned), Answer: []byte(test.Expected)}
-		return s.checker.check(ctx, c, shown)
+		return s.check(ctx, c, shown)
 	case job.Function != "":
 		return checkers.Verdict{Passed: s.returnedAnAnswer(test, end.returned)}, nil
 	}
 	stdout, _ := end.outcome.Output()
 	if job.Checker != nil {
 		shown := checkers.Case{Input: []byte(test.Stdin), Output: stdout, Answer: []byte(test.ExpectedStdout)}
-		return s.checker.check(ctx, c, shown)
+		return s.check(ctx, c, shown)
 	}
 	got := string(stdout)
 	matches := func(answer string) bool { return compare.Matches(job.Compare, job.Tolerance, answer, got) }

@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -43,11 +42,7 @@ func (j *Judge) planChecker(role string, given *jobs.Checker) (*checker, error) 
 			RunLimit: cmp.Or(given.RunTimeoutSeconds, defaultCheckerTimeout).Duration(), CollectLimit: limits.MaxCollected,
 		},
 	}
-	err := j.planSource(&k.source, &k.step)
-	if k.step.Mode == supervisor.Python {
-		checkers.GuardPython(&k.step)
-	}
-	return k, err
+	return k, j.planSource(&k.source, &k.step)
 }
 
 // compileCheckers runs before the program is compiled, so that a broken checker ends the job with
@@ -62,33 +57,14 @@ func (r *run) compileCheckers(ctx context.Context) error {
 			return err
 		}
 		if built.failure != "" {
-			return k.failure("did not compile: "+built.failure, built.report.Stderr+built.report.Stdout)
+			return k.failure("did not compile: "+built.failure, built.report.Stderr+built.report.Stdout, nil)
 		}
 	}
 	return nil
 }
 
-// check has the checker judge one case. If it fails on the program's output but accepts the
-// expected answer, then the output is to blame, and is wrong.
-func (k *checker) check(ctx context.Context, c Container, shown checkers.Case) (checkers.Verdict, error) {
-	verdict, err := k.ask(ctx, c, shown)
-	failure, failed := errors.AsType[checkerFailure](err)
-	if !failed || bytes.Equal(shown.Output, shown.Answer) {
-		return verdict, err
-	}
-	shown.Output = shown.Answer
-	control, err := k.ask(ctx, c, shown)
-	switch {
-	case control.Passed && err == nil:
-		return checkers.Verdict{Message: "on this output, though not on the expected answer, " + failure.Error()}, nil
-	case err != nil && !errors.As(err, new(checkerFailure)):
-		return verdict, err
-	}
-	return verdict, failure
-}
-
-func (k *checker) ask(ctx context.Context, c Container, shown checkers.Case) (checkers.Verdict, error) {
-	step, said := checkers.Step(k.step, k.protocol, shown), newLog(checkerOutput)
+func (k *checker) ask(ctx context.Context, c Container, step supervisor.Step) (checkers.Verdict, error) {
+	said := newLog(checkerOutput)
 	step.Output = said.write
 	exit, err := k.run(ctx, c, step)
 	if err != nil {
@@ -98,6 +74,9 @@ func (k *checker) ask(ctx context.Context, c Container, shown checkers.Case) (ch
 }
 
 func (k *checker) run(ctx context.Context, c Container, step supervisor.Step) (supervisor.Exit, error) {
+	if step.Mode == supervisor.Python {
+		checkers.GuardPython(&step)
+	}
 	if budget := c.Info().CheckerBudget; fitsIn(&step, budget) != nil {
 		detail := fmt.Sprintf("they do not fit in %v of memory", budget.Memory)
 		return supervisor.Exit{Cause: supervisor.NotPrepared, Detail: detail}, nil
@@ -131,16 +110,17 @@ func (k *checker) verdict(ctx context.Context, exit *supervisor.Exit, said *capt
 		meaning = errors.New("wrote files that could not be read: " + exit.LeftOut)
 	}
 	if meaning != nil {
-		return checkers.Verdict{}, k.failure(meaning.Error(), verdict.Message)
+		return checkers.Verdict{}, k.failure(meaning.Error(), verdict.Message, exit)
 	}
 	return verdict, nil
 }
 
-// checkerFailure is a checker's or an interactor's own failure, and not its container's.
-type checkerFailure string
-
-func (f checkerFailure) Error() string { return string(f) }
-
-func (k *checker) failure(what, said string) error {
-	return checkerFailure(strings.TrimSpace(fmt.Sprintf("the %s %s\n%s", k.role, what, excerptOf(said, excerpt))))
+// failure takes how the checker ended, if that is the cause.
+func (k *checker) failure(what, said string, exit *supervisor.Exit) error {
+	text := fmt.Sprintf("the %s %s\n%s", k.role, what, excerptOf(said, excerpt))
+	failure := &checkerFailure{text: strings.TrimSpace(text)}
+	if exit != nil {
+		failure.exit = *exit
+	}
+	return failure
 }

@@ -31,7 +31,7 @@ func divides(p *process) {
 	answer, _ := strconv.Atoi(p.file("sandq-case/answer"))
 	output, err := strconv.Atoi(p.file("sandq-case/output"))
 	if err != nil {
-		p.quit(3, "ValueError: invalid literal")
+		p.quit(70, "ValueError: invalid literal")
 	}
 	if answer%output != 0 {
 		p.quit(1, fmt.Sprintf("%d does not divide %d", output, answer))

@@ -214,6 +214,14 @@ func (p *process) file(path string) string {
 	return ""
 }
 
+// output is the program's, as a testlib checker gets it.
+func (p *process) output() string {
+	if p.Args[1] == "/dev/stdin" {
+		return p.readLine()
+	}
+	return p.file(p.Args[1])
+}
+
 // follow runs commands that are separated by ";".
 func (p *process) follow(script string) {
 	for command := range strings.SplitSeq(script, ";") {

@@ -40,8 +40,6 @@ type conversation struct {
 	// verdict is the interactor's, unless failure says why it gave none.
 	verdict checkers.Verdict
 	failure error
-	// said is the interactor's stderr.
-	said []byte
 	// programsTime is how long the interactor waited for the program's messages.
 	programsTime time.Duration
 	// interactorFirst is true if the interactor had ended when the program did.
@@ -81,23 +79,37 @@ func (in *interaction) advance(ctx context.Context, c Container) error {
 		return in.finish(ctx, c, &talk)
 	case limit > 0 && end.CPU > limit:
 		end.Cause = supervisor.RunLimitReached
-	case end.Cause != supervisor.RunLimitReached: // nobody was waiting
-	case talk.failure != nil && !checkers.FailedToParse(talk.said) && !talk.dawdled():
-		return talk.failure
-	case talk.keptWaiting || (talk.interactorsTurn && !in.doubted):
-		if in.extensions+1 < len(conversationMultiples) && in.repeatable() {
-			in.extensions++
-			in.doubted = in.doubted || !talk.keptWaiting
-			return nil
-		}
-		if !talk.dawdled() {
-			return fmt.Errorf("case %d: the program was still waiting for the interactor after %v", index+1, step.RunLimit)
+	case end.Cause == supervisor.RunLimitReached:
+		if again, err := in.stalled(ctx, c, &talk, step.RunLimit); again || err != nil {
+			return err
 		}
 	}
 	if err := in.classify(ctx, c, end); err != nil {
 		return err
 	}
 	return in.finish(ctx, c, &talk)
+}
+
+// stalled decides whether a program that was stopped while it waited runs again with more time. An error means that
+// the wait was the interactor's fault.
+func (in *interaction) stalled(
+	ctx context.Context, c Container, talk *conversation, limit time.Duration,
+) (again bool, _ error) {
+	if !talk.dawdled() {
+		if err := in.assignFailure(ctx, c, talk); err != nil {
+			return false, err
+		}
+	}
+	switch {
+	case !talk.keptWaiting && (!talk.interactorsTurn || in.doubted):
+	case in.extensions+1 < len(conversationMultiples) && in.repeatable():
+		in.extensions++
+		in.doubted = in.doubted || !talk.keptWaiting
+		return true, nil
+	case !talk.dawdled():
+		return false, fmt.Errorf("case %d: the program was still waiting for the interactor after %v", in.next()+1, limit)
+	}
+	return false, nil
 }
 
 // finish records a conversation whose program has its status.
@@ -110,7 +122,7 @@ func (in *interaction) finish(ctx context.Context, c Container, talk *conversati
 		end.verdict = &talk.verdict
 	}
 	if end.verdict != nil && talk.verdict.Passed && in.checker != nil {
-		talk.verdict, err = in.checker.check(ctx, c, checkers.Case{
+		talk.verdict, err = in.check(ctx, c, checkers.Case{
 			Input: []byte(test.Stdin), Output: checkers.Output(&talk.interactor), Answer: []byte(test.ExpectedStdout),
 		})
 		if err != nil {
@@ -121,28 +133,15 @@ func (in *interaction) finish(ctx context.Context, c Container, talk *conversati
 	return in.record(ctx, c, end)
 }
 
-// assignFailure returns the interactor's failure, if it had one, unless the program is to blame: the
-// interactor could not parse its input, and does not fail while the program is silent. The program
-// is then given a wrong answer.
+// assignFailure returns the interactor's failure, if it had one, unless the program is to blame. The program is then
+// given a wrong answer.
 func (in *interaction) assignFailure(ctx context.Context, c Container, talk *conversation) error {
-	if !errors.As(talk.failure, new(checkerFailure)) || !checkers.FailedToParse(talk.said) {
+	failure, failed := errors.AsType[*checkerFailure](talk.failure)
+	if !failed {
 		return talk.failure
 	}
-	if in.passed { // the second run takes a while, and cannot save a job that has failed
-		silence := newPipe()
-		defer silence.close()
-		step := in.interactorStep(silence, newPipe(), newLog(0))
-		step.RunLimit = 2*talk.interactor.CPU + conversationGrace
-		exit, err := in.interactor.run(ctx, c, step)
-		switch {
-		case err != nil:
-			return err
-		case exit.Cause != supervisor.RunLimitReached:
-			return talk.failure
-		}
-	}
-	talk.verdict = checkers.Verdict{Message: "on what the program sent, " + talk.failure.Error()}
-	return nil
+	talk.verdict = failure.wrongAnswer()
+	return in.ownFailure(ctx, c, in.interactor, in.interactorStep(), failure)
 }
 
 // talk runs the program and the interactor, each one's stdout piped to the other's stdin. A side's
@@ -167,7 +166,15 @@ func (in *interaction) talk(ctx context.Context, c Container, step supervisor.St
 	interactorCtx, stopInteractor := context.WithCancel(ctx)
 	defer stopInteractor()
 	said := newLog(checkerOutput)
-	interactorStep := in.interactorStep(toInteractor, toProgram, said)
+	interactorStep := in.interactorStep()
+	// The interactor idles while the program runs, so its timeout starts only when the program ends.
+	interactorStep.Input, interactorStep.Live, interactorStep.RunLimit = toInteractor, true, 0
+	interactorStep.Output = func(stream limits.Stream, data []byte) bool {
+		if stream == limits.Stdout {
+			return toProgram.write(data)
+		}
+		return said.write(stream, data)
+	}
 	var interactorErr error
 	ended := make(chan struct{})
 	go func() {
@@ -205,14 +212,14 @@ func (in *interaction) talk(ctx context.Context, c Container, step supervisor.St
 	overdue.Stop()
 
 	talk.program = end
-	_, talk.said = said.output.Text()
 	if !talk.interactorFirst {
 		lastSaid := toProgram.lastWrite()
 		talk.interactorsTurn = lastSaid.After(programEnded) || toInteractor.lastWrite().After(lastSaid)
 		talk.keptWaiting = talking || talk.interactor.CPU > end.Wall/4 || time.Since(programEnded) > conversationGrace
 	}
 	if toProgram.overflowed() {
-		talk.failure = k.failure(fmt.Sprintf("wrote more than %v that the program did not read", limits.MaxOutput), "")
+		what := fmt.Sprintf("wrote more than %v that the program did not read", limits.MaxOutput)
+		talk.failure = k.failure(what, "", nil)
 	}
 	if interactorErr != nil {
 		return talk, interactorErr
@@ -228,20 +235,12 @@ func programsTurn(toProgram, toInteractor *pipe) time.Duration {
 	return 0
 }
 
-func (in *interaction) interactorStep(input, output *pipe, said *capture) supervisor.Step {
+func (in *interaction) interactorStep() supervisor.Step {
 	test, k := &in.job.Tests[in.next()], in.interactor
 	shown := checkers.Case{Input: []byte(test.Stdin), Answer: []byte(test.ExpectedStdout)}
 	step := checkers.Step(k.step, k.protocol, shown)
 	if in.checker != nil {
 		checkers.KeepOutput(&step)
-	}
-	// The interactor idles while the program runs, so its timeout starts only when the program ends.
-	step.Input, step.Live, step.RunLimit = input, true, 0
-	step.Output = func(stream limits.Stream, data []byte) bool {
-		if stream == limits.Stdout {
-			return output.write(data)
-		}
-		return said.write(stream, data)
 	}
 	return step
 }

@@ -24,14 +24,51 @@ func TestOutputThatCrashesASoundCheckerIsWrong(t *testing.T) {
 	assert.Equal(t, []string{"succeeded", "passed"}, verdicts(result))
 	assert.Contains(t, result.Tests[0].Message, "ValueError")
 
-	job.Tests[0].ExpectedStdout = ""
-	assert.Contains(t, f.expect(t, jobs.Error, job).Error, "ValueError", "nothing shows that the checker is sound")
-
 	f.checker = func(p *process) { p.follow(p.file("sandq-case/output")) }
 	job.Tests = []jobs.Test{{Stdin: "oom", ExpectedStdout: "exit 0"}}
 	assert.False(t, *f.expect(t, jobs.Succeeded, job).Passed)
-	job.Tests[0].ExpectedStdout = "exit 1"
+	job.Tests[0].ExpectedStdout = "signal 6"
 	f.expect(t, jobs.Error, job)
+}
+
+// breakdowns are ways in which a checker or an interactor can fail on what it has read.
+var breakdowns = []string{"exit 70", "exit 9", "signal 11", "oom", "compute 1h"}
+
+func TestOutputThatCrashesACheckerIsWrongWithNoAnswerToTry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, job := newFake(echoes), checked(anyChecker, "three")
+		for _, job.Tests[0].ExpectedStdout = range []string{"", "not an output"} {
+			for _, breakdown := range append(breakdowns, "exit 3") {
+				f.checker = func(p *process) {
+					if p.output() == "three" {
+						p.follow(breakdown)
+					}
+					p.quit(1, "")
+				}
+				assert.False(t, *f.expect(t, jobs.Succeeded, job).Passed, breakdown)
+
+				f.checker = func(p *process) { p.follow(breakdown) }
+				assert.Contains(t, f.expect(t, jobs.Error, job).Error, "the checker", "it reads nothing")
+			}
+		}
+		job.Tests[0].ExpectedStdout = ""
+		for _, breakdown := range breakdowns {
+			f.checker = func(p *process) { p.output(); p.follow(breakdown) }
+			assert.False(t, *f.expect(t, jobs.Succeeded, job).Passed, "on every wrong output: "+breakdown)
+		}
+	})
+}
+
+func TestAnyCrashOfAnInteractorOnWhatItReadIsAWrongAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, breakdown := range append(breakdowns, "write 68000000; write 1") {
+			f := interactive(func(p *process) { p.follow("print 21; read;" + breakdown) })
+			for _, script := range []string{"print 0", "exit 0"} {
+				assert.False(t, *f.expect(t, jobs.Succeeded, talking(script)).Passed, "%s after %s", breakdown, script)
+			}
+			assert.NotNil(t, f.judge(talking("print 0; sleep 1h")).Passed, breakdown)
+		}
+	})
 }
 
 // trusting is an interactor that, like Python's int(input()), crashes on anything but a number.
@@ -43,9 +80,9 @@ func trusting(p *process) {
 			return
 		case "0":
 		case "":
-			p.quit(3, "EOFError: EOF when reading a line")
+			p.quit(70, "EOFError: EOF when reading a line")
 		default:
-			p.quit(3, "ValueError: invalid literal for int()")
+			p.quit(70, "ValueError: invalid literal for int()")
 		}
 	}
 }
@@ -77,7 +114,7 @@ func TestAProgramThatCrashesItsInteractorHasAVerdict(t *testing.T) {
 func TestAnInteractorsOwnFaultsAreNotTheProgramsEvenThen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for name, interactor := range map[string]func(*process){
-			"it cannot parse its own files": func(p *process) { p.quit(3, "ValueError: invalid literal") },
+			"it cannot parse its own files": func(p *process) { p.quit(70, "ValueError: invalid literal") },
 			"it has a bug":                  func(p *process) { p.follow("print 21; read"); p.quit(3, "NameError: x") },
 		} {
 			assert.Equal(t, jobs.Error, interactive(interactor).judge(talking(answers)).Status, name)

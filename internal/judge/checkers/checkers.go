@@ -5,6 +5,7 @@ package checkers
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -59,8 +60,23 @@ func KeepOutput(step *supervisor.Step) { step.Collect = []string{outputFile} }
 // Output is what [KeepOutput] asked for.
 func Output(exit *supervisor.Exit) []byte { return file(exit, outputFile) }
 
-// GuardPython wraps a Python checker so that an uncaught exception exits with 3. Python's usual 1
-// would mean a wrong answer in testlib's protocol.
+// OutputOnStdin makes a checker's step read the program's output from stdin, as it does in Kattis's protocol.
+func OutputOnStdin(step *supervisor.Step, protocol jobs.Protocol) {
+	if protocol != jobs.ProtocolKattis {
+		step.Args = slices.Clone(step.Args)
+		step.Args[slices.Index(step.Args, outputFile)] = "/dev/stdin"
+	}
+}
+
+const (
+	// OwnFault is the exit code by which a checker says that the fault is its own: testlib's _fail.
+	OwnFault = 3
+	// raised is a Python checker's exit code for any other uncaught exception.
+	raised = 70
+)
+
+// GuardPython wraps a Python checker, since Python's usual exit code for an uncaught exception would mean a wrong
+// answer in testlib's protocol. A name or a module that the checker's source lacks is its [OwnFault].
 func GuardPython(step *supervisor.Step) {
 	argv, _ := json.Marshal(append([]string{pythonSource}, step.Args...)) // strings always marshal
 	step.Files = append(step.Files, supervisor.File{Path: pythonSource, Data: step.Source})
@@ -71,11 +87,15 @@ func GuardPython(step *supervisor.Step) {
         with open(sys.argv[0], "rb") as file:
             code = compile(file.read(), sys.argv[0], "exec")
         exec(code, globals())
-    except Exception:
+    except Exception as error:
         sys.excepthook(*sys.exc_info())
-        sys.exit(3)
+        last = error.__traceback__
+        while last.tb_next:
+            last = last.tb_next
+        in_eval = last.tb_frame.f_code.co_filename == "<string>"
+        sys.exit(%d if type(error) in (NameError, ImportError, ModuleNotFoundError) and not in_eval else %d)
 _run()
-`, argv)
+`, argv, OwnFault, raised)
 }
 
 // Verdict is what a checker says of a case.
@@ -90,18 +110,13 @@ var crash = regexp.MustCompile(`(?m)^(Exception in thread "|Error: (Could not fi
 	`goroutine \d+ \[|Node\.js v\d|stack traceback:|` +
 	`\S*main\.rb:\d+:|.* at \S*main\.pl line \d+|\S*main\.sh: (line )?\d+: [Ss]yntax error)`)
 
-// parseError matches the uncaught errors of Python and Java that reading an unexpected message gives.
-var parseError = regexp.MustCompile(`(?m)^(EOF|Value|Index|Key|Assertion|Overflow|UnicodeDecode)Error\b|` +
-	`^(StopIteration|json\.decoder\.JSONDecodeError)\b|` +
-	`^Exception in thread ".*" java\.\w+\.(NoSuchElement|InputMismatch|NumberFormat|\w*IndexOutOfBounds)Exception`)
-
-// FailedToParse reports whether an interactor's stderr shows a crash of the kind that bad input causes.
-func FailedToParse(stderr []byte) bool { return parseError.Match(stderr) }
-
 // Read interprets a checker's exit code. An error is the checker's own failure.
 func Read(protocol jobs.Protocol, exit *supervisor.Exit, stdout, stderr string) (Verdict, error) {
 	feedback := string(file(exit, errorFile)) + string(file(exit, messageFile))
 	verdict := Verdict{Message: strings.TrimSpace(cmp.Or(feedback, stderr, stdout))}
+	if exit.Code == raised {
+		return verdict, errors.New("crashed")
+	}
 	if protocol == jobs.ProtocolKattis {
 		const right, wrong = 42, 43
 		verdict.Passed, verdict.Score = exit.Code == right, number(string(file(exit, scoreFile)))
