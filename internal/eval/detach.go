@@ -84,24 +84,28 @@ func (s *Stored) take(note note) (result jobs.Result, found bool, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer func() {
-		if !found && note.Key != "" {
-			if s.missed == nil {
-				s.missed = map[string]bool{}
-			}
-			s.missed[note.Key] = true
+	result, found, err = s.remove(partKey{note.Key, note.Part})
+	if !found && note.Key != "" {
+		if s.missed == nil {
+			s.missed = map[string]bool{}
 		}
-	}()
-	key := partKey{note.Key, note.Part}
+		s.missed[note.Key] = true
+	}
+	return result, found, err
+}
+
+func (s *Stored) remove(key partKey) (result jobs.Result, usable bool, _ error) {
 	place, found := s.byPart[key]
 	if !found {
 		return result, false, nil
 	}
 	delete(s.byPart, key)
 	text, err := s.results.read(place)
-	if err == nil {
-		err = json.Unmarshal(text, &result)
+	if err != nil {
+		return result, false, err
 	}
-	found = err == nil && (s.image == "" || result.Sandbox.Image == "" || result.Sandbox.Image == s.image)
-	return result, found, err
+	if err := json.Unmarshal(text, &result); err != nil {
+		return result, false, err
+	}
+	return result, s.image == "" || result.Sandbox.Image == "" || result.Sandbox.Image == s.image, nil
 }
