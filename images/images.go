@@ -1,4 +1,4 @@
-// Package images holds the Dockerfiles that "sandq eval" builds by itself. It is not a promised API.
+// Package images holds the Dockerfiles that "sandq eval" and "sandq serve" build. It is not a promised API.
 package images
 
 import "embed"

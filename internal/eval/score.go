@@ -9,6 +9,7 @@ import (
 	"github.com/sandq/sandq/internal/eval/dataset"
 	"github.com/sandq/sandq/internal/eval/format"
 	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/internal/eval/source"
 	"github.com/sandq/sandq/internal/language/pyvalue"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -36,6 +37,15 @@ func ParseRow(row []byte) (*Row, error) {
 	return &Row{problem}, nil
 }
 
+// Image names the folder of images/ that has the runtime of the row's own judge. It is empty if any image will do.
+func (r *Row) Image(language string) string {
+	needs := r.problem.Runtime
+	if r.problem.Language == "" && language != "" {
+		needs.Add(format.RuntimeOfLanguage(language))
+	}
+	return needs.Image
+}
+
 // Format names the row's layout.
 func (r *Row) Format() string { return r.problem.Format }
 
@@ -50,6 +60,8 @@ type Scorer struct {
 	// With AllCases, a reward is the share of cases passed. Replies are always extracted.
 	Settings
 	Policy jobs.Policy
+	// AcceptImage counts a failure that the image's Python or packages may explain.
+	AcceptImage bool
 	// Run is for the jobs that a problem needs before any completion.
 	Run Runner
 	// Cache keeps the entries of each Tenant apart.
@@ -57,17 +69,18 @@ type Scorer struct {
 	Tenant string
 }
 
-// Group scores the completions of one problem. Whether they can have a verdict is settled before
-// any of them runs, so that none can spare itself a low reward.
+// Group scores the completions of one problem. Whether they can have a verdict is settled before any of them runs, so
+// that none can spare itself a low reward. A failure that may be the sandbox's is therefore an error, and no reward.
 type Group struct {
-	// Warnings name what may lower the reward of a right completion.
+	// Warnings name how the sandbox or the tests differ from the benchmark's.
 	Warnings []string
 
 	judging
 	problem  *format.Problem
 	expected string
 	// unscored, if set, is why no completion can be scored.
-	unscored string
+	unscored    string
+	acceptImage bool
 }
 
 // Reward is a completion's score. Passed and Reward are nil if it has no verdict.
@@ -82,7 +95,8 @@ type Reward struct {
 // Group runs what the row needs before its completions. Its errors are those of s.Run.
 func (s Scorer) Group(ctx context.Context, row *Row) (*Group, error) {
 	s.Extract = true
-	g := &Group{problem: row.problem, judging: judging{settings: s.Settings, policy: s.Policy, training: true}}
+	g := &Group{problem: row.problem, acceptImage: s.AcceptImage}
+	g.judging = judging{settings: s.Settings, policy: s.Policy, training: true}
 	g.load = func(*Sample) (*format.Problem, string, error) { return g.problem, g.expected, nil }
 	if err := s.examineImage(ctx, g); err != nil {
 		return nil, err
@@ -128,7 +142,7 @@ func (s *Scorer) examineImage(ctx context.Context, g *Group) error {
 	if lacked := g.image.lacked(needs.Imported); len(lacked) > 0 {
 		g.unscored = imageLacks + lacked[0]
 	}
-	if shortfall := g.image.shortfall(needs); shortfall != "" {
+	if shortfall := g.image.shortfall(needs); shortfall != "" && !s.AcceptImage {
 		g.Warnings = append(g.Warnings, shortfall+"; use an image that has it, such as images/rewards")
 	}
 	return nil
@@ -197,7 +211,8 @@ func CheckCompletion(completion []byte) error {
 	return nil
 }
 
-// Score judges a completion, which is JSON. It is safe for concurrent use.
+// Score judges a completion, which is JSON. It is safe for concurrent use. The error is a [*jobs.FieldError] if the
+// completion failed where the sandbox falls short of the benchmark.
 func (g *Group) Score(ctx context.Context, completion []byte, run Runner) (Reward, error) {
 	reply, found := textOrReply(completion)
 	if !found {
@@ -225,10 +240,53 @@ func (g *Group) Score(ctx context.Context, completion []byte, run Runner) (Rewar
 		return g.failure(judge.CompileFailed, result.Error), nil
 	}
 	verdict, err := g.verdict(sample, result)
-	if verdict.Outcome == judge.Unscored && result.Status.IsVerdict() {
-		return g.failure(judge.RuntimeError, strings.TrimPrefix(verdict.Reason, "not scored: ")), err
+	switch {
+	case err != nil || !result.Status.IsVerdict() || verdict.Outcome == judge.Passed:
+	case verdict.Outcome == judge.Unscored:
+		return g.failure(judge.RuntimeError, strings.TrimPrefix(verdict.Reason, "not scored: ")), nil
+	default:
+		err = g.checkFailure(sample, &verdict, result)
 	}
 	return g.reward(verdict), err
+}
+
+// checkFailure refuses to score a failure that the sandbox may explain. A null would not do: a trainer would mask it,
+// and a model would learn to fail in that way.
+func (g *Group) checkFailure(sample *Sample, verdict *judge.Verdict, result *jobs.Result) error {
+	refuse := func(reason string, args ...any) error {
+		return &jobs.FieldError{Field: "sandbox", Reason: "a completion " + fmt.Sprintf(reason, args...)}
+	}
+	said, timedOut := *verdict, verdict.Outcome == judge.TimedOut
+	for i := range result.Tests { // each case counts towards a partial reward
+		if test := &result.Tests[i]; !test.Passed {
+			said.Details += "\n" + test.Stderr
+			timedOut = timedOut || test.Status == jobs.TimedOut
+		}
+	}
+	switch plan := &sample.plan; {
+	case ranOutOfMemory(result) && plan.owedMemory != 0:
+		return refuse("ran out of memory in %v, where the benchmark allows %v; raise memory_ceiling_bytes, "+
+			"or make a limit count with the request's memory_bytes", g.policy.MaxMemory(), plan.owedMemory)
+	case timedOut && plan.owedTime != 0:
+		return refuse("timed out after %v, where the benchmark allows %v; raise timeout_seconds, "+
+			"or make a limit count with the request's run_timeout_seconds", plan.Timeout, plan.owedTime)
+	}
+	lacked := g.image.explains(g.problem, &said)
+	if module, isModule := strings.CutPrefix(lacked, imageLacks); isModule {
+		if !imports(g.problem.Tests.Program(sample.code), sample.code.Language, module) {
+			return nil
+		}
+	}
+	if lacked == "" || g.acceptImage {
+		return nil
+	}
+	return refuse("failed, and the image may be why: %s; use an image such as images/rewards, "+
+		"or make such failures count with the request's accept_image", lacked)
+}
+
+// imports tells a program that needs a module from one that only says so.
+func imports(program, language, module string) bool {
+	return (language != "" && language != "python") || source.Mentions(source.Mask(program, "python"), module)
 }
 
 // failure is for a completion that its tests did not judge.

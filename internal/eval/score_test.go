@@ -91,12 +91,15 @@ func TestACompletionCannotEarnItselfNoVerdict(t *testing.T) {
 	policy.TimeoutSeconds = 5
 	group := fleet.group(t, Scorer{Policy: policy}, appsRow)
 	assert.Regexp(t, `Python 3.13.*"numpy".*512MiB.*grants 5`, strings.Join(group.Warnings, "; "))
+	chosen := Settings{Timeout: 4, Memory: 256 * limits.MiB}
+	group = fleet.group(t, Scorer{Policy: policy, Settings: chosen, AcceptImage: true}, appsRow)
+	assert.Empty(t, group.Warnings)
 	for _, end := range []func(*jobs.Job, *jobs.Test) jobs.TestResult{
 		endsWith(jobs.Failed, "ModuleNotFoundError: No module named 'numpy'"), endsWith(jobs.Failed, "RecursionError"),
 		endsWith(jobs.OutOfMemory, ""), endsWith(jobs.TimedOut, ""),
 	} {
 		fleet.end = end
-		for _, reply := range []string{"print(1)", "", "<think>", "```rust\nfn main() {}\n```", "\x00\xff"} {
+		for _, reply := range []string{"print(1)", "import numpy", "", "<think>", "```rust\nfn main() {}\n```", "\x00\xff"} {
 			assert.Equal(t, new(0.0), fleet.score(t, group, reply).Reward, reply)
 		}
 	}
@@ -105,6 +108,38 @@ func TestACompletionCannotEarnItselfNoVerdict(t *testing.T) {
 		assert.Len(t, job.Tests, 1, "slow cases must not add up to the sandbox's timeout")
 	}
 	assert.Contains(t, fleet.score(t, group, strings.Repeat("#", int(limits.MiB)+1)).Reason, "longer than")
+}
+
+func TestAFailureThatTheSandboxMayExplainIsRefusedAndNotScored(t *testing.T) {
+	fleet, policy := &fakeFleet{facts: `{"minor": 13, "missing": ["numpy"]}`}, jobs.DefaultPolicy("default")
+	policy.TimeoutSeconds = 5
+	group := fleet.group(t, Scorer{Policy: policy, Settings: Settings{AllCases: true}}, appsRow)
+	const noNumpy = "ModuleNotFoundError: No module named 'numpy'"
+	for advice, end := range map[string]func(*jobs.Job, *jobs.Test) jobs.TestResult{
+		"lacks: numpy.*accept_image": endsWith(jobs.Failed, noNumpy),
+		"Python 3.13.*accept_image":  endsWith(jobs.Failed, "RecursionError"),
+		"512MiB.*4GiB.*memory_bytes": endsWith(jobs.OutOfMemory, ""),
+		"5.*10.*run_timeout_seconds": endsWith(jobs.TimedOut, ""),
+	} {
+		fleet.end = func(job *jobs.Job, test *jobs.Test) jobs.TestResult {
+			if test.Stdin != "3\n" { // an earlier wrong answer must not hide it
+				return jobs.TestResult{Outcome: jobs.Outcome{Status: jobs.Succeeded}}
+			}
+			return end(job, test)
+		}
+		_, err := group.Score(t.Context(), []byte(`"import numpy"`), fleet.run)
+		var refusal *jobs.FieldError
+		require.ErrorAs(t, err, &refusal, advice)
+		assert.Equal(t, "sandbox", refusal.Field, "a refusal of the problem would be masked")
+		assert.Regexp(t, advice, refusal.Reason)
+	}
+
+	fleet.end = endsWith(jobs.Failed, noNumpy)
+	assert.Equal(t, new(0.0), fleet.score(t, group, "print(1)").Reward, "it imports no such thing")
+	fleet.end = endsWith(jobs.Failed, "ZeroDivisionError")
+	assert.Equal(t, new(0.0), fleet.score(t, group, "import numpy").Reward)
+	fleet.end = endsWith(jobs.Succeeded, "")
+	assert.Equal(t, new(1.0), fleet.score(t, group, "import numpy").Reward)
 }
 
 func TestAProblemThatTheImageCannotRunHasNoVerdictForAnyCompletion(t *testing.T) {

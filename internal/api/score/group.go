@@ -25,6 +25,8 @@ type group struct {
 	*Handler
 	caller  admit.Caller
 	sandbox string
+	// runtime, if set, takes the place of sandbox if it can be built.
+	runtime string
 	// party gives each group its share of the slots, so that one whose programs hang delays no other.
 	party string
 	size  int
@@ -45,6 +47,9 @@ type problem struct {
 
 // run asks for one turn at a time, so that a group that waits costs the same whatever its size.
 func (g *group) run(ctx context.Context, body *waiting.Body) (any, error) {
+	if g.runtime != "" && g.Runtimes(g.runtime) {
+		g.sandbox = g.runtime
+	}
 	rewards := make([]eval.Reward, g.size)
 	running, ctx := errgroup.WithContext(ctx)
 	for i := range rewards {
@@ -98,8 +103,8 @@ func (g *group) prepare(ctx context.Context, data []byte, turn *admit.BacklogTur
 		return nil, nil, err
 	}
 	scorer := eval.Scorer{
-		Settings: request.settings(), Policy: *turn.Policy(), Run: (&runner{turn: turn}).run,
-		Cache: g.references, Tenant: g.caller.Tenant,
+		Settings: request.settings(g.sandbox), Policy: *turn.Policy(), Run: (&runner{turn: turn}).run,
+		Cache: g.references, Tenant: g.caller.Tenant, AcceptImage: request.AcceptImage,
 	}
 	tests, err := scorer.Group(ctx, row)
 	return request, tests, err

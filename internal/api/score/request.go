@@ -24,14 +24,15 @@ type Request struct {
 	Problem     jsontext.Value `json:"problem" doc:"A row in any format that sandq eval reads. It needs no id."`
 	Completions completions    `json:"completions" doc:"Each is a model's reply, or a list of messages that ends with one."`
 	Partial     bool           `json:"partial,omitzero" doc:"Reward the share of cases that pass."`
-	Sandbox     string         `json:"sandbox,omitzero" default:"default"`
+	Sandbox     string         `json:"sandbox,omitzero" doc:"By default the benchmark's runtime, if the server has no configuration, or else default."`
 	Language    string         `json:"language,omitzero" doc:"For a problem that takes any language, and a reply that names none."`
 	Timeout     limits.Seconds `json:"run_timeout_seconds,omitzero" doc:"Replaces the problem's limit for the program, or for each case."`
 	Memory      limits.Bytes   `json:"memory_bytes,omitzero" doc:"Replaces the problem's limit."`
+	AcceptImage bool           `json:"accept_image,omitzero" doc:"Count a failure that the image's Python or packages may explain."`
 }
 
 var fieldNames = []string{
-	"problem", "completions", "partial", "sandbox", "language", "run_timeout_seconds", "memory_bytes",
+	"problem", "completions", "partial", "sandbox", "language", "run_timeout_seconds", "memory_bytes", "accept_image",
 }
 
 type completions []jsontext.Value
@@ -65,9 +66,6 @@ func parse(body []byte) (*Request, *eval.Row, error) {
 		jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true), json.RejectUnknownMembers(true))
 	if err != nil {
 		return nil, nil, explain(err)
-	}
-	if request.Sandbox == "" {
-		request.Sandbox = jobs.DefaultSandbox
 	}
 	if err := request.validate(); err != nil {
 		return nil, nil, err
@@ -110,9 +108,9 @@ func (r *Request) fits(policy *jobs.Policy) error {
 	return nil
 }
 
-func (r *Request) settings() eval.Settings {
+func (r *Request) settings(sandbox string) eval.Settings {
 	return eval.Settings{
-		Sandbox: r.Sandbox, AllCases: r.Partial, Language: r.Language, Timeout: r.Timeout, Memory: r.Memory,
+		Sandbox: sandbox, AllCases: r.Partial, Language: r.Language, Timeout: r.Timeout, Memory: r.Memory,
 	}
 }
 

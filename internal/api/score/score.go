@@ -4,6 +4,7 @@
 package score
 
 import (
+	"cmp"
 	"crypto/rand"
 	"io"
 	"net/http"
@@ -12,13 +13,20 @@ import (
 	"github.com/sandq/sandq/internal/admit"
 	"github.com/sandq/sandq/internal/api/waiting"
 	"github.com/sandq/sandq/internal/eval"
+	"github.com/sandq/sandq/jobs"
 )
 
 // callerTimeout is how much longer than a caller of /run_code one of a score is taken to wait for a byte.
 const callerTimeout = 50 * time.Second
 
+// Runtimes reports whether the sandbox that is named after a folder of images/ is ready. It may build that first.
+type Runtimes func(name string) bool
+
 // Handler is safe for concurrent use.
 type Handler struct {
+	// Runtimes, if set, gives a request that names no sandbox the runtime of its problem's own judge.
+	Runtimes Runtimes
+
 	requests   *waiting.Requests
 	backlog    *admit.Backlog
 	references *eval.ReferenceCache
@@ -36,12 +44,12 @@ type Call struct {
 // Response is the body of an answer.
 type Response struct {
 	Results  []eval.Reward `json:"results" doc:"One for each completion, in order."`
-	Warnings []string      `json:"warnings,omitempty" doc:"What may lower the reward of a right completion."`
+	Warnings []string      `json:"warnings,omitempty" doc:"How the sandbox or the tests differ from the benchmark's."`
 }
 
 // New returns a handler.
 func New(requests *waiting.Requests, backlog *admit.Backlog) *Handler {
-	return &Handler{requests, backlog, eval.NewReferenceCache()}
+	return &Handler{requests: requests, backlog: backlog, references: eval.NewReferenceCache()}
 }
 
 // Score answers a call, or returns an error for the server to turn into a response. The errors of
@@ -54,15 +62,18 @@ func (h *Handler) Score(w http.ResponseWriter, r *http.Request, call Call) error
 }
 
 func (h *Handler) check(call *Call, data []byte) (waiting.Work, error) {
-	request, _, err := parse(data)
+	request, row, err := parse(data)
 	if err != nil {
 		return waiting.Work{}, err
 	}
-	if err := call.Permit(request.Sandbox); err != nil {
+	sandbox := cmp.Or(request.Sandbox, jobs.DefaultSandbox)
+	if err := call.Permit(sandbox); err != nil {
 		return waiting.Work{}, err
 	}
-	g := &group{
-		Handler: h, caller: call.Caller, sandbox: request.Sandbox, party: rand.Text(), size: len(request.Completions),
+	g := &group{Handler: h, caller: call.Caller, sandbox: sandbox, party: rand.Text(), size: len(request.Completions)}
+	runtime := row.Image(request.Language)
+	if h.Runtimes != nil && request.Sandbox == "" && runtime != "" && call.Permit(runtime) == nil {
+		g.runtime = runtime
 	}
 	return waiting.Work{Timeouts: callerTimeout, Run: g.run}, nil
 }

@@ -156,6 +156,29 @@ func TestOnlyASampleThatAloneBreaksItsContainerIsBlamedForIt(t *testing.T) {
 	})
 }
 
+func TestAProblemGetsItsJudgesRuntimeUnlessTheRequestChooses(t *testing.T) {
+	withFake(t, func(t *testing.T, f *fake) {
+		const apps = `{"input_output": {"inputs": ["1"], "outputs": ["1"]}}`
+		var ranIn string
+		f.before = func(_ context.Context, job *jobs.Job, _ *jobs.Result) error {
+			ranIn = job.Sandbox
+			return nil
+		}
+		f.handler.Runtimes = func(name string) bool {
+			time.Sleep(time.Hour)
+			return name == "contests"
+		}
+		for members, want := range map[string]string{
+			apps: "contests", oneCase: "default", apps + `, "sandbox": "default"`: "default",
+			apps + `, "language": "cpp"`: "default", // its image cannot be built
+		} {
+			_, err := f.post(t.Context(), `{"completions": ["right()"], "problem": `+members+`}`)
+			require.NoError(t, err)
+			assert.Equal(t, want, ranIn, members)
+		}
+	})
+}
+
 func TestAGroupThatHangsDoesNotHoldUpTheNext(t *testing.T) {
 	withFake(t, func(t *testing.T, f *fake) {
 		f.before = func(_ context.Context, job *jobs.Job, _ *jobs.Result) error {

@@ -149,6 +149,7 @@ func TestWithNoConfigurationABenchmarksOwnImageIsTriedFirst(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", cache)
 	t.Setenv("DOCKER_HOST", "unix://"+filepath.Join(t.TempDir(), "absent.sock"))
 	t.Setenv("SANDQ_IMAGE", "")
+	t.Setenv("SANDQ_ENGINE", "docker")
 	problems := file(t, object{"problem_id": 1, "input_output": object{"inputs": []string{""}, "outputs": []string{"1"}}})
 	got := enqueue(t.Context(), file(t, object{"problem_id": 1, "code": ""}), "--problems", problems)
 	assert.NotZero(t, got.code)

@@ -144,7 +144,7 @@ func (c *Command) prepare(app *cli.App) (*eval.Evaluation, error) {
 	}
 	run := &eval.Evaluation{
 		Settings: c.settings(), Problems: problems, Repeat: c.Repeat, Stderr: app.Stderr, Noticef: app.Noticef,
-		CacheFolder: cacheFolder("expected"), Fresh: c.Fresh,
+		CacheFolder: cli.CacheFolder("expected"), Fresh: c.Fresh,
 	}
 	c.setSamples(app, run, c.Samples)
 	return run, nil

@@ -32,15 +32,6 @@ func defaultOutput(samples string) string {
 	return strings.TrimRight(samples, "/") + defaultSuffix
 }
 
-// cacheFolder is empty for a user who has none.
-func cacheFolder(name string) string {
-	folder, err := os.UserCacheDir()
-	if err != nil {
-		return ""
-	}
-	return filepath.Join(folder, "sandq", name)
-}
-
 func (c *Command) checkPaths() error {
 	inputs, err := dataset.Files(c.inputs()...)
 	if err != nil {

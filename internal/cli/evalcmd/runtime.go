@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 
-	"github.com/sandq/sandq/images"
 	"github.com/sandq/sandq/internal/admit"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/eval"
@@ -38,7 +35,7 @@ func (c *Command) backend(ctx context.Context, app *cli.App, problems *eval.Prob
 func (c *Command) backendWith(ctx context.Context, app *cli.App, image string) (admit.Backend, error) {
 	flags := c.Pool
 	var err error
-	if flags.BuiltinDockerPath, err = writeDockerfile(image); err != nil {
+	if flags.BuiltinDockerPath, err = cli.RuntimeFolder(image); err != nil {
 		return nil, err
 	}
 	backend, err := app.Backend(ctx, flags)
@@ -49,25 +46,4 @@ func (c *Command) backendWith(ctx context.Context, app *cli.App, image string) (
 		return nil, errors.Join(err, backend.Close())
 	}
 	return backend, nil
-}
-
-// writeDockerfile returns a folder from which the image can be built.
-func writeDockerfile(image string) (string, error) {
-	folder := cacheFolder(filepath.Join("images", image))
-	if folder == "" {
-		return "", errors.New("there is no cache folder: set HOME or XDG_CACHE_HOME")
-	}
-	wanted, err := images.Benchmarks.ReadFile(image + "/Dockerfile")
-	if err != nil {
-		return "", err
-	}
-	path := filepath.Join(folder, "Dockerfile")
-	// Another run may be building from it.
-	if found, err := os.ReadFile(path); err == nil && string(found) == string(wanted) {
-		return folder, nil
-	}
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return "", err
-	}
-	return folder, os.WriteFile(path, wanted, 0o600)
 }

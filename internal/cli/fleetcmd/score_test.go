@@ -56,6 +56,16 @@ func testScores(t *testing.T, tr trainer) {
 	}
 	assert.Equal(t, make([]float64, len(dodges)), tr.rewards(t, object{"problem": sumProblem, "completions": dodges}),
 		"none earns itself no verdict")
+
+	// This image has no NumPy, which the problem's own judge has.
+	needsNumpy := object{"problem": sumProblem, "completions": []string{right, "import numpy\nprint(4)"}}
+	body, err := json.Marshal(needsNumpy)
+	require.NoError(t, err)
+	status, answer := tr.Call(http.MethodPost, "/v1/score", string(body))
+	assert.Equal(t, http.StatusUnprocessableEntity, status)
+	assert.Regexp(t, "numpy.*images/rewards.*accept_image", answer)
+	needsNumpy["accept_image"] = true
+	assert.Equal(t, []float64{1, 0}, tr.rewards(t, needsNumpy))
 }
 
 func TestScoresKeepTenantsApart(t *testing.T) {
