@@ -123,17 +123,7 @@ func TestTheContainerdStoreCountsASharedLayerOnceAndEvictsTheLeastRecentlyUsed(t
 	assert.Equal(t, []string{"a:latest", "c:latest"}, present())
 }
 
-func TestARegistrysRefusalIsKnownByItsWords(t *testing.T) {
-	for words, limited := range map[string]bool{
-		"error from registry: You have reached your unauthenticated pull rate limit.": true,
-		"error from registry: Rate exceeded":                                          true,
-		"toomanyrequests: slow down":                                                  true,
-		"unexpected status from HEAD request: 429 Too Many Requests":                  true,
-		"error from registry: manifest unknown":                                       false,
-		"pull access denied for example/rate-limit, repository does not exist":        false,
-	} {
-		assert.Equal(t, limited, rateLimited.MatchString(words), words)
-	}
+func TestAFailedPullGetsAdviceByItsWords(t *testing.T) {
 	for _, words := range []string{
 		"no matching manifest for linux/arm64/v8 in the manifest list entries",
 		`no image found in image index for architecture "arm64", variant "v8", OS "linux"`,

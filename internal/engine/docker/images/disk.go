@@ -2,19 +2,16 @@ package images
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-
-	"github.com/sandq/sandq/internal/engine"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/image"
 
+	"github.com/sandq/sandq/internal/engine/pulls"
 	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/internal/text"
 	"github.com/sandq/sandq/limits"
@@ -29,15 +26,9 @@ var helperRepositories = []string{"sandq-bytecode", "sandq-warm"}
 
 // pulled is an image that the instance pulled for its jobs.
 type pulled struct {
-	// names are those that it was pulled by, and marks its tags in markRepository.
-	names, marks []string
-	// helpers are the tags of the images that sandq derived from it.
-	helpers []string
-	// layers holds the size of each layer. Images that share a layer use the same key for it.
-	layers map[string]int64
-	used   time.Time
-	// needed is true if a container, a snapshot or somebody's own image depends on it.
-	needed bool
+	pulls.Pulled
+	// marks are its tags in markRepository, and helpers those of the images that sandq derived from it.
+	marks, helpers []string
 }
 
 // MakeRoom evicts pulled images, the least recently used first, until more additional bytes fit
@@ -52,65 +43,25 @@ func (s *Store) MakeRoom(ctx context.Context, more limits.Bytes) error {
 	if err != nil {
 		return s.engine.Failed("measuring images", err)
 	}
-	excess := func(kept []*pulled) limits.Bytes { return sizeOf(kept) + snapshots + more - s.DiskLimit }
-	slices.SortFunc(all, func(a, b *pulled) int { return a.used.Compare(b.used) })
-	busy := slices.DeleteFunc(slices.Clone(all), s.isIdle)
-	if more > 0 && excess(busy) > 0 { // evicting every idle image would not be enough
-		return s.diskFull(sizeOf(busy) + snapshots)
-	}
-	for _, victim := range slices.Clone(all) {
-		if excess(all) > 0 && s.isIdle(victim) {
-			if failure := s.remove(ctx, victim); failure != nil {
-				err = errors.Join(err, failure)
-				continue
-			}
-			all = slices.DeleteFunc(all, func(other *pulled) bool { return other == victim })
-		}
-	}
-	if excess(all) > 0 {
-		return errors.Join(s.diskFull(sizeOf(all)+snapshots), err)
-	}
-	return nil
-}
-
-func (s *Store) diskFull(used limits.Bytes) error {
-	return fmt.Errorf("%w: snapshots and images in use take %d MiB, and --image-disk is %v",
-		engine.ErrDiskFull, used/limits.MiB, s.DiskLimit)
-}
-
-func (s *Store) isIdle(p *pulled) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return !p.needed && !slices.ContainsFunc(p.names, func(name string) bool {
-		_, defined := s.defined.Load(name)
-		return defined || s.held[name] > 0 || s.pullStatuses[name].State == imageinfo.Pulling
-	})
-}
-
-func sizeOf(all []*pulled) (total limits.Bytes) {
-	seen := map[string]bool{}
+	disk := pulls.Disk{Limit: s.DiskLimit, Snapshots: snapshots}
 	for _, p := range all {
-		for key, size := range p.layers {
-			if !seen[key] {
-				seen[key], total = true, total+limits.Bytes(size)
-			}
-		}
+		p.Remove = func() error { return s.remove(ctx, p) }
+		disk.Pulled = append(disk.Pulled, &p.Pulled)
 	}
-	return total
+	return s.Evict(disk, more)
 }
 
 // remove deletes only our own tags, so an image that has others stays. The marker tag goes last, so
 // that a failed removal is retried by the next MakeRoom.
 func (s *Store) remove(ctx context.Context, p *pulled) error {
 	defer s.changed.Store(true)
-	for _, tag := range slices.Concat(p.helpers, p.names, p.marks) {
+	for _, tag := range slices.Concat(p.helpers, p.Names, p.marks) {
 		_, err := s.engine.ImageRemove(ctx, tag, image.RemoveOptions{PruneChildren: true})
 		if err != nil && !errdefs.IsNotFound(err) {
 			return s.engine.Failed("removing image "+tag, err)
 		}
 		s.forget(tag)
 	}
-	s.Logger.Info("removed the least recently used image", "image", strings.Join(p.names, " "), "used", p.used)
 	return nil
 }
 
@@ -164,7 +115,7 @@ func (s *Store) describePulled(ctx context.Context, listed *image.Summary) (*pul
 	for _, name := range slices.Concat(listed.RepoTags, listed.RepoDigests) {
 		name = imageinfo.Canonical(name)
 		if slices.Contains(p.marks, s.mark(name)) {
-			p.names = append(p.names, name)
+			p.Names = append(p.Names, name)
 		}
 	}
 	details, err := s.engine.ImageInspect(ctx, listed.ID)
@@ -175,9 +126,9 @@ func (s *Store) describePulled(ctx context.Context, listed *image.Summary) (*pul
 	if err != nil {
 		return nil, err
 	}
-	p.used, p.layers = details.Metadata.LastTagTime, layersOf(listed, details.RootFS.Layers, history)
+	p.Used, p.Layers = details.Metadata.LastTagTime, layersOf(listed, details.RootFS.Layers, history)
 	if s.engine.ContainerdStore() {
-		spreadRest(p.layers, listed)
+		spreadRest(p.Layers, listed)
 	}
 	return p, nil
 }
@@ -220,13 +171,13 @@ func spreadRest(layers map[string]int64, listed *image.Summary) {
 }
 
 func (p *pulled) addDescendants(parent *image.Summary, children map[string][]*image.Summary, inUse map[string]bool) {
-	p.needed = p.needed || inUse[parent.ID]
+	p.Needed = p.Needed || inUse[parent.ID]
 	for _, child := range children[parent.ID] {
 		if len(child.RepoTags) != 1 || !slices.Contains(helperRepositories, repositoryOf(child.RepoTags[0])) {
-			p.needed = true
+			p.Needed = true
 			continue
 		}
 		p.addDescendants(child, children, inUse)
-		p.helpers, p.layers[child.ID] = append(p.helpers, child.RepoTags[0]), max(child.Size-parent.Size, 0)
+		p.helpers, p.Layers[child.ID] = append(p.helpers, child.RepoTags[0]), max(child.Size-parent.Size, 0)
 	}
 }

@@ -33,16 +33,7 @@ func (s *Store) mark(name string) string { return s.markPrefix() + text.Digest(n
 // pulled, Use calls waiting before the pull and done after it.
 func (s *Store) Use(ctx context.Context, name string, waiting func() (done func())) (release func(), err error) {
 	spelled, name := name, imageinfo.Canonical(name)
-	s.mu.Lock()
-	s.held[name]++
-	s.mu.Unlock()
-	release = func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.held[name]--; s.held[name] == 0 {
-			delete(s.held, name)
-		}
-	}
+	release = s.Hold(name)
 	if checked, _ := s.checked.Get(name); time.Since(checked) < useResolution {
 		return release, nil
 	}
@@ -62,7 +53,7 @@ func (s *Store) ensure(ctx context.Context, spelled, name string, waiting func()
 		s.forget(name)
 		defer waiting()()
 		if _, err := s.Get(ctx, engine.ImageSource{Image: name}); err != nil {
-			return s.explain(name, err)
+			return err
 		}
 	case err != nil:
 		return s.engine.Failed("inspecting image "+name, err)
@@ -89,27 +80,16 @@ func (s *Store) recordUse(ctx context.Context, name string) {
 	_ = s.engine.ImageTag(ctx, s.mark(name), tag)
 }
 
-// explain adds the registry's message to an error, if the pull is being rate limited.
-func (s *Store) explain(name string, err error) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if status := s.pullStatuses[name]; status.State == imageinfo.RateLimited {
-		return fmt.Errorf("%w; the registry said: %s", err, status.Error)
-	}
-	return err
-}
-
 // pullAndTrim pulls an image. Unless a definition names it, it is then marked as evictable, and
 // others are evicted to stay within the disk limit.
-func (s *Store) pullAndTrim(ctx context.Context, name string) (err error) {
+func (s *Store) pullAndTrim(ctx context.Context, name string) error {
 	canonical := imageinfo.Canonical(name)
-	defer func() { s.finishPull(canonical, err) }()
-	if err := s.pullWithBackoff(ctx, name); err != nil {
+	if err := s.pull(ctx, name); err != nil {
 		return fmt.Errorf("image %s is not on the engine and could not be pulled (%s): %w",
 			name, pullAdvice(name, err), err)
 	}
 	s.changed.Store(true)
-	if _, defined := s.defined.Load(canonical); defined {
+	if s.IsDefined(name) {
 		return nil
 	}
 	if err := s.engine.ImageTag(ctx, canonical, s.mark(canonical)); err != nil {
@@ -135,15 +115,6 @@ func pullAdvice(name string, err error) string {
 
 // forget drops an image from the caches, but keeps a fetch that is in progress.
 func (s *Store) forget(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.checked.Remove(name)
-	key := keyOf(engine.ImageSource{Image: name})
-	if f := s.fetches[key]; f != nil {
-		select {
-		case <-f.done:
-			delete(s.fetches, key)
-		default:
-		}
-	}
+	s.Forget(name)
 }

@@ -1,4 +1,4 @@
-package images
+package pulls
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 // longestRateLimit is how long one pull keeps retrying while it is rate limited.
 const longestRateLimit = 15 * time.Minute
 
-// rateLimited matches a registry's 429. The engine passes that on only as text, without the status
+// rateLimited matches a registry's 429. Docker passes that on only as text, without the status
 // code or Retry-After, and with the containerd image store only the registry's own words.
 var rateLimited = regexp.MustCompile(
 	`(?i)toomanyrequests|too many requests|rate (?:limit|exceeded)|\b(?:status|code|HTTP):? 429\b`)
@@ -27,8 +27,10 @@ type pause struct {
 	reason  string
 }
 
-// pullWithBackoff pulls an image, retrying while the registry rate limits it.
-func (s *Store) pullWithBackoff(ctx context.Context, name string) error {
+// Pull calls pull, again and again while the registry rate limits it, and keeps the image's status
+// meanwhile. Until pull returns, the image is not evicted.
+func (s *Store[Image]) Pull(ctx context.Context, name string, pull func() error) (err error) {
+	defer func() { s.finish(imageinfo.Canonical(name), err) }()
 	named, err := reference.ParseDockerRef(name)
 	if err != nil {
 		return err
@@ -36,15 +38,15 @@ func (s *Store) pullWithBackoff(ctx context.Context, name string) error {
 	registry, canonical := reference.Domain(named), reference.FamiliarString(named)
 	for giveUp := time.Now().Add(longestRateLimit); ; {
 		if wait, reason := s.pauseOf(registry); wait > 0 {
-			s.setPullStatus(canonical, imageinfo.RateLimited, reason)
+			s.setStatus(canonical, imageinfo.RateLimited, reason)
 			select {
 			case <-time.After(wait):
 			case <-ctx.Done():
 				return ctx.Err()
 			}
 		}
-		s.setPullStatus(canonical, imageinfo.Pulling, "")
-		err := s.pull(ctx, name)
+		s.setStatus(canonical, imageinfo.Pulling, "")
+		err := pull()
 		if err == nil {
 			s.mu.Lock()
 			delete(s.pauses, registry)
@@ -57,7 +59,7 @@ func (s *Store) pullWithBackoff(ctx context.Context, name string) error {
 	}
 }
 
-func (s *Store) pauseOf(registry string) (wait time.Duration, reason string) {
+func (s *Store[Image]) pauseOf(registry string) (wait time.Duration, reason string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p := s.pauses[registry]; p != nil {
@@ -67,7 +69,7 @@ func (s *Store) pauseOf(registry string) (wait time.Duration, reason string) {
 }
 
 // extendPause takes the next backoff step, unless a pause is running: concurrent refusals count as one.
-func (s *Store) extendPause(registry string, refusal error) {
+func (s *Store[Image]) extendPause(registry string, refusal error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p := s.pauses[registry]
@@ -82,4 +84,14 @@ func (s *Store) extendPause(registry string, refusal error) {
 		p.until, p.reason = time.Now().Add(wait), fmt.Sprintf("%.300s", refusal)
 		s.Logger.Warn("a registry's rate limit was reached", "registry", registry, "pause", wait.Round(time.Second/10))
 	}
+}
+
+// explain adds the registry's message to an error, if the pull is being rate limited.
+func (s *Store[Image]) explain(name string, err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if status := s.statuses[imageinfo.Canonical(name)]; status.State == imageinfo.RateLimited {
+		return fmt.Errorf("%w; the registry said: %s", err, status.Error)
+	}
+	return err
 }
