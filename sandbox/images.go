@@ -2,10 +2,13 @@ package sandbox
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"slices"
 
 	"github.com/sandq/sandq/internal/engine"
-
+	"github.com/sandq/sandq/internal/engine/docker/images"
+	"github.com/sandq/sandq/internal/engine/oci"
 	"github.com/sandq/sandq/internal/imageinfo"
 )
 
@@ -41,4 +44,19 @@ func (s *Sandbox) Images(ctx context.Context, pull ...string) ([]ImageStatus, er
 		return !slices.ContainsFunc(imageinfo.Spellings(status.Image), s.policy.AllowsImage) &&
 			!slices.Contains(asked, status.Image)
 	}), err
+}
+
+// ImportImages loads what `docker save` wrote, or an OCI archive, into the definition's engine, and
+// returns the images' names. The archive may be compressed. tag, unless it is empty, names its only image.
+func ImportImages(ctx context.Context, d Definition, host Host, archive io.Reader, tag string) (_ []string, err error) {
+	switch d.inherit(host); d.Engine {
+	case EngineDocker:
+		return images.Import(ctx, d.BaseURL, archive, tag)
+	case EngineOCI:
+		if host.EngineDir, err = EngineDir(host.EngineDir); err != nil {
+			return nil, err
+		}
+		return oci.Import(ctx, host, archive, tag)
+	}
+	return nil, fmt.Errorf("engine: must be %s or %s, not %q", EngineDocker, EngineOCI, d.Engine)
 }

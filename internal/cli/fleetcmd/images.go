@@ -15,8 +15,9 @@ import (
 
 // Images is "sandq images".
 type Images struct {
-	List listImages `cmd:"" default:"withargs" help:"List a sandbox's allowed images on each worker."`
-	Pull pullImages `cmd:"" help:"Pull images on every worker of a sandbox, ahead of their jobs."`
+	List   listImages   `cmd:"" default:"withargs" help:"List a sandbox's allowed images on each worker."`
+	Pull   pullImages   `cmd:"" help:"Pull images on every worker of a sandbox, ahead of their jobs."`
+	Import importImages `cmd:"" help:"Load what docker save wrote, or an OCI archive, into this host's engine."`
 }
 
 type imageFlags struct {
