@@ -18,10 +18,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/testenv"
+	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -55,13 +55,6 @@ func openAt(t *testing.T, address string) *store.Store {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, st.Close()) })
 	return st
-}
-
-func proxyTo(t *testing.T, address string) *fleettest.Proxy {
-	proxy, err := fleettest.NewProxy(address, 0)
-	require.NoError(t, err)
-	t.Cleanup(proxy.Close)
-	return proxy
 }
 
 func answerAt(t *testing.T, address string) *answering {
@@ -115,15 +108,15 @@ func TestAMethodBehavesTheSameDirectlyAndThroughRedis(t *testing.T) {
 
 func TestARequestHappensOnceWhateverIsLost(t *testing.T) {
 	t.Parallel()
-	for name, lose := range map[string]func(worker, caller *fleettest.Proxy){
-		"the request":     func(worker, _ *fleettest.Proxy) { worker.LoseReply("marked") },
-		"the answer":      func(_, caller *fleettest.Proxy) { caller.LoseReply("re: marked") },
-		"Redis's receipt": func(_, caller *fleettest.Proxy) { caller.LoseReply(":1\r\n") },
+	for name, lose := range map[string]func(worker, caller *loopback.Proxy){
+		"the request":     func(worker, _ *loopback.Proxy) { worker.LoseReply("marked") },
+		"the answer":      func(_, caller *loopback.Proxy) { caller.LoseReply("re: marked") },
+		"Redis's receipt": func(_, caller *loopback.Proxy) { caller.LoseReply(":1\r\n") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			redis := testenv.StartRedis(t)
-			toWorker, toCaller := proxyTo(t, redis.Addr), proxyTo(t, redis.Addr)
+			toWorker, toCaller := testenv.StartProxy(t, redis.Addr), testenv.StartProxy(t, redis.Addr)
 			a, worker := answerAt(t, toWorker.Addr), openAt(t, toCaller.Addr).Callee("w", testenv.Patience)
 			_, err := echo.Call(t.Context(), worker, parcel{})
 			require.NoError(t, err)
@@ -138,7 +131,7 @@ func TestARequestHappensOnceWhateverIsLost(t *testing.T) {
 func TestARequestEndsWithItsCaller(t *testing.T) {
 	t.Parallel()
 	redis := testenv.StartRedis(t)
-	a, network := answerAt(t, redis.Addr), proxyTo(t, redis.Addr)
+	a, network := answerAt(t, redis.Addr), testenv.StartProxy(t, redis.Addr)
 	worker := openAt(t, network.Addr).Callee("w", testenv.Patience)
 	for _, killed := range []bool{false, true} {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -160,7 +153,7 @@ func TestARequestEndsWithItsCaller(t *testing.T) {
 func TestARequestIsLostWithItsWorker(t *testing.T) {
 	t.Parallel()
 	redis := testenv.StartRedis(t)
-	network := proxyTo(t, redis.Addr)
+	network := testenv.StartProxy(t, redis.Addr)
 	a := answerAt(t, network.Addr)
 	go func() {
 		<-a.began

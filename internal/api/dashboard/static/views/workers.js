@@ -2,7 +2,7 @@ import { html } from "../dom.js";
 import { age, bytes } from "../format.js";
 import { badge, card, count, meter, muted, name, table } from "../parts.js";
 
-const engine = ({ version, cpus, memory_bytes }) => html("div", {}, `Docker ${version}`, html("div", {}, muted(`${cpus} CPUs, ${bytes(memory_bytes)}`)));
+const engine = ({ product, version, cpus, memory_bytes }) => html("div", {}, `${product || "Docker"} ${version}`, html("div", {}, muted(`${cpus} CPUs, ${bytes(memory_bytes)}`)));
 
 function memory({ memory_promised_bytes: promised, memory_allowance_bytes: allowance }) {
   return meter(promised, allowance, `${bytes(promised)} of ${bytes(allowance)}`);
