@@ -50,6 +50,8 @@ type Config struct {
 	MaxConnections int
 	// KeepAlive is how a caller of /run_code or /v1/score is kept waiting.
 	KeepAlive waiting.KeepAlive
+	// Runtimes, if set, gives a score the runtime of its problem's own judge.
+	Runtimes score.Runtimes
 	// Patience is how long a client may stall, and how long a request waits for
 	// memory or for Redis; the default is 10 seconds.
 	Patience time.Duration
@@ -95,6 +97,7 @@ func New(config Config) *Server {
 	s.backlog = admit.NewBacklog(config.Service, s.logger)
 	s.fusion = sandboxfusion.New(sandboxfusion.Config{Requests: s.waiting, Backlog: s.backlog, Logger: s.logger})
 	s.scores = score.New(s.waiting, s.backlog)
+	s.scores.Runtimes = config.Runtimes
 	s.e2b = s.newE2B()
 	s.addRoutes()
 	return s

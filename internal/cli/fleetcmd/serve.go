@@ -72,6 +72,7 @@ func (c *Serve) Run(ctx context.Context, app *cli.App) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, config.Service.Close()) }()
+	config.Runtimes = runtimesOf(ctx, app, config.Service, logger)
 	listener, err := net.ListenTCP("tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
