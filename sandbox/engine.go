@@ -62,6 +62,7 @@ func EngineDir(chosen string) (string, error) {
 // dial picks the definition's engine. Nothing else in this package knows which that is.
 func dial(ctx context.Context, d *Definition, host Host) (engine.Engine, error) {
 	if d.Engine == EngineOCI {
+		host.SharedImages = cmp.Or(host.SharedImages, os.Getenv("SANDQ_SHARED_IMAGES"))
 		return nil, engine.ErrUnsupported
 	}
 	dialed, err := docker.Dial(ctx, d.spec(), host)

@@ -7,5 +7,5 @@ import (
 )
 
 func main() {
-	cli.Main("worker", "Take jobs from Redis and run them in Docker containers.", &commands.Worker{})
+	cli.Main("worker", "Take jobs from Redis and run them in containers.", &commands.Worker{})
 }

@@ -36,8 +36,10 @@ type Worker struct {
 	Engines         []Engine     `json:"engines"`
 }
 
-// Engine is a Docker engine that a worker uses.
+// Engine is a container engine that a worker uses.
 type Engine struct {
+	// Product is, for example, "Docker", or "runc" for the oci engine.
+	Product string `json:"product"`
 	ID      string       `json:"id"`
 	Version string       `json:"version"`
 	CPUs    int          `json:"cpus"`

@@ -60,8 +60,9 @@ func (p dockerPool) Offers() (offers []fleet.Offer) {
 func (p dockerPool) Engines() (engines []fleet.Engine) {
 	for _, s := range methods.OnePerEngine(p.Pool) {
 		engine := s.Engine()
-		engines = append(engines,
-			fleet.Engine{ID: engine.ID, Version: engine.Version, CPUs: engine.CPUs, Memory: engine.Memory})
+		engines = append(engines, fleet.Engine{
+			Product: engine.Product, ID: engine.ID, Version: engine.Version, CPUs: engine.CPUs, Memory: engine.Memory,
+		})
 	}
 	return engines
 }
