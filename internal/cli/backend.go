@@ -25,6 +25,8 @@ type PoolFlags struct {
 	BuiltinTimeout limits.Seconds `kong:"-"`
 	// BuiltinDockerPath, if set, is built for the sandbox where neither a file nor a flag names an image.
 	BuiltinDockerPath string `kong:"-"`
+	// BuiltinRuntimes adds the sandboxes of [AddRuntimes] where neither a file nor a flag names an image.
+	BuiltinRuntimes bool `kong:"-"`
 }
 
 // ImageDiskFlag is for a command that may pull jobs' images.
@@ -74,6 +76,11 @@ func (a *App) Backend(ctx context.Context, flags PoolFlags) (service.Service, er
 	}
 	if defined.Path == "" && a.Image == "" && flags.BuiltinDockerPath != "" {
 		defined.Sandboxes[0].Image, defined.Sandboxes[0].DockerPath = "", flags.BuiltinDockerPath
+	}
+	if defined.Path == "" && a.Image == "" && flags.BuiltinRuntimes {
+		if err := AddRuntimes(defined); err != nil {
+			a.Noticef("scores cannot use their benchmarks' own images: %v", err)
+		}
 	}
 	embedded, err := service.OpenEmbedded(ctx, defined, a.PoolConfig(flags, a.warnings()))
 	if err != nil {

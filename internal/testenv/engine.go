@@ -16,8 +16,9 @@ import (
 // commands that tests start get them. A test that is about Docker itself names that engine.
 var engineVariables = []string{"SANDQ_ENGINE", "SANDQ_ENGINE_DIR", "SANDQ_RUNTIME", "SANDQ_CGROUPS"}
 
-// Tests stay out of the folder that the user's own sandq uses.
+// Tests stay out of the folders that the user's own sandq uses.
 func init() {
+	_ = os.Setenv("XDG_STATE_HOME", filepath.Join(os.TempDir(), fmt.Sprint("sandq-test-state-", os.Getuid())))
 	if cache, err := os.UserCacheDir(); err == nil && os.Getenv("SANDQ_ENGINE_DIR") == "" {
 		_ = os.Setenv("SANDQ_ENGINE_DIR", filepath.Join(cache, "sandq-test"))
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"os/exec"
 	"path"
 	"runtime"
@@ -46,15 +47,26 @@ func StartRegistry(t testing.TB, guard func(w http.ResponseWriter, r *http.Reque
 	r.Address = server.Listener.Addr().String()
 	t.Cleanup(func() {
 		server.Close()
+		for image := range r.manifests {
+			_ = os.Remove(r.fileOnOCI(image))
+		}
+		if dockerAddress() == "" {
+			return
+		}
 		ids := strings.Fields(Output(t, "docker", "image", "ls", "--quiet", "--filter", "label=test.registry="+r.base.diffID))
 		_ = exec.Command("docker", append([]string{"image", "rm", "--force"}, ids...)...).Run()
 	})
 	return r
 }
 
-// Has reports whether the engine has the registry's image of that name.
+// Has reports whether either engine has the registry's image of that name.
 func (r *Registry) Has(image string) bool {
-	return exec.Command("docker", "image", "inspect", r.Address+"/"+image).Run() == nil
+	_, err := os.Stat(r.fileOnOCI(image))
+	return err == nil || exec.Command("docker", "image", "inspect", r.Address+"/"+image).Run() == nil
+}
+
+func (r *Registry) fileOnOCI(image string) string {
+	return ociImageFile(r.Address + "/" + image + ":latest")
 }
 
 func (r *Registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
