@@ -68,6 +68,7 @@ func (c *Serve) Run(ctx context.Context, app *cli.App) (err error) {
 	if err != nil {
 		return err
 	}
+	c.Pool.BuiltinRuntimes = true
 	if config.Service, err = c.open(ctx, app, logger); err != nil {
 		return err
 	}
