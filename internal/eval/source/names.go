@@ -7,10 +7,11 @@ import (
 
 func notWord(r rune) bool { return r < 0x80 && !isWord(byte(r)) }
 
-// Words is the set of a text's words, those of its strings and comments too.
+// Words is the set of a text's words, those of its strings and comments too. It leaves out attributes.
 func Words(text string) map[string]bool {
 	words := map[string]bool{}
-	for word := range strings.FieldsFuncSeq(text, notWord) {
+	for dotted := range strings.FieldsFuncSeq(text, func(r rune) bool { return r != '.' && notWord(r) }) {
+		word, _, _ := strings.Cut(dotted, ".")
 		words[word] = true
 	}
 	return words

@@ -24,6 +24,12 @@ func TestFreeNamesAreThoseThatCodeNeedsFromElsewhere(t *testing.T) {
 	assert.Equal(t, []string{"a", "c", "d"}, Imports("import a.b as x, c\nfrom d.e import f\n'''\nimport g\n'''\n  import h"))
 }
 
+func TestWordsLeaveOutAttributes(t *testing.T) {
+	words := Words("input().split(re.I) + eval('gcd(1.5)')")
+	assert.True(t, words["input"] && words["re"] && words["gcd"])
+	assert.False(t, words["split"] || words["I"])
+}
+
 func FuzzFree(f *testing.F) {
 	for code := range needs {
 		f.Add(code)

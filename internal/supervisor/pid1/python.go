@@ -78,7 +78,8 @@ func (st *step) openRequest() (message string, err error) {
 	unbuffered := spec.LiveInput || spec.LiveOutput || spec.MergeOutput
 	inUsualPlace := spec.Source == wire.JobFolder+"/main.py" && spec.Dir == wire.JobFolder
 	noSettings := len(spec.Argv) == 2 && len(spec.Env) == 0 && !spec.Cluttered && !unbuffered
-	small := st.upload.Path == spec.Source && st.upload.Size <= largestBareSource
+	loaded := st.zygote.nameOf(st.harness) != "" // the child then reads no source
+	small := st.upload.Path == spec.Source && (loaded || st.upload.Size <= largestBareSource)
 	if spec.Mode == wire.Python && inUsualPlace && noSettings && small {
 		st.request, err = openFile(unix.AT_FDCWD, shorten(spec.Source))
 		return givesSource, err

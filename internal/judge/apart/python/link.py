@@ -16,13 +16,16 @@ from handles import SAMPLE_FILE, Objects
 # The sample may replace anything in these modules.
 read_bytes, write_bytes, own_pid, leave = os.read, os.write, os.getpid, os._exit
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-from_json = json.JSONDecoder().decode
+from_json = json.JSONDecoder().raw_decode
 set_digits = getattr(sys, "set_int_max_str_digits", lambda _: None)
 get_digits = getattr(sys, "get_int_max_str_digits", lambda: 0)
 
 
 def with_all_digits(convert: Callable[[Any], Any], value: object) -> Any:
-    digits = get_digits()
+    try:
+        return convert(value)
+    except ValueError:
+        digits = get_digits()
     set_digits(0)
     try:
         return convert(value)
@@ -105,7 +108,7 @@ class Link:
             self.pending += read_bytes(self.incoming, 1 << 14) or self.broken(False)
         text = self.pending[:end].decode("utf-8", "surrogatepass")
         del self.pending[:end + 1]
-        return with_all_digits(from_json, text)
+        return with_all_digits(from_json, text)[0]
 
     def surroundings(self) -> dict[str, Any]:
         return {}

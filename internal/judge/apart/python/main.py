@@ -35,7 +35,7 @@ def is_read_only(folder: str) -> bool:
 
 LIBRARY = os.path.dirname(os.__file__)
 # Found as the harness loads, and so once for many jobs.
-READ_ONLY_FOLDERS = set(filter(is_read_only, sys.path))
+READ_ONLY_FOLDERS = list(filter(is_read_only, globals().get("__search_path__", sys.path)))
 
 
 def close_stdin() -> None:
@@ -97,7 +97,7 @@ class SampleProcess:
 def guard_imports(modules: dict[str, str]) -> bool:
     """Returns whether the standard library is among the folders that the sample cannot write in."""
     protected = LIBRARY in READ_ONLY_FOLDERS
-    folders = [folder for folder in sys.path if folder in READ_ONLY_FOLDERS or not protected or is_read_only(folder)]
+    folders = READ_ONLY_FOLDERS if protected else sys.path.copy()
     for index, finder in enumerate(sys.meta_path):
         if getattr(finder, "__name__", "") == "PathFinder":
             sys.meta_path[index] = Imports(finder, folders, modules)
@@ -157,7 +157,7 @@ def main() -> None:
     sys.stdout.reconfigure(write_through=False)  # type: ignore  # a sample that prints much must not be slow for it
     process = SampleProcess(reports) if os.pread(0, 1, 0) == APART else None
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # a test could catch KeyboardInterrupt, and go on
-    job = from_json(os.pread(0, os.lseek(0, 0, os.SEEK_END), 1).decode())
+    job = from_json(os.pread(0, os.lseek(0, 0, os.SEEK_END), 1).decode())[0]
     close_stdin()
     report = Report(reports, job["token"], job["stop_on_failure"], {SAMPLE_FILE: job["code"], TESTS_FILE: job["tests"]})
     if process:
