@@ -22,7 +22,7 @@ func (e *exchange) request(step *Step) (err error) {
 		pending = pending[:0]
 	}
 	layout := step.layout(&e.conn.config)
-	e.conn.encode(step, &layout, e.conn.keep(step, layout.Artifacts), func(kind wire.Kind, payload []byte) {
+	e.conn.encode(step, &layout, e.conn.keep(step, layout.repeated(step)), func(kind wire.Kind, payload []byte) {
 		if len(pending) >= 4*wire.Chunk {
 			flush()
 		}
@@ -32,7 +32,15 @@ func (e *exchange) request(step *Step) (err error) {
 	return err
 }
 
-// keep decides whether a step's artifacts are sent, sent and cached, or already cached, and records
+// repeated are the files that the next step is likely to have too. A step has a harness or artifacts, never both.
+func (l *layout) repeated(step *Step) []File {
+	if step.Harness {
+		return l.Source
+	}
+	return l.Artifacts
+}
+
+// keep decides whether a step's repeated files are sent, sent and cached, or already cached, and records
 // what the supervisor's cache then holds.
 func (c *Conn) keep(step *Step, artifacts []File) wire.Origin {
 	if c.hasKept(artifacts) {
@@ -65,13 +73,13 @@ func (c *Conn) hasKept(artifacts []File) bool {
 }
 
 // encode gives a step's frames to add, in order.
-func (c *Conn) encode(step *Step, layout *layout, artifacts wire.Origin, add func(wire.Kind, []byte)) {
+func (c *Conn) encode(step *Step, layout *layout, repeated wire.Origin, add func(wire.Kind, []byte)) {
 	spec := wire.Spec{
 		Mode: step.Mode, Folder: layout.Folder, Dir: path.Join(layout.Folder, step.Dir), Fresh: layout.Fresh,
 		User: step.User, Given: layout.Given,
 		Argv: layout.Argv, Env: step.Env, RunLimit: step.RunLimit,
 		Cluttered: step.Retain || layout.Folder != wire.JobFolder || len(step.Files) > 0,
-		Retain:    step.Retain, Sweep: step.OwnFolder, Scrub: step.Scrub, UsesKept: artifacts == wire.Kept,
+		Retain:    step.Retain, Sweep: step.OwnFolder, Scrub: step.Scrub, UsesKept: repeated == wire.Kept,
 		LiveInput: step.Input != nil, LiveOutput: step.Live, MergeOutput: step.MergeOutput,
 		Collect: step.Collect, CollectBytes: int64(step.CollectLimit), CollectFiles: limits.MaxFiles,
 	}
@@ -99,8 +107,10 @@ func (c *Conn) encode(step *Step, layout *layout, artifacts wire.Origin, add fun
 			}
 		}
 	}
-	addFiles(layout.Source, wire.Sent)
-	addFiles(layout.Artifacts, artifacts)
+	if !step.Harness {
+		addFiles(layout.Source, wire.Sent)
+	}
+	addFiles(layout.repeated(step), repeated)
 	addFiles(layout.Files, wire.Sent)
 	if step.Input == nil {
 		for chunk := range slices.Chunk(step.Stdin, wire.Chunk) {

@@ -55,7 +55,7 @@ func (e *exchange) encodeSeries(steps []Step) (request []byte, count int) {
 	c := e.conn
 	for i := range steps {
 		layout, origin, longer := steps[i].layout(&c.config), wire.Sent, request
-		if c.hasKept(layout.Artifacts) {
+		if c.hasKept(layout.repeated(&steps[i])) {
 			origin = wire.Kept
 		} else if c.keepsAny() {
 			break

@@ -97,8 +97,9 @@ func (st *step) supply(frame wire.Frame) error {
 		}
 		st.note(file.Path, writeAt(file.fd, frame.Payload, file.written))
 		file.written += int64(len(frame.Payload))
-		if st.spec.Harness && file.Path == st.spec.Source && st.filesBegun == 1 {
+		if st.uploadsHarness() {
 			st.harness = append(st.harness, frame.Payload...)
+			st.zygote.lastHarness = st.harness
 		}
 		st.finishFile()
 		return nil
@@ -140,10 +141,17 @@ func (st *step) beginFile(header []byte) (err error) {
 		st.kept[file.Path] = file.fd
 	case wire.Kept:
 		file.written = file.Size
+		if st.uploadsHarness() {
+			st.harness = st.zygote.lastHarness
+		}
 	}
 	st.note(file.Path, err)
 	st.finishFile()
 	return nil
+}
+
+func (st *step) uploadsHarness() bool {
+	return st.spec.Harness && st.upload.Path == st.spec.Source && st.filesBegun == 1
 }
 
 // finishFile closes the upload, or copies it from the cache, once all of it has arrived.

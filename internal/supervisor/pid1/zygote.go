@@ -53,6 +53,8 @@ type zygote struct {
 	taken bool
 	// harnesses are the sources that it has been told to load.
 	harnesses [][]byte
+	// lastHarness is the one that the worker sent last, for a step whose harness is a kept file.
+	lastHarness []byte
 	// settings are the zygote's rlimits and scheduling when it started; see changed.
 	settings settings
 
