@@ -44,6 +44,8 @@ type Config struct {
 	OwnSeccomp bool
 	// Machine is set for a container that runs its image as it is. The supervisor must then be root.
 	Machine *Machine
+	// ProxyVariables names those that lead jobs to the proxy. With none, the supervisor does not listen for it.
+	ProxyVariables []string `json:"-"`
 }
 
 // Machine holds the image's settings for starting programs.
@@ -72,6 +74,7 @@ func (c *Config) encode() []byte {
 	config := wire.Config{
 		Mounts: c.Mounts, Preload: c.Preload, Reusable: c.Reusable, Zygote: c.Zygote, OwnSeccomp: c.OwnSeccomp,
 		SpareMemory: c.Memory >= 256*limits.MiB, MilliCPUs: int64(c.CPUs * 1000), Folder: c.folder(),
+		ProxyVariables: c.ProxyVariables,
 	}
 	if c.Machine != nil {
 		config.Machine, config.User, config.Home, config.Reusable = true, c.Machine.User, c.Machine.Home, false

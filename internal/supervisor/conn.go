@@ -17,6 +17,7 @@ type Conn struct {
 	config    Config
 	abilities Abilities
 	abort     func()
+	tunnels   *tunnels
 
 	writing sync.Mutex
 	stdin   io.Writer
@@ -58,6 +59,7 @@ func connect(
 		stdin: stdin, abort: abort, config: config,
 		calls: map[uint32]*call{}, broken: make(chan struct{}), hasInterpreter: map[string]bool{},
 	}
+	c.tunnels = newTunnels(c)
 	frames := bufio.NewReader(&acknowledging{conn: c, stream: stdout})
 	if err := greet(c, frames); err != nil {
 		close(c.broken)
@@ -127,8 +129,9 @@ func (c *Conn) Abilities() Abilities { return c.abilities }
 // dispatch hands each frame to its exchange, until the stream ends.
 func (c *Conn) dispatch(frames io.Reader) {
 	defer close(c.broken)
+	defer c.tunnels.end()
 	defer c.abort()
-	var spare []byte // the largest payload that was copied into an answer, and so is free again
+	var spare []byte // the largest payload that was copied, and so is free again
 	for {
 		frame, err := wire.ReadFrameInto(frames, spare)
 		if err != nil {
@@ -136,8 +139,12 @@ func (c *Conn) dispatch(frames io.Reader) {
 			return
 		}
 		e := c.find(frame.ID)
-		if e == nil {
-			c.failure = c.takeAnswer(frame)
+		if e == nil || frame.Kind.OfTunnel() {
+			if frame.Kind.OfTunnel() {
+				c.failure = c.tunnels.take(frame)
+			} else {
+				c.failure = c.takeAnswer(frame)
+			}
 			if c.failure != nil {
 				return
 			}

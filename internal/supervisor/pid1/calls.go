@@ -49,7 +49,7 @@ func (s *supervisor) takeCall(frame wire.Frame) error {
 	switch transfer := request.Op == wire.OpTransfer; {
 	case len(request.Argv) > 0 && (transfer || request.Op == wire.OpStart):
 		c.subject, c.outcome = s.startBackground(request)
-	case request.Op != wire.OpList:
+	case request.Op != wire.OpList && request.Op != wire.OpPorts:
 		c.subject = s.findBackground(request.Process, transfer)
 		if c.subject == nil {
 			c.outcome.Refusal = wire.NoProcess
@@ -112,6 +112,9 @@ func (c *call) run(t *task) {
 		p.callers--
 	} else {
 		c.awaitRoom()
+		if c.request.Op == wire.OpPorts {
+			c.stream.send(wire.Ports, c.id, listeningPorts())
+		}
 		for _, p := range c.background {
 			if c.request.Op == wire.OpList && !p.transfer {
 				c.describe(p)

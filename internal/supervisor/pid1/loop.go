@@ -23,6 +23,7 @@ type supervisor struct {
 	folders  folders
 	scrubber *scrubber
 	zygote   *zygote
+	tunnels  *tunnels
 	// interpreters run a session's cells, by context.
 	interpreters map[string]*interpreter
 
@@ -93,6 +94,10 @@ func (s *supervisor) greet(hello wire.Frame) (err error) {
 	if err != nil {
 		return err
 	}
+	s.tunnels, err = newTunnels(&s.stream, &s.config)
+	if err != nil {
+		return err
+	}
 	if err := errors.Join(harden(&s.config, s.children.markLimit), unix.SetNonblock(outgoing, true)); err != nil {
 		return err
 	}
@@ -104,10 +109,11 @@ func (s *supervisor) greet(hello wire.Frame) (err error) {
 		s.scrubber = newScrubber(&s.config)
 		s.zygote.forkAhead()
 		s.abilities = s.zygote.abilities
-		s.abilities.NoReuse = s.scrubber.obstacle
+		s.abilities.NoReuse, s.abilities.Tunnels = s.scrubber.obstacle, true
 		s.abilities.NoLoadFreeClock, s.abilities.NoOOMCounter = s.counters.missing()
 		s.stream.send(wire.Ready, wire.Version, wire.Encode(&s.abilities))
 		s.stream.flushSoon()
+		s.tunnels.carry(t)
 	}))
 	return nil
 }
@@ -131,7 +137,7 @@ func (s *supervisor) advance() error {
 
 // sleep flushes the frames that are due, polls once, and handles the events that belong to no task.
 func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
-	wasFull := s.stream.full()
+	wasFull, tunnelsWaited := s.stream.full(), s.tunnels.room() == 0
 	blocked, err := s.stream.flush()
 	if err != nil {
 		return nil, err
@@ -142,7 +148,7 @@ func (s *supervisor) sleep(fds []unix.PollFd) ([]unix.PollFd, error) {
 	if blocked {
 		fds[room], wakeAt = writable(outgoing), never
 	}
-	if wasFull && !s.stream.full() {
+	if (wasFull && !s.stream.full()) || (tunnelsWaited && s.tunnels.room() > 0) {
 		wakeAt = atOnce
 	}
 	wakeAt = earliest(wakeAt, s.trimMemory())

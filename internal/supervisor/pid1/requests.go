@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"time"
 
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
@@ -19,6 +20,10 @@ type series struct {
 func (s *supervisor) handle(frame wire.Frame) error {
 	if !s.greeted {
 		return s.greet(frame)
+	}
+	if frame.Kind.OfTunnel() {
+		s.trimAt = time.Now().Add(idleBeforeTrim)
+		return s.tunnels.handle(frame)
 	}
 	st := s.current
 	forStep := st != nil && st.id == frame.ID

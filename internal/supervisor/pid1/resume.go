@@ -99,6 +99,7 @@ func (s *supervisor) considerStream(t *task) {
 		s.stream.send(wire.Ready, wire.Version, wire.Encode(&s.abilities))
 		s.stream.send(wire.Resume, wire.Version, wire.Encode(&k.remains))
 		s.stream.flushSoon()
+		t.wait(atOnce) // the tunnels' task had its turn while there was no stream
 	}
 	for i := range fds {
 		release(&fds[i])
@@ -113,6 +114,7 @@ func (s *supervisor) detach() {
 		return
 	}
 	s.tasks = append(s.tasks, s.stream.detach(k.silence))
+	s.tunnels.detach()
 	release(&k.lifeline)
 	k.exitAt = time.Now().Add(max(0, time.Until(k.leaseEnd)) + k.Grace)
 	// An interpreter that is killed with its cell is still listed, so that the next cell reports the loss.

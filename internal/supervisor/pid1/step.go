@@ -112,6 +112,7 @@ func (st *step) finish(forked bool) {
 			st.zygote.end(st.task)
 		}
 		st.dropInterpreters(true)
+		st.tunnels.resetAll()
 		cleanup.Clean = st.scrubber.scrub(st.task)
 	}
 	if !cleanup.Clean {

@@ -23,7 +23,7 @@ const (
 // Op says what a call does.
 type Op int
 
-// The operations. All but the first three are about the process that the request names.
+// The operations. All but the first three and the last are about the process that the request names.
 const (
 	OpStart Op = iota
 	OpList
@@ -44,6 +44,8 @@ const (
 	// the tool and, once the input has ended, returns the tool's output, which can be read only
 	// once.
 	OpTransfer
+	// OpPorts asks for a Ports frame: the listening TCP ports, in two bytes each.
+	OpPorts
 )
 
 // Request is the payload of Call.
@@ -67,7 +69,7 @@ type Request struct {
 }
 
 func (m *Request) fields(c *codec) {
-	choice(c, &m.Op, OpTransfer)
+	choice(c, &m.Op, OpPorts)
 	c.texts(&m.Process, &m.Dir, &m.User)
 	c.lists(&m.Argv, &m.Env)
 	c.flags(&m.OpenInput, &m.EndInput, &m.MergeOutput)

@@ -43,6 +43,17 @@
 //	Resume(Takeover)            ->  on the new stream
 //	                            <-  Ready(Abilities), Resume(Remains)
 //
+// A tunnel is a TCP connection, with an id of its own. The worker dials one to a
+// port, or the supervisor accepts one on [ProxyPort]:
+//
+//	TunnelDial(Count)           ->  only for a port
+//	                            <-  TunnelOpen
+//	TunnelData...              <->  as much as the [Credit] allows
+//	TunnelTaken(Count)...      <->
+//	TunnelEnd                  <->  no more data in this direction
+//	TunnelClose(Closing)        ->  in either order; after both, its place is free
+//	                            <-  TunnelClose
+//
 // The worker acknowledges what it reads with Ping; see [Window].
 //
 // The supervisor always reads its input, so a Stop is never stuck. When the

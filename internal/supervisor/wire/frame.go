@@ -6,7 +6,8 @@ import (
 	"io"
 )
 
-// Version changes whenever a frame's meaning does.
+// Version changes whenever a frame's meaning does. Leased containers keep their supervisors, so a new
+// frame gets a flag in [Abilities] instead.
 const Version = 2
 
 // Kind says what a frame holds.
@@ -42,6 +43,13 @@ const (
 	Resume
 	Entry
 	Keep
+	Ports
+	TunnelDial
+	TunnelOpen
+	TunnelData
+	TunnelTaken
+	TunnelEnd
+	TunnelClose
 	kinds
 )
 
@@ -68,6 +76,9 @@ type Frame struct {
 	ID      uint32
 	Payload []byte
 }
+
+// OfTunnel reports whether the frame's id is a tunnel's.
+func (k Kind) OfTunnel() bool { return k >= TunnelDial && k <= TunnelClose }
 
 func (k Kind) largest() uint32 {
 	switch k {

@@ -44,10 +44,12 @@ type Config struct {
 	// The default is User, and Home, if set, is that user's home.
 	Machine    bool
 	User, Home string
+	// ProxyVariables names those that lead jobs to the proxy. If there are any, the supervisor listens on ProxyPort.
+	ProxyVariables []string
 }
 
 func (m *Config) fields(c *codec) {
-	c.lists(&m.Mounts, &m.Preload)
+	c.lists(&m.Mounts, &m.Preload, &m.ProxyVariables)
 	c.flags(&m.Reusable, &m.Zygote, &m.SpareMemory, &m.OwnSeccomp, &m.Machine)
 	c.texts(&m.Folder, &m.User, &m.Home)
 	number(c, &m.MilliCPUs)
@@ -70,11 +72,13 @@ type Abilities struct {
 	NoOOMCounter string
 	// LacksBytecode reports that Python's standard library has no .pyc files.
 	LacksBytecode bool
+	// Tunnels is false for the supervisors of earlier releases, which know neither tunnels nor OpPorts.
+	Tunnels bool
 }
 
 func (m *Abilities) fields(c *codec) {
 	c.texts(&m.Python, &m.NoFork, &m.NoReuse, &m.NoLoadFreeClock, &m.NoOOMCounter)
-	c.flags(&m.LacksBytecode)
+	c.flags(&m.LacksBytecode, &m.Tunnels)
 }
 
 // Remains is what a resuming worker must know of the state that the previous one left.

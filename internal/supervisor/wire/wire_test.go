@@ -12,7 +12,7 @@ import (
 func messages() []Message {
 	return []Message{
 		new(Config), new(Abilities), new(Spec), new(Size), new(FileHeader), new(Stopping), new(Ending), new(Cleanup),
-		new(Remains), new(Request), new(Outcome), new(ProcessState), new(FileEntry),
+		new(Remains), new(Request), new(Outcome), new(ProcessState), new(FileEntry), new(Count), new(Closing),
 	}
 }
 
