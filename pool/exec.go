@@ -28,13 +28,17 @@ type executor struct {
 // runJudge runs the job's plan.
 func (r *run) runJudge(ctx context.Context) error {
 	e := &executor{run: r}
-	if r.options.OnOutput == nil {
-		return r.judge.Run(ctx, e, &r.result, nil)
+	var onOutput func(jobs.Chunk)
+	if r.options.OnOutput != nil {
+		onOutput = func(chunk jobs.Chunk) {
+			e.streamed = true
+			r.options.OnOutput(chunk)
+		}
 	}
-	return r.judge.Run(ctx, e, &r.result, func(chunk jobs.Chunk) {
-		e.streamed = true
-		r.options.OnOutput(chunk)
-	})
+	if err := r.judge.Run(ctx, e, &r.result, onOutput); err != nil {
+		return err
+	}
+	return r.doubtWithoutProxy()
 }
 
 func (e *executor) Do(ctx context.Context, need judge.Need, work func(judge.Container) error) error {
@@ -122,6 +126,7 @@ func (e *executor) RunSeries(ctx context.Context, steps []supervisor.Step, done 
 		e.tally(&exit)
 		return done(judge.Exit{Exit: exit})
 	})
+	e.run.result.Denials = append(e.run.result.Denials, e.run.held.Container.Denials()...)
 	return err
 }
 

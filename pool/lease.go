@@ -105,7 +105,10 @@ func (p *Pool) Resume(ctx context.Context, record sessions.Record) error {
 	s := newSession(opened, record)
 	s.container = &pooledContainer{Container: container, request: request}
 	need := warmpool.Need[*pooledContainer]{Kind: opened.kind(request), Session: s, Tenant: record.Tenant}
-	err = s.keep(ctx)
+	err = container.SetNetwork(rulesOf(&record))
+	if err == nil {
+		err = s.keep(ctx)
+	}
 	if err == nil {
 		err = opened.containers.Adopt(need, s.container)
 	}

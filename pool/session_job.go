@@ -38,6 +38,11 @@ func (r *run) useSessionsImage() {
 
 // acquireSession gets the container of the job's session, or starts one if the job may.
 func (r *run) acquireSession(ctx context.Context, noWait bool) error {
+	if asked := r.askedNetwork(); asked != nil {
+		if err := r.sandbox.CheckNetwork(asked); err != nil {
+			return jobs.InLease(err)
+		}
+	}
 	for {
 		s, err := r.findSession(ctx)
 		if err != nil {
@@ -101,8 +106,9 @@ func (r *run) findSession(ctx context.Context) (*session, error) {
 	}
 	s = newSession(r.sandbox, former.Next(&r.job, now))
 	s.former = former
-	if r.job.Lease != nil || r.sandbox.policy.Profile == jobs.ProfileMachine {
-		s.record.Lease = &jobs.LeaseInfo{Created: time.Now().UTC()}
+	rules := r.firstRules(&former)
+	if r.job.Lease != nil || r.sandbox.policy.Profile == jobs.ProfileMachine || rules != nil {
+		s.record.Lease = &jobs.LeaseInfo{Created: time.Now().UTC(), Network: rules}
 	}
 	t.live[r.scopeKey] = s
 	return s, nil
@@ -110,7 +116,8 @@ func (r *run) findSession(ctx context.Context) (*session, error) {
 
 // sessionKind is the kind of container for a session that the job starts.
 func (r *run) sessionKind(ctx context.Context) (kind warmpool.Kind[*pooledContainer], _ error) {
-	request := r.programRequest()
+	request, record := r.programRequest(), r.stay.session.read()
+	request.NoRoute = rulesOf(&record) != nil && r.sandbox.policy.NetworkPolicy == jobs.NetworkUnrestricted
 	if r.job.Lease != nil {
 		request.Environment = sandbox.JoinEnvironment(r.job.Lease.Environment)
 		if err := r.startFromSnapshot(ctx, &request); err != nil {
@@ -129,12 +136,18 @@ func (r *run) enterSession(ctx context.Context) (err error) {
 	record := s.change(func(record *sessions.Record) {
 		r.result.Sandbox.Reused = record.State == sessions.Running
 		if record.State == sessions.Starting {
+			err = container.SetNetwork(rulesOf(record))
+			if err != nil {
+				return
+			}
 			s.begin()
 			r.stay.lostBefore = s.former.State == sessions.Lost
 		}
 		err = record.Refusal(job)
 		if err != nil {
 			record.Tell()
+		} else if asked := r.askedNetwork(); asked != nil {
+			err = jobs.InLease(s.setNetwork(asked))
 		}
 	})
 	if err != nil {

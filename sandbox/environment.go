@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sandq/sandq/internal/egress"
+	"github.com/sandq/sandq/jobs"
 )
 
 // guardedVariables are never passed from the host into a container: model API keys belong in
@@ -39,6 +40,9 @@ func (d *Definition) hostVariables(logger *slog.Logger) (env []string) {
 
 // egressPolicy reads the credentials from this process's environment.
 func (d *Definition) egressPolicy() (*egress.Policy, error) {
+	if d.NetworkPolicy == jobs.NetworkUnrestricted {
+		return egress.Public(), nil
+	}
 	rules, err := d.egressRules()
 	if err != nil {
 		return nil, err

@@ -136,11 +136,6 @@ print(r.urlopen(r.Request("https://`+listed+`/key", headers={"Authorization": "B
 		succeed(t, c, shell("cd project; curl -s --retry 60 --retry-delay 1 --retry-connrefused 127.0.0.1:8123 && python3 -m unittest -q"))
 		assert.Empty(t, c.Denials())
 	})
-	t.Run("without its proxy the container is not used again", func(t *testing.T) {
-		require.NoError(t, s.RemoveContainer(t.Context(), sibling(t, c, "proxy")))
-		assert.Empty(t, c.Denials())
-		assert.False(t, c.Alive())
-	})
 }
 
 // sampleProject is a folder with a git repository and a wheel.

@@ -6,6 +6,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/supervisor"
@@ -58,6 +59,9 @@ func (d *Definition) validateEgress() error {
 	return cmp.Or(
 		err,
 		demand(len(rules) > 0, "allowed_hosts", "list at least one host, or use network_policy: none"),
+		demand(d.networkMode() != "host" && !strings.HasPrefix(d.networkMode(), "container:"), "docker_options",
+			"under allowlist the proxy is on the container's own loopback, so NetworkMode cannot share another's: "+
+				"remove it, or use network_policy: unrestricted"),
 		validImage("proxy.image", d.Proxy.Image),
 		each("credentials", d.Credentials, func(key string, credential Credential) error {
 			host, err := egress.ParseHost(credential.Host)
@@ -68,6 +72,16 @@ func (d *Definition) validateEgress() error {
 			)
 		}),
 	)
+}
+
+// networkMode is the network that docker_options picks, if any. The engine reads names in any case.
+func (d *Definition) networkMode() string {
+	for name, value := range d.DockerOptions {
+		if mode, _ := value.(string); strings.EqualFold(name, "NetworkMode") {
+			return mode
+		}
+	}
+	return ""
 }
 
 func (d *Definition) egressRules() (rules []egress.Rule, err error) {

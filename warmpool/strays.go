@@ -1,11 +1,9 @@
 package warmpool
 
-import "time"
+import (
+	"time"
 
-// A failed removal is retried with exponential backoff between these bounds.
-const (
-	firstRemovalPause = time.Second
-	maxRemovalPause   = 15 * time.Second
+	"github.com/sandq/sandq/internal/engine/strays"
 )
 
 // retryRemoval keeps trying to remove a container that has left the pool, with
@@ -13,22 +11,13 @@ const (
 func (p *Pool[C]) retryRemoval(container C) {
 	p.strays++
 	p.tasks.Go(func() {
-		for pause, last := firstRemovalPause, false; !last; pause = min(2*pause, maxRemovalPause) {
-			select {
-			case <-time.After(pause):
-			case <-p.lifetime.Done():
-				last = true
-			}
-			err := container.Remove()
-			if err == nil {
-				p.mu.Lock()
-				p.strays--
-				p.mu.Unlock()
-				return
-			} else if last {
-				p.config.Logger.Warn("a container was left behind", "error", err)
-			}
+		if err := strays.Remove(p.lifetime, time.Second, container.Remove); err != nil {
+			p.config.Logger.Warn("a container was left behind", "error", err)
+			return
 		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.strays--
 	})
 }
 

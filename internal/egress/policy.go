@@ -3,7 +3,6 @@ package egress
 import (
 	"crypto/sha256"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -23,57 +22,49 @@ type Secret struct {
 	Name, Host, Value string
 }
 
-// Policy is the configuration that is sent to a sandbox's proxies. It holds secrets.
+// Policy is what the proxies of one sandbox have in common. It holds secrets.
 type Policy struct {
 	rules []Rule
-	// guarded has the hosts whose TLS the proxy intercepts, to replace placeholders with secrets.
-	guarded map[string]*guardedHost
+	// public allows every public host, in place of the rules.
+	public bool
+	// guarded has the hosts whose TLS the proxy intercepts, and for each its secrets by placeholder.
+	guarded map[string]map[string]string
 	// placeholders are in NAME=value form.
 	placeholders []string
 	roots        string
-	authority    string
+	// verifier has the roots by which guarded hosts are verified.
+	verifier *x509.CertPool
+	network  network
 }
 
-type guardedHost struct {
-	// Identity is a certificate and its key, in PEM.
-	Identity string `json:"identity"`
-	// Secrets maps placeholders to values.
-	Secrets map[string]string `json:"secrets"`
-}
-
-// NewPolicy makes a policy. roots, which may be empty, are PEM certificates to
-// trust besides the image's own.
+// NewPolicy makes a policy. roots, which may be empty, are PEM certificates to trust besides the usual ones.
 func NewPolicy(rules []Rule, secrets []Secret, roots []byte) (*Policy, error) {
-	p := &Policy{rules: rules, guarded: map[string]*guardedHost{}}
+	p := &Policy{rules: rules, guarded: map[string]map[string]string{}, network: realNetwork}
 	if roots != nil {
 		if p.roots = onlyCertificates(roots); p.roots == "" {
 			return nil, errors.New("proxy.ca_file holds no certificate in PEM form")
 		}
+	}
+	if len(secrets) == 0 {
+		return p, nil
 	}
 	for _, secret := range secrets {
 		if err := p.guard(secret); err != nil {
 			return nil, fmt.Errorf("credentials: %w", err)
 		}
 	}
-	if len(secrets) == 0 {
-		return p, nil
+	var err error
+	p.verifier, err = x509.SystemCertPool()
+	if err != nil {
+		return nil, fmt.Errorf("credentials: reading the worker's root certificates: %w", err)
 	}
-	return p, p.certify()
+	p.verifier.AppendCertsFromPEM([]byte(p.roots))
+	return p, nil
 }
 
-// onlyCertificates leaves out any private key, since jobs can read the result.
-func onlyCertificates(text []byte) string {
-	var kept []byte
-	for rest := []byte(strings.TrimPrefix(string(text), "\ufeff")); ; {
-		var block *pem.Block
-		if block, rest = pem.Decode(rest); block == nil {
-			return string(kept)
-		}
-		if _, err := x509.ParseCertificate(block.Bytes); err == nil {
-			kept = append(kept, encodePEM("CERTIFICATE", block.Bytes)...)
-		}
-	}
-}
+// Public is the policy of an unrestricted sandbox, for those of its sessions that have rules. It allows no
+// private address, since a session's caller, not the operator, would be the one to list it.
+func Public() *Policy { return &Policy{public: true, network: realNetwork} }
 
 func (p *Policy) guard(secret Secret) error {
 	host, err := ParseHost(secret.Host)
@@ -87,28 +78,41 @@ func (p *Policy) guard(secret Secret) error {
 		return fmt.Errorf("the value of %s cannot go in an HTTP header: it has a line break or is not ASCII", secret.Name)
 	}
 	if p.guarded[host] == nil {
-		p.guarded[host] = &guardedHost{Secrets: map[string]string{}}
+		p.guarded[host] = map[string]string{}
 	}
 	// Placeholders all have the same length, so that none is a prefix of another.
 	hash := sha256.Sum256([]byte(secret.Name))
 	placeholder := fmt.Sprintf("sandq-placeholder-%x", hash[:12])
-	p.guarded[host].Secrets[placeholder] = value
+	p.guarded[host][placeholder] = value
 	p.placeholders = append(p.placeholders, secret.Name+"="+placeholder)
 	return nil
 }
 
-// Trust is the PEM certificates that jobs must trust besides their image's, if any.
-func (p *Policy) Trust() string { return p.roots + p.authority }
+// NeedsTrust reports whether jobs must trust more certificates than their image's.
+func (p *Policy) NeedsTrust() bool { return p.roots != "" || len(p.guarded) > 0 }
+
+// Trust is those certificates in PEM form, for the container with the given secret.
+func (p *Policy) Trust(secret string) string {
+	if len(p.guarded) == 0 {
+		return p.roots
+	}
+	certificate, _, err := authority(secret)
+	if err != nil {
+		panic(err) // only the key varies, and any is valid
+	}
+	return p.roots + encodePEM("CERTIFICATE", certificate.Raw)
+}
 
 // Env returns the variables that make a job use the proxy, bypass it for the direct hosts, and
 // trust the CA bundle file, which must hold [Policy.Trust].
 func (p *Policy) Env(proxy netip.AddrPort, direct []string, bundle string) []string {
 	env := append(slices.Clone(p.placeholders), "NODE_USE_ENV_PROXY=1")
-	url, except := "http://"+proxy.String(), strings.Join(append([]string{"localhost", "127.0.0.1", "::1"}, direct...), ",")
+	url := "http://" + proxy.String()
+	except := strings.Join(append([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0"}, direct...), ",")
 	for name, value := range map[string]string{"http_proxy": url, "https_proxy": url, "no_proxy": except} {
 		env = append(env, name+"="+value, strings.ToUpper(name)+"="+value)
 	}
-	if p.Trust() != "" {
+	if p.NeedsTrust() {
 		for _, name := range trustVariables {
 			env = append(env, name+"="+bundle)
 		}

@@ -1,89 +1,193 @@
 package egress
 
 import (
-	"bufio"
-	"cmp"
 	"context"
-	"embed"
-	"encoding/json"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
-	"net/netip"
+	"net"
+	"net/http"
+	"slices"
 	"sync"
-	"time"
 
 	"github.com/sandq/sandq/jobs"
 )
 
-// MaxConnections is how many connections a proxy serves at once; more wait.
-const MaxConnections = 256
+const maxDenials = 64
 
-const answerTimeout = 10 * time.Second
-
-//go:embed python/egress_bootstrap.py
-var bootstrap string
-
-//go:embed python/*.py
-var source embed.FS
-
-// modules are in dependency order.
-var modules = []string{"egress_rules", "egress_http", "egress_relay", "egress_proxy"}
-
-// Command is the proxy's argv. The proxy is standard-library Python, so that it runs on any engine
-// without a binary of ours. The command is only a bootstrap: the modules and the secrets arrive on
-// stdin, and the proxy exits when that closes.
-func Command() []string { return []string{"python3", "-I", "-c", bootstrap} }
-
-// Proxy is the worker's end of a running proxy's stream. Each request is one line of JSON, and so
-// is each answer.
-type Proxy struct {
-	// Port is the one on which the proxy listens.
-	Port uint16
-
-	mu      sync.Mutex // one question at a time
-	stdin   io.Writer
-	answers *bufio.Scanner
-	abort   func()
+// Conn is a job's connection to the proxy.
+type Conn interface {
+	net.Conn
+	// Context ends once the connection is closed or reset.
+	Context() context.Context
+	// Reset closes it so that the job sees an error. It does not block.
+	Reset()
 }
 
-// Start sets up a process that runs [Command], to serve one client address.
-// abort must unblock the stream.
-func (p *Policy) Start(ctx context.Context, stream io.ReadWriter, abort func(), listen netip.AddrPort, client netip.Addr) (*Proxy, error) {
-	defer context.AfterFunc(ctx, abort)()
-	var sources [][2]string
-	for _, name := range modules {
-		text, err := source.ReadFile("python/" + name + ".py")
-		if err != nil {
-			return nil, err
+// Proxy is the HTTP proxy of one container. It is safe for concurrent use.
+type Proxy struct {
+	policy *Policy
+	secret string
+
+	mu sync.Mutex // guards the rest
+	// narrowed means that the session's own rules apply too.
+	narrowed bool
+	rules    []Rule
+	admitted map[Conn]destination
+	denials  []jobs.Denial
+	// identities are by host.
+	identities map[string]*tls.Certificate
+}
+
+// NewProxy makes the proxy of the container whose secret was given to [Policy.Trust].
+func (p *Policy) NewProxy(secret string) *Proxy {
+	return &Proxy{policy: p, secret: secret, admitted: map[Conn]destination{}, identities: map[string]*tls.Certificate{}}
+}
+
+// Narrow allows only what both the rules and the policy do, and resets all other connections.
+func (p *Proxy) Narrow(rules []Rule) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.narrowed, p.rules = true, rules
+	for client, to := range p.admitted {
+		if !to.listedIn(rules) {
+			p.note(client, to, noLongerListed)
+			client.Reset()
 		}
-		sources = append(sources, [2]string{name, string(text)})
 	}
-	proxy := &Proxy{stdin: stream, answers: bufio.NewScanner(stream), abort: abort}
-	if err := proxy.ask(map[string]any{
-		"modules": sources, "rules": p.rules, "guarded": p.guarded, "roots": p.roots,
-		"address": listen.Addr(), "port": listen.Port(), "client": client, "connections": MaxConnections,
-	}, &proxy.Port); err != nil {
-		return nil, fmt.Errorf("it did not start: %w", cmp.Or(ctx.Err(), err))
-	}
-	return proxy, nil
+}
+
+// Widen allows all that the policy does.
+func (p *Proxy) Widen() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.narrowed, p.rules = false, nil
 }
 
 // Denials lists the connections refused since the last call. The proxy records a denial before it
 // answers the client, so the list is complete once a job has ended.
-func (p *Proxy) Denials() (denials []jobs.Denial, err error) {
-	defer time.AfterFunc(answerTimeout, p.abort).Stop()
-	err = p.ask(nil, &denials)
-	return denials, err
-}
-
-func (p *Proxy) ask(question, answer any) error {
+func (p *Proxy) Denials() (denials []jobs.Denial) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := json.NewEncoder(p.stdin).Encode(question); err != nil {
+	denials, p.denials = p.denials, nil
+	return denials
+}
+
+// note records a denial, unless the client has gone: it may have been an earlier job's. The caller holds mu.
+func (p *Proxy) note(client Conn, to destination, why refusal) {
+	denial := jobs.Denial{Host: to.String(), Reason: string(why)}
+	if client.Context().Err() == nil && len(p.denials) < maxDenials && !slices.Contains(p.denials, denial) {
+		p.denials = append(p.denials, denial)
+	}
+}
+
+// Serve answers the one request of a connection, and closes it.
+func (p *Proxy) Serve(client Conn) {
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.admitted, client)
+	}()
+	serveOne(client.Context(), client, func(w http.ResponseWriter, r *http.Request) {
+		to, ok := destinationOf(r)
+		if !ok {
+			refuse(w, http.StatusBadRequest, "a proxy takes CONNECT host:port, or an http:// URL")
+			return
+		}
+		err := p.answer(w, r, client, to)
+		if why, denied := errors.AsType[refusal](err); denied {
+			p.mu.Lock()
+			p.note(client, to, why)
+			p.mu.Unlock()
+			refuse(w, http.StatusForbidden, fmt.Sprintf("%v: %v", to, why))
+		} else if err != nil {
+			refuse(w, http.StatusBadGateway, fmt.Sprintf("%v: %v", to, err))
+		}
+	})
+}
+
+func (p *Proxy) admit(client Conn, to destination) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.policy.allows(to) || (p.narrowed && !to.listedIn(p.rules)) {
+		return false
+	}
+	p.admitted[client] = to
+	return true
+}
+
+// answer returns an error only if it has sent nothing.
+func (p *Proxy) answer(w http.ResponseWriter, r *http.Request, client Conn, to destination) error {
+	if !p.admit(client, to) {
+		return notListed
+	}
+	ctx := client.Context() // the request's own ends as soon as the client has no more to send
+	server, err := p.policy.connect(ctx, to)
+	if err != nil {
 		return err
 	}
-	if !p.answers.Scan() {
-		return cmp.Or(p.answers.Err(), io.ErrUnexpectedEOF)
+	server, release := watch(client, server)
+	defer release()
+	switch {
+	case r.Method != http.MethodConnect:
+		forward(w, r, server, to.authority(80), nil)
+		return nil
+	case p.policy.guarded[to.host] != nil:
+		return p.intercept(ctx, w, server, to)
 	}
-	return json.Unmarshal(p.answers.Bytes(), answer)
+	inner, err := establish(w)
+	if err == nil {
+		relay(inner, server)
+	}
+	return err
+}
+
+// relay copies both ways until the server has finished.
+func relay(client, server net.Conn) {
+	var uploading sync.WaitGroup
+	uploading.Go(func() {
+		_, _ = io.Copy(server, client)
+		_ = closeWrite(server)
+	})
+	_, _ = io.CopyBuffer(client, server, make([]byte, copyBytes))
+	_, _ = client.Close(), server.Close()
+	uploading.Wait()
+}
+
+// intercept decrypts a tunnel, to put credentials in its request.
+func (p *Proxy) intercept(ctx context.Context, w http.ResponseWriter, plain net.Conn, to destination) error {
+	certificate, err := p.identity(to.host)
+	if err != nil {
+		return err
+	}
+	// The server is verified before anything is accepted from the client.
+	server := tls.Client(plain, &tls.Config{ServerName: to.host, RootCAs: p.policy.verifier})
+	greeting, cancel := context.WithTimeout(ctx, setupTimeout)
+	defer cancel()
+	if err := server.HandshakeContext(greeting); err != nil {
+		return err
+	}
+	inner, err := establish(w)
+	if err != nil {
+		return err
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{*certificate}, NextProtos: []string{"http/1.1"}}
+	serveOne(ctx, tls.Server(inner, config), func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodTrace || r.Method == http.MethodConnect || r.RequestURI[0] != '/' {
+			refuse(w, http.StatusBadRequest, "this request cannot carry a credential")
+			return
+		}
+		forward(w, r, server, to.authority(443), p.policy.guarded[to.host])
+	})
+	return nil
+}
+
+func (p *Proxy) identity(host string) (_ *tls.Certificate, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.identities[host] == nil {
+		p.identities[host], err = identity(p.secret, host)
+	}
+	return p.identities[host], err
 }

@@ -3,6 +3,7 @@ package egress
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -14,9 +15,8 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"net/url"
-	"os"
-	"os/exec"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -29,11 +29,35 @@ import (
 
 const secret = "real/key+0123456789"
 
-var loopback = netip.MustParseAddr("127.0.0.1")
-
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// rig is a proxy in a process of its own, and a client that goes through it.
+// testConn makes any connection a [Conn].
+type testConn struct {
+	net.Conn
+	life context.Context
+	die  context.CancelFunc
+}
+
+func newTestConn(conn net.Conn) *testConn {
+	life, die := context.WithCancel(context.Background())
+	return &testConn{conn, life, die}
+}
+
+func (c *testConn) Context() context.Context { return c.life }
+func (c *testConn) Reset()                   { _ = c.Close() }
+
+func (c *testConn) Close() error {
+	c.die()
+	return c.Conn.Close()
+}
+
+func mustParse(t testing.TB, entries ...string) []Rule {
+	rules, err := ParseRules(entries)
+	require.NoError(t, err)
+	return rules
+}
+
+// rig is a proxy on loopback, and a client that goes through it.
 type rig struct {
 	*Proxy
 	client               *http.Client
@@ -54,41 +78,30 @@ var plain, secure = (*httptest.Server).Start, (*httptest.Server).StartTLS
 func hostOf(server *httptest.Server) string { return server.Listener.Addr().String() }
 
 // newRig guards secretHost. The proxy trusts the certificate of root, if there is one.
-func newRig(t *testing.T, secretHost string, root *httptest.Server, client netip.Addr, allowed ...string) *rig {
-	var rules []Rule
-	for _, text := range allowed {
-		rule, err := ParseRule(text)
-		require.NoError(t, err)
-		rules = append(rules, rule)
-	}
+func newRig(t *testing.T, secretHost string, root *httptest.Server, allowed ...string) *rig {
 	var roots []byte
 	if root != nil {
 		roots = []byte(encodePEM("CERTIFICATE", root.Certificate().Raw))
 	}
-	policy, err := NewPolicy(rules, []Secret{{"KEY", secretHost, secret + "\n"}}, roots)
+	policy, err := NewPolicy(mustParse(t, allowed...), []Secret{{"KEY", secretHost, secret + "\n"}}, roots)
 	require.NoError(t, err)
 
-	process := exec.Command(Command()[0], Command()[1:]...)
-	process.Stderr = os.Stderr
-	stdin, err := process.StdinPipe()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	stdout, err := process.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, process.Start())
-	hangUp := func() { _ = stdin.Close() }
-	t.Cleanup(func() {
-		hangUp()
-		assert.NoError(t, process.Wait(), "it ends with its stream")
+	r := &rig{Proxy: policy.NewProxy("container"), address: listener.Addr().String(), placeholder: strings.TrimPrefix(policy.placeholders[0], "KEY=")}
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			serving.Go(func() { r.Serve(newTestConn(conn)) })
+		}
 	})
-	proxy, err := policy.Start(t.Context(), struct {
-		io.Reader
-		io.Writer
-	}{stdout, stdin}, hangUp, netip.AddrPortFrom(loopback, 0), client)
-	require.NoError(t, err)
+	t.Cleanup(func() {
+		_ = listener.Close()
+		serving.Wait()
+	})
 
-	r := &rig{Proxy: proxy, address: netip.AddrPortFrom(loopback, proxy.Port).String(), placeholder: strings.TrimPrefix(policy.placeholders[0], "KEY=")}
 	trusted := x509.NewCertPool()
-	trusted.AppendCertsFromPEM([]byte(policy.Trust()))
+	trusted.AppendCertsFromPEM([]byte(policy.Trust("container")))
 	r.client = &http.Client{Transport: &http.Transport{
 		Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: r.address}), TLSClientConfig: &tls.Config{RootCAs: trusted},
 	}}
@@ -127,7 +140,7 @@ func TestTheKeyGoesInHeadersLoginsAndQueriesButNeverComesBack(t *testing.T) {
 		w.Header().Set("X-Key", r.Header.Get("X-Key"))
 		_, _ = fmt.Fprintln(w, r.Header.Get("X-Key"), r.Header.Get("Authorization"), r.URL.RawQuery)
 	})
-	r := newRig(t, "127.0.0.1", server, loopback, hostOf(server))
+	r := newRig(t, "127.0.0.1", server, hostOf(server))
 	for range 2 {
 		echo := r.post(t, server.URL+"/?key="+r.placeholder, r.placeholder, func(request *http.Request) {
 			request.SetBasicAuth("user", r.placeholder)
@@ -140,11 +153,11 @@ func TestTheKeyGoesInHeadersLoginsAndQueriesButNeverComesBack(t *testing.T) {
 
 func TestTheKeyGoesOnlyToItsHostOverVerifiedHTTPS(t *testing.T) {
 	https, cleartext := serve(t, secure, saysIfKeyed), serve(t, plain, saysIfKeyed)
-	r := newRig(t, "127.0.0.1", https, loopback, hostOf(https), hostOf(cleartext))
+	r := newRig(t, "127.0.0.1", https, hostOf(https), hostOf(cleartext))
 	assert.Equal(t, "true", r.post(t, https.URL, ""))
 	assert.Equal(t, "false", r.post(t, cleartext.URL, ""))
-	assert.Equal(t, "false", newRig(t, "api.example.com", https, loopback, hostOf(https)).post(t, https.URL, ""))
-	assert.Contains(t, newRig(t, "127.0.0.1", nil, loopback, hostOf(https)).post(t, https.URL, ""), "Bad Gateway")
+	assert.Equal(t, "false", newRig(t, "api.example.com", https, hostOf(https)).post(t, https.URL, ""))
+	assert.Contains(t, newRig(t, "127.0.0.1", nil, hostOf(https)).post(t, https.URL, ""), "Bad Gateway")
 }
 
 func TestRepliesStreamAndLargeBodiesArriveWhole(t *testing.T) {
@@ -161,7 +174,7 @@ func TestRepliesStreamAndLargeBodiesArriveWhole(t *testing.T) {
 	large := make([]byte, 8<<20)
 	_, _ = rand.Read(large)
 	for _, secretHost := range []string{"127.0.0.1", "api.example.com"} { // opened, and tunnelled
-		r := newRig(t, secretHost, server, loopback, hostOf(server))
+		r := newRig(t, secretHost, server, hostOf(server))
 		reply, err := r.client.Get(server.URL)
 		require.NoError(t, err)
 		line, _ := bufio.NewReader(reply.Body).ReadString('\n')
@@ -176,45 +189,122 @@ func TestWhatIsNotListedSeesNothingAndIsReported(t *testing.T) {
 	var requests atomic.Int32
 	server := serve(t, plain, func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, requests.Add(1)) })
 	named := strings.Replace(hostOf(server), "127.0.0.1", "localhost", 1)
-	r := newRig(t, "api.example.com", nil, loopback, named)
+	r := newRig(t, "api.example.com", nil, named)
 	assert.Contains(t, r.post(t, server.URL, ""), "not in allowed_hosts")
 	assert.Contains(t, r.post(t, "https://"+hostOf(server), ""), "Forbidden")
 	assert.Contains(t, r.post(t, "http://"+named, ""), "private address")
-	denials, err := r.Denials()
-	require.NoError(t, err)
 	assert.Equal(t, []jobs.Denial{
 		{Host: hostOf(server), Reason: "not in allowed_hosts"},
 		{Host: named, Reason: "resolves to a private address that is not in allowed_hosts"},
-	}, denials)
-
-	stranger := newRig(t, "api.example.com", nil, netip.MustParseAddr("127.0.0.2"), hostOf(server))
-	stranger.post(t, server.URL, "")
+	}, r.Denials())
 	assert.Zero(t, requests.Load())
-	assert.Equal(t, "1", newRig(t, "api.example.com", nil, loopback, named, hostOf(server)).post(t, "http://"+named, ""))
+	assert.Equal(t, "1", newRig(t, "api.example.com", nil, named, hostOf(server)).post(t, "http://"+named, ""))
 }
 
 func TestBadRequestsAreRefusedAndDenialsBounded(t *testing.T) {
-	r := newRig(t, "api.example.com", nil, loopback, "api.example.com")
-	status := func(request string) string {
-		conn, err := net.Dial("tcp", r.address)
-		require.NoError(t, err)
-		defer func() { _ = conn.Close() }()
-		_, _ = io.WriteString(conn, request+"\r\n\r\n")
-		line, _ := bufio.NewReader(conn).ReadString('\r')
-		return strings.TrimSpace(line)
-	}
+	r := newRig(t, "api.example.com", nil, "api.example.com")
 	const start = "CONNECT unlisted.invalid:1 HTTP/1.1\r\nA: "
 	atLimit := start + strings.Repeat("a", 64<<10-len(start))
-	assert.Equal(t, "HTTP/1.1 403 Forbidden", status(atLimit))
-	for _, request := range []string{"hello", "GET / HTTP/1.1", "CONNECT unlisted.invalid HTTP/1.1", "CONNECT [:1 HTTP/1.1", atLimit + "a"} {
-		assert.Equal(t, "HTTP/1.1 400 Bad Request", status(request))
+	assert.Equal(t, http.StatusForbidden, status(r.Proxy, atLimit))
+	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, status(r.Proxy, atLimit+"a"))
+	for _, request := range []string{"hello", "GET / HTTP/1.1", "CONNECT unlisted.invalid HTTP/1.1", "CONNECT [:1 HTTP/1.1"} {
+		assert.Equal(t, http.StatusBadRequest, status(r.Proxy, request), request)
 	}
-	for i := range MaxConnections + 1 { // and each connection gives its place back
-		status(fmt.Sprintf("CONNECT unlisted.invalid:%d HTTP/1.1", i))
+	for i := range 2 * maxDenials {
+		connect(r.Proxy, fmt.Sprint("unlisted.invalid:", i))
 	}
-	denials, err := r.Denials()
+	assert.Len(t, r.Denials(), 64)
+	assert.Empty(t, r.admitted)
+}
+
+func TestARedirectIsNotFollowedAndTheWorkersOwnProxyIsNotUsed(t *testing.T) {
+	var requests atomic.Int32
+	private := serve(t, plain, func(http.ResponseWriter, *http.Request) { requests.Add(1) })
+	t.Setenv("HTTP_PROXY", private.URL)
+	server := serve(t, plain, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, private.URL, http.StatusFound) })
+	r := newRig(t, "api.example.com", nil, "named.example.com:"+strings.TrimPrefix(hostOf(server), "127.0.0.1:"), hostOf(server))
+	r.policy.network.resolve = func(context.Context, string, string) ([]netip.Addr, error) {
+		return []netip.Addr{netip.MustParseAddr("127.0.0.1")}, nil
+	}
+	assert.Contains(t, r.post(t, strings.Replace(server.URL, "127.0.0.1", "named.example.com", 1), ""), "not in allowed_hosts")
+	assert.Equal(t, []jobs.Denial{{Host: hostOf(private), Reason: "not in allowed_hosts"}}, r.Denials())
+	assert.Zero(t, requests.Load())
+}
+
+func TestAnEchoIsBlankedAcrossChunksAndInAWebSocket(t *testing.T) {
+	server := serve(t, secure, func(w http.ResponseWriter, r *http.Request) {
+		key := r.Header.Get("X-Key")
+		if r.Header.Get("Upgrade") == "" {
+			_, _ = io.WriteString(w, key[:9])
+			w.(http.Flusher).Flush()
+			_, _ = io.WriteString(w, key[9:])
+			return
+		}
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		_, _ = fmt.Fprintf(conn, "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nEcho: %s\r\n\r\n%[1]s %.4[1]s", key)
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	r, blanked := newRig(t, "127.0.0.1", server, hostOf(server)), strings.Repeat("*", len(secret))
+	assert.Equal(t, blanked, r.post(t, server.URL, ""))
+
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL, nil)
 	require.NoError(t, err)
-	assert.Len(t, denials, 64)
+	request.Header = http.Header{"X-Key": {r.placeholder}, "Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
+	reply, err := r.client.Do(request)
+	require.NoError(t, err)
+	defer reply.Body.Close()
+	assert.Equal(t, blanked, reply.Header.Get("Echo"))
+	message := make([]byte, len(secret)+len(" real"))
+	_, err = io.ReadFull(reply.Body, message)
+	require.NoError(t, err)
+	assert.Equal(t, blanked+" real", string(message), "what only looks like the key's start is not held for ever")
+}
+
+func TestNarrowerRulesCloseOnlyWhatTheyNoLongerAllow(t *testing.T) {
+	goOn := make(chan struct{})
+	slow := func(w http.ResponseWriter, r *http.Request) {
+		w.(http.Flusher).Flush()
+		select {
+		case <-goOn:
+			_, _ = io.WriteString(w, "whole")
+		case <-r.Context().Done():
+		}
+	}
+	kept, cleartext, intercepted := serve(t, plain, slow), serve(t, plain, slow), serve(t, secure, slow)
+	r := newRig(t, "127.0.0.1", intercepted, hostOf(kept), hostOf(cleartext), hostOf(intercepted))
+	var bodies []io.Reader
+	for _, server := range []*httptest.Server{kept, cleartext, intercepted} {
+		reply, err := r.client.Get(server.URL)
+		require.NoError(t, err)
+		defer reply.Body.Close()
+		bodies = append(bodies, reply.Body)
+	}
+	r.Narrow(mustParse(t, hostOf(kept)))
+	close(goOn)
+	for i, body := range bodies {
+		text, err := io.ReadAll(body)
+		assert.Equal(t, i == 0, err == nil && string(text) == "whole", i)
+	}
+	assert.Len(t, r.Denials(), 2)
+	assert.Contains(t, r.post(t, cleartext.URL, ""), "not in allowed_hosts")
+	r.Widen()
+	assert.Equal(t, "whole", r.post(t, cleartext.URL, ""))
+}
+
+func TestAContainerTrustsAnyWorkersProxyButNotAnotherContainers(t *testing.T) {
+	policy, err := NewPolicy(nil, []Secret{{"KEY", "example.com", secret}}, nil)
+	require.NoError(t, err)
+	trusted := x509.NewCertPool()
+	require.True(t, trusted.AppendCertsFromPEM([]byte(policy.Trust("ours"))))
+	for _, container := range []string{"ours", "theirs"} {
+		shown, err := identity(container, "example.com")
+		require.NoError(t, err)
+		leaf, err := x509.ParseCertificate(shown.Certificate[0])
+		require.NoError(t, err)
+		_, err = leaf.Verify(x509.VerifyOptions{Roots: trusted, DNSName: "example.com"})
+		assert.Equal(t, container == "ours", err == nil)
+	}
 }
 
 func TestSecretsAndRootsAreCheckedWithoutBeingShown(t *testing.T) {
@@ -224,9 +314,9 @@ func TestSecretsAndRootsAreCheckedWithoutBeingShown(t *testing.T) {
 
 	policy, err := NewPolicy(nil, []Secret{{"KEY", "example.com", secret}}, nil)
 	require.NoError(t, err)
-	savedOnWindows := "\ufeff" + strings.ReplaceAll(policy.guarded["example.com"].Identity, "\n", "\r\n")
+	savedOnWindows := "\ufeff" + strings.ReplaceAll(policy.Trust("")+encodePEM("PRIVATE KEY", []byte("key")), "\n", "\r\n")
 	policy, err = NewPolicy(nil, nil, []byte(savedOnWindows))
 	require.NoError(t, err)
-	assert.Contains(t, policy.Trust(), "CERTIFICATE")
-	assert.NotContains(t, policy.Trust(), "PRIVATE KEY")
+	assert.Contains(t, policy.Trust(""), "CERTIFICATE")
+	assert.NotContains(t, policy.Trust(""), "PRIVATE KEY")
 }

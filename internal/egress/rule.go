@@ -1,14 +1,19 @@
-// Package egress is the outbound proxy of a sandbox with the allowlist policy: its rules, its
-// certificates, and the program itself, which runs in a container.
+// Package egress is the outbound proxy of containers under the allowlist policy. It runs in the worker, and
+// serves the connections that each container's supervisor brings.
 package egress
 
 import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sandq/sandq/jobs"
 )
+
+const longestName = 253
 
 // Rule is one entry of allowed_hosts. Exactly one of Name and Range is set.
 type Rule struct {
@@ -46,10 +51,22 @@ func ParseRule(text string) (Rule, error) {
 		return rule, nil
 	}
 	rule.Name = strings.TrimSuffix(host, ".")
-	if len(rule.Name) > 253 || !hostName.MatchString(rule.Name) {
+	if len(rule.Name) > longestName || !hostName.MatchString(rule.Name) {
 		return rule, fmt.Errorf("%.80q is not a host: write one like api.example.com:443, *.example.com or 10.0.0.0/24:5432", text)
 	}
 	return rule, nil
+}
+
+// ParseRules reads allowed_hosts. It returns the rules before a bad one, and a [*jobs.FieldError] for that.
+func ParseRules(entries []string) (rules []Rule, _ error) {
+	for i, entry := range entries {
+		rule, err := ParseRule(entry)
+		if err != nil {
+			return rules, &jobs.FieldError{Field: fmt.Sprintf("allowed_hosts[%d]", i), Reason: err.Error()}
+		}
+		rules = append(rules, rule)
+	}
+	return rules, nil
 }
 
 // ParseHost reads one name or address, with no port, and returns it
@@ -76,4 +93,15 @@ func (r Rule) Covers(host string) bool {
 	}
 	suffix, wild := strings.CutPrefix(r.Name, "*")
 	return host == r.Name || (wild && strings.HasSuffix(host, suffix))
+}
+
+// includes reports whether the rule allows all the hosts of another, on one of that rule's ports at least.
+func (r Rule) includes(other Rule) bool {
+	if !slices.ContainsFunc(other.Ports, func(port int) bool { return slices.Contains(r.Ports, port) }) {
+		return false
+	}
+	if other.Name != "" {
+		return r.Covers(other.Name)
+	}
+	return r.Range.Contains(other.Range.Addr()) && r.Range.Bits() <= other.Range.Bits()
 }

@@ -2,8 +2,6 @@ package egress
 
 import (
 	"encoding/json"
-	"os/exec"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -41,13 +39,4 @@ func FuzzARuleCoversTheHostThatItNames(f *testing.F) {
 			assert.True(t, rule.Covers(host))
 		}
 	})
-}
-
-// The rules are pure functions: the addresses in these tests are only ever text.
-func TestThePureParts(t *testing.T) {
-	command := exec.Command("python3", "-B", "-m", "unittest", "discover", "-s", "testdata")
-	command.Env = append(command.Environ(), "PYTHONPATH=python")
-	output, err := command.CombinedOutput()
-	require.NoError(t, err, string(output))
-	assert.False(t, strings.Contains(string(output), "Ran 0 tests"))
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sandq/sandq/internal/egress"
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/internal/supervisor/wire"
 	"github.com/sandq/sandq/jobs"
@@ -31,7 +32,10 @@ type Parts struct {
 	// Takeover is presented with each new stream. Its Secret is random, and the engine stores it out of
 	// the jobs' sight. An empty one means the supervisor of an earlier release, with one shared stream.
 	Takeover supervisor.Takeover
-	Logger   *slog.Logger
+	// Network is the policy of [Spec.NetworkOf] the request, and Egress what the engine's Prepare was given.
+	Network jobs.NetworkPolicy
+	Egress  *egress.Policy
+	Logger  *slog.Logger
 }
 
 // Container runs the steps of one scope. It is safe for concurrent use.
@@ -40,6 +44,10 @@ type Container struct {
 	abilities supervisor.Abilities
 	// disk is nil unless the container is a machine.
 	disk *diskWatch
+	// proxy is nil unless the network is allowlist. It serves nothing until beginServing closes ruled.
+	proxy        *egress.Proxy
+	ruled        chan struct{}
+	beginServing func()
 
 	monitoring sync.Once
 	jobBegan   chan struct{}
@@ -73,6 +81,11 @@ func newContainer(parts Parts) *Container {
 		parts: parts, state: Reattaching,
 		jobBegan: make(chan struct{}, 1), keeping: make(chan struct{}, 1), changed: make(chan struct{}),
 	}
+	c.ruled = make(chan struct{})
+	c.beginServing = sync.OnceFunc(func() { close(c.ruled) })
+	if parts.Network == jobs.NetworkAllowlist {
+		c.proxy = parts.Egress.NewProxy(parts.Takeover.Secret)
+	}
 	c.life, c.die = context.WithCancel(context.Background())
 	if parts.Supervisor.Machine != nil {
 		c.disk = &diskWatch{container: c, budget: parts.Request.Budget.Disk, reviewAt: time.Now().Add(reviewInterval)}
@@ -83,11 +96,12 @@ func newContainer(parts Parts) *Container {
 // Connect waits until the supervisor of a new container is ready. The container must end when the
 // supervisor exits, which it does when the stream closes. On an error, the caller removes it.
 func Connect(ctx context.Context, parts Parts, stream Stream) (*Container, error) {
-	conn, err := supervisor.Start(ctx, stream, stream, stream.Abort, parts.Supervisor)
+	conn, err := supervisor.Start(ctx, stream, stream, stream.Abort, parts.supervisorConfig())
 	if err != nil {
 		return nil, stream.Explain(err)
 	}
 	c := newContainer(parts)
+	c.beginServing()
 	c.begin(&link{conn, stream})
 	if c.disk != nil {
 		c.Measure()
@@ -112,20 +126,6 @@ func (c *Container) Abilities() supervisor.Abilities { return c.abilities }
 
 func (c *Container) reusable() bool { return c.abilities.NoReuse == "" }
 
-// Denials lists what the egress proxy has refused since the last call.
-func (c *Container) Denials() []jobs.Denial {
-	_, l, _ := c.current()
-	if l == nil {
-		return nil
-	}
-	denials, err := c.parts.Handle.Denials()
-	if err != nil && c.Alive() {
-		c.parts.Logger.Warn("a container's egress proxy has gone", "error", err)
-		c.drop(l)
-	}
-	return denials
-}
-
 // Run is [supervisor.Conn.Run]. It first waits while the container is [Reattaching]. After an error,
 // [Container.Alive] says whether the container can run more.
 func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.Exit, error) {
@@ -133,6 +133,7 @@ func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.E
 	if err != nil {
 		return supervisor.Exit{}, err
 	}
+	c.beginServing()
 	began := time.Now()
 	step.Scrub = step.Scrub && c.reusable()
 	step.Env = c.withVariables(step.Env, step.Mode == supervisor.Cell)
@@ -185,18 +186,11 @@ func (c *Container) RunSeries(
 
 // Call sends the supervisor a request about processes or files, independently of any running step.
 func (c *Container) Call(ctx context.Context, request wire.Request, input []byte) ([]byte, error) {
-	l, err := c.awaitLink(ctx)
-	if err != nil {
-		return nil, err
-	}
+	c.beginServing()
 	if request.Op == wire.OpStart {
 		request.Env = c.withVariables(request.Env, false)
 	}
-	answer, err := l.conn.Call(ctx, request, input)
-	if errors.Is(err, ErrGone) {
-		err = c.explainCut(l)
-	}
-	return answer, err
+	return overLink(ctx, c, func(conn *supervisor.Conn) ([]byte, error) { return conn.Call(ctx, request, input) })
 }
 
 // withVariables adds the takeover's variables where the supervisor's own environment does not reach:
@@ -214,7 +208,7 @@ func (c *Container) withVariables(env []string, cell bool) []string {
 	return append(variables, env...)
 }
 
-// Remove removes the container, with its services, proxy and networks. It has its own deadline, and
+// Remove removes the container, with its services and networks. It has its own deadline, and
 // is safe to repeat. It leaves a container that was let go, or that another worker has resumed.
 func (c *Container) Remove() error {
 	c.enter(Gone, nil)

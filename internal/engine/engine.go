@@ -26,7 +26,7 @@ type Engine interface {
 	// Enforceable fails if the engine cannot enforce the spec.
 	Enforceable() error
 	// Prepare opens the workspace and gets the images, and returns the id of the sandbox's own.
-	// hostVariables are NAME=value pairs for jobs. policy is nil unless they go out through the proxy.
+	// hostVariables are NAME=value pairs for jobs. policy is for [Spec.ProxyEnv] and [Parts].
 	Prepare(ctx context.Context, hostVariables []string, policy *egress.Policy) (imageID string, err error)
 	// Footprint is the memory that the request's containers may use together.
 	Footprint(r Request) limits.Bytes
@@ -114,7 +114,7 @@ type ContainerInfo struct {
 	Name  string `json:"name"`
 	Image string `json:"image"`
 	State string `json:"state"`
-	// Role is "sandbox", "compiler", "service", "proxy" or "stream". It and the next three
+	// Role is "sandbox", "compiler", "service" or "stream". It and the next three
 	// are empty for a container that sandq did not start.
 	Role     string    `json:"role"`
 	Instance string    `json:"instance"`

@@ -5,17 +5,14 @@ import (
 	"io"
 	"time"
 
-	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
-// Handle is an engine's side of one running container, with its services, proxy and networks.
+// Handle is an engine's side of one running container, with its services and networks.
 type Handle interface {
 	ID() string
 	// Image is the id of the container's image.
 	Image() string
-	// Denials lists what the egress proxy has refused since the last call.
-	Denials() ([]jobs.Denial, error)
 	// DiskSize is what a machine has written. It may take long.
 	DiskSize(ctx context.Context) (limits.Bytes, error)
 	// End waits briefly for the container to end, and says why it did. Memory counts only if it ran
@@ -55,7 +52,7 @@ type Reattacher interface {
 	// Protect makes the container resumable, and exempts it from reaping while it runs.
 	Protect(ctx context.Context) error
 	// Reattach starts the command where it can reach the supervisor and no job can reach it, and
-	// returns its stream. It also restarts the egress proxy, which ends with its own stream.
+	// returns its stream.
 	Reattach(ctx context.Context, command []string) (Stream, error)
 }
 

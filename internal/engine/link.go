@@ -193,6 +193,10 @@ func (c *Container) drop(l *link) {
 // stayAttached replaces each link that ends, for as long as the container is alive.
 func (c *Container) stayAttached(l *link) {
 	for {
+		if c.proxy != nil {
+			served := l
+			c.background.Go(func() { c.serveProxy(served) })
+		}
 		select {
 		case <-l.conn.Done():
 		case <-c.life.Done():
@@ -246,7 +250,7 @@ func (c *Container) attach(ctx context.Context) (*link, error) {
 	if c.sharesStream() {
 		l.conn, err = supervisor.ResumeShared(ctx, stream, stream, stream.Abort, p.Supervisor, c.ID())
 	} else {
-		l.conn, err = supervisor.Resume(ctx, stream, stream, stream.Abort, p.Supervisor, p.Takeover)
+		l.conn, err = supervisor.Resume(ctx, stream, stream, stream.Abort, p.supervisorConfig(), p.Takeover)
 	}
 	if err == nil {
 		err = c.tellLease(ctx, l)

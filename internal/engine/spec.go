@@ -22,7 +22,7 @@ type Spec struct {
 	Name, BaseURL, Runtime string
 	Machine                bool
 	Image                  ImageSource
-	ProxyImage             ImageSource
+	ProxyImage             ImageSource `json:"-"`
 
 	// CapsCPU is set if any of the sandbox's budgets has a CPU limit.
 	CapsCPU             bool
@@ -93,9 +93,6 @@ func (s *Spec) Sources() []ImageSource {
 	for i := range s.Services {
 		sources = append(sources, s.Services[i].Image)
 	}
-	if s.ProxyImage.String() != "" && s.ProxyImage.String() != s.Image.String() {
-		sources = append(sources, s.ProxyImage)
-	}
 	return sources
 }
 
@@ -103,9 +100,11 @@ func (s *Spec) Sources() []ImageSource {
 // a session keeps the image that it has.
 func (s *Spec) Digest() string {
 	spec := *s
-	spec.BaseURL, spec.Image, spec.ProxyImage = "", ImageSource{}, ImageSource{}
+	spec.BaseURL, spec.Image = "", ImageSource{}
 	encoded, _ := json.Marshal(&spec)
-	return text.Digest(string(encoded))
+	// The digests that leased containers hold have a field in this place that Spec no longer has.
+	const former, next = `"ProxyImage":{"Image":"","Folder":"","Args":null},`, `"CapsCPU":`
+	return text.Digest(strings.Replace(string(encoded), next, former+next, 1))
 }
 
 // Scrubbable reports whether a scrub, the cleanup between batch jobs, can undo everything that a
@@ -116,7 +115,7 @@ func (s *Spec) Scrubbable() bool {
 		(!set || user.UID != 0)
 }
 
-// SubnetBits sizes the part of a SubnetPool that a bridge takes: 13 containers fit, and a scope has at most 10.
+// SubnetBits sizes the part of a SubnetPool that a bridge takes: 13 containers fit, and a scope has at most 9.
 const SubnetBits = 28
 
 // Nobody is the default user of a container.

@@ -31,6 +31,8 @@ type Config struct {
 	CPUs float64
 	// Memory is the container's limit.
 	Memory limits.Bytes
+	// WatchMemory has the supervisor enforce Memory, since no cgroup does.
+	WatchMemory bool `json:",omitzero"`
 	// Reusable is false if a scrub could not reach all that a job can change.
 	Reusable bool
 	// Zygote starts the Python zygote ahead of the first step that needs it.
@@ -78,6 +80,9 @@ func (c *Config) encode() []byte {
 	}
 	if c.Machine != nil {
 		config.Machine, config.User, config.Home, config.Reusable = true, c.Machine.User, c.Machine.Home, false
+	}
+	if c.WatchMemory {
+		config.WatchedMemory = int64(c.Memory)
 	}
 	if !c.OwnStack {
 		config.StackBytes = int64(c.Memory / limits.MiB * limits.MiB)

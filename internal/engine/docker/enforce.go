@@ -59,7 +59,8 @@ func usableRuntime(s *engine.Spec, e *daemon.Engine) error {
 	case e.RuntimeFlag(s.Runtime, "ignore-cgroups") == "true":
 		return errors.New("gVisor runs with --ignore-cgroups, so no budget would hold: " +
 			"remove that flag from its runtimeArgs in daemon.json")
-	case e.RuntimeFlag(s.Runtime, "network") == "none" && (len(s.Services) > 0 || s.Network.Policy != jobs.NetworkNone):
+	case e.RuntimeFlag(s.Runtime, "network") == "none" &&
+		(len(s.Services) > 0 || s.Network.Policy == jobs.NetworkUnrestricted):
 		return errors.New("gVisor runs with --network=none, so jobs could reach neither services nor other hosts: " +
 			"remove that flag from its runtimeArgs in daemon.json")
 	case e.RuntimeFlag(s.Runtime, "overlay2") != "none" && s.Machine:

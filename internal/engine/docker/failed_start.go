@@ -3,26 +3,18 @@ package docker
 import (
 	"context"
 	"time"
+
+	"github.com/sandq/sandq/internal/engine/strays"
 )
 
-const (
-	// lateCreation is how long after its connection was cut the engine may still create a container.
-	lateCreation    = 4 * time.Second
-	maxRemovalPause = 15 * time.Second
-)
+// lateCreation is how long after its connection was cut the engine may still create a container.
+const lateCreation = 4 * time.Second
 
-// removeLater goes on removing what a failed start made, which nobody else has a handle to. The engine may have been
-// out of reach for the first removal. It tries a last time when the sandbox closes.
+// removeLater goes on removing what a failed start made, which nobody else has a handle to.
 func (t *topology) removeLater() {
 	t.removals.Go(func() {
-		for pause := time.Second; t.life.Err() == nil; pause = min(2*pause, maxRemovalPause) {
-			select {
-			case <-time.After(pause):
-			case <-t.life.Done():
-			}
-			if t.findAndRemove() == nil && pause >= lateCreation {
-				return
-			}
+		if err := strays.Remove(t.life, lateCreation, t.findAndRemove); err != nil {
+			t.host.Logger.Warn("what a failed start made was left behind", "error", err)
 		}
 	})
 }

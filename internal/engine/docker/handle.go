@@ -10,10 +10,8 @@ import (
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 
-	"github.com/sandq/sandq/internal/egress"
 	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/supervisor"
-	"github.com/sandq/sandq/jobs"
 )
 
 // handle is the container in which a scope's steps run, with the rest of its topology.
@@ -27,7 +25,6 @@ type handle struct {
 	// machine is nil for any other profile, and for a compiler.
 	machine *imageSettings
 	private *bridge
-	proxy   atomic.Pointer[egress.Proxy]
 
 	// owner is zero for the process that started the container.
 	owner int64
@@ -48,7 +45,7 @@ func (h *handle) parts(variables []string) engine.Parts {
 	t := h.topology
 	return engine.Parts{
 		Handle: h, Request: h.Request, Supervisor: h.Supervisor, Footprint: t.Footprint(h.Request),
-		Logger:   t.host.Logger,
+		Network: t.spec.NetworkOf(h.Request).Policy, Egress: t.egress, Logger: t.host.Logger,
 		Takeover: supervisor.Takeover{Secret: h.Secret, Owner: h.owner, Variables: variables},
 	}
 }
@@ -56,13 +53,6 @@ func (h *handle) parts(variables []string) engine.Parts {
 func (h *handle) ID() string { return h.id }
 
 func (h *handle) Image() string { return h.handover.Image.ID }
-
-func (h *handle) Denials() ([]jobs.Denial, error) {
-	if proxy := h.proxy.Load(); proxy != nil {
-		return proxy.Denials()
-	}
-	return nil, nil
-}
 
 func (h *handle) Release() { h.topology.hangUp() }
 

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func local(t testing.TB, kind string) engine.Spec {
 	image := engine.ImageSource{Image: testenv.Image(t, kind)}
 	return engine.Spec{
-		Name: "test", Image: image, ProxyImage: image,
+		Name: "test", Image: image,
 		Network: engine.Network{Policy: jobs.NetworkNone, Internal: true, SubnetPool: netip.MustParsePrefix("10.213.0.0/16")},
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sandq/sandq/internal/engine/docker/images"
 	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/jobs"
 )
 
 // blueprint describes the container in which steps run. It also returns the workspace's subfolder, or
@@ -56,8 +57,10 @@ func (t *topology) addJobSettings(b *blueprint, r engine.Request, private, outer
 		b.join(private, private.fixedAt(jobHost))
 	}
 	b.nameServices(t.spec.Services, private)
-	if t.egress != nil {
-		t.useProxy(b, private)
+	spec := t.spec
+	spec.Network = spec.NetworkOf(r)
+	if spec.Network.Policy == jobs.NetworkAllowlist {
+		t.useProxy(b, r, private)
 	}
 	if t.workspace != nil {
 		folder = t.workspace.subfolder(r, t.id)
@@ -70,7 +73,7 @@ func (t *topology) addJobSettings(b *blueprint, r engine.Request, private, outer
 		}
 	}
 	b.config.Env = append(b.config.Env, r.Variables()...)
-	return folder, relax(&t.spec, b)
+	return folder, relax(&spec, b)
 }
 
 // writableMounts are what a scrub must empty.

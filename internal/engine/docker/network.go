@@ -25,7 +25,7 @@ const (
 	// subnetTries is how many subnets are tried before the pool is reported as full.
 	subnetTries = 64
 	// Addresses within the subnet are fixed, so that containers know each other's before they start.
-	firstServiceHost, jobHost, proxyHost = 2, 13, 14
+	firstServiceHost, jobHost = 2, 13
 )
 
 // bridge is a network of one topology.
@@ -57,18 +57,17 @@ func subnets(pool netip.Prefix) iter.Seq[netip.Prefix] {
 	}
 }
 
-// createBridges makes the private bridge, which the job shares with services and proxy, and an
-// outer one if the job also needs direct outbound access. Either may be nil.
-func (t *topology) createBridges(ctx context.Context) (private, outer *bridge, err error) {
-	s := &t.spec
-	if len(s.Services) > 0 || s.Network.Policy == jobs.NetworkAllowlist {
-		private, err = t.createBridge(ctx, "private", s.Network.Internal)
+// createBridges makes the private bridge, which the job shares with its services, and an outer one if the
+// job needs direct outbound access. Either may be nil.
+func (t *topology) createBridges(ctx context.Context, wanted engine.Network) (private, outer *bridge, err error) {
+	if len(t.spec.Services) > 0 {
+		private, err = t.createBridge(ctx, "private", wanted.Internal)
 		if err != nil {
 			return nil, nil, err
 		}
 	}
 	// On the engine's default bridge, scopes could reach each other.
-	if s.Network.Policy == jobs.NetworkUnrestricted && s.Network.Name == "" && (private == nil || private.internal) {
+	if wanted.Policy == jobs.NetworkUnrestricted && wanted.Name == "" && (private == nil || private.internal) {
 		outer, err = t.createBridge(ctx, "outer", false)
 	}
 	return private, outer, err
@@ -88,6 +87,9 @@ func (t *topology) createBridge(ctx context.Context, part string, internal bool)
 			Name: name, Subnet: subnet, Internal: internal, Labels: t.labels(roleNetwork),
 		})
 		if !errors.Is(err, daemon.ErrSubnetTaken) {
+			if err != nil {
+				t.unanswered.Store(true)
+			}
 			return &bridge{name, subnet, internal}, err
 		}
 		if tries++; tries == subnetTries {

@@ -39,8 +39,9 @@ const (
 	roleSandbox  = "sandbox"
 	roleCompiler = "compiler"
 	roleService  = "service"
-	roleProxy    = "proxy"
 	roleNetwork  = "network"
+	// roleProxy is found only beside the leased containers of earlier releases.
+	roleProxy = "proxy"
 	// roleStream brings a supervisor a new stream.
 	roleStream = "stream"
 	// roleStaging is never started: files are only copied into it.

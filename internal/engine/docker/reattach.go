@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"net/netip"
-	"slices"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -32,9 +31,6 @@ func (h *handle) Reattach(ctx context.Context, command []string) (engine.Stream,
 	}
 	var stream *daemon.Stream
 	err := h.underOwnName(ctx, func(name string) (err error) {
-		if err := h.restartProxy(ctx); err != nil {
-			return within("egress proxy", err)
-		}
 		switch {
 		case h.Secret == "":
 			stream, err = t.attach(ctx, name)
@@ -73,20 +69,6 @@ func (h *handle) streamInside(ctx context.Context, name string, command []string
 		record(t, &t.streams, stream)
 	}
 	return stream, err
-}
-
-func (h *handle) restartProxy(ctx context.Context) error {
-	t := h.topology
-	if t.egress == nil {
-		return nil
-	}
-	t.mu.Lock()
-	old := slices.Clone(t.proxies)
-	t.mu.Unlock()
-	if err := t.engine.RemoveAll(ctx, old, nil); err != nil {
-		return err
-	}
-	return h.startProxy(ctx, roleProxy+"-"+rand.Text()[:8])
 }
 
 // rediscover records the topology's containers and networks, whoever made them, and returns its

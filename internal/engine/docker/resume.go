@@ -79,18 +79,18 @@ func (h *handle) takeOver(
 	if err != nil {
 		return nil, err
 	}
-	if t.egress != nil && private == nil {
-		return nil, fmt.Errorf("%w: its network has gone", engine.ErrNotResumable)
+	// The supervisor of an earlier release cannot use a proxy any more. Its bridge goes with the container.
+	if err := t.engine.RemoveAll(ctx, t.proxies, nil); err != nil {
+		return nil, err
 	}
 	h.private = private
 	variables, err := h.changedVariables(ctx, found.Config.Env)
 	if err != nil {
 		return nil, err
 	}
-	if t.egress != nil { // the new proxy has this worker's keys
-		if err := h.underOwnName(ctx, func(name string) error { return t.installTrust(ctx, name) }); err != nil {
-			return nil, err
-		}
+	err = h.underOwnName(ctx, func(name string) error { return h.installTrust(ctx, name, found.HostConfig.Tmpfs) })
+	if err != nil {
+		return nil, err
 	}
 	return engine.Resume(ctx, h.parts(variables))
 }

@@ -2,7 +2,7 @@
 // the only code that does.
 //
 // A scope's containers and networks are its topology: one container for jobs
-// and, if the spec asks for them, services, an egress proxy and bridges.
+// and, if the spec asks for them, services and bridges.
 package docker
 
 import (
@@ -15,7 +15,6 @@ import (
 	"github.com/sandq/sandq/internal/egress"
 	"github.com/sandq/sandq/internal/engine/docker/daemon"
 	"github.com/sandq/sandq/internal/engine/docker/images"
-	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -66,8 +65,7 @@ func Dial(ctx context.Context, spec engine.Spec, host engine.Host) (*Sandbox, er
 // Enforceable fails if the engine cannot enforce the spec.
 func (s *Sandbox) Enforceable() error { return enforceable(&s.spec, s.engine) }
 
-// Prepare opens the workspace and gets the images, and returns the id of the
-// sandbox's own. policy is nil unless jobs go out through the proxy.
+// Prepare opens the workspace and gets the images, and returns the id of the sandbox's own.
 func (s *Sandbox) Prepare(
 	ctx context.Context, hostVariables []string, policy *egress.Policy,
 ) (imageID string, err error) {
@@ -145,9 +143,6 @@ func (s *Sandbox) Footprint(r engine.Request) limits.Bytes {
 	}
 	for i := range s.spec.Services {
 		total += s.spec.Services[i].Budget.Memory + overhead
-	}
-	if s.spec.Network.Policy == jobs.NetworkAllowlist {
-		total += proxyBudget.Memory + overhead
 	}
 	return total
 }

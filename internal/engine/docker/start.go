@@ -87,12 +87,15 @@ func (s *Sandbox) startFrom(
 		if err == nil {
 			return c, nil
 		}
+		remove := h.Remove
 		if c != nil {
-			err = errors.Join(err, c.Remove())
-		} else {
-			err = errors.Join(err, h.Remove())
+			remove = c.Remove
 		}
-		h.topology.removeLater()
+		removal := remove()
+		if removal != nil || h.topology.unanswered.Load() {
+			h.topology.removeLater()
+		}
+		err = errors.Join(err, removal)
 		if _, suspectVolume := errors.AsType[noSupervisorError](err); recheck || !suspectVolume || ctx.Err() != nil {
 			return nil, err
 		}
@@ -106,7 +109,7 @@ func (h *handle) startAll(ctx context.Context) (c *engine.Container, err error) 
 	}
 	t := h.topology
 	var outer *bridge
-	h.private, outer, err = t.createBridges(ctx)
+	h.private, outer, err = t.createBridges(ctx, t.spec.NetworkOf(h.Request))
 	if err != nil {
 		return nil, err
 	}
@@ -121,9 +124,6 @@ func (h *handle) startAll(ctx context.Context) (c *engine.Container, err error) 
 			failures[i] = within("service "+t.spec.Services[i].Name, t.startService(starting, i, h.private))
 			return failures[i]
 		})
-	}
-	if t.egress != nil {
-		group.Go(func() error { return within("egress proxy", h.startProxy(starting, roleProxy)) })
 	}
 	err = group.Wait()
 	// On a timeout, prefer a service's error: it says more than the others' "deadline exceeded".
@@ -172,7 +172,7 @@ func (h *handle) startJob(ctx context.Context, outer *bridge) (_ *engine.Contain
 		return nil, noSupervisorError{err}
 	}
 	// Some runtimes report a start even if the program is missing.
-	if err := h.setUp(ctx, folder); err != nil {
+	if err := h.setUp(ctx, b, folder); err != nil {
 		return nil, noSupervisorError{stream.Explain(err)}
 	}
 	if err := t.checkEmulator(ctx, h.id, &h.handover.Image); err != nil {
@@ -196,7 +196,7 @@ func (t *topology) supervise(b *blueprint, imageID string) {
 }
 
 // setUp does what needs a running container, before its supervisor is greeted.
-func (h *handle) setUp(ctx context.Context, folder string) error {
+func (h *handle) setUp(ctx context.Context, b *blueprint, folder string) error {
 	t := h.topology
 	h.openVolumes(ctx, h.Supervisor.Mounts)
 	if folder != "" && folder != "." {
@@ -204,10 +204,7 @@ func (h *handle) setUp(ctx context.Context, folder string) error {
 			return within("workspace", err)
 		}
 	}
-	if t.egress != nil && !h.Request.Compiler {
-		return t.installTrust(ctx, h.id)
-	}
-	return nil
+	return h.installTrust(ctx, h.id, b.host.Tmpfs)
 }
 
 func (h *handle) supervisorConfig(b *blueprint, folder string) supervisor.Config {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandq/sandq/internal/engine"
@@ -31,11 +32,13 @@ type topology struct {
 	id string
 	// ownFolder is a subfolder of the workspace that no later scope will use.
 	ownFolder string
+	// unanswered is set once a call to create something has failed. If only its answer was lost, that may yet appear.
+	unanswered atomic.Bool
 
 	mu         sync.Mutex // guards the lists
 	containers []string
 	networks   []string
-	// proxies are those of the containers that rediscover found to be proxies.
+	// proxies are those of the containers that rediscover found to be an earlier release's proxies.
 	proxies []string
 	streams []*daemon.Stream
 }
@@ -79,6 +82,7 @@ func (t *topology) create(ctx context.Context, role, part string, b *blueprint) 
 		return "", fmt.Errorf("%w: %w", errImageGone, err)
 	}
 	if err != nil {
+		t.unanswered.Store(true)
 		return "", t.engine.Failed("creating a container", err)
 	}
 	if err := droppedLimit(created.Warnings, t.spec.FloorOff); err != nil {

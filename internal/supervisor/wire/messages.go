@@ -38,6 +38,8 @@ type Config struct {
 	MilliCPUs int64
 	// StackBytes and OpenFiles are every step's limits; zero leaves the engine's.
 	StackBytes, OpenFiles int64
+	// WatchedMemory is the limit that the supervisor must enforce itself, for want of a cgroup; or zero.
+	WatchedMemory int64
 	// Folder is where a session's programs start.
 	Folder string
 	// Machine says that the supervisor is root, and starts each program as the user that it names.
@@ -55,6 +57,7 @@ func (m *Config) fields(c *codec) {
 	number(c, &m.MilliCPUs)
 	number(c, &m.StackBytes)
 	number(c, &m.OpenFiles)
+	number(c, &m.WatchedMemory)
 }
 
 // Abilities says which optimizations and measurements work in a container. Each No field is the
