@@ -1,6 +1,7 @@
 // Command languages measures compiled and slow-starting languages through Redis
 // and a worker, against a shell that builds and runs the same programs in one
-// open container. It needs a local Docker engine and redis-server.
+// open container of Docker's. Each round is a new batch, and pays for its containers.
+// It needs a local Docker engine and redis-server.
 package main
 
 import (
@@ -19,11 +20,13 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/queue"
 )
 
 type options struct {
+	rig.EngineFlag
 	Image       string   `required:"" help:"A local image with every built-in language."`
 	Binaries    string   `default:"bin" type:"existingdir" help:"The folder with worker."`
 	Rounds      int      `default:"3" help:"Each figure is the median of this many interleaved rounds."`
@@ -44,6 +47,9 @@ func main() {
 }
 
 func run(ctx context.Context, chosen options) (err error) {
+	if err := rig.Provide(ctx, chosen.Engine, chosen.Image); err != nil {
+		return err
+	}
 	redis, err := loopback.StartTempRedis()
 	if err != nil {
 		return err
@@ -69,7 +75,8 @@ func run(ctx context.Context, chosen options) (err error) {
 	b.container = strings.TrimSpace(string(id))
 	defer func() { err = errors.Join(err, exec.Command("docker", "rm", "--force", b.container).Run()) }()
 
-	fmt.Printf("%d CPUs, concurrency %d. Programs a second: median (least–most) of %d rounds.\n\n", runtime.NumCPU(), b.Concurrency, b.Rounds)
+	fmt.Printf("%d CPUs, concurrency %d, on %s. Programs a second in a new batch: median (least–most) of %d rounds.\n\n",
+		runtime.NumCPU(), b.Concurrency, b.Engine, b.Rounds)
 	fmt.Println("| Workload | Shell | sandq | Ratio | Target |\n|---|---:|---:|---:|---|")
 	for _, w := range workloads {
 		if slices.Contains(b.Only, w.language) {
@@ -87,7 +94,7 @@ func startWorker(chosen options, config queue.Config, folder string) (*exec.Cmd,
 		return nil, err
 	}
 	worker := exec.Command(filepath.Join(chosen.Binaries, "worker"), "--redis", config.URL, "--instance", config.Instance,
-		"--config", file, "--concurrency", fmt.Sprint(chosen.Concurrency), "--drain-seconds", "1")
+		"--config", file, "--concurrency", fmt.Sprint(chosen.Concurrency), "--drain-seconds", "1", "--engine", chosen.Engine)
 	worker.Env, worker.Stderr = append(os.Environ(), "SANDQ_IMAGE="), os.Stderr
 	return worker, worker.Start()
 }

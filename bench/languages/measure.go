@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/sandq/sandq/bench/internal/figures"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/queue"
+	"github.com/sandq/sandq/sandbox"
 )
 
 type bench struct {
@@ -60,24 +62,30 @@ func (b *bench) compare(ctx context.Context, w workload) error {
 			ratios = append(ratios, theirs.Seconds()/ours.Seconds())
 		}
 	}
-	outcome := "met"
-	if slices.Sort(ratios); ratios[len(ratios)/2] < w.target {
-		outcome = "**missed**"
-	}
+	outcome := figures.Outcome(figures.Median(ratios) >= w.target)
 	fmt.Printf("| %s | %s | %s | %s | ≥ %v: %s |\n", w.name, figures.Spread(shell), figures.Spread(sandq), figures.Spread(ratios), w.target, outcome)
 	return nil
 }
 
-// awaitWarmCompilers waits for the container into which the worker saves a compiler's files to go.
+// awaitWarmCompilers waits until the worker has saved its compilers' files.
 func (b *bench) awaitWarmCompilers(ctx context.Context) error {
 	for {
 		time.Sleep(2 * time.Second)
-		ids, err := exec.CommandContext(ctx, "docker", "ps", "--all", "--quiet",
-			"--filter", "label=sandq.instance="+b.instance, "--filter", "label=sandq.role=staging").Output()
-		if err != nil || len(ids) == 0 {
+		if busy, err := b.isSaving(ctx); err != nil || !busy {
 			return err
 		}
 	}
+}
+
+func (b *bench) isSaving(ctx context.Context) (bool, error) {
+	if b.Engine == sandbox.EngineOCI {
+		folder, err := sandbox.EngineDir("")
+		staging, _ := filepath.Glob(filepath.Join(folder, "images", "staging", "*"))
+		return len(staging) > 0, err
+	}
+	ids, err := exec.CommandContext(ctx, "docker", "ps", "--all", "--quiet",
+		"--filter", "label=sandq.instance="+b.instance, "--filter", "label=sandq.role=staging").Output()
+	return len(ids) > 0, err
 }
 
 // inShell times only the building and running, not docker exec or saving the
@@ -111,7 +119,7 @@ func (b *bench) inSandq(ctx context.Context, w workload, programs []string) (tim
 	began := time.Now()
 	for _, code := range programs {
 		for some := range slices.Chunk(tests, perJob) {
-			job := jobs.Job{Language: w.language, Code: code, Tests: some, Scope: jobs.ScopeBatch, Batch: "bench"}
+			job := jobs.Job{Language: w.language, Code: code, Tests: some, Scope: jobs.ScopeBatch, Batch: fmt.Sprint("bench-", b.made)}
 			group.Go(func() error {
 				result, err := b.client.Run(ctx, job)
 				if err == nil && (result.Passed == nil || !*result.Passed) {

@@ -48,8 +48,8 @@ func (w workload) as(name string, programs, cases int, apart bool, target float6
 }
 
 var workloads = []workload{
-	cpp.as("C++ with `bits/stdc++.h`, 20 cases", 2, 20, false, 2.2),
-	cpp.as("C++, each program as 10 jobs of one case", 2, 10, true, 1.2),
+	cpp.as("C++ with `bits/stdc++.h`, 20 cases", 4, 20, false, 2.2),
+	cpp.as("C++, each program as 20 jobs of one case", 4, 20, true, 1.2),
 	golang.as("Go with `fmt`, 20 cases", 6, 20, false, 1.2),
 	golang.as("Go, 1,000 cases", 1, 1000, false, 0.7),
 	java.as("Java, 20 cases", 1, 20, false, 0.95),

@@ -4,12 +4,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"time"
 
 	"github.com/sandq/sandq/bench/internal/figures"
-	"github.com/sandq/sandq/internal/admit"
+	"github.com/sandq/sandq/bench/internal/rig"
 )
 
 const (
@@ -17,23 +18,25 @@ const (
 	speedTarget       = 10
 )
 
-// printLatency runs the same command each way in the same container, beside the idle ones.
-func (b *bench) printLatency(ctx context.Context) error {
+// printLatency runs the same command each way, beside the idle machines.
+func (b *bench) printLatency(ctx context.Context) (err error) {
 	job := inSession(0, "sh", "-c", "echo 1")
-	first := b.pool.Run(ctx, job)
-	if err := succeeded(first, nil); err != nil {
+	theirs, err := rig.Output(exec.CommandContext(ctx, "docker", "run", "--detach", "--network", "none", b.Image,
+		"sleep", "3600"))
+	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, exec.Command("docker", "rm", "--force", theirs).Run()) }()
 	ways := []struct {
 		name   string
 		run    func() error
 		rounds []float64
 	}{
 		{name: "`docker exec`", run: func() error {
-			return exec.CommandContext(ctx, "docker", append([]string{"exec", first.Sandbox.Container}, job.Command...)...).Run()
+			return exec.CommandContext(ctx, "docker", append([]string{"exec", theirs}, job.Command...)...).Run()
 		}},
-		{name: "sandq, through Redis", run: func() error { return succeeded(admit.Run(ctx, b.queue, job, nil)) }},
-		{name: "sandq, embedded", run: func() error { return succeeded(b.pool.Run(ctx, job), nil) }},
+		{name: "sandq, through Redis", run: func() error { return b.Run(ctx, job) }},
+		{name: "sandq, embedded", run: func() error { return rig.Succeeded(b.Pool.Run(ctx, job), nil) }},
 	}
 	for range b.Rounds {
 		for i := range ways {
@@ -56,7 +59,7 @@ func (b *bench) printLatency(ctx context.Context) error {
 		for round, took := range way.rounds {
 			ratios = append(ratios, ways[0].rounds[round]/took)
 		}
-		fmt.Printf("| %s | %s | %s | ≥ %d: %s |\n", way.name, figures.Spread(way.rounds), figures.Spread(ratios), speedTarget, outcome(figures.Median(ratios) >= speedTarget))
+		fmt.Printf("| %s | %s | %s | ≥ %d: %s |\n", way.name, figures.Spread(way.rounds), figures.Spread(ratios), speedTarget, figures.Outcome(figures.Median(ratios) >= speedTarget))
 	}
 	return nil
 }

@@ -6,25 +6,20 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 
 	"github.com/alecthomas/kong"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/sandq/sandq/internal/broker/consumer"
-	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/internal/service"
-	"github.com/sandq/sandq/internal/testenv/loopback"
+	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
-	"github.com/sandq/sandq/pool"
 	"github.com/sandq/sandq/sandbox"
 )
 
 type options struct {
+	rig.EngineFlag
 	Image    string `required:"" help:"An image with a shell."`
 	Sessions int    `default:"100" help:"How many sessions to keep."`
 	Rounds   int    `default:"5" help:"How often to measure a command."`
@@ -33,8 +28,7 @@ type options struct {
 // bench is one worker with two slots, and its sessions.
 type bench struct {
 	options
-	pool  *pool.Pool
-	queue *service.Queue
+	rig.Fleet
 }
 
 func main() {
@@ -46,37 +40,20 @@ func main() {
 	command.FatalIfErrorf(err)
 }
 
-func run(ctx context.Context, o options) (err error) {
-	redis, err := loopback.StartTempRedis()
-	if err != nil {
+func run(ctx context.Context, o options) error {
+	if err := rig.Provide(ctx, o.Engine, o.Image); err != nil {
 		return err
 	}
-	defer redis.Remove()
-
-	b, host := &bench{options: o}, sandbox.Host{Instance: fmt.Sprint("bench-sessions-", os.Getpid()), Worker: consumer.NewID()}
-	if b.queue, err = service.OpenQueue(ctx, store.Options{URL: "redis://" + redis.Addr, Instance: host.Instance}); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.queue.Close()) }()
 	machine := sandbox.DefaultMachine(jobs.DefaultSandbox)
 	machine.Image, machine.MaxScopes, machine.Spares, machine.Budget.Memory = o.Image, o.Sessions, new(0), limits.GiB
 	machine.TimeoutSeconds = 3600
-	if b.pool, err = pool.New(ctx, pool.Config{Sandboxes: []sandbox.Definition{machine}, Concurrency: 2, Host: host}); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, b.pool.Close()) }()
-
-	worker := consumer.New(b.queue.Store, consumer.Over(b.pool), consumer.Config{ID: host.Worker})
-	var running errgroup.Group
-	running.Go(func() error { return worker.Run(ctx) })
-	defer func() {
-		worker.Abort()
-		err = errors.Join(err, running.Wait())
-	}()
-	if err := b.printMemory(ctx); err != nil {
-		return err
-	}
-	return b.printLatency(ctx)
+	return rig.WithFleet(ctx, o.Engine, 2, []sandbox.Definition{machine}, func(f rig.Fleet) error {
+		b := &bench{o, f}
+		if err := b.printMemory(ctx); err != nil {
+			return err
+		}
+		return b.printLatency(ctx)
+	})
 }
 
 func inSession(number int, command ...string) jobs.Job {
@@ -84,18 +61,4 @@ func inSession(number int, command ...string) jobs.Job {
 		Command: command, Scope: jobs.ScopeSession, RequireState: true,
 		Identity: jobs.Identity{Agent: "bench", User: "bench", Session: fmt.Sprint(number)},
 	}
-}
-
-func succeeded(result jobs.Result, err error) error {
-	if err == nil && result.Status != jobs.Succeeded {
-		err = fmt.Errorf("a job ended as %s: %s%s", result.Status, result.Error, result.Stderr)
-	}
-	return err
-}
-
-func outcome(met bool) string {
-	if met {
-		return "met"
-	}
-	return "**missed**"
 }

@@ -11,13 +11,16 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sandq/sandq/internal/admit"
+	"github.com/sandq/sandq/bench/internal/figures"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/sandbox"
 )
 
 const (
 	idleTarget = 10 * limits.MiB
+	// ociTarget is for all that the host spends on a machine of that engine.
+	ociTarget = 6 * limits.MiB
 	// rest is longer than a supervisor waits before it gives memory back, and than a worker before it looks.
 	rest = 5 * time.Second
 )
@@ -30,10 +33,10 @@ func (b *bench) printMemory(ctx context.Context) error {
 	}
 	began := time.Now()
 	if err := b.inEach(func(number int) error {
-		if _, _, err := b.queue.CreateSession(ctx, service.Caller{}, service.SessionRequest{Session: inSession(number)}); err != nil {
+		if _, _, err := b.Queue.CreateSession(ctx, service.Caller{}, service.SessionRequest{Session: inSession(number)}); err != nil {
 			return err
 		}
-		return succeeded(admit.Run(ctx, b.queue, inSession(number, "sh", "-c", fmt.Sprintf("seq 20000; echo %d > note", number)), nil))
+		return b.Run(ctx, inSession(number, "sh", "-c", fmt.Sprintf("seq 20000; echo %d > note", number)))
 	}); err != nil {
 		return err
 	}
@@ -47,8 +50,8 @@ func (b *bench) printMemory(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	promised := b.pool.Stats().MemoryPromised
-	containers, err := b.pool.Sandboxes()[0].Containers(ctx, false)
+	promised := b.Pool.Stats().MemoryPromised
+	containers, err := b.Pool.Sandboxes()[0].Containers(ctx, false)
 	if err != nil {
 		return err
 	}
@@ -60,7 +63,7 @@ func (b *bench) printMemory(ctx context.Context) error {
 		total, largest = total+container.Memory, max(largest, container.Memory)
 	}
 	if err := b.inEach(func(number int) error {
-		return succeeded(admit.Run(ctx, b.queue, inSession(number, "grep", "-qx", fmt.Sprint(number), "note"), nil))
+		return b.Run(ctx, inSession(number, "grep", "-qx", fmt.Sprint(number), "note"))
 	}); err != nil {
 		return err
 	}
@@ -68,9 +71,14 @@ func (b *bench) printMemory(ctx context.Context) error {
 	each := func(sum limits.Bytes) float64 { return float64(sum) / float64(limits.MiB) / float64(b.Sessions) }
 	fmt.Printf("\n%d sessions of 1 GiB were created on one worker in %.0f s, and all kept their files.\n", b.Sessions, took.Seconds())
 	fmt.Printf("\n| An idle machine | MiB | Target |\n|---|---:|---|\n")
-	fmt.Printf("| Its container, as `docker stats` counts: mean | %.1f | |\n", each(total))
-	fmt.Printf("| The same: largest | %.1f | < 10: %s |\n", float64(largest)/float64(limits.MiB), outcome(largest < idleTarget))
-	fmt.Printf("| This host's loss of available memory, with the engine's processes for it | %.1f | |\n", each(before-after))
+	fmt.Printf("| Its container, as its engine counts: mean | %.1f | |\n", each(total))
+	fmt.Printf("| The same: largest | %.1f | < 10: %s |\n", float64(largest)/float64(limits.MiB), figures.Outcome(largest < idleTarget))
+	target := ""
+	if b.Engine == sandbox.EngineOCI {
+		target = "< 6: " + figures.Outcome(before-after < ociTarget*limits.Bytes(b.Sessions))
+	}
+	fmt.Printf("| This host's loss of available memory, with the engine's processes for it | %.1f | %s |\n",
+		each(before-after), target)
 	fmt.Printf("| Set aside from the allowance | %.1f | |\n", each(promised))
 	fmt.Printf("\nWhile all were idle, this host used %.2f cores.\n", idleCores)
 	return nil

@@ -14,17 +14,12 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/sandq/sandq/bench/internal/rig"
 )
 
 //go:embed fork_loop.py
 var forkLoopSource string
-
-// lockdown restates sandq's default sandbox as flags of docker run.
-var lockdown = strings.Fields(`--cap-drop ALL --security-opt no-new-privileges --read-only --user 65534:65534 --network none
-	--log-driver none --memory 512m --memory-swap 512m --pids-limit 64 --tmpfs /tmp:exec,size=64m`)
 
 // unpackImage puts the image's own Python on the host's disk, with each program
 // as a file. Inside a container it would be slowed by the storage driver.
@@ -56,7 +51,7 @@ func (b *bench) plain(name, stdin string) error {
 		command.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
 		command.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
 	}
-	_, err := finish(command)
+	_, err := rig.Output(command)
 	return err
 }
 
@@ -67,7 +62,7 @@ func (b *bench) startIdleContainer() (err error) {
 
 // startIdle starts a container for docker exec.
 func (b *bench) startIdle(image string) (id string, err error) {
-	id, err = b.output("docker", slices.Concat([]string{"run", "--detach", "--rm", "--cpus", fmt.Sprint(b.Concurrency)}, lockdown, []string{image, "sleep", "3600"})...)
+	id, err = b.output("docker", slices.Concat([]string{"run", "--detach", "--rm", "--cpus", fmt.Sprint(b.Concurrency)}, rig.Lockdown, []string{image, "sleep", "3600"})...)
 	if err == nil {
 		b.atClose(exec.Command("docker", "rm", "--force", id).Run)
 	}
@@ -80,7 +75,7 @@ func (b *bench) dockerExec(argv ...string) error {
 }
 
 func (b *bench) dockerRun(program string) error {
-	_, err := b.output("docker", slices.Concat([]string{"run", "--rm", "--cpus", "1"}, lockdown, []string{b.Image, "python3", "-c", program})...)
+	_, err := b.output("docker", slices.Concat([]string{"run", "--rm", "--cpus", "1"}, rig.Lockdown, []string{b.Image, "python3", "-c", program})...)
 	return err
 }
 
@@ -91,7 +86,7 @@ func (b *bench) forkLoop() (float64, error) {
 	}
 	command := exec.CommandContext(b.ctx, "docker", "exec", "--interactive", b.idleContainer, "python3", "-c", forkLoopSource, fmt.Sprint(b.Concurrency), fmt.Sprint(b.share()))
 	command.Stdin = strings.NewReader(string(programs))
-	rate, err := finish(command)
+	rate, err := rig.Output(command)
 	if err != nil {
 		return 0, err
 	}
@@ -100,15 +95,3 @@ func (b *bench) forkLoop() (float64, error) {
 
 // share is how often a baseline with no start-up to amortise runs each program.
 func (b *bench) share() int { return max(1, b.Repeat/4) }
-
-// rate does count things, so many at once, and returns how many a second.
-func rate(count, atOnce int, do func(i int) error) (float64, error) {
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	began := time.Now()
-	for i := range count {
-		group.Go(func() error { return do(i) })
-	}
-	err := group.Wait()
-	return float64(count) / time.Since(began).Seconds(), err
-}

@@ -11,13 +11,13 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/queue"
 )
@@ -56,6 +56,9 @@ func (b *bench) setUp() (err error) {
 
 func (b *bench) writeConfig() error {
 	config := fmt.Sprintf("sandboxes:\n  default: {image: %q}\n  %s: {image: %[1]q, spares: 0}\n", b.Image, withoutSpares)
+	if err := rig.Provide(b.ctx, b.Engine, b.Image); err != nil {
+		return err
+	}
 	more, err := b.imageSandboxes()
 	return errors.Join(err, os.WriteFile(b.path("sandq.yaml"), []byte(config+more), 0o600))
 }
@@ -89,7 +92,8 @@ func (b *bench) startServices() error {
 
 func (b *bench) sandq(program string, args ...string) *exec.Cmd {
 	command := exec.Command(filepath.Join(b.Binaries, program), args...)
-	command.Env = append(os.Environ(), "SANDQ_REDIS=", "SANDQ_TOKEN=", "SANDQ_IMAGE=", "SANDQ_INSTANCE="+b.instance, "SANDQ_CONFIG="+b.path("sandq.yaml"))
+	command.Env = append(os.Environ(), "SANDQ_REDIS=", "SANDQ_TOKEN=", "SANDQ_IMAGE=", "SANDQ_ENGINE="+b.Engine,
+		"SANDQ_INSTANCE="+b.instance, "SANDQ_CONFIG="+b.path("sandq.yaml"))
 	return command
 }
 
@@ -123,17 +127,7 @@ func (b *bench) path(name string) string { return filepath.Join(b.folder, name) 
 
 // output runs a command that must succeed.
 func (b *bench) output(name string, args ...string) (string, error) {
-	return finish(exec.CommandContext(b.ctx, name, args...))
-}
-
-func finish(command *exec.Cmd) (string, error) {
-	var stderr strings.Builder
-	command.Stderr = &stderr
-	stdout, err := command.Output()
-	if err != nil {
-		return "", fmt.Errorf("%.200s: %w: %s", command, err, stderr.String())
-	}
-	return strings.TrimSpace(string(stdout)), nil
+	return rig.Output(exec.CommandContext(b.ctx, name, args...))
 }
 
 // settle lets the worker replace its spares, so that no measurement pays for another's.

@@ -5,8 +5,6 @@ package main
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sandq/sandq/jobs"
@@ -16,10 +14,14 @@ import (
 type costs struct {
 	jobs                                                              int
 	wall                                                              time.Duration
-	producer, redis, worker, docker, supervisors, zygotes, theirForks time.Duration
+	producer, redis, worker, engine, supervisors, zygotes, theirForks time.Duration
 }
 
-var dockerProcesses = []string{"dockerd", "containerd", "containerd-shim", "fuse-overlayfs"}
+var (
+	// shims are the parents of containers. The baselines' containers are idle meanwhile.
+	shims           = []string{"containerd-shim", "sandq-shim"}
+	engineProcesses = append([]string{"dockerd", "containerd", "fuse-overlayfs"}, shims...)
+)
 
 func (c *costs) record(b *bench, count int, job func(int) jobs.Job) (batchRun, error) {
 	before := allProcesses()
@@ -28,8 +30,7 @@ func (c *costs) record(b *bench, count int, job func(int) jobs.Job) (batchRun, e
 	if err != nil {
 		return run, err
 	}
-	// A container may be on its way out, so a failed inspection is passed over.
-	supervisors, err := b.output("sh", "-c", `docker ps -q --filter "label=sandq.instance=$0" | xargs docker inspect --format '{{.State.Pid}}' || true`, b.instance)
+	isSupervisor := func(pid int) bool { return slices.Contains(shims, after[after[pid].parent].name) }
 	c.jobs, c.wall, c.producer = c.jobs+count, c.wall+run.wall, c.producer+run.cpu
 	for pid, process := range after {
 		used := max(0, process.own-before[pid].own)
@@ -38,16 +39,16 @@ func (c *costs) record(b *bench, count int, job func(int) jobs.Job) (batchRun, e
 			c.redis += used
 		case pid == b.worker.Process.Pid:
 			c.worker += used
-		case slices.Contains(dockerProcesses, process.name):
-			c.docker += used
-		case slices.Contains(strings.Fields(supervisors), strconv.Itoa(pid)):
+		case slices.Contains(engineProcesses, process.name):
+			c.engine += used
+		case isSupervisor(pid):
 			c.supervisors += used
-		case slices.Contains(strings.Fields(supervisors), strconv.Itoa(process.parent)):
+		case isSupervisor(process.parent):
 			c.zygotes += used
 			c.theirForks += max(0, process.children-before[pid].children)
 		}
 	}
-	return run, err
+	return run, nil
 }
 
 func (c *costs) print(slots int) {
@@ -61,7 +62,7 @@ func (c *costs) print(slots int) {
 	line("Producer", c.producer)
 	line("Redis", c.redis)
 	line("Worker", c.worker)
-	line("Docker: stream and storage driver", c.docker)
+	line("The engine: stream and storage driver", c.engine)
 	line("Supervisor: files, relay, scrub", c.supervisors)
 	line("Zygote: fork and wait", c.zygotes)
 	line("The forked child: set-up, compile, run, exit", c.theirForks)

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
@@ -12,8 +13,10 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/sandq/sandq/bench/internal/figures"
+	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
+	"github.com/sandq/sandq/sandbox"
 )
 
 // The sandboxes of this part.
@@ -41,12 +44,12 @@ func (b *bench) imageSandboxes() (string, error) {
 	} {
 		build := exec.CommandContext(b.ctx, "docker", "build", "--quiet", "--tag", "sandq-bench:"+name, "-")
 		build.Stdin = strings.NewReader("FROM " + b.Image + "\nRUN " + change)
-		if _, err := finish(build); err != nil {
+		if _, err := rig.Output(build); err != nil {
 			return "", err
 		}
 		config += fmt.Sprintf("  %s: {image: \"sandq-bench:%[1]s\", spares: 0}\n", name)
 	}
-	return config, nil
+	return config, rig.Provide(b.ctx, b.Engine, b.PlainImage, "sandq-bench:"+withBytecode, "sandq-bench:"+noBytecode)
 }
 
 // images measures what must not depend on the image.
@@ -56,7 +59,7 @@ func (b *bench) images() error {
 		return err
 	}
 	execShell := &row{name: "`docker exec`", measure: func() (float64, error) {
-		return rate(40, b.Concurrency, func(int) error { _, err := b.output("docker", "exec", idle, "sh", "-c", "true"); return err })
+		return rig.Rate(40, b.Concurrency, func(int) error { _, err := b.output("docker", "exec", idle, "sh", "-c", "true"); return err })
 	}}
 	shells := []*row{
 		{name: "sandq, through Redis", against: execShell, atLeast: 20, measure: func() (float64, error) {
@@ -120,12 +123,19 @@ func (b *bench) printIdleMemory() error {
 		container = result.Sandbox.Container
 	}
 	time.Sleep(time.Second)
-	usage, err := b.output("docker", "stats", "--no-stream", "--format", "{{.MemUsage}}", container)
+	d := sandbox.Default(noPython)
+	d.Image = b.PlainImage
+	s, err := sandbox.Dial(b.ctx, d, sandbox.Host{Instance: b.instance, Engine: b.Engine})
 	if err != nil {
 		return err
 	}
-	used, _, _ := strings.Cut(usage, " /")
-	size, err := humanize.ParseBytes(used)
-	fmt.Printf("\nAn idle container with no zygote holds %s after 1,000 jobs, by `docker stats` (under %v: %s).\n", used, target, outcomes[limits.Bytes(size) < target])
-	return err
+	defer func() { _ = s.Close() }()
+	all, err := s.Containers(b.ctx, true)
+	i := slices.IndexFunc(all, func(c sandbox.ContainerInfo) bool { return strings.HasPrefix(c.ID, container) })
+	if i < 0 || all[i].Memory == 0 {
+		return errors.Join(err, fmt.Errorf("the engine did not measure container %s", container))
+	}
+	fmt.Printf("\nAn idle container with no zygote holds %s after 1,000 jobs, as its engine counts (under %v: %s).\n",
+		humanize.IBytes(uint64(all[i].Memory)), target, figures.Outcome(all[i].Memory < target))
+	return nil
 }

@@ -17,9 +17,12 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/sandq/sandq/bench/internal/rig"
 )
 
 type options struct {
+	rig.EngineFlag
 	Image       string   `required:"" help:"A local image with python3."`
 	PlainImage  string   `default:"sandq-plain:local" help:"A local image with a shell and no Python."`
 	Binaries    string   `default:"bin" type:"existingdir" help:"The folder with enqueue and worker."`
@@ -53,8 +56,8 @@ func run(ctx context.Context, chosen options) (err error) {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%d CPUs, concurrency %d, %s.\nPrograms: %s. Median (least–most) of %d rounds.\n",
-		runtime.NumCPU(), b.Concurrency, strings.ReplaceAll(versions, "\n", ", "), b.programsName, b.Rounds)
+	fmt.Printf("%d CPUs, concurrency %d, sandq on %s, %s.\nPrograms: %s. Median (least–most) of %d rounds.\n",
+		runtime.NumCPU(), b.Concurrency, b.Engine, strings.ReplaceAll(versions, "\n", ", "), b.programsName, b.Rounds)
 	for _, part := range []struct {
 		name    string
 		measure func() error

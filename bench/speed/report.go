@@ -59,14 +59,12 @@ func printRows(title, unit string, rows []*row) {
 	}
 }
 
-var outcomes = map[bool]string{true: "met", false: "**missed**"}
-
 func (r *row) verdict(ratio float64) string {
 	switch {
 	case r.atLeast > 0:
-		return fmt.Sprintf("≥ %v: %s", r.atLeast, outcomes[ratio >= r.atLeast])
+		return fmt.Sprintf("≥ %v: %s", r.atLeast, figures.Outcome(ratio >= r.atLeast))
 	case r.atMost > 0:
-		return fmt.Sprintf("≤ %v: %s", r.atMost, outcomes[ratio <= r.atMost])
+		return fmt.Sprintf("≤ %v: %s", r.atMost, figures.Outcome(ratio <= r.atMost))
 	}
 	return ""
 }

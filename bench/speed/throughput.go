@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/sandbox"
 )
 
 const (
@@ -20,28 +22,29 @@ func (b *bench) throughput() error {
 	program := func(i int) string { return b.programs[i%len(b.programs)] }
 	perSecond := func(run batchRun, err error) (float64, error) { return run.perSecond, err }
 	costs := &costs{}
+	queuedTarget := map[string]float64{sandbox.EngineDocker: 2.2, sandbox.EngineOCI: 2.6}[b.Engine]
 
 	plain := &row{name: "Plain `python3`, no sandbox", measure: func() (float64, error) {
-		return rate(shortCount, b.Concurrency, func(i int) error { return b.plain(strconv.Itoa(i%len(b.programs)), "") })
+		return rig.Rate(shortCount, b.Concurrency, func(i int) error { return b.plain(strconv.Itoa(i%len(b.programs)), "") })
 	}}
 	programs := []*row{
 		{name: "A bare fork loop", against: plain, measure: b.forkLoop},
 		{name: "sandq, embedded", against: plain, measure: func() (float64, error) {
 			return perSecond(b.batch(false, count, func(i int) jobs.Job { return jobs.Job{Code: program(i)} }))
 		}},
-		{name: "sandq, through Redis", against: plain, atLeast: 2.2, usesSpares: true, measure: func() (float64, error) {
+		{name: "sandq, through Redis", against: plain, atLeast: queuedTarget, usesSpares: true, measure: func() (float64, error) {
 			return perSecond(costs.record(b, count, func(i int) jobs.Job { return jobs.Job{Code: program(i)} }))
 		}},
 		{name: "sandq, `eval`", against: plain, atLeast: 1.5, usesSpares: true, measure: func() (float64, error) { return b.eval(count) }},
 		{name: "sandq, `POST /run_code`", against: plain, atLeast: 2.3, usesSpares: true, measure: func() (float64, error) {
-			return rate(count, httpCallers, func(i int) error { return b.runCode(program(i)) })
+			return rig.Rate(count, httpCallers, func(i int) error { return b.runCode(program(i)) })
 		}},
 		plain,
 		{name: "`docker exec`", against: plain, measure: func() (float64, error) {
-			return rate(41, b.Concurrency, func(i int) error { return b.dockerExec("python3", "-c", program(4*i)) })
+			return rig.Rate(41, b.Concurrency, func(i int) error { return b.dockerExec("python3", "-c", program(4*i)) })
 		}},
 		{name: "`docker run --rm`", against: plain, measure: func() (float64, error) {
-			return rate(16, b.Concurrency, func(i int) error { return b.dockerRun(program(10 * i)) })
+			return rig.Rate(16, b.Concurrency, func(i int) error { return b.dockerRun(program(10 * i)) })
 		}},
 	}
 
@@ -50,10 +53,10 @@ func (b *bench) throughput() error {
 		withCases.Tests = append(withCases.Tests, jobs.Test{Stdin: strconv.Itoa(i), ExpectedStdout: strconv.Itoa(2 * i)})
 	}
 	plainCases := &row{name: "Its cases, each a plain `python3`", measure: func() (float64, error) {
-		return rate(shortCount, b.Concurrency, func(i int) error { return b.plain("double", strconv.Itoa(i)) })
+		return rig.Rate(shortCount, b.Concurrency, func(i int) error { return b.plain("double", strconv.Itoa(i)) })
 	}}
 	execShell := &row{name: "`sh -c true`, `docker exec`", measure: func() (float64, error) {
-		return rate(40, b.Concurrency, func(int) error { return b.dockerExec("sh", "-c", "true") })
+		return rig.Rate(40, b.Concurrency, func(int) error { return b.dockerExec("sh", "-c", "true") })
 	}}
 	others := []*row{
 		{name: "A program with 50 `tests`, through Redis", against: plainCases, atLeast: 3, usesSpares: true, measure: func() (float64, error) {

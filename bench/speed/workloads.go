@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -42,7 +43,7 @@ func (b *bench) batch(queued bool, count int, job func(i int) jobs.Job) (batchRu
 		command.Args = append(command.Args, "--concurrency", fmt.Sprint(b.Concurrency))
 	}
 	began := time.Now()
-	if _, err := finish(command); err != nil {
+	if _, err := rig.Output(command); err != nil {
 		return batchRun{}, err
 	}
 	wall, process := time.Since(began), command.ProcessState
@@ -67,7 +68,7 @@ func (b *bench) eval(count int) (float64, error) {
 		return 0, err
 	}
 	began := time.Now()
-	said, err := finish(b.sandq("enqueue", "eval", samples, "--problems", problems, "--fresh", "--json", "--redis", b.redisURL))
+	said, err := rig.Output(b.sandq("enqueue", "eval", samples, "--problems", problems, "--fresh", "--json", "--redis", b.redisURL))
 	perSecond := float64(count) / time.Since(began).Seconds()
 	var summary struct{ Passed int }
 	if err == nil && (json.Unmarshal([]byte(said), &summary) != nil || summary.Passed != count) {

@@ -32,3 +32,11 @@ func Format(value float64) string {
 	}
 	return fmt.Sprintf("%.2f", value)
 }
+
+// Outcome says whether a target was met.
+func Outcome(met bool) string {
+	if met {
+		return "met"
+	}
+	return "**missed**"
+}
