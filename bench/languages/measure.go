@@ -80,7 +80,7 @@ func (b *bench) awaitWarmCompilers(ctx context.Context) error {
 func (b *bench) isSaving(ctx context.Context) (bool, error) {
 	if b.Engine == sandbox.EngineOCI {
 		folder, err := sandbox.EngineDir("")
-		staging, _ := filepath.Glob(filepath.Join(folder, "images", "staging", "*"))
+		staging, _ := filepath.Glob(filepath.Join(folder, "images", "staging", "*", "own-*"))
 		return len(staging) > 0, err
 	}
 	ids, err := exec.CommandContext(ctx, "docker", "ps", "--all", "--quiet",

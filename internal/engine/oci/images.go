@@ -26,6 +26,8 @@ type imageStore struct {
 	store     *layers.Store
 	pulls     *pulls.Store[*layers.Image]
 	bytecode  *bytecode.Images
+	// unpin releases the spec's own images.
+	unpin []func()
 }
 
 type startFunc func(context.Context, engine.Request, *layers.Image) (*engine.Container, error)
@@ -56,6 +58,9 @@ func newImageStore(spec engine.Spec, host engine.Host, start startFunc) (*imageS
 func (s *imageStore) close() {
 	s.bytecode.Close()
 	s.pulls.Close()
+	for _, release := range s.unpin {
+		release()
+	}
 }
 
 // refuseBuilds fails if the spec has an image that must be built.
@@ -78,6 +83,13 @@ func (s *imageStore) prepareImages(ctx context.Context) (id string, err error) {
 	all, err := s.pulls.GetAll(ctx, s.spec.Sources())
 	if err != nil {
 		return "", err
+	}
+	for _, image := range all { // a tag that moves must not change a running sandbox
+		release, err := s.store.Pin(image)
+		if err != nil {
+			return "", err
+		}
+		s.unpin = append(s.unpin, release)
 	}
 	if !s.spec.Machine {
 		s.bytecode.Prepare(ctx, s.bytecodeBase(all[0]), all[0].Config.Env)

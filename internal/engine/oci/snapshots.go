@@ -48,7 +48,7 @@ func (f *savedFiles) SaveSnapshot(ctx context.Context, tenant string, lifetime t
 		record.Snapshot.Bytes = size
 		return json.Marshal(&record)
 	})
-	if errors.Is(err, layers.ErrTooDeep) {
+	if errors.Is(err, layers.ErrTooManyLayers) {
 		return engine.Snapshot{}, &jobs.FieldError{Field: "snapshot", Reason: err.Error()}
 	} else if err != nil {
 		return engine.Snapshot{}, fmt.Errorf("saving a snapshot: %w", err)

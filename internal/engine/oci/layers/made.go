@@ -14,8 +14,8 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// ErrTooDeep means that an image has no room for another layer.
-var ErrTooDeep = fmt.Errorf("an image and the snapshots on it can have %d layers together", MaxLayers)
+// ErrTooManyLayers means that an image has no room for another layer.
+var ErrTooManyLayers = fmt.Errorf("an image and the snapshots on it can have %d layers together", MaxLayers)
 
 // extend makes an image from another and a layer of our own. finish names the image's record.
 func (s *Store) extend(
@@ -23,7 +23,7 @@ func (s *Store) extend(
 	finish func(made *Image, added limits.Bytes) (folder, key string, err error),
 ) error {
 	if len(base.Layers) >= MaxLayers {
-		return ErrTooDeep
+		return ErrTooManyLayers
 	}
 	// No registry can name such an id, and so none can claim the layer.
 	made, id := *base, "own-"+rand.Text()

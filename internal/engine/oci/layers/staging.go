@@ -29,6 +29,15 @@ func (s *Store) stage(image *Image) (st *staging, err error) {
 	return st, err
 }
 
+// Pin keeps an image's layers, even if its name moves, until release is called or this process ends.
+func (s *Store) Pin(image *Image) (release func(), _ error) {
+	st, err := s.stage(image)
+	if err != nil {
+		return nil, err
+	}
+	return st.close, nil
+}
+
 // newStaging needs the store's lock.
 func (s *Store) newStaging(image *Image) (*staging, error) {
 	record, err := json.Marshal(image)

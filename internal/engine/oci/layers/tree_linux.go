@@ -19,11 +19,23 @@ import (
 // A container made the trees that this file walks. So it goes by descriptors and follows no link,
 // and no path is too long for it.
 
+const (
+	// deepest bounds the descriptors that a walk takes from the shim. No path in an image has more parts.
+	deepest = longestPath / 2
+	// endless is the size of a tree that is too deep to measure, so that it hides nothing from a budget.
+	endless = limits.Bytes(1 << 50)
+)
+
+var errTooDeep = fmt.Errorf("it has folders more than %d deep", deepest)
+
 // place is a name in an open folder.
 type place struct {
 	folder int
 	name   string
+	depth  int
 }
+
+func placeAt(path string) place { return place{folder: unix.AT_FDCWD, name: path} }
 
 func (p place) open(flags int) (*os.File, error) {
 	descriptor, err := unix.Openat(p.folder, p.name, flags|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0o600)
@@ -38,6 +50,9 @@ func (p place) path() string { return fmt.Sprintf("/proc/self/fd/%d/%s", p.folde
 
 // each visits what is in a folder. It skips what vanishes meanwhile.
 func (p place) each(ctx context.Context, visit func(child place, stat *unix.Stat_t) error) error {
+	if p.depth > deepest {
+		return errTooDeep
+	}
 	folder, err := p.open(unix.O_RDONLY | unix.O_DIRECTORY)
 	if err != nil {
 		return err
@@ -48,7 +63,7 @@ func (p place) each(ctx context.Context, visit func(child place, stat *unix.Stat
 		return err
 	}
 	for _, name := range names {
-		child := place{int(folder.Fd()), name}
+		child := place{int(folder.Fd()), name, p.depth + 1}
 		var stat unix.Stat_t
 		err := unix.Fstatat(child.folder, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 		if errors.Is(err, unix.ENOENT) {
@@ -88,7 +103,9 @@ func measure(ctx context.Context, folder string) (total limits.Bytes, err error)
 		}
 		return err
 	}
-	if err := (place{unix.AT_FDCWD, folder}).each(ctx, visit); err != nil {
+	if err := placeAt(folder).each(ctx, visit); errors.Is(err, errTooDeep) {
+		return endless, nil
+	} else if err != nil {
 		return 0, fmt.Errorf("measuring %s: %w", folder, err)
 	}
 	return total, nil
@@ -107,7 +124,7 @@ func copyUpper(ctx context.Context, from, to string) error {
 	if err := os.Mkdir(c.links, 0o700); err != nil {
 		return err
 	}
-	return errors.Join(c.copyFolder(place{unix.AT_FDCWD, from}, place{unix.AT_FDCWD, to}), os.RemoveAll(c.links))
+	return errors.Join(c.copyFolder(placeAt(from), placeAt(to)), os.RemoveAll(c.links))
 }
 
 func (c copier) copyFolder(from, to place) error {
@@ -117,7 +134,7 @@ func (c copier) copyFolder(from, to place) error {
 	}
 	defer func() { _ = folder.Close() }()
 	return from.each(c.ctx, func(child place, stat *unix.Stat_t) error {
-		err := c.copy(child, place{int(folder.Fd()), child.name}, stat)
+		err := c.copy(child, place{int(folder.Fd()), child.name, child.depth}, stat)
 		if _, named := errors.AsType[*os.PathError](err); err != nil && !named {
 			return &os.PathError{Op: "copying", Path: strconv.Quote(child.name), Err: err}
 		}
@@ -180,7 +197,7 @@ func (c copier) copyAnew(from, to place, stat *unix.Stat_t) (err error) {
 // copyContent keeps holes, since a sparse file may be far larger than the disk.
 func (c copier) copyContent(from, to place, size int64) error {
 	const piece = 64 << 20
-	source, err := from.open(unix.O_RDONLY)
+	source, err := from.open(unix.O_RDONLY | unix.O_NONBLOCK) // with no freezer, it may have become a pipe
 	if err != nil {
 		return err
 	}

@@ -178,7 +178,12 @@ func TestADerivedLayerKeepsItsBasesFoldersAndLinks(t *testing.T) {
 	assert.Equal(t, "usr/lib\n1777\ncompiled", c.run(t, `readlink lib; stat -c %a usr/lib; cat usr/lib/cache/x.pyc`))
 
 	c.remove(t)
+	release, err := s.Pin(base)
+	require.NoError(t, err)
 	importImage(t, s, "base", tarOf(t, file("newer", "")))
+	assert.Equal(t, 3, storedLayers(t, s), "a pinned image outlasts its name")
+	release()
+	require.NoError(t, s.Collect())
 	_, err = s.Derived("key")
 	require.ErrorIs(t, err, ErrNoImage, "it goes with its base")
 	assert.Equal(t, 1, storedLayers(t, s))
@@ -228,4 +233,15 @@ open("deep", "w").write("past PATH_MAX")'`)
 
 	second.run(t, `rm .wh.note; printf 'x = 3' >edited; touch -d @0 edited`)
 	assert.Equal(t, second.run(t, describeTree), hold(t, s, second.snapshot(t, s, "second")).run(t, describeTree))
+}
+
+func TestATreeTooDeepToMeasureCountsAsEndless(t *testing.T) {
+	folder := t.TempDir()
+	root, err := os.OpenRoot(folder)
+	require.NoError(t, err)
+	defer root.Close()
+	require.NoError(t, root.MkdirAll(strings.Repeat("d/", deepest+1), 0o700))
+	size, err := Size(t.Context(), folder)
+	require.NoError(t, err)
+	assert.Equal(t, endless, size)
 }
