@@ -28,6 +28,11 @@ func (s *Sandbox) UseImage(ctx context.Context, name string, waiting func() (don
 // Images starts to pull the named images in the background. It returns at once with the status of
 // each allowed image that the engine has, is pulling or failed to pull.
 func (s *Sandbox) Images(ctx context.Context, pull ...string) ([]ImageStatus, error) {
+	return s.ImagesFor(ctx, "", pull...)
+}
+
+// ImagesFor is [Sandbox.Images] for one tenant, whose pulls do not wait behind another's.
+func (s *Sandbox) ImagesFor(ctx context.Context, tenant string, pull ...string) ([]ImageStatus, error) {
 	if err := s.policy.CheckImages(pull); err != nil || len(s.policy.AllowedImages) == 0 {
 		return nil, err
 	}
@@ -35,7 +40,7 @@ func (s *Sandbox) Images(ctx context.Context, pull ...string) ([]ImageStatus, er
 	if err != nil {
 		return nil, err
 	}
-	all, err := store.Images(ctx, pull)
+	all, err := store.Images(ctx, tenant, pull)
 	asked := make([]string, len(pull))
 	for i, name := range pull {
 		asked[i] = imageinfo.Canonical(name)

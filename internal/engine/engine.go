@@ -56,7 +56,8 @@ type ImageStore interface {
 	// UseImage gets a job's image, and keeps it until release. It calls waiting before a pull.
 	UseImage(ctx context.Context, name string, waiting func() (done func())) (release func(), err error)
 	// Images starts to pull the named images, and lists all that the engine has or is pulling.
-	Images(ctx context.Context, pull []string) ([]imageinfo.ImageStatus, error)
+	// Tenants take turns at these pulls.
+	Images(ctx context.Context, tenant string, pull []string) ([]imageinfo.ImageStatus, error)
 }
 
 // SnapshotStore is an engine that keeps snapshots. Its handles are [SnapshotSaver]s.

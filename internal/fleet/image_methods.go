@@ -14,4 +14,6 @@ var (
 type ImagesRequest struct {
 	Sandbox string   `json:"sandbox"`
 	Pull    []string `json:"pull,omitempty"`
+	// Tenant is whose turn the queued pulls take.
+	Tenant string `json:"tenant,omitempty"`
 }

@@ -22,9 +22,9 @@ func (s *Sandbox) UseImage(ctx context.Context, name string, waiting func() (don
 }
 
 // Images starts to pull the named images, and lists all that the engine has or is pulling.
-func (s *Sandbox) Images(ctx context.Context, pull []string) ([]imageinfo.ImageStatus, error) {
-	if err := s.images.PullAhead(ctx, pull); err != nil {
+func (s *Sandbox) Images(ctx context.Context, tenant string, pull []string) ([]imageinfo.ImageStatus, error) {
+	if err := s.images.PullAhead(ctx, tenant, pull, s.images.List); err != nil {
 		return nil, err
 	}
-	return s.images.Statuses(ctx)
+	return s.images.Statuses(ctx, s.images.List)
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"github.com/sandq/sandq/internal/engine/docker/images"
-	"github.com/sandq/sandq/internal/text"
 )
 
 // layer is a set of extra files on top of a request's image, such as a compiler's caches. It is
@@ -22,9 +21,7 @@ type layer struct {
 
 // startLayered starts a bare container, with the request's layer if the engine has that.
 func (s *Sandbox) startLayered(ctx context.Context, r engine.Request, image *images.Image) (*engine.Container, error) {
-	// The sandbox's variables can change what a compiler makes.
-	key := text.Digest(append(engine.Assignments(s.spec.Environment), image.ID, r.Layer)...)
-	wanted := layer{tag: "sandq-warm:" + key[:20]}
+	wanted := layer{tag: "sandq-warm:" + s.spec.LayerKey(image.ID, r)[:20]}
 	id := image.ID
 	if found, err := s.engine.ImageInspect(ctx, wanted.tag); err == nil {
 		id, wanted.present = found.ID, true

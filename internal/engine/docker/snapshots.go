@@ -3,7 +3,6 @@ package docker
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -50,8 +49,7 @@ func (h *handle) SaveSnapshot(ctx context.Context, tenant string, lifetime time.
 	t := h.topology
 	switch volumes := h.handover.Image.Volumes; {
 	case h.machine == nil:
-		reason := fmt.Sprintf("a snapshot needs a sandbox with profile: machine, which %q is not", t.spec.Name)
-		return engine.Snapshot{}, &jobs.FieldError{Field: "sandbox", Reason: reason}
+		return engine.Snapshot{}, t.spec.NotAMachine()
 	case len(volumes) > 0:
 		reason := fmt.Sprintf("a snapshot would lack the files in the image's volumes, %.200q", volumes)
 		return engine.Snapshot{}, &jobs.FieldError{Field: "image", Reason: reason}
@@ -67,11 +65,8 @@ func (h *handle) SaveSnapshot(ctx context.Context, tenant string, lifetime time.
 	if err != nil {
 		return engine.Snapshot{}, err
 	}
-	now := time.Now().UTC().Truncate(time.Millisecond)
-	snapshot := engine.Snapshot{
-		ID: t.EngineKey() + "-" + text.Digest(rand.Text())[:24], Sandbox: t.spec.Name, Bytes: size, Created: now,
-		Expires: now.Add(lifetime),
-	}
+	snapshot := t.spec.NewSnapshot(t.EngineKey(), lifetime)
+	snapshot.Bytes = size
 	record, err := json.Marshal(snapshotRecord{Format: 1, Tenant: tenant, Snapshot: snapshot, Source: h.Request})
 	if err != nil {
 		return engine.Snapshot{}, err

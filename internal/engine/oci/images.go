@@ -214,8 +214,8 @@ func (s *imageStore) UseImage(ctx context.Context, name string, waiting func() (
 }
 
 // Images starts to pull the named images, and lists all that the engine has or is pulling.
-func (s *imageStore) Images(ctx context.Context, pull []string) ([]imageinfo.ImageStatus, error) {
-	if err := s.pulls.PullAhead(ctx, "", pull, s.listImages); err != nil {
+func (s *imageStore) Images(ctx context.Context, tenant string, pull []string) ([]imageinfo.ImageStatus, error) {
+	if err := s.pulls.PullAhead(ctx, tenant, pull, s.listImages); err != nil {
 		return nil, err
 	}
 	return s.pulls.Statuses(ctx, s.listImages)

@@ -115,7 +115,7 @@ func TestPullsAheadBackOffFromARateLimitTogether(t *testing.T) {
 	})
 	s := newTestStore(t, testenv.UniqueName(), 0)
 	states := func() (all []imageinfo.State) {
-		statuses, _ := s.Statuses(t.Context())
+		statuses, _ := s.Statuses(t.Context(), s.List)
 		for _, status := range statuses {
 			if strings.HasPrefix(status.Image, registry.Address+"/") && !strings.Contains(status.Image, "@") {
 				all = append(all, status.State)
@@ -127,7 +127,7 @@ func TestPullsAheadBackOffFromARateLimitTogether(t *testing.T) {
 	for _, image := range []string{"a", "b", "c", "d", "missing"} {
 		names = append(names, registry.Address+"/"+image)
 	}
-	require.NoError(t, s.PullAhead(t.Context(), names))
+	require.NoError(t, s.PullAhead(t.Context(), "", names, s.List))
 	testenv.Eventually(t, func(c *assert.CollectT) {
 		const limited, queued = imageinfo.RateLimited, imageinfo.Queued
 		assert.Equal(c, []imageinfo.State{limited, limited, limited, queued, queued}, states())

@@ -14,16 +14,6 @@ import (
 // listingTTL is how long the engine's image list is cached: listing hundreds of images is slow.
 const listingTTL = 10 * time.Second
 
-// PullAhead queues the images that the engine lacks, and returns at once.
-func (s *Store) PullAhead(ctx context.Context, names []string) error {
-	return s.Store.PullAhead(ctx, "", names, s.List)
-}
-
-// Statuses lists the engine's images and the pending or failed pulls.
-func (s *Store) Statuses(ctx context.Context) ([]imageinfo.ImageStatus, error) {
-	return s.Store.Statuses(ctx, s.List)
-}
-
 // List maps each name of the engine's images to that image's size. It is cached for listingTTL.
 func (s *Store) List(ctx context.Context) (map[string]int64, error) {
 	s.listing.Lock()
