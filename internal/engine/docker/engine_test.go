@@ -14,13 +14,13 @@ func TestDockerIsAnEngine(t *testing.T) {
 	t.Parallel()
 	enginetest.Run(t, enginetest.Subject{
 		Dial: func(t *testing.T, spec engine.Spec, host engine.Host) (engine.Engine, enginetest.Line) {
-			relay := enginetest.StartRelay(t, testenv.Output(t, "docker", "context", "inspect", "--format",
-				"{{.Endpoints.docker.Host}}"))
-			spec.BaseURL = relay.Address
+			relay := testenv.ProxyDocker(t)
+			spec.BaseURL = relay.URL()
 			s, err := Dial(t.Context(), spec, host)
 			require.NoError(t, err)
 			return s, relay
 		},
+		Image:      testenv.Image(t, "python"),
 		Containers: testenv.Containers,
 		Kill:       func(t *testing.T, id string) { testenv.Output(t, "docker", "kill", id) },
 	})

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/engine"
-	"github.com/sandq/sandq/internal/engine/enginetest"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/limits"
 )
@@ -40,8 +39,8 @@ func TestARemovalThatFailsSaysSoAndCanBeRepeated(t *testing.T) {
 func TestAStartThatIsCutOffFromTheEngineLeavesNothingOnceItIsBack(t *testing.T) {
 	t.Parallel()
 	spec := local(t, "python")
-	relay := enginetest.StartRelay(t, testenv.Output(t, "docker", "context", "inspect", "-f", "{{.Endpoints.docker.Host}}"))
-	spec.BaseURL = relay.Address
+	relay := testenv.ProxyDocker(t)
+	spec.BaseURL = relay.URL()
 	spec.Services = []engine.Service{{
 		Name: "never-ready", Image: spec.Image, Command: []string{"sleep", "600"}, Budget: limits.DefaultBudget(),
 		Readiness: &engine.Readiness{Command: []string{"false"}, Retries: 1000, Interval: time.Second, Timeout: time.Minute},
@@ -58,7 +57,7 @@ func TestAStartThatIsCutOffFromTheEngineLeavesNothingOnceItIsBack(t *testing.T) 
 		assert.NotEmpty(c, testenv.Output(t, "docker", "ps", "--quiet",
 			"--filter", "label=sandq.instance="+s.host.Instance, "--filter", "label=sandq.role=service"))
 	})
-	relay.Cut()
+	relay.Partition()
 	cancel()
 	require.Error(t, testenv.Receive(t, failed))
 	require.NotEmpty(t, testenv.Containers(t, s.host.Instance))

@@ -46,7 +46,7 @@ func isAttachedAgain(d *deployment) {
 	c := d.keep(w)
 	for range 2 { // the first stream, and one that replaced it
 		ended := d.begin(c, "exec yes")
-		w.Cut()
+		w.Partition()
 		d.awaitState(c, engine.Reattaching)
 		assert.True(d, c.Alive())
 		brief, cancel := context.WithTimeout(d.Context(), 50*time.Millisecond)
@@ -59,7 +59,7 @@ func isAttachedAgain(d *deployment) {
 		d.prints(c, shell("! grep -x yes /proc/[0-9]*/comm"))
 	}
 
-	w.Cut()
+	w.Partition()
 	d.Kill(d.T, c.ID())
 	d.awaitState(c, engine.Reattaching)
 	w.Heal()
@@ -145,7 +145,7 @@ func keepsItsLease(d *deployment) {
 	w.Heal()
 
 	require.NoError(d, c.Keep(d.Context(), time.Now().Add(time.Hour), grace), "a frozen worker may still extend it")
-	w.Cut()
+	w.Partition()
 	time.Sleep(pastGrace)
 	w.Heal()
 	assert.Equal(d, wholeState, d.prints(c, python(supervisor.Cell, checkState)))

@@ -22,15 +22,19 @@ import (
 type Subject struct {
 	// Dial connects to the engine, over a line of its own.
 	Dial func(t *testing.T, spec engine.Spec, host engine.Host) (engine.Engine, Line)
+	// Image has Python and a shell.
+	Image string
+	// OnlyRoot is set for an engine that has no user for jobs but their container's root.
+	OnlyRoot bool
 	// Containers lists all that the instance has on the engine.
 	Containers func(t testing.TB, instance string) []string
 	// Kill ends a container from outside.
 	Kill func(t *testing.T, id string)
 }
 
-// Line is all that joins a worker to its engine and its containers. [Relay] is one.
+// Line is all that joins a worker to its engine and its containers. A loopback.Proxy is one.
 type Line interface {
-	Cut()
+	Partition()
 	CutAfter(bytes int)
 	Freeze()
 	Heal()
@@ -47,10 +51,15 @@ func Run(t *testing.T, subject Subject) {
 		"a frozen owner holds up neither output nor a removal":                      outlastsAFrozenFlood,
 		"a former owner can do nothing":                                             fencesOff,
 		"a kept container ends by itself only with no stream and no lease":          keepsItsLease,
+		"a job has no privilege, and sees nothing of the host":                      isLockedDown,
+		"a job is held to its memory and its pids":                                  keepsToItsBudget,
+		"a workspace is shared with the host, and not among tenants":                sharesAWorkspace,
+		"services are reached by name, shown to operators and removed":              runsServices,
+		"a service that fails says why, and leaves nothing":                         explainsAFailedService,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			image := engine.ImageSource{Image: testenv.Image(t, "python")}
+			image := engine.ImageSource{Image: subject.Image}
 			spec := engine.Spec{
 				Name: "test", Image: image, ProxyImage: image, Network: engine.Network{Policy: jobs.NetworkNone},
 			}
@@ -83,7 +92,7 @@ func (d *deployment) worker(hostVariables ...string) worker {
 }
 
 func (d *deployment) start(w worker, r engine.Request) *engine.Container {
-	r.Budget = limits.DefaultMachineBudget()
+	r.Budget = r.Budget.Or(limits.DefaultMachineBudget())
 	c, err := w.Start(d.Context(), r)
 	require.NoError(d, err)
 	d.removeLast(w, c)
@@ -95,6 +104,13 @@ func (d *deployment) removeLast(w worker, c *engine.Container) {
 		w.Heal()
 		assert.NoError(d, c.Remove())
 	})
+}
+
+func (d *deployment) jobsUser() string {
+	if d.OnlyRoot {
+		return "0"
+	}
+	return "65534"
 }
 
 func shell(script string) supervisor.Step {
@@ -170,7 +186,7 @@ func runsAndIsRemoved(d *deployment) {
 	require.NoError(d, w.Ping(d.Context()))
 	c := d.start(w, engine.Request{Environment: engine.JoinEnvironment(map[string]string{"KEY": "value"})})
 	assert.Equal(d, loopbackAnswer, d.prints(c, python(supervisor.Python, onlyLoopback)))
-	assert.Equal(d, "65534 value", d.prints(c, shell("! touch /etc/hosts /x 2>/dev/null && echo $(id -u) $KEY")))
+	assert.Equal(d, d.jobsUser()+" value", d.prints(c, shell("! touch /etc/hosts /x 2>/dev/null && echo $(id -u) $KEY")))
 
 	removed, err := w.Reap(d.Context(), func(string) bool { return false })
 	require.NoError(d, err)
@@ -191,7 +207,7 @@ func endsWithItsStream(d *deployment) {
 	w := d.worker()
 	c := d.start(w, engine.Request{})
 	ended := d.begin(c, "echo; sleep 300")
-	w.Cut()
+	w.Partition()
 	err := testenv.Receive(d.T, ended)
 	require.Error(d, err)
 	assert.NotErrorIs(d, err, engine.ErrCrashed, "the job did not cause it")

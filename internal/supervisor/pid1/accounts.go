@@ -38,11 +38,24 @@ func (s *supervisor) accountFor(user string) (*account, error) {
 		if err == nil && s.config.Home != "" && (user == "" || user == s.config.User) {
 			found.home = s.config.Home
 		}
+		if err == nil {
+			err = found.fitNamespace(s.children.proc)
+		}
 		return found, err
 	case err != nil || int(found.Uid) != os.Getuid():
 		return nil, errors.New("another user needs a sandbox with profile: machine")
 	}
 	return nil, nil
+}
+
+// fitNamespace allows for an engine without subordinate ids, whose containers have only root.
+func (a *account) fitNamespace(proc int) error {
+	a.NoSetGroups = string(readShort(proc, "self/setgroups")) == "deny\n"
+	if a.NoSetGroups && (a.Uid != 0 || a.Gid != 0) {
+		return errors.New("the engine has no subordinate ids, so a machine's only user is root, not " +
+			strconv.Quote(a.name))
+	}
+	return nil
 }
 
 // findAccount takes USER or USER:GROUP, each a name or a number, as Docker does.

@@ -55,7 +55,7 @@ func (c *runClock) usedUp(now time.Time) bool {
 	if c.seenAlive.Before(now) && now.Sub(c.seenAlive) < longestExitDelay {
 		elapsed = 0
 	}
-	if c.step.counters.cpu != none {
+	if c.step.counters.countCPU() {
 		cpus := float64(c.step.config.MilliCPUs) / 1000
 		if cpus == 0 {
 			cpus = float64(runtime.NumCPU())

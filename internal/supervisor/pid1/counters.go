@@ -13,7 +13,11 @@ const cgroupRoot = "/sys/fs/cgroup"
 
 // counters are the container's open cgroup files for OOM kills and CPU time, on cgroup v2 or v1. A
 // sandboxed kernel such as gVisor may have neither.
-type counters struct{ memory, cpu int }
+type counters struct {
+	memory, cpu int
+	// watch is set if the container has no cgroup.
+	watch *memoryWatch
+}
 
 func openCounters(root string) counters {
 	c := counters{
@@ -47,16 +51,30 @@ func diskUsed() int64 {
 
 // missing returns a reason for each counter that is unavailable, for [wire.Abilities].
 func (c counters) missing() (cpu, memory string) {
-	if c.cpu == none {
+	if !c.countCPU() {
 		cpu = "the container cannot read its CPU counter"
 	}
-	if c.memory == none {
+	if c.memory == none && c.watch == nil {
 		memory = "the container cannot read its OOM counter"
 	}
 	return cpu, memory
 }
 
+// countCPU reports whether a step's CPU time is known. Without a cgroup, it is summed over its processes.
+func (c counters) countCPU() bool { return c.cpu != none || c.watch != nil }
+
+func (c counters) memoryUsed() int64 {
+	if c.watch != nil {
+		used, _ := c.watch.measure(true)
+		return used
+	}
+	return memoryUsed(cgroupRoot)
+}
+
 func (c counters) oomKills() int64 {
+	if c.watch != nil {
+		return c.watch.kills
+	}
 	// The line break keeps "oom_kill_disable" and "oom_group_kill" out.
 	return numberAfter(reread(c.memory), "\noom_kill ")
 }

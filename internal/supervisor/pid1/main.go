@@ -26,6 +26,8 @@ func main() {
 		runFileTool(os.Args[2], os.Args[3], os.Args[4], os.Args[5])
 	case len(os.Args) == 3 && os.Args[1] == "stream":
 		err = bringStream(os.Args[2])
+	case len(os.Args) > 4 && os.Args[1] == wire.ServiceTool:
+		err = runService(os.Args[2], os.Args[3], os.Args[4:])
 	case len(os.Args) > 1:
 		err = runTool(os.Args[1], os.Args[2:])
 	case os.Getpid() != 1:

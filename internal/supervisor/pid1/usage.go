@@ -23,18 +23,20 @@ type processStat struct {
 	// reapedFaults counts the page faults of those children, so it grows with each one.
 	reapedFaults int64
 	dying        bool
+	// onlyForked means that it has not called exec.
+	onlyForked bool
 }
 
 func parseProcessStat(text []byte) processStat {
 	// Places after the name, which may hold any character.
 	const flags, childrenFaults, firstTime, lastTime, pendingSignals = 6, 8, 11, 14, 28
-	const exitingOrSignalled, clockTick = 0x404, 10 * time.Millisecond
+	const exitingOrSignalled, forkedWithoutExec, clockTick = 0x404, 0x40, 10 * time.Millisecond
 	fields := bytes.Fields(text[bytes.LastIndexByte(text, ')')+1:])
 	if len(fields) <= pendingSignals {
 		return processStat{}
 	}
 	number := func(place int) int64 { return numberAfter(fields[place], "") }
-	stat := processStat{reapedFaults: number(childrenFaults)}
+	stat := processStat{reapedFaults: number(childrenFaults), onlyForked: number(flags)&forkedWithoutExec != 0}
 	stat.dying = number(flags)&exitingOrSignalled != 0 || number(pendingSignals)&(1<<(unix.SIGKILL-1)) != 0
 	for place := firstTime; place <= lastTime; place++ {
 		stat.cpu += time.Duration(number(place)) * clockTick
@@ -50,7 +52,10 @@ func (c *children) stat(pid int) processStat {
 // parent in the step ends.
 func (st *step) cpuUsed() (total time.Duration) {
 	switch {
-	case st.counters.cpu == none:
+	case !st.counters.countCPU():
+	case st.counters.cpu == none && !st.spec.Retain:
+		total = st.children.orphansCPU
+		fallthrough
 	case st.spec.Retain:
 		for _, pid := range st.processes() {
 			total += st.children.stat(pid).cpu

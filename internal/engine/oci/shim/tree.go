@@ -15,7 +15,7 @@ import (
 // error. Parents come first: continue them last, and none sees that its child was stopped.
 func StopTree(root int) (stopped []int, _ error) {
 	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		tree, err := listTree(root)
+		tree, err := Tree(root)
 		if err != nil {
 			return stopped, err
 		}
@@ -49,7 +49,8 @@ func runs(pid int) bool {
 	})
 }
 
-func listTree(root int) ([]int, error) {
+// Tree lists a process and its descendants, parents first.
+func Tree(root int) ([]int, error) {
 	all, err := procfs.AllProcs()
 	byParent := map[int][]int{}
 	for _, process := range all {
