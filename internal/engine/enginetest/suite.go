@@ -61,7 +61,7 @@ func Run(t *testing.T, subject Subject) {
 			t.Parallel()
 			image := engine.ImageSource{Image: subject.Image}
 			spec := engine.Spec{
-				Name: "test", Image: image, ProxyImage: image, Network: engine.Network{Policy: jobs.NetworkNone},
+				Name: "test", Image: image, Network: engine.Network{Policy: jobs.NetworkNone},
 			}
 			test(&deployment{T: t, Subject: subject, spec: spec, instance: testenv.Instance(t)})
 		})

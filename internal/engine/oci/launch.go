@@ -67,7 +67,11 @@ var launch = shim.Register("launch", func(ctx context.Context, l launching, file
 	if err != nil {
 		return struct{}{}, err
 	}
-	return struct{}{}, child.Wait(ctx)
+	if err := child.Wait(ctx); err != nil {
+		return struct{}{}, err
+	}
+	launched.Go(l.Folder.removeOnceLeft)
+	return struct{}{}, nil
 })
 
 // inOwnMounts calls act on a thread with a mount namespace of its own. What it mounts is seen only by the

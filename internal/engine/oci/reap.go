@@ -8,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/sandq/sandq/internal/engine/oci/shim"
 )
 
 var errSpared = errors.New("another worker may resume it")
@@ -66,12 +68,25 @@ func (f folder) condemnIf(abandoned func(r *record, held bool) bool) bool {
 	}) == nil
 }
 
-// usedDirs has the engine folders in which this shim has started containers.
-var usedDirs sync.Map
+// These are the shim's.
+var (
+	// usedDirs has the engine folders in which it has started containers.
+	usedDirs sync.Map
+	// launched counts those containers, until they have ended.
+	launched      sync.WaitGroup
+	parentAtStart = os.Getppid()
+)
 
-var parentAtStart = os.Getppid()
+// removeOnceLeft waits for the container's end, and removes it if no worker will, as after a lease has run out.
+func (f folder) removeOnceLeft() {
+	shim.AwaitOrphan(f.init().pid())
+	if f.condemnIf(func(*record, bool) bool { return false }) {
+		_ = f.remove()
+	}
+}
 
-// sweepAfterWorker runs in the shim, so that even a worker that was killed leaves nothing.
+// sweepAfterWorker runs in the shim, so that even a worker that was killed leaves nothing. It waits for
+// the containers that are kept.
 func sweepAfterWorker() {
 	// Its locks have gone once it has.
 	for waited := 0; os.Getppid() == parentAtStart && waited < 1000; waited++ {
@@ -80,4 +95,5 @@ func sweepAfterWorker() {
 	for dir := range usedDirs.Range {
 		_, _ = sweep(dir.(string), func(_ *record, held bool) bool { return !held })
 	}
+	launched.Wait()
 }

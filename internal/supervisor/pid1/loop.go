@@ -102,6 +102,7 @@ func (s *supervisor) greet(hello wire.Frame) (err error) {
 		return err
 	}
 	go s.children.awaitChanges()
+	s.watchMemory()
 	s.tasks = append(s.tasks, newTask(func(t *task) {
 		if s.config.Zygote {
 			s.zygote.start(t, func() bool { return false })

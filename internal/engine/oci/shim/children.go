@@ -68,8 +68,25 @@ func Spawn(argv []string, files ...*os.File) (*Child, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting %s: %w", argv[0], err)
 	}
+	return watch(pid), nil
+}
+
+func watch(pid int) *Child {
 	children.byPID[pid] = &Child{pid, make(chan unix.WaitStatus, 1)}
-	return children.byPID[pid], nil
+	return children.byPID[pid]
+}
+
+// AwaitOrphan returns once a process that the shim has adopted has ended.
+func AwaitOrphan(pid int) {
+	children.Lock()
+	var orphan *Child
+	if unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil {
+		orphan = watch(pid)
+	}
+	children.Unlock()
+	if orphan != nil {
+		<-orphan.ended
+	}
 }
 
 // Wait fails unless the child exits with 0. If ctx ends first, it kills the child and its descendants.

@@ -45,7 +45,7 @@ func Register[In, Out any](
 }
 
 var removeAll = Register("remove", func(_ context.Context, path string, _ []*os.File) (struct{}, error) {
-	return struct{}{}, os.RemoveAll(path)
+	return struct{}{}, removeTree(path)
 })
 
 // RemoveAll is [os.RemoveAll] for files that may belong to subordinate ids.
