@@ -10,6 +10,7 @@ var (
 	ErrNotFound    = errors.New("not found")
 	ErrDiscarded   = errors.New("the result was saved by its producer and is no longer in Redis")
 	ErrNoWorker    = errors.New("the worker is not connected")
+	ErrPortClosed  = errors.New("nothing in the session listens on that port")
 )
 
 // ErrNoRoom is for a session or a snapshot that does not fit, and may later.

@@ -11,7 +11,7 @@ var ErrLost = errors.New("the request was lost")
 
 // Method is something that a worker can be asked to do, with the types of its request and its reply. Both have a
 // JSON form, and may be [Bulky]. Of a handler's errors, a caller can tell apart [ErrNotFound], [ErrConflict],
-// [ErrNoRoom], [ErrLost] and a *jobs.FieldError.
+// [ErrNoRoom], [ErrPortClosed], [ErrLost] and a *jobs.FieldError.
 type Method[Request, Reply any] struct{ Name string }
 
 // None is the request or reply of a method that needs none.
@@ -26,7 +26,7 @@ type Callee interface {
 	Call(ctx context.Context, method string, request, reply any) error
 }
 
-// Call has the worker carry the request out, at most once. The work ends when the context does.
+// Call has the worker carry the request out, at most once unless it is repeatable. The work ends when the context does.
 func (m Method[Request, Reply]) Call(ctx context.Context, worker Callee, request Request) (Reply, error) {
 	var reply Reply
 	err := worker.Call(ctx, m.Name, &request, &reply)
@@ -44,6 +44,15 @@ func (m Method[Request, Reply]) Handle(table Table, handle func(context.Context,
 	}
 }
 
+// HandleRepeatable is Handle for a handler to which a request that comes twice does no harm. The worker then need
+// not remember such requests or keep their answers, however many there are.
+func (m Method[Request, Reply]) HandleRepeatable(table Table, handle func(context.Context, Request) (Reply, error)) {
+	m.Handle(table, handle)
+	handler := table[m.Name]
+	handler.Repeatable = true
+	table[m.Name] = handler
+}
+
 // Table has a worker's methods, by name. Nothing may change it once it is in use.
 type Table map[string]Handler
 
@@ -52,6 +61,8 @@ type Handler struct {
 	// New returns pointers to an empty request and reply, for Run.
 	New func() (request, reply any)
 	Run func(ctx context.Context, request, reply any) error
+	// Repeatable is set by [Method.HandleRepeatable].
+	Repeatable bool
 }
 
 // Find returns a method's handler.

@@ -35,10 +35,10 @@ func (e *Embedded) CreateSession(ctx context.Context, caller Caller, request Ses
 	return createSession(ctx, e, caller, &request)
 }
 
-// Session implements [Leases].
-func (e *Embedded) Session(_ context.Context, caller Caller, scopeKey string) (fleet.Session, error) {
+// FindSession implements [Service].
+func (e *Embedded) FindSession(_ context.Context, scopeKey string) (fleet.Session, error) {
 	running, err := e.Pool.Session(scopeKey)
-	if err != nil || running.Tenant != caller.Tenant {
+	if err != nil {
 		return fleet.Session{}, ErrNoSession
 	}
 	return sessionOf(&running), nil

@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"errors"
 
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/limits"
@@ -13,13 +12,10 @@ func (q *Queue) CreateSession(ctx context.Context, caller Caller, request Sessio
 	return createSession(ctx, q, caller, &request)
 }
 
-// Session implements [Leases].
-func (q *Queue) Session(ctx context.Context, caller Caller, scopeKey string) (fleet.Session, error) {
+// FindSession implements [Service].
+func (q *Queue) FindSession(ctx context.Context, scopeKey string) (fleet.Session, error) {
 	session, err := q.Store.Session(ctx, scopeKey)
-	if errors.Is(err, fleet.ErrNotFound) || (err == nil && session.Tenant != caller.Tenant) {
-		return fleet.Session{}, ErrNoSession
-	}
-	return session, err
+	return session, missing(err, ErrNoSession)
 }
 
 // ExtendSession implements [Leases].

@@ -19,6 +19,7 @@ import (
 
 // router finds the workers that a request is for. It is all that differs between the two modes' requests.
 type router interface {
+	FindSession(ctx context.Context, scopeKey string) (fleet.Session, error)
 	// askOwner calls ask with the worker that holds the caller's session, or fails with [fleet.ErrNotFound].
 	askOwner(ctx context.Context, caller Caller, scopeKey string, ask func(fleet.Callee, fleet.SessionRef) error) error
 	// machineWorkers serve machines on an engine or, if that is empty, on any.
@@ -29,6 +30,15 @@ type router interface {
 
 // requests is the part of a service that calls its workers' methods.
 type requests struct{ router router }
+
+// Session implements [Leases].
+func (r requests) Session(ctx context.Context, caller Caller, scopeKey string) (fleet.Session, error) {
+	session, err := r.router.FindSession(ctx, scopeKey)
+	if err == nil && session.Tenant != caller.Tenant {
+		return fleet.Session{}, ErrNoSession
+	}
+	return session, err
+}
 
 // Inside reaches the processes and files of the caller's session or invocation.
 func (r requests) Inside(caller Caller, scopeKey string) *inside.Session {

@@ -38,9 +38,12 @@ type Service interface {
 	Batches
 	Images
 	Leases
+	Networks
 	TemplateStore
 	// Sessions lists the caller's sessions and invocations.
 	Sessions(ctx context.Context, caller Caller) ([]fleet.Session, error)
+	// FindSession is for a front end that checks the session's tenant itself.
+	FindSession(ctx context.Context, scopeKey string) (fleet.Session, error)
 	// CloseSession is CloseScope, but does not wait out an outage.
 	CloseSession(ctx context.Context, scopeKey string) error
 	// Inside reaches the processes and files of the caller's session or invocation.

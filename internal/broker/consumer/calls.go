@@ -1,9 +1,13 @@
 package consumer
 
 import (
+	"context"
+	"errors"
 	"maps"
 
+	"github.com/sandq/sandq/internal/broker/methods"
 	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/jobs"
 )
 
 // methods returns the pool's methods, with what Redis must learn of each.
@@ -11,6 +15,20 @@ func (w *Worker) methods() fleet.Table {
 	table := maps.Clone(w.poolMethods)
 	fleet.Images.Handle(table, w.publishImages)
 	fleet.PullImages.Handle(table, w.pullImages)
+	methods.SetNetwork.Handle(table, w.setNetwork)
 	w.addSessionMethods(table)
 	return table
+}
+
+// setNetwork succeeds only once Redis has the rules, or else the session's next owner would bring back the old ones.
+func (w *Worker) setNetwork(ctx context.Context, request methods.SessionNetwork) (jobs.Network, error) {
+	rules, err := methods.SetNetwork.Call(ctx, w.poolMethods, request)
+	if err != nil {
+		return rules, err
+	}
+	rulings, err := w.send(ctx, request.Key)
+	if err != nil || rulings[0].Taken {
+		return rules, errors.Join(fleet.ErrLost, err)
+	}
+	return rules, nil
 }

@@ -21,6 +21,7 @@ type host struct {
 func Over(p *pool.Pool, worker string) fleet.Table {
 	h, table := host{p, worker}, fleet.Table{}
 	h.addSessions(table)
+	h.addNetwork(table)
 	h.addContainers(table)
 	fleet.Images.Handle(table, h.images)
 	fleet.PullImages.Handle(table, h.pullImages)

@@ -85,15 +85,24 @@ func (h host) inside(ctx context.Context, call InsideRequest) (Frames, error) {
 	if err := wire.Decode(call.Request, &request); err != nil {
 		return Frames{}, err
 	}
-	container, found := h.pool.Visit(call.Tenant, call.Key)
-	if !found || h.replaced(call.SessionRef) {
-		return Frames{}, fleet.ErrNotFound
+	container, err := h.visit(call.SessionRef)
+	if err != nil {
+		return Frames{}, err
 	}
 	frames, err := container.Call(ctx, request, call.Input)
 	if err != nil && ctx.Err() == nil {
 		err = fmt.Errorf("%w: %w", fleet.ErrLost, err)
 	}
 	return Frames{frames}, err
+}
+
+// visit returns the container of a tenant's session, and counts as a use of it.
+func (h host) visit(session fleet.SessionRef) (*sandbox.Container, error) {
+	container, found := h.pool.Visit(session.Tenant, session.Key)
+	if !found || h.replaced(session) {
+		return nil, fleet.ErrNotFound
+	}
+	return container, nil
 }
 
 // replaced reports whether the session is in a later epoch than a request names.

@@ -111,9 +111,12 @@ func (a *answerer) serve(ctx context.Context, request *message) {
 		}
 		answer.Failure = failureOf(err)
 	}
-	if len(answer.Value)+len(answer.bulk) > smallAnswer {
+	repeatable := a.table[request.Method].Repeatable
+	switch {
+	case repeatable: // if its answer is lost, it runs again
+	case len(answer.Value)+len(answer.bulk) > smallAnswer:
 		a.large.Add(request.ID, answer)
-	} else {
+	default:
 		a.small.Add(request.ID, answer)
 	}
 	// A stopping worker still tells its callers. The request runs until the answer is sent, so that no reply to a
@@ -122,7 +125,9 @@ func (a *answerer) serve(ctx context.Context, request *message) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.running, request.ID)
-	a.ended[request.ID] = true
+	if !repeatable {
+		a.ended[request.ID] = true
+	}
 }
 
 func (a *answerer) run(ctx context.Context, m, answer *message) error {
@@ -162,7 +167,7 @@ func (a *answerer) stopAbandoned(ctx context.Context) {
 	}
 	a.mu.Unlock()
 	for caller, all := range overdue {
-		heard, err := a.store.publish(ctx, a.store.key("calls", caller), nil)
+		heard, err := a.store.publish(ctx, a.store.client, a.store.key("calls", caller), nil)
 		if err != nil {
 			return // with Redis away, nothing is known of any caller
 		}

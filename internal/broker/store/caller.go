@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 	lru "github.com/hashicorp/golang-lru/v2"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/sandq/sandq/internal/fleet"
 )
@@ -28,8 +29,11 @@ const (
 
 // caller is a store's end of its requests to workers. It subscribes at the first of them.
 type caller struct {
-	id        string
-	subscribe func()
+	id string
+	// client sends all requests and answers. Its connections are its own, so that no job or heartbeat waits for one
+	// behind them. bulk shares those, and allows time for large messages.
+	client, bulk *redis.Client
+	subscribe    func()
 	// connected is closed once the subscription has worked.
 	connected chan struct{}
 	life      context.Context
@@ -44,6 +48,8 @@ type caller struct {
 
 func newCaller(s *Store) *caller {
 	c := &caller{id: uuid.NewString(), connected: make(chan struct{}), large: make(chan struct{}, maxLarge)}
+	c.client = s.NewClient()
+	c.bulk = c.client.WithTimeout(2 * time.Minute)
 	c.heard, _ = lru.New[string, time.Time](4096)
 	c.life, c.stop = context.WithCancel(context.Background())
 	c.subscribe = sync.OnceFunc(func() {
@@ -58,6 +64,7 @@ func (c *caller) close() {
 	c.stop()
 	c.subscribe() // so that no request is starting the subscription
 	c.listening.Wait()
+	_ = c.client.Close()
 }
 
 func (c *caller) receive(text string) {

@@ -97,7 +97,7 @@ func (s *Store) subscribe(ctx context.Context, channel string, connected func(),
 // left it on what is now a replica. A Redis that is only slow keeps it, with the messages that are on their way.
 func (s *Store) awaitDeafness(ctx context.Context, channel string, unanswered *atomic.Int32) {
 	for fleet.Sleep(ctx, echoInterval) && unanswered.Add(1) <= maxEchoes {
-		if heard, err := s.publish(ctx, channel, nil); !heard && !errors.Is(err, os.ErrDeadlineExceeded) {
+		if heard, err := s.publish(ctx, s.client, channel, nil); !heard && !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}
 	}
@@ -105,11 +105,7 @@ func (s *Store) awaitDeafness(ctx context.Context, channel string, unanswered *a
 
 // publish reports whether the channel has a subscriber at the primary. A replica would take the message too, and pass
 // it to nobody, so a write that changes nothing goes with it: go-redis drops a connection that refuses one.
-func (s *Store) publish(ctx context.Context, channel string, text []byte) (heard bool, _ error) {
-	client := s.client
-	if len(text) > 64<<10 {
-		client = s.bulk
-	}
+func (s *Store) publish(ctx context.Context, client *redis.Client, channel string, text []byte) (heard bool, _ error) {
 	pipe := client.Pipeline()
 	pipe.Del(ctx, s.key("nothing"))
 	listeners := pipe.Publish(ctx, channel, text)

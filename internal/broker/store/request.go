@@ -83,7 +83,11 @@ func (s *Store) send(ctx context.Context, to string, m *message) (heard bool, _ 
 	text.Write(encode(m))
 	text.WriteByte('\n')
 	text.Write(m.bulk)
-	return s.publish(ctx, s.key("calls", to), text.Bytes())
+	client := s.caller.client
+	if text.Len() > 64<<10 {
+		client = s.caller.bulk
+	}
+	return s.publish(ctx, client, s.key("calls", to), text.Bytes())
 }
 
 // failure is a handler's error as its caller gets it.
@@ -95,6 +99,7 @@ type failure struct {
 
 var failureKinds = map[string]error{
 	"not_found": fleet.ErrNotFound, "conflict": fleet.ErrConflict, "no_room": fleet.ErrNoRoom, "lost": fleet.ErrLost,
+	"port_closed": fleet.ErrPortClosed,
 }
 
 func failureOf(err error) *failure {
