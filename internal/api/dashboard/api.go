@@ -54,7 +54,7 @@ type route func(ctx context.Context, r *http.Request) (any, error)
 // operators through. With no fleet, each route says that it needs Redis.
 //
 // Names travel in the query, where any text is safe: a path cannot hold "..".
-func API(st Fleet, enter Inside) http.Handler {
+func API(st Fleet, enter Inside, links Links) http.Handler {
 	routes := map[string]route{
 		"GET workers":  listing(st, Fleet.Workers),
 		"GET queues":   listing(st, Fleet.Queues),
@@ -63,7 +63,7 @@ func API(st Fleet, enter Inside) http.Handler {
 		"GET jobs":     listing(st, Fleet.RecentJobs),
 		"GET losses":   listing(st, Fleet.Losses),
 		"GET session": func(ctx context.Context, r *http.Request) (any, error) {
-			return describeSession(ctx, st, enter, query(r, "key"))
+			return describeSession(ctx, st, enter, links, query(r, "key"))
 		},
 		"GET samples": func(ctx context.Context, r *http.Request) (any, error) {
 			span, err := time.ParseDuration(query(r, "span"))

@@ -43,14 +43,14 @@ func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {
 		{"POST", "cancel-batch?id=absent", 404, "not found"},
 		{"GET", "cancel-batch?id=absent", 405, ""},
 	} {
-		got := answer(dashboard.API(st, nil), httptest.NewRequest(c.method, dashboard.APIPath+c.route, nil))
+		got := answer(dashboard.API(st, nil, nil), httptest.NewRequest(c.method, dashboard.APIPath+c.route, nil))
 		assert.Equal(t, c.status, got.Code, c.route)
 		assert.Contains(t, got.Body.String(), c.text, c.route)
 	}
 }
 
 func TestWithoutRedisTheRoutesSaySo(t *testing.T) {
-	got := answer(dashboard.API(nil, nil), httptest.NewRequest(http.MethodGet, dashboard.APIPath+"workers", nil))
+	got := answer(dashboard.API(nil, nil, nil), httptest.NewRequest(http.MethodGet, dashboard.APIPath+"workers", nil))
 	assert.Equal(t, http.StatusNotImplemented, got.Code)
 	assert.Contains(t, got.Body.String(), "SANDQ_REDIS")
 }
@@ -58,7 +58,7 @@ func TestWithoutRedisTheRoutesSaySo(t *testing.T) {
 func TestAnotherSiteCannotAct(t *testing.T) {
 	request := httptest.NewRequest(http.MethodPost, dashboard.APIPath+"cancel-job?id=a", nil)
 	request.Header.Set("Sec-Fetch-Site", "cross-site")
-	assert.Equal(t, http.StatusForbidden, answer(dashboard.API(nil, nil), request).Code)
+	assert.Equal(t, http.StatusForbidden, answer(dashboard.API(nil, nil, nil), request).Code)
 }
 
 func TestThePageAllowsNoInlineOrForeignCode(t *testing.T) {

@@ -29,7 +29,7 @@ func openBrowser(t *testing.T, server string) *browser {
 	testenv.Output(t, filepath.Join(testenv.Root(), "scripts", "need.sh"), "chromium")
 	allocator, stopBrowser := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.NoSandbox, chromedp.WSURLReadTimeout(testenv.Patience),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true))...)
+		chromedp.Flag("host-resolver-rules", "MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true))...)
 	ctx, closeTab := chromedp.NewContext(allocator)
 	var console sync.WaitGroup
 	t.Cleanup(func() {

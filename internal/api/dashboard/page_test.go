@@ -19,6 +19,7 @@ import (
 const (
 	operatorToken = "an-operator-token-of-some-length"
 	tenantToken   = "a-tenant-token-of-some-length"
+	portDomain    = "ports.localhost"
 	tenantName    = "<marquee>acme"
 	markup        = `<img src=x onerror=alert(1)>"'&?#/..`
 )
@@ -50,10 +51,11 @@ func TestTheDashboardInABrowser(t *testing.T) {
 	s := &scene{instance: testenv.Instance(t), redis: testenv.StartRedis(t)}
 	address := testenv.FreeAddr(t)
 	s.operator, s.tenant = testenv.Client{URL: "http://" + address, Token: operatorToken}, testenv.Client{URL: "http://" + address, Token: tenantToken}
-	settings := []string{"SANDQ_REDIS=" + s.redis.URL, "SANDQ_INSTANCE=" + s.instance, "SANDQ_TOKEN=" + operatorToken, "SANDQ_DRAIN_SECONDS=0"}
+	settings := []string{"SANDQ_REDIS=" + s.redis.URL, "SANDQ_INSTANCE=" + s.instance, "SANDQ_TOKEN=" + operatorToken, "SANDQ_DRAIN_SECONDS=0", "SANDQ_ENGINE=docker"}
 	testenv.Start(t, settings, testenv.Binary(t, "worker"), "--concurrency", "2",
 		"--config", testenv.File(t, "sandq.yaml", fmt.Sprintf(sandboxes, testenv.Image(t, "python"), testenv.Image(t, "tools"))))
 	testenv.Start(t, settings, testenv.Binary(t, "enqueue"), "serve", "--listen", address,
+		"--port-domain", strings.Replace(address, "127.0.0.1", portDomain, 1),
 		"--tokens-file", testenv.File(t, "tokens.yaml", fmt.Sprintf("tokens: [{token: %s, tenant: %q}]", tenantToken, tenantName)))
 	var err error
 	s.store, err = store.Open(t.Context(), store.Options{URL: s.redis.URL, Instance: s.instance})
@@ -73,6 +75,8 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		t.Run("a service's log is shown and a container stopped", s.containersAreManaged) &&
 		t.Run("a session is closed", s.sessionIsClosed) &&
 		t.Run("a rollout is followed", s.rolloutIsFollowed) &&
+		t.Run("a dev server is opened from its link", s.devServerIsOpened) &&
+		t.Run("a hostile page keeps to its port", s.hostilePageIsConfined) &&
 		t.Run("an eviction is in plain sight", s.evictionIsShown) &&
 		t.Run("a figure is drawn", s.figureIsDrawn) &&
 		t.Run("an outage is reported until it ends", s.outageIsReported) &&

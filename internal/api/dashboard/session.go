@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/broker/methods"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/inside"
@@ -20,19 +21,25 @@ const sessionPatience = 8 * time.Second
 // Inside reaches the processes of a caller's session.
 type Inside func(caller service.Caller, scopeKey string) *inside.Session
 
+// Links lists a session's listening ports, for the operator who sent the request.
+type Links func(context.Context, *fleet.Session) ([]ports.Link, error)
+
 type sessionPage struct {
 	fleet.History
 	// Session is nil once it has no worker, and Container while it has none.
 	Session   *fleet.Session         `json:"session"`
 	Container *sandbox.ContainerInfo `json:"container"`
 	Processes []inside.Process       `json:"processes"`
+	Ports     []ports.Link           `json:"ports"`
 	// Unfinished are its running and waiting jobs, in order.
 	Unfinished []fleet.UnfinishedJob `json:"unfinished"`
 	// Problem is why the worker's part is missing.
 	Problem string `json:"problem,omitempty"`
 }
 
-func describeSession(ctx context.Context, st Fleet, enter Inside, key string) (page sessionPage, err error) {
+func describeSession(
+	ctx context.Context, st Fleet, enter Inside, links Links, key string,
+) (page sessionPage, err error) {
 	if !refForm.MatchString(key) {
 		return page, fleet.ErrNotFound
 	}
@@ -58,12 +65,13 @@ func describeSession(ctx context.Context, st Fleet, enter Inside, key string) (p
 	ctx, cancel := context.WithTimeout(ctx, sessionPatience)
 	defer cancel()
 	var listing sync.WaitGroup
-	var unlisted error
+	var unlisted, unlinked error
+	listing.Go(func() { page.Ports, unlinked = links(ctx, &session) })
 	listing.Go(func() { page.Processes, unlisted = enter(service.Caller{Tenant: session.Tenant}, key).Processes(ctx) })
 	page.Container, err = containerOf(ctx, st, &session)
 	listing.Wait()
-	err = errors.Join(err, unlisted)
-	if err != nil && !errors.Is(err, inside.ErrNoSession) {
+	err = errors.Join(err, unlisted, unlinked)
+	if err != nil && !errors.Is(err, inside.ErrNoSession) && !errors.Is(err, service.ErrNoSession) {
 		page.Problem = "The worker did not say all: " + err.Error()
 	}
 	return page, nil

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/api/memory"
+	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
@@ -31,13 +32,11 @@ var publicPaths = []string{"/", "/healthz", "/readyz", "/v1/ping", "/openapi.jso
 // jsonTypes all need a CORS preflight, so a page of another site cannot send them.
 var jsonTypes = []string{"application/json", "application/x-ndjson", "application/jsonl"}
 
-// everything is the grant of any caller of a tokenless server.
-var everything = &tokens.Grant{Operator: true}
-
 // call is what handlers know of their request.
 type call struct {
 	// grant may be nil on a public path.
 	grant   *tokens.Grant
+	request *http.Request
 	arrived time.Time
 	body    *pacedBody
 	// length is the body's, or -1 if it was not announced.
@@ -54,18 +53,22 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 func (s *Server) handle(raw http.ResponseWriter, r *http.Request) {
 	w := newPacedWriter(raw, s.config.Patience, s.budget)
 	c := &call{
-		arrived: time.Now(), body: newPacedBody(raw, r, s.config.Patience), length: r.ContentLength,
+		request: r, arrived: time.Now(), body: newPacedBody(raw, r, s.config.Patience), length: r.ContentLength,
 		memory: memory.Share{Budget: s.budget},
 	}
 	defer c.memory.Shrink(0)
+	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
+	r.Body = c.body
+	if host, isPort := s.config.PortDomain.Parse(r.Host); isPort {
+		s.servePort(w, r, host)
+		return
+	}
+
 	header := w.Header()
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("X-Frame-Options", "DENY")
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("Cache-Control", "no-store")
-
-	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
-	r.Body = c.body
 	var err error
 	if s.e2b.Handles(r) {
 		s.serveE2B(w, r)
@@ -90,7 +93,7 @@ func (s *Server) check(r *http.Request) (*tokens.Grant, error) {
 	pageFile := !forOperators && strings.HasPrefix(r.URL.Path+"/", dashboard.PagePath)
 	public := pageFile || slices.Contains(publicPaths, r.URL.Path)
 
-	grant := everything
+	grant := tokens.Everything
 	switch {
 	case s.config.Tokens.Empty():
 		if err := s.refuseWebPages(r, pageFile || r.URL.Path == "/"); err != nil {
@@ -122,10 +125,7 @@ func tokenOf(r *http.Request) string {
 		token, _ := url.PathUnescape(escaped)
 		return token
 	}
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
-	}
-	return ""
+	return tokens.Bearer(r)
 }
 
 // refuseWebPages guards a tokenless server against CSRF and DNS rebinding. With tokens there is no
@@ -139,14 +139,9 @@ func (s *Server) refuseWebPages(r *http.Request, linkable bool) error {
 			"a server with no tokens answers only to localhost and IP addresses; "+
 				"add this name with --allow-host, or use a token")
 	}
-	const foreign = "a server with no tokens cannot be used from another site's page"
-	origin := r.Header.Get("Origin")
-	if _, host, _ := strings.Cut(origin, "://"); origin != "" && (host == "" || !strings.EqualFold(host, r.Host)) {
-		return fieldProblem(http.StatusForbidden, "header.Origin", foreign)
-	}
-	// A link or an image sends no Origin.
-	if site := r.Header.Get("Sec-Fetch-Site"); !linkable && site != "" && site != "same-origin" && site != "none" {
-		return fieldProblem(http.StatusForbidden, "header.Sec-Fetch-Site", foreign)
+	if header := ports.FromAnotherOrigin(r); header == "Origin" || header != "" && !linkable {
+		return fieldProblem(http.StatusForbidden, "header."+header,
+			"a server with no tokens cannot be used from another site's page")
 	}
 	return nil
 }

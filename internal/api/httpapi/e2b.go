@@ -14,6 +14,7 @@ import (
 func (s *Server) newE2B() *e2b.Handler {
 	return e2b.New(e2b.Config{
 		Service: s.config.Service, Tokens: &s.config.Tokens, Patience: s.config.Patience, ReadBody: s.readBody,
+		Ports: s.ports,
 		Explain: func(ctx context.Context, err error) (int, string) {
 			problem, _ := errors.AsType[huma.StatusError](s.problem(ctx, err))
 			return problem.GetStatus(), problem.Error()

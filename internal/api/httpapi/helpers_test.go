@@ -170,8 +170,10 @@ func (s *testServer) request(ctx context.Context, token, line string, body any, 
 }
 
 // send gives a failure to connect or read as status 0.
-func send(request *http.Request) response {
-	reply, err := client.Do(request)
+func send(request *http.Request) response { return sendWith(client.Do, request) }
+
+func sendWith(do func(*http.Request) (*http.Response, error), request *http.Request) response {
+	reply, err := do(request)
 	if err != nil {
 		return response{body: err.Error()}
 	}

@@ -35,6 +35,7 @@ func TestProcessesAndFilesBesideAJob(t *testing.T) {
 			})
 			t.Run("processes run", s.processesRun) // first, since it expects no others
 			t.Run("files move at any path", s.filesMove)
+			t.Run("ports are served", s.portsAreServed)
 			t.Run("no route reaches another tenant's", s.noRouteReachesAnotherTenants)
 			s.sh(t, "echo undisturbed >/tmp/gate")
 			assert.Contains(t, testenv.Receive(t, answer).body, `"stdout":"undisturbed\n"`)
@@ -90,6 +91,7 @@ func tarOf(t *testing.T, headers ...tar.Header) string {
 var validBodies = map[string]any{
 	"start-process": object{"command": []string{"true"}}, "write-stdin": object{"text": "x"},
 	"signal-process": object{"signal": "SIGCONT"}, "resize-terminal": object{"rows": 1, "columns": 1},
+	"set-network": object{"policy": "none"}, "upload-folder": strings.Repeat("\x00", 1024), // an empty tar
 }
 
 // The test of every route has a pool with no containers. Here the same requests do reach the owner's.

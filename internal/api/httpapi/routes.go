@@ -160,7 +160,7 @@ func (s *Server) addRoutes() {
 	if st := s.config.Service.Fleet(); st != nil {
 		operatorView = st
 	}
-	operatorAPI := dashboard.API(operatorView, s.config.Service.Inside)
+	operatorAPI := dashboard.API(operatorView, s.config.Service.Inside, s.portLinks)
 	s.mux.Handle(dashboard.APIPath, http.MaxBytesHandler(operatorAPI, int64(memory.SmallBody)))
 	s.mux.HandleFunc("/", s.unrouted)
 }

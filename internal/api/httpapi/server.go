@@ -16,6 +16,7 @@ import (
 	"github.com/sandq/sandq/internal/api/compat/e2b"
 	"github.com/sandq/sandq/internal/api/compat/sandboxfusion"
 	"github.com/sandq/sandq/internal/api/memory"
+	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/score"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/api/waiting"
@@ -42,6 +43,8 @@ type Config struct {
 	Tokens tokens.Set
 	// AllowedHosts are the names, besides localhost, that a tokenless server answers to.
 	AllowedHosts []string
+	// PortDomain is where sessions' ports are served, besides localhost.
+	PortDomain ports.Domain
 	// RequestMemory bounds the large bodies that are held at once; the default is 256 MiB.
 	RequestMemory limits.Bytes
 	// LargestBatch bounds a batch's body, packed and unpacked; the default is 1 GiB.
@@ -71,6 +74,7 @@ type Server struct {
 	fusion *sandboxfusion.Handler
 	scores *score.Handler
 	e2b    *e2b.Handler
+	ports *ports.Gateway
 	faults faultLog
 
 	// waiting and backlog hold the callers that need a verdict.
@@ -98,6 +102,9 @@ func New(config Config) *Server {
 	s.fusion = sandboxfusion.New(sandboxfusion.Config{Requests: s.waiting, Backlog: s.backlog, Logger: s.logger})
 	s.scores = score.New(s.waiting, s.backlog)
 	s.scores.Runtimes = config.Runtimes
+	s.ports = ports.New(ports.Config{
+		Service: config.Service, Tokens: &s.config.Tokens, Domain: config.PortDomain, Patience: config.Patience,
+	})
 	s.e2b = s.newE2B()
 	s.addRoutes()
 	return s
@@ -138,6 +145,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	}
 	s.Abort()
 	open.handlers.Wait()
+	s.ports.Close()
 	s.waiting.Close()
 	s.backlog.Close()
 	return err

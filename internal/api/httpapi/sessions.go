@@ -38,6 +38,7 @@ func (r router) addSessionRoutes() {
 		pattern: "GET /v1/sessions", id: "list-sessions", summary: "List sessions and invocations",
 	}, r.listSessions)
 	r.addLeaseRoutes(session)
+	r.addNetworkRoutes(session)
 	add(r, route{
 		pattern: "DELETE " + session, id: "close-session", summary: "Remove a session's container",
 	}, r.closeSession)

@@ -8,10 +8,18 @@ import (
 
 // Sign returns a credential for one subject, such as a session. It shows that a
 // bearer of the token vouched for the subject, and does not give the token away.
-func Sign(token, subject string) string { return sign(sha256.Sum256([]byte(token)), subject) }
+func (s *Set) Sign(token, subject string) string {
+	if s.Empty() {
+		token = ""
+	}
+	return sign(sha256.Sum256([]byte(token)), subject)
+}
 
-// FindSigner returns the grant of the token that signed the subject, or nil.
+// FindSigner returns the grant of the token that signed the subject, or nil. With no tokens anybody can sign.
 func (s *Set) FindSigner(subject, signature string) (grant *Grant) {
+	if s.Empty() && signature == s.Sign("", subject) {
+		return Everything
+	}
 	for i := range s.entries {
 		if hmac.Equal([]byte(sign(s.entries[i].hash, subject)), []byte(signature)) {
 			grant = s.entries[i].grant

@@ -7,8 +7,10 @@ import (
 	"crypto/subtle"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // Grant is what the bearer of a token may do.
@@ -22,6 +24,9 @@ type Grant struct {
 	// Operator opens the dashboard, which shows every tenant's work.
 	Operator bool
 }
+
+// Everything is the grant of any caller of a server with no tokens.
+var Everything = &Grant{Operator: true}
 
 // Permits reports whether the bearer may use the sandbox.
 func (g *Grant) Permits(sandbox string) bool {
@@ -75,6 +80,14 @@ func (s *Set) Find(token string) (grant *Grant) {
 		}
 	}
 	return grant
+}
+
+// Bearer returns the token in a request's Authorization header, if any.
+func Bearer(r *http.Request) string {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(token)
+	}
+	return ""
 }
 
 // Grants has one element for each token.

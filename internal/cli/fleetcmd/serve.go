@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/api/httpapi"
+	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/api/waiting"
 	"github.com/sandq/sandq/internal/broker/store"
@@ -28,6 +29,8 @@ type Serve struct {
 	TokensFile           string   `env:"SANDQ_TOKENS_FILE" placeholder:"FILE" help:"A YAML file of tokens, each with its tenant, sandboxes and limit."`
 	AllowUnauthenticated bool     `env:"SANDQ_ALLOW_UNAUTHENTICATED" help:"Listen beyond loopback with no token. Whoever can connect can then run code."`
 	AllowHost            []string `env:"SANDQ_ALLOW_HOSTS" placeholder:"NAME" help:"A name, besides localhost, that a server with no token answers to."`
+
+	PortDomain ports.Domain `env:"SANDQ_PORT_DOMAIN" placeholder:"DOMAIN" help:"Serve sessions' ports at https://PORT-ID.DOMAIN, behind a proxy of yours; by default at http://PORT-ID.localhost."`
 
 	RequestMemory limits.Bytes      `env:"SANDQ_REQUEST_MEMORY" placeholder:"SIZE" default:"256MiB" help:"The most that large request bodies may add up to at once; by default ${default}."`
 	KeepAlive     waiting.KeepAlive `env:"SANDQ_KEEP_ALIVE" placeholder:"HOW" enum:"continue,spaces,off" default:"continue" help:"How callers of /v1/score and /run_code are kept waiting: continue (the default), spaces or off."`
@@ -59,7 +62,7 @@ func (c *Serve) Run(ctx context.Context, app *cli.App) (err error) {
 	logger := app.Logger(c.Log)
 	config := httpapi.Config{
 		AllowedHosts: c.AllowHost, RequestMemory: c.RequestMemory, DrainTime: c.DrainSeconds.Duration(),
-		KeepAlive: c.KeepAlive, Version: cli.Version(), Logger: logger,
+		PortDomain: c.PortDomain, KeepAlive: c.KeepAlive, Version: cli.Version(), Logger: logger,
 	}
 	if config.Tokens, err = c.tokens(); err != nil {
 		return &cli.ExitError{Code: cli.ExitUsage, Err: err}

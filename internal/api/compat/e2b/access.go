@@ -18,13 +18,14 @@ import (
 	"github.com/sandq/sandq/jobs"
 )
 
-// There are three credentials:
+// There are four credentials:
 //
 //   - The API key, "e2b_" and one of the server's tokens, is for the control routes.
 //   - The access token is for commands, files and cells. The SDKs do not send the key
 //     there. It is the sandbox's id signed with the key, so it ends with that key.
-//   - The sandbox's id is all that the Python SDK sends to /contexts. It has 128
-//     random bits, and a checksum by which the server finds its tenant.
+//   - The traffic token is signed likewise, and opens the sandbox's ports.
+//   - The sandbox's id is all that the Python SDK sends to /contexts, and all that a public
+//     port needs. It has 128 random bits, and a checksum by which the server finds its tenant.
 const (
 	keyPrefix = "e2b_"
 	// agentName marks the sessions that are E2B sandboxes.
@@ -33,11 +34,9 @@ const (
 	commandsPort, interpreterPort = "49983", "49999"
 )
 
-// sandboxID is the name of sandq's sandbox, the random part and the checksum.
-var sandboxID = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9_.-]{0,62})-([0-9a-f]{32})[0-9a-f]{8}$`)
-
-// everything is the grant of any caller of a server with no tokens.
-var everything = &tokens.Grant{Operator: true}
+// sandboxID is the name of sandq's sandbox, the random part and the checksum. The random part is in base 32, so
+// that an id fits in a host name, or in hex if an earlier release made it.
+var sandboxID = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9_.-]{0,62})-([a-z2-7]{26}|[0-9a-f]{32})[0-9a-f]{8}$`)
 
 // client is a caller who has been let in.
 type client struct {
@@ -45,6 +44,8 @@ type client struct {
 	grant *tokens.Grant
 	// token is empty unless the caller sent an API key.
 	token string
+	// domain is that of ports, as this caller reaches them.
+	domain string
 }
 
 func (c *client) caller() service.Caller {
@@ -52,13 +53,14 @@ func (c *client) caller() service.Caller {
 }
 
 func (h *Handler) clientOf(r *http.Request) (*client, error) {
+	domain := h.Ports.Domain.For(r)
 	if h.Tokens.Empty() {
-		return &client{Handler: h, grant: everything}, nil
+		return &client{Handler: h, grant: tokens.Everything, domain: domain}, nil
 	}
 	key := r.Header.Get("X-Api-Key")
 	for _, token := range []string{strings.TrimPrefix(key, keyPrefix), key} {
 		if grant := h.Tokens.Find(token); grant != nil {
-			return &client{h, grant, token}, nil
+			return &client{h, grant, token, domain}, nil
 		}
 	}
 	return nil, refuse(http.StatusUnauthorized, "set E2B_API_KEY to %s followed by a token that this server knows",
@@ -79,9 +81,7 @@ func composeID(definition, random, tenant string) string {
 }
 
 func (c *client) newSandbox(definition string) *sandbox {
-	var random [16]byte
-	_, _ = rand.Read(random[:]) // it never fails
-	return c.named(composeID(definition, hex.EncodeToString(random[:]), c.grant.Tenant), definition)
+	return c.named(composeID(definition, strings.ToLower(rand.Text()), c.grant.Tenant), definition)
 }
 
 func (c *client) named(id, definition string) *sandbox {
@@ -113,7 +113,7 @@ func (c *client) sandboxInPath(r *http.Request) (*sandbox, fleet.Session, error)
 
 // sandboxByToken is for the routes that take an access token.
 func (h *Handler) sandboxByToken(r *http.Request) (*sandbox, error) {
-	id, grant := r.Header.Get("E2b-Sandbox-Id"), everything
+	id, grant := r.Header.Get("E2b-Sandbox-Id"), tokens.Everything
 	if id == "" && r.URL.Query().Has("signature") {
 		return nil, notOffered("signed URLs", "use the SDK's files.read and files.write")
 	} else if id == "" {
@@ -138,12 +138,24 @@ func (h *Handler) sandboxByID(r *http.Request) (*sandbox, error) {
 	if h.Tokens.Empty() || r.Header.Get("X-Access-Token") != "" {
 		return h.sandboxByToken(r)
 	}
-	for _, grant := range h.Tokens.Grants() {
-		if s := (&client{Handler: h, grant: grant}).sandbox(r.Header.Get("E2b-Sandbox-Id")); s != nil {
-			return s, nil
-		}
+	if s := h.anyTenantsSandbox(r.Header.Get("E2b-Sandbox-Id")); s != nil {
+		return s, nil
 	}
 	return nil, errGone
+}
+
+// anyTenantsSandbox returns nil for an id that no token could have made.
+func (h *Handler) anyTenantsSandbox(id string) *sandbox {
+	grants := h.Tokens.Grants()
+	if h.Tokens.Empty() {
+		grants = append(grants, tokens.Everything)
+	}
+	for _, grant := range grants {
+		if s := (&client{Handler: h, grant: grant}).sandbox(id); s != nil {
+			return s
+		}
+	}
+	return nil
 }
 
 func (s *sandbox) lookUp(ctx context.Context) (fleet.Session, error) {

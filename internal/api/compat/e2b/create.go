@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 
-	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
@@ -51,13 +50,11 @@ type createRequest struct {
 	Metadata   map[string]string `json:"metadata"`
 	EnvVars    map[string]string `json:"envVars"`
 
-	// Internet is true in every default request, so true only means "no further restriction".
 	Internet *bool `json:"allow_internet_access"`
 	Network  struct {
-		AllowOut    []string       `json:"allowOut"`
-		DenyOut     []string       `json:"denyOut"`
-		Rules       map[string]any `json:"rules"`
-		EgressProxy map[string]any `json:"egressProxy"`
+		egress
+		Public *bool  `json:"allowPublicTraffic"`
+		Host   string `json:"maskRequestHost"`
 	} `json:"network"`
 
 	AutoPause    bool              `json:"autoPause"`
@@ -67,8 +64,7 @@ type createRequest struct {
 }
 
 // unmet refuses what the caller asked for and would not get.
-func (q *createRequest) unmet(policy *jobs.Policy) error {
-	restricts := len(q.Network.DenyOut) > 0 || q.Internet != nil && !*q.Internet
+func (q *createRequest) unmet() error {
 	switch {
 	case q.AutoPause:
 		return notOffered("pausing or memory snapshots", "leave out auto-pause, and set a longer timeout")
@@ -78,19 +74,42 @@ func (q *createRequest) unmet(policy *jobs.Policy) error {
 		return notOffered("workload identity", "give the sandbox credentials in sandq.yaml")
 	case len(q.VolumeMounts) > 0:
 		return errVolumes
-	case len(q.Network.AllowOut)+len(q.Network.Rules)+len(q.Network.EgressProxy) > 0,
-		restricts && policy.NetworkPolicy != jobs.NetworkNone:
-		return errNetworkRules
 	}
 	return nil
+}
+
+// ownLabels keep what the request says beside its metadata.
+var ownLabels = []string{templateLabel, publicLabel, hostLabel}
+
+func (q *createRequest) lease(template string) (lease jobs.Lease, err error) {
+	for _, label := range ownLabels {
+		if _, taken := q.Metadata[label]; taken {
+			return lease, refuse(http.StatusBadRequest, "metadata: the key %q is reserved", label)
+		}
+	}
+	lease.Environment, lease.Labels = q.EnvVars, map[string]string{templateLabel: template}
+	maps.Copy(lease.Labels, q.Metadata)
+	if q.Network.Public == nil || *q.Network.Public {
+		lease.Labels[publicLabel] = "true"
+	}
+	if q.Network.Host != "" {
+		lease.Labels[hostLabel] = q.Network.Host
+	}
+	lease.LifetimeSeconds, err = q.lifetime()
+	if err != nil {
+		return lease, err
+	}
+	q.Network.Internet = q.Internet
+	lease.Network, err = q.Network.rules()
+	return lease, err
 }
 
 // created is the answer to create, connect and fork.
 type created struct {
 	names
-	AccessToken string `json:"envdAccessToken"`
-	// Domain is one that never resolves, or get_host would name E2B's cloud.
-	Domain string `json:"domain"`
+	AccessToken  string `json:"envdAccessToken"`
+	TrafficToken string `json:"trafficAccessToken"`
+	Domain       string `json:"domain"`
 }
 
 type names struct {
@@ -105,7 +124,9 @@ func (s *sandbox) names(labels map[string]string) names {
 }
 
 func (s *sandbox) created(labels map[string]string) created {
-	return created{s.names(labels), tokens.Sign(s.token, s.id), "sandq-exposes-no-ports.invalid"}
+	return created{
+		s.names(labels), s.Tokens.Sign(s.token, s.id), s.Tokens.Sign(s.token, trafficSubject(s.id)), s.portDomain(),
+	}
 }
 
 func (c *client) create(w http.ResponseWriter, r *http.Request) error {
@@ -113,31 +134,25 @@ func (c *client) create(w http.ResponseWriter, r *http.Request) error {
 	if err := c.decode(r, &request); err != nil {
 		return err
 	}
-	lifetime, err := request.lifetime()
-	if err != nil {
+	if err := request.unmet(); err != nil {
 		return err
 	}
 	template, err := c.template(r.Context(), cmp.Or(request.TemplateID, baseTemplate))
 	if err != nil {
 		return err
 	}
-	policy, err := c.Service.Policy(r.Context(), template.Sandbox)
+	lease, err := request.lease(template.Name)
 	if err != nil {
 		return err
 	}
-	if err := request.unmet(&policy); err != nil {
+	// A sandbox that no worker serves is refused at once, rather than waited for.
+	if _, err := c.Service.Policy(r.Context(), template.Sandbox); err != nil {
 		return err
-	}
-	if _, taken := request.Metadata[templateLabel]; taken {
-		return refuse(http.StatusBadRequest, "metadata: the key %q is reserved", templateLabel)
 	}
 	template.Image = cmp.Or(request.Metadata[imageKey], template.Image)
-	labels := map[string]string{templateLabel: template.Name}
-	maps.Copy(labels, request.Metadata)
-	answer, err := c.start(r.Context(), template,
-		jobs.Lease{LifetimeSeconds: lifetime, Environment: request.EnvVars, Labels: labels})
+	answer, err := c.start(r.Context(), template, lease)
 	if err != nil {
-		return err
+		return inSDKTerms(err)
 	}
 	return writeJSON(w, http.StatusCreated, answer)
 }

@@ -77,7 +77,6 @@ func (h *Handler) addRefusals() {
 	for pattern, err := range map[string]error{
 		"POST /sandboxes/{sandbox}/pause":  noPause,
 		"POST /sandboxes/{sandbox}/resume": noPause,
-		"PUT /sandboxes/{sandbox}/network": errNetworkRules,
 		"GET /sandboxes/{sandbox}/metrics": notOffered("a sandbox's metrics over time",
 			"the dashboard shows what it uses now"),
 		"GET /templates/{template}/files/{hash}": errBuildSteps,
@@ -93,8 +92,6 @@ func (h *Handler) addRefusals() {
 }
 
 var (
-	errNetworkRules = notOffered("network rules for one sandbox",
-		"use a template whose sandbox has that network policy in sandq.yaml")
 	errBuildSteps = notOffered("template builds with steps", "build the image yourself, and name it with from_image")
 	errVolumes    = notOffered("volumes", "give the sandbox a workspace in sandq.yaml")
 	errOtherRoute = notOffered("this route of E2B's API", "docs/e2b.md lists those that it does")

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/admit"
+	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/inside"
@@ -38,6 +39,7 @@ type Service interface {
 	Sessions(context.Context, service.Caller) ([]fleet.Session, error)
 	ExtendSession(ctx context.Context, caller service.Caller, key string, life limits.Seconds) (fleet.Session, error)
 	CloseSession(ctx context.Context, key string) error
+	SetNetwork(ctx context.Context, caller service.Caller, key string, rules *jobs.Network) (jobs.Network, error)
 
 	CreateSnapshot(ctx context.Context, _ service.Caller, key string, life limits.Seconds) (service.Snapshot, error)
 	Snapshots(context.Context, service.Caller) ([]service.Snapshot, error)
@@ -54,6 +56,7 @@ type Config struct {
 	Service Service
 	// Tokens, if empty, lets in any key.
 	Tokens *tokens.Set
+	Ports  *ports.Gateway
 	// Patience is how long a call waits for Redis.
 	Patience time.Duration
 	// ReadBody returns the request's body, within the server's bound on memory.
@@ -89,7 +92,7 @@ func (h *Handler) Handles(r *http.Request) bool {
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if forExposedPort(r) {
-		h.writeError(w, r, notOffered("exposed ports", "call the port from a command in the sandbox"))
+		h.writeError(w, r, notOffered("exposed ports on the API's own host name", "use the name from get_host"))
 		return
 	}
 	h.mux.ServeHTTP(w, r)

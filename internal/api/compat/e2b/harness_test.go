@@ -40,6 +40,7 @@ type object = map[string]any
 func definitions(t *testing.T) string {
 	return testenv.File(t, "sandq.yaml", fmt.Sprintf(`sandboxes:
   default: {image: %[1]q, spares: 0}
+  online: {image: %[1]q, spares: 0, network_policy: allowlist, allowed_hosts: [a.invalid, b.invalid]}
   base: {image: %[1]q, spares: 0, profile: machine, allowed_images: [%[2]q]}`, testenv.Image(t, "python"), testenv.Image(t, "plain")))
 }
 
@@ -53,7 +54,7 @@ func queued(t *testing.T) caller {
 		"--redis", redis.URL, "--instance", instance, "--config", definitions(t), "--concurrency", "4", "--drain-seconds", "0", "--session-grace-seconds", "0")
 	testenv.Eventually(t, func(collect *assert.CollectT) {
 		served, _ := queue.Capacities(t.Context())
-		assert.Len(collect, served, 2)
+		assert.Len(collect, served, 3)
 	})
 	return serve(t, queue, true)
 }
@@ -120,6 +121,7 @@ func (c caller) open(request, body string) *http.Response {
 	require.NoError(c.t, err)
 	prepared.Header, prepared.Close = c.header.Clone(), true
 	prepared.Header.Set("Content-Type", cmp.Or(c.header.Get("Content-Type"), "application/json"))
+	prepared.Host = cmp.Or(c.header.Get("Host"), prepared.Host)
 	response, err := (&http.Client{Timeout: testenv.Patience}).Do(prepared)
 	require.NoError(c.t, err)
 	c.t.Cleanup(func() { _ = response.Body.Close() })

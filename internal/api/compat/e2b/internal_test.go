@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"encoding/json"
 	"net/http"
 	"net/url"
 	"strings"
@@ -10,18 +11,44 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/jobs"
 )
 
-func TestARestrictionIsRefusedUnlessTheSandboxHasNoNetwork(t *testing.T) {
-	offline, denying := createRequest{Internet: new(false)}, createRequest{}
-	denying.Network.DenyOut = []string{"0.0.0.0/0"}
-	for _, policy := range []jobs.NetworkPolicy{jobs.NetworkNone, jobs.NetworkAllowlist, jobs.NetworkUnrestricted} {
-		for _, request := range []createRequest{offline, denying} {
-			assert.Equal(t, policy == jobs.NetworkNone, request.unmet(&jobs.Policy{NetworkPolicy: policy}) == nil, policy)
+func TestNetworkOptionsBecomeRulesOrAreRefusedByName(t *testing.T) {
+	closed := &jobs.Network{Policy: jobs.NetworkNone}
+	listed := &jobs.Network{Policy: jobs.NetworkAllowlist, AllowedHosts: []string{"*.example.com"}}
+	for body, want := range map[string]any{
+		`{}`: nil, `{"allow_internet_access": true, "network": {}}`: nil,
+		`{"allow_internet_access": false}`:                                             closed,
+		`{"allow_internet_access": true, "network": {"denyOut": ["0.0.0.0/0"]}}`:       closed,
+		`{"network": {"denyOut": ["0.0.0.0/0"], "allowOut": ["*.example.com"]}}`:       listed,
+		`{"allow_internet_access": false, "network": {"allowOut": ["*.example.com"]}}`: listed,
+		`{"network": {"denyOut": ["0.0.0.0/0"], "allowOut": ["0.0.0.0/0"]}}`:           nil,
+		`{"network": {"denyOut": ["192.0.2.1"]}}`:                                      "deny_out only some",
+		`{"network": {"allowOut": ["example.com"]}}`:                                   "allow_out alone",
+		`{"network": {"rules": {"example.com": []}}}`:                                  "transform",
+	} {
+		var request createRequest
+		require.NoError(t, json.Unmarshal([]byte(body), &request))
+		lease, err := request.lease("base")
+		if refusal, refused := want.(string); refused {
+			assert.ErrorContains(t, err, refusal, body)
+			continue
 		}
-		assert.NoError(t, (&createRequest{Internet: new(true)}).unmet(&jobs.Policy{NetworkPolicy: policy}))
+		require.NoError(t, err, body)
+		rules, _ := want.(*jobs.Network)
+		assert.Equal(t, rules, lease.Network, body)
 	}
+}
+
+func TestAnIDFitsInAHostNameAndEarlierIDsStillOpen(t *testing.T) {
+	c := &client{grant: tokens.Everything, domain: "ports.example"}
+	assert.Equal(t, "ports.example", c.newSandbox("code-interpreter-v1").portDomain())
+	for _, unfit := range []string{"Upper", "a.b", strings.Repeat("x", 23)} {
+		assert.Contains(t, c.newSandbox(unfit).portDomain(), ".invalid")
+	}
+	assert.NotNil(t, c.sandbox(composeID("base", strings.Repeat("0f", 16), "")))
 }
 
 func TestALimitIsNamedAsTheCellsError(t *testing.T) {

@@ -43,7 +43,7 @@ func (s *stub) Run(ctx context.Context, _ service.Request) (jobs.Result, error) 
 
 // add returns the id of a sandbox that was started in the given year.
 func (s *stub) add(template string, year int, state fleet.SessionState) string {
-	made := (&client{grant: everything}).newSandbox(jobs.DefaultSandbox)
+	made := (&client{grant: tokens.Everything}).newSandbox(jobs.DefaultSandbox)
 	s.sessions = append(s.sessions, fleet.Session{
 		Key: made.session.ScopeKey(), Identity: made.session.Identity, State: state,
 		Lease: &fleet.Lease{

@@ -23,6 +23,7 @@ func (h *Handler) addSandboxRoutes() {
 	h.control("GET /sandboxes/{sandbox}", (*client).describe)
 	h.control("DELETE /sandboxes/{sandbox}", (*client).kill)
 	h.control("POST /sandboxes/{sandbox}/timeout", (*client).setTimeout)
+	h.control("PUT /sandboxes/{sandbox}/network", (*client).updateNetwork)
 	h.handle("GET /health", h.health)
 }
 
@@ -44,7 +45,9 @@ func (s *sandbox) detail(session *fleet.Session) detail {
 	}
 	metadata, budget := map[string]string{}, lease.Budget
 	maps.Copy(metadata, lease.Labels)
-	delete(metadata, templateLabel)
+	for _, label := range ownLabels {
+		delete(metadata, label)
+	}
 	return detail{
 		s.names(lease.Labels), lease.Created, lease.Expires, int(math.Ceil(budget.CPU)),
 		int64(budget.Memory / limits.MiB), int64(cmp.Or(budget.Disk, budget.Scratch) / limits.MiB), state, metadata,

@@ -139,7 +139,7 @@ func (c *client) fork(w http.ResponseWriter, r *http.Request) error {
 	var starting sync.WaitGroup
 	for i := range forks {
 		starting.Go(func() {
-			lease := jobs.Lease{LifetimeSeconds: lifetime, Labels: session.Lease.Labels}
+			lease := jobs.Lease{LifetimeSeconds: lifetime, Labels: session.Lease.Labels, Network: session.Lease.Network}
 			if answer, err := c.start(ctx, template, lease); err != nil {
 				forks[i].Error = c.refusalFor(ctx, err)
 			} else {

@@ -3,7 +3,9 @@ import { age, ago, bytes, duration, imageName } from "../format.js";
 import { badge, card, empty, facts, href, jobStatus, meter, name, table } from "../parts.js";
 import { close, endingColumns, leaseEnd, sessionName } from "./sessions.js";
 
-function details({ session, container, endings }) {
+const portLink = ({ port, link }) => [html("a", { href: link, target: "_blank", rel: "noopener noreferrer" }, port), " "];
+
+function details({ session, container, endings, ports }) {
   const known = session ?? endings[0] ?? {};
   const lease = session?.lease;
   const image = container?.image || lease?.image;
@@ -18,6 +20,8 @@ function details({ session, container, endings }) {
     Lease: session && leaseEnd(session),
     "Memory in use": memory && meter(container.memory_bytes, container.memory_limit_bytes, memory),
     CPU: container && `${Math.round(container.cpu * 100)}%`,
+    "Listening ports": ports?.length > 0 && ports.map(portLink),
+    Network: lease?.network && name([lease.network.policy, ...(lease.network.allowed_hosts ?? [])].join(" ")),
     Worker: session && name(session.worker),
     Container: container && [name(container.id.slice(0, 12)), `, ${age(container.created)} old`],
     "Last used": session && ago(session.last_used),

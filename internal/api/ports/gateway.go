@@ -1,0 +1,145 @@
+// Package ports serves the HTTP servers inside sessions, each port on a host name of its own. Their pages are hostile:
+// they get none of our credentials, and no use of another port's. The package keeps no state that another server
+// would need. docs/network.md is the manual.
+package ports
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"sync"
+	"time"
+
+	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/broker/tunnel"
+	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/limits"
+)
+
+const (
+	// MaxPerTenant bounds a tenant's requests and WebSockets on one server.
+	MaxPerTenant = 1024
+	// maxPerPort makes the requests of a large page wait their turn, rather than pass the session's bound.
+	maxPerPort = 64
+	// Idle connections count against the bounds of their session and tenant, so few are kept, and not for long.
+	maxIdlePerPort, maxIdle, idleTime = 6, 128, 10 * time.Second
+	largestResponseHeaders            = 64 * limits.KiB
+)
+
+// Service is the part of sandq that a gateway reaches.
+type Service interface {
+	FindSession(ctx context.Context, key string) (fleet.Session, error)
+	DialPort(ctx context.Context, caller service.Caller, session fleet.Session, port int) (*tunnel.Conn, error)
+}
+
+// Config is what the HTTP server shares with this package.
+type Config struct {
+	Service Service
+	Tokens  *tokens.Set
+	Domain  Domain
+	// Patience is how long a connection waits for Redis or its worker.
+	Patience time.Duration
+}
+
+// Gateway is safe for concurrent use.
+type Gateway struct {
+	Config
+	transport *http.Transport
+
+	mu       sync.Mutex
+	byTenant map[string]int
+}
+
+// dialKey is that of a request's dialFunc.
+type dialKey struct{}
+
+type dialFunc func(context.Context) (*tunnel.Conn, error)
+
+// New returns a gateway, which the caller closes.
+func New(config Config) *Gateway {
+	return &Gateway{Config: config, byTenant: map[string]int{}, transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			conn, err := ctx.Value(dialKey{}).(dialFunc)(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return conn, nil
+		},
+		MaxConnsPerHost: maxPerPort, MaxIdleConnsPerHost: maxIdlePerPort, MaxIdleConns: maxIdle,
+		IdleConnTimeout: idleTime, MaxResponseHeaderBytes: int64(largestResponseHeaders), DisableCompression: true,
+	}}
+}
+
+// Close ends the connections that no request uses.
+func (g *Gateway) Close() { g.transport.CloseIdleConnections() }
+
+// Forward passes a request, whose sender may use the session, to one of its ports.
+func (g *Gateway) Forward(w http.ResponseWriter, r *http.Request, session fleet.Session, port int) {
+	defer g.count(session.Tenant, -1)
+	switch {
+	case g.count(session.Tenant, +1) > MaxPerTenant:
+		g.fail(w, r, fleet.NoRoom(fmt.Sprintf("a tenant has at most %d requests to ports on a server", MaxPerTenant)))
+		return
+	case port == 0:
+		Refuse(w, http.StatusNotFound, "a port is from 1 to 65535")
+		return
+	case r.Header.Get("Service-Worker") != "":
+		Refuse(w, http.StatusForbidden, "a port cannot have a service worker, which could read the token in its link")
+		return
+	}
+	dial := dialFunc(func(ctx context.Context) (*tunnel.Conn, error) {
+		return g.Service.DialPort(ctx, service.Caller{Tenant: session.Tenant, Patience: g.Patience}, session, port)
+	})
+	proxy := httputil.ReverseProxy{
+		Transport: g.transport, ModifyResponse: confine, ErrorHandler: g.fail,
+		ErrorLog: log.New(io.Discard, "", 0), // a session's server could fill the log
+		Rewrite: func(request *httputil.ProxyRequest) {
+			// The transport shares connections by the URL's host. The Host header stays as it came.
+			request.Out.URL.Scheme, request.Out.URL.Host = "http", hostOf(&session, port).label()
+			request.Out.URL.RawQuery = request.In.URL.RawQuery
+			request.SetXForwarded()
+			if request.In.Header.Get("X-Forwarded-Proto") == "https" {
+				request.Out.Header.Set("X-Forwarded-Proto", "https")
+			}
+			g.removeCredentials(request.Out.Header)
+		},
+	}
+	proxy.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), dialKey{}, dial)))
+}
+
+func (g *Gateway) count(tenant string, change int) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.byTenant[tenant] += change
+	if g.byTenant[tenant] == 0 {
+		delete(g.byTenant, tenant)
+	}
+	return g.byTenant[tenant]
+}
+
+// fail has its own words for most errors, since whoever has a link need not be told of Redis or of workers.
+func (g *Gateway) fail(w http.ResponseWriter, _ *http.Request, err error) {
+	switch {
+	case errors.Is(err, fleet.ErrNotFound):
+		Refuse(w, http.StatusNotFound, "there is no such session; a link ends with its session's container")
+	case errors.Is(err, fleet.ErrPortClosed):
+		Refuse(w, http.StatusBadGateway, fleet.ErrPortClosed.Error())
+	case errors.Is(err, fleet.ErrNoRoom):
+		w.Header().Set("Retry-After", "1")
+		Refuse(w, http.StatusServiceUnavailable, err.Error())
+	default:
+		Refuse(w, http.StatusBadGateway, "the session could not be reached, or its port did not answer in HTTP")
+	}
+}
+
+// Refuse answers in place of a port. It is text, since a person may be reading.
+func Refuse(w http.ResponseWriter, status int, why string) {
+	w.Header().Set("Cache-Control", "no-store")
+	http.Error(w, "sandq: "+why, status)
+}
