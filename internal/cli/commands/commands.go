@@ -14,7 +14,7 @@ import (
 type Sandq struct {
 	Up fleetcmd.Up `cmd:"" help:"Start a local Redis, a worker and the server."`
 	Enqueue
-	Worker fleetcmd.Worker `cmd:"" help:"Take jobs from Redis and run them in Docker containers."`
+	Worker fleetcmd.Worker `cmd:"" help:"Take jobs from Redis and run them in containers."`
 	Engine
 	Docker sessioncmd.Docker `cmd:"" help:"Stand in for docker run, exec and stop, on the fleet."`
 
@@ -44,6 +44,8 @@ type Enqueue struct {
 	Shell     sessioncmd.Shell     `cmd:"" help:"Open a terminal in a session."`
 	Processes sessioncmd.Processes `cmd:"" help:"Start, follow and signal processes beside a session's jobs."`
 	Files     sessioncmd.Files     `cmd:"" help:"Read, write and list a session's files and folders."`
+
+	PortForward sessioncmd.PortForward `cmd:"" help:"Reach ports of a session on this machine's loopback."`
 }
 
 // Worker is the program worker.
@@ -52,9 +54,9 @@ type Worker struct {
 	Engine
 }
 
-// Engine has the commands that deal with this machine's Docker engine.
+// Engine has the commands that deal with this machine's engines.
 type Engine struct {
-	Doctor     fleetcmd.Doctor     `cmd:"" help:"Check Docker, Redis, images and limits, and say how to fix what is wrong."`
+	Doctor     fleetcmd.Doctor     `cmd:"" help:"Check the engine, Redis, images and limits, and say how to fix what is wrong."`
 	Build      fleetcmd.Build      `cmd:"" help:"Pull or build the sandboxes' images ahead of time."`
 	Containers fleetcmd.Containers `cmd:"" help:"List, read the log of, or remove containers."`
 }

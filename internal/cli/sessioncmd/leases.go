@@ -30,6 +30,7 @@ type createSession struct {
 	Memory   limits.Bytes      `group:"Limits" placeholder:"SIZE" help:"Memory, such as 512MiB."`
 	PIDs     int64             `group:"Limits" placeholder:"N" name:"pids" help:"Processes and threads."`
 	Disk     limits.Bytes      `group:"Limits" placeholder:"SIZE" help:"What a machine may write."`
+	Network  networkFlags      `embed:""`
 	JSON     bool              `help:"Print the session as JSON."`
 }
 
@@ -42,6 +43,7 @@ func (c *createSession) Run(ctx context.Context, app *cli.App) error {
 		},
 		Lease: jobs.Lease{
 			LifetimeSeconds: c.Lifetime, Environment: cli.Environment(c.Env), Labels: c.Label, Snapshot: c.Snapshot,
+			Network: c.Network.rules(),
 		},
 	}
 	return withQueue(ctx, app, func(queue *service.Queue) error {

@@ -1,4 +1,5 @@
-// Package sessioncmd has the commands about sessions: sessions, snapshots, shell, processes, files and docker.
+// Package sessioncmd has the commands about sessions: sessions, snapshots, shell, processes, files,
+// port-forward and docker.
 package sessioncmd
 
 import (
@@ -25,6 +26,7 @@ type Sessions struct {
 	Create   createSession   `cmd:"" help:"Create a leased session, which is never evicted, and print its key."`
 	Get      getSession      `cmd:"" help:"Print a session as JSON."`
 	Extend   extendSession   `cmd:"" help:"Set when a session's lease ends."`
+	Network  sessionNetwork  `cmd:"" help:"Print the rules of a session's network as JSON, after changing them if asked to."`
 	Snapshot snapshotSession `cmd:"" help:"Save the files of a machine's session, and print the snapshot's id."`
 	Close    closeSessions   `cmd:"" help:"Remove a session's container, once its running job has ended."`
 }

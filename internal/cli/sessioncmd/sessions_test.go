@@ -1,6 +1,7 @@
 package sessioncmd
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -24,4 +25,18 @@ func TestASessionIsClosedOnlyByAnUnambiguousName(t *testing.T) {
 	require.ErrorContains(t, err, "any of 2 sessions")
 	_, err = findSession(sessions, "b")
 	require.ErrorContains(t, err, "no worker holds")
+}
+
+func FuzzPortPair(f *testing.F) {
+	for _, seed := range []string{"8080:3000", ":80", "80", "", "1:0", "65536", "1:2:3", "+1:-2"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var pair portPair
+		if pair.UnmarshalText([]byte(text)) != nil {
+			return
+		}
+		assert.NotZero(t, pair.remote)
+		assert.Regexp(t, fmt.Sprintf(`^(0*(%d)?:)?0*%d$`, pair.local, pair.remote), text)
+	})
 }

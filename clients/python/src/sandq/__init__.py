@@ -3,7 +3,7 @@ from . import rewards
 from ._async import AsyncClient
 from ._async_handles import AsyncJob, AsyncProcess, AsyncSession
 from ._errors import APIError, AuthError, NotFoundError, OutputLostError, SandqError, UnavailableError
-from ._records import Chunk, Entry, ImageStatus, Lease, Output, ProcessInfo, SessionInfo, Snapshot
+from ._records import Chunk, Entry, ImageStatus, Lease, Network, Output, Port, ProcessInfo, SessionInfo, Snapshot
 from ._results import CaseResult, CellError, Compilation, Outcome, Placement, Result, Timing, Usage
 from ._score import Score
 from ._sync import Client
@@ -11,7 +11,7 @@ from ._sync_handles import Job, Process, Session
 
 __all__ = [
     "APIError", "AsyncClient", "AsyncJob", "AsyncProcess", "AsyncSession", "AuthError", "CaseResult", "CellError",
-    "Chunk", "Client", "Compilation", "Entry", "ImageStatus", "Job", "Lease", "NotFoundError", "Outcome", "Output",
-    "OutputLostError", "Placement", "Process", "ProcessInfo", "Result", "SandqError", "Score", "Session",
-    "SessionInfo", "Snapshot", "Timing", "UnavailableError", "Usage", "rewards",
+    "Chunk", "Client", "Compilation", "Entry", "ImageStatus", "Job", "Lease", "Network", "NotFoundError", "Outcome",
+    "Output", "OutputLostError", "Placement", "Port", "Process", "ProcessInfo", "Result", "SandqError", "Score",
+    "Session", "SessionInfo", "Snapshot", "Timing", "UnavailableError", "Usage", "rewards",
 ]

@@ -58,12 +58,13 @@ class AsyncClient:
         self, name: str | None = None, *, agent: str = "python", user: str = "default", sandbox: str = "default",
         image: str | None = None, snapshot: Snapshot | str | None = None, lifetime_seconds: float | None = None,
         env: Mapping[str, str] | None = None, labels: Mapping[str, str] | None = None,
-        budget: Mapping[str, Any] | None = None, wait_seconds: float | None = None, **defaults: Any,
+        budget: Mapping[str, Any] | None = None, wait_seconds: float | None = None,
+        network: Mapping[str, Any] | None = None, **defaults: Any,
     ) -> AsyncSession:
         api = SessionAPI(self._api, name, agent, user, sandbox, defaults)
         await self._drive(api.create({
             "image": image, "snapshot": snapshot, "lifetime_seconds": lifetime_seconds, "environment": env,
-            "labels": labels, "budget": budget, "timeout_seconds": wait_seconds,
+            "labels": labels, "budget": budget, "timeout_seconds": wait_seconds, "network": network,
         }))
         return AsyncSession(self._drive, api)
 

@@ -5,7 +5,7 @@ import asyncio
 import builtins
 import tempfile
 from contextlib import asynccontextmanager, suppress
-from typing import IO, Any, AsyncGenerator, AsyncIterator, Awaitable, Mapping, Protocol, TypeVar
+from typing import IO, Any, AsyncGenerator, AsyncIterator, Awaitable, Mapping, Protocol, Sequence, TypeVar
 
 import httpx
 
@@ -16,7 +16,7 @@ from ._errors import SandqError, cut_short
 from ._events import Events
 from ._job import JobAPI
 from ._process import ProcessAPI
-from ._records import Chunk, Entry, Output, ProcessInfo, SessionInfo, Snapshot
+from ._records import Chunk, Entry, Network, Output, Port, ProcessInfo, SessionInfo, Snapshot
 from ._results import Result
 from ._session import Command, Content, SessionAPI
 
@@ -46,6 +46,18 @@ class AsyncSession:
 
     async def snapshot(self, lifetime_seconds: float | None = None) -> Snapshot:
         return await self._drive(self._api.snapshot(lifetime_seconds))
+
+    async def network(self) -> Network:
+        return await self._drive(self._api.network())
+
+    async def set_network(self, policy: str, allowed_hosts: Sequence[str] | None = None) -> Network:
+        return await self._drive(self._api.set_network(policy, allowed_hosts))
+
+    async def ports(self) -> builtins.list[Port]:
+        return await self._drive(self._api.ports())
+
+    async def port(self, number: int) -> Port:
+        return await self._drive(self._api.port(number))
 
     async def start(self, command: Command, *, cwd: str | None = None, user: str | None = None,
                     env: Mapping[str, str] | None = None, stdin: bool = False, merge_output: bool = False,

@@ -1,4 +1,4 @@
-"""What the server says of sessions, processes, files, snapshots and images. Times are RFC 3339 text."""
+"""What the server says of sessions, ports, processes, files, snapshots and images. Times are RFC 3339 text."""
 from __future__ import annotations
 
 from base64 import b64decode
@@ -42,6 +42,28 @@ class SessionInfo:
     worker: str = ""
     lease: Lease | None = None
     raw: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Network:
+    """What a session may reach. `policy` is "none", "allowlist" or "unrestricted"."""
+
+    policy: str = ""
+    allowed_hosts: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Port:
+    """A port of a session, for as long as its container lasts. A browser opens `link`; a program sends `headers`."""
+
+    port: int = 0
+    url: str = ""
+    token: str = field(default="", repr=False)
+    link: str = field(default="", repr=False)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Sandq-Port-Token": self.token}
 
 
 @dataclass(frozen=True)

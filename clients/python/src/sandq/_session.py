@@ -11,7 +11,7 @@ from ._api import API, Operation, Request, as_json, given, segment
 from ._errors import APIError, NotFoundError
 from ._job import JobAPI, submit
 from ._process import ProcessAPI
-from ._records import Entry, ProcessInfo, SessionInfo, Snapshot, read_session
+from ._records import Entry, Network, Port, ProcessInfo, SessionInfo, Snapshot, read_session
 from ._results import Result, known
 
 Content = Union[bytes, str, "os.PathLike[str]"]
@@ -55,6 +55,22 @@ class SessionAPI:
         body = as_json({"lifetime_seconds": lifetime_seconds})
         request = Request("POST", f"{self._path}/snapshots", self._params, body, once=True)
         return known(Snapshot, (yield from self._api.ask(request)))
+
+    def network(self) -> Operation[Network]:
+        return known(Network, (yield from self._api.ask(Request("GET", f"{self._path}/network", self._params))))
+
+    def set_network(self, policy: str, allowed_hosts: Sequence[str] | None) -> Operation[Network]:
+        yield from self._begin()
+        body = as_json({"policy": policy, "allowed_hosts": allowed_hosts})
+        return known(Network, (yield from self._api.ask(Request("PUT", f"{self._path}/network", self._params, body))))
+
+    def ports(self) -> Operation[list[Port]]:
+        answer = yield from self._api.ask(Request("GET", f"{self._path}/ports", self._params))
+        return [known(Port, port) for port in answer["ports"]]
+
+    def port(self, number: int) -> Operation[Port]:
+        yield from self._begin()
+        return known(Port, (yield from self._api.ask(Request("GET", f"{self._path}/ports/{number:d}", self._params))))
 
     def close(self) -> Operation[None]:
         yield from self._api.call(Request("DELETE", self._path, self._params))

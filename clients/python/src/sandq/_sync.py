@@ -73,12 +73,13 @@ class Client:
                        sandbox: str = "default", image: str | None = None, snapshot: Snapshot | str | None = None,
                        lifetime_seconds: float | None = None, env: Mapping[str, str] | None = None,
                        labels: Mapping[str, str] | None = None, budget: Mapping[str, Any] | None = None,
-                       wait_seconds: float | None = None, **defaults: Any) -> Session:
+                       wait_seconds: float | None = None, network: Mapping[str, Any] | None = None,
+                       **defaults: Any) -> Session:
         """Starts a leased session, which is never evicted. If the fleet is full, it waits for room."""
         api = SessionAPI(self._api, name, agent, user, sandbox, defaults)
         self._drive(api.create({
             "image": image, "snapshot": snapshot, "lifetime_seconds": lifetime_seconds, "environment": env,
-            "labels": labels, "budget": budget, "timeout_seconds": wait_seconds,
+            "labels": labels, "budget": budget, "timeout_seconds": wait_seconds, "network": network,
         }))
         return Session(self._drive, api)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 import builtins
 import tempfile
 from contextlib import closing, suppress
-from typing import IO, Any, Generator, Mapping, Protocol, TypeVar
+from typing import IO, Any, Generator, Mapping, Protocol, Sequence, TypeVar
 
 import httpx
 
@@ -15,7 +15,7 @@ from ._errors import SandqError, cut_short
 from ._events import Events
 from ._job import JobAPI
 from ._process import ProcessAPI
-from ._records import Chunk, Entry, Output, ProcessInfo, SessionInfo, Snapshot
+from ._records import Chunk, Entry, Network, Output, Port, ProcessInfo, SessionInfo, Snapshot
 from ._results import Result
 from ._session import Command, Content, SessionAPI
 
@@ -54,6 +54,22 @@ class Session:
     def snapshot(self, lifetime_seconds: float | None = None) -> Snapshot:
         """Saves a machine's files, but not its processes or variables, for `Client.create_session`."""
         return self._drive(self._api.snapshot(lifetime_seconds))
+
+    def network(self) -> Network:
+        """Returns the rules in force: the session's own, or else its sandbox's."""
+        return self._drive(self._api.network())
+
+    def set_network(self, policy: str, allowed_hosts: Sequence[str] | None = None) -> Network:
+        """Replaces its rules, within its sandbox's, and closes the connections that they do not allow."""
+        return self._drive(self._api.set_network(policy, allowed_hosts))
+
+    def ports(self) -> builtins.list[Port]:
+        """Lists the TCP ports on which something listens."""
+        return self._drive(self._api.ports())
+
+    def port(self, number: int) -> Port:
+        """Returns the address and token of a port, whether or not anything listens yet."""
+        return self._drive(self._api.port(number))
 
     def start(self, command: Command, *, cwd: str | None = None, user: str | None = None,
               env: Mapping[str, str] | None = None, stdin: bool = False, merge_output: bool = False,
