@@ -39,7 +39,7 @@ func TestABatchsImageDoesNotWaitBehindPullsAhead(t *testing.T) {
 	for i := range 1000 {
 		ahead = append(ahead, fmt.Sprintf("%s/missing%d", registry.Address, i))
 	}
-	_, err = embedded.Images(t.Context(), "", ahead)
+	_, err = embedded.Images(t.Context(), service.Caller{}, "", ahead)
 	require.NoError(t, err)
 	testenv.Receive(t, stalled)
 

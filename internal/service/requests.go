@@ -116,8 +116,10 @@ func (r requests) DeleteSnapshot(ctx context.Context, caller Caller, id string) 
 
 // Images has every worker of the sandbox start to pull those that are named. It returns at once with the allowed
 // images that each has, is getting or failed to get. Images belong to a sandbox, and so to all tenants that may use it.
-func (r requests) Images(ctx context.Context, sandbox string, pull []string) (all []imageinfo.ImageStatus, err error) {
-	request := fleet.ImagesRequest{Sandbox: cmp.Or(sandbox, jobs.DefaultSandbox), Pull: pull}
+func (r requests) Images(
+	ctx context.Context, caller Caller, sandbox string, pull []string,
+) (all []imageinfo.ImageStatus, err error) {
+	request := fleet.ImagesRequest{Sandbox: cmp.Or(sandbox, jobs.DefaultSandbox), Pull: pull, Tenant: caller.Tenant}
 	workers, err := r.router.sandboxWorkers(ctx, request.Sandbox)
 	var mu sync.Mutex
 	var asking sync.WaitGroup

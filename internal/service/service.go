@@ -85,7 +85,7 @@ type Batches interface {
 
 // Images is the part of a [Service] that deals with the images that jobs name.
 type Images interface {
-	Images(ctx context.Context, sandbox string, pull []string) ([]imageinfo.ImageStatus, error)
+	Images(ctx context.Context, caller Caller, sandbox string, pull []string) ([]imageinfo.ImageStatus, error)
 }
 
 // The types that a service shares with package admit.

@@ -56,7 +56,7 @@ func (s *Server) images(ctx context.Context, sandbox string, pull []string) (*re
 	if err := assignTenant(callOf(ctx).grant, &jobs.Job{Sandbox: sandbox}, "query.sandbox"); err != nil {
 		return nil, err
 	}
-	statuses, err := s.config.Service.Images(ctx, sandbox, pull)
+	statuses, err := s.config.Service.Images(ctx, s.caller(ctx), sandbox, pull)
 	if refusal, ok := errors.AsType[*jobs.FieldError](err); ok && refusal.Field == "sandbox" {
 		return nil, invalid("query.sandbox", refusal.Reason)
 	} else if err != nil {

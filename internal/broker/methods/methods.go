@@ -33,7 +33,7 @@ func (h host) images(ctx context.Context, request fleet.ImagesRequest) ([]imagei
 	if err != nil {
 		return nil, err
 	}
-	return opened.Images(ctx, request.Pull...)
+	return opened.ImagesFor(ctx, request.Tenant, request.Pull...)
 }
 
 func (h host) pullImages(ctx context.Context, request fleet.ImagesRequest) (none fleet.None, _ error) {

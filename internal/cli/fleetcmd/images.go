@@ -11,6 +11,7 @@ import (
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/imageinfo"
+	"github.com/sandq/sandq/internal/service"
 )
 
 // Images is "sandq images".
@@ -42,7 +43,7 @@ func (l *listImages) Run(ctx context.Context, app *cli.App) error {
 		return err
 	}
 	defer func() { _ = backend.Close() }()
-	statuses, err := backend.Images(ctx, l.Flags.Sandbox, nil)
+	statuses, err := backend.Images(ctx, service.Caller{}, l.Flags.Sandbox, nil)
 	if err != nil {
 		return cli.AsUsage(err)
 	}
@@ -70,12 +71,12 @@ func (p *pullImages) Run(ctx context.Context, app *cli.App) error {
 }
 
 type imageLister interface {
-	Images(ctx context.Context, sandbox string, pull []string) ([]imageinfo.ImageStatus, error)
+	Images(ctx context.Context, caller service.Caller, sandbox string, pull []string) ([]imageinfo.ImageStatus, error)
 }
 
 // follow returns the last state of each image on each worker that began to pull it.
 func (p *pullImages) follow(ctx context.Context, backend imageLister) ([]imageinfo.ImageStatus, error) {
-	statuses, err := backend.Images(ctx, p.Flags.Sandbox, p.Images)
+	statuses, err := backend.Images(ctx, service.Caller{}, p.Flags.Sandbox, p.Images)
 	wanted := map[string]bool{}
 	for _, image := range p.Images {
 		wanted[imageinfo.Canonical(image)] = true
@@ -87,7 +88,7 @@ func (p *pullImages) follow(ctx context.Context, backend imageLister) ([]imagein
 			return nil, context.Cause(ctx)
 		}
 		var latest []imageinfo.ImageStatus
-		latest, err = backend.Images(ctx, p.Flags.Sandbox, nil)
+		latest, err = backend.Images(ctx, service.Caller{}, p.Flags.Sandbox, nil)
 		update(statuses, latest)
 	}
 	return statuses, err
