@@ -70,5 +70,6 @@ bench: build services ## Measure speed and capacity against their baselines
 	go run ./bench/languages --image "$$(scripts/image.sh languages)"
 	go run ./bench/sessions --image "$$(scripts/image.sh plain)"
 	go run ./bench/score --image "$$(scripts/image.sh python)"
+	go run ./bench/network --image "$$(scripts/image.sh admin)"
 	go run ./bench/capacity
 	go run ./bench/files --image "$$(scripts/image.sh plain)"

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/docker"
+	"github.com/sandq/sandq/internal/engine/oci"
 )
 
 type (
@@ -18,6 +19,8 @@ type (
 	EngineInfo = engine.Info
 	// ContainerInfo describes a container on an engine: its names, owner, state and usage.
 	ContainerInfo = engine.ContainerInfo
+	// Finding is what was Found about one Topic of a host. One with Advice is a lack, which may be Fatal.
+	Finding = oci.Finding
 )
 
 // ErrNoContainer means that the instance has no container of that name on the engine.
@@ -59,17 +62,21 @@ func EngineDir(chosen string) (string, error) {
 	return filepath.Join(home, ".local", "share", "sandq", "engine"), nil
 }
 
-// dial picks the definition's engine. Nothing else in this package knows which that is.
-func dial(ctx context.Context, d *Definition, host Host) (engine.Engine, error) {
-	if d.Engine == EngineOCI {
-		host.SharedImages = cmp.Or(host.SharedImages, os.Getenv("SANDQ_SHARED_IMAGES"))
-		return nil, engine.ErrUnsupported
+// dial connects to the definition's engine.
+func (s *Sandbox) dial(ctx context.Context) (err error) {
+	if s.def.Engine == EngineOCI {
+		s.host.SharedImages = cmp.Or(s.host.SharedImages, os.Getenv("SANDQ_SHARED_IMAGES"))
+		s.host.EngineDir, err = EngineDir(s.host.EngineDir)
+		if err == nil {
+			s.engine, err = oci.Dial(ctx, s.def.spec(), s.host)
+		}
+		return err
 	}
-	dialed, err := docker.Dial(ctx, d.spec(), host)
+	s.engine, err = docker.Dial(ctx, s.def.spec(), s.host)
 	if err != nil && runtime.GOOS == "linux" {
-		return nil, fmt.Errorf("%w; or use the engine that needs no daemon: --engine oci, or SANDQ_ENGINE=oci", err)
+		return fmt.Errorf("%w; or use the engine that needs no daemon: --engine oci, or SANDQ_ENGINE=oci", err)
 	}
-	return dialed, err
+	return err
 }
 
 // part returns one of the engine's optional interfaces.
@@ -83,6 +90,14 @@ func part[T any](s *Sandbox) (T, error) {
 
 // Engine describes the engine as it was at [Open].
 func (s *Sandbox) Engine() EngineInfo { return s.engine.Info() }
+
+// Diagnose says what this host has and lacks for the oci engine. Docker needs nothing of it.
+func (s *Sandbox) Diagnose(ctx context.Context) []Finding {
+	if s.def.Engine != EngineOCI {
+		return nil
+	}
+	return oci.Diagnose(ctx, s.def.spec(), s.host)
+}
 
 // Ping reports whether the engine answers.
 func (s *Sandbox) Ping(ctx context.Context) error { return s.engine.Ping(ctx) }

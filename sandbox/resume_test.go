@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -76,13 +77,23 @@ func TestAContainerWithDockerOptionsIsAttachedAgainFromInside(t *testing.T) {
 	assert.Equal(t, []string{c.ID()}, testenv.Containers(t, s.host.Instance))
 }
 
+// StartOldMachine is startOldMachine with the settings of any definition.
+func StartOldMachine(t *testing.T, instance string, def *Definition) (id string) {
+	spec := def.spec()
+	return startOldMachine(t, instance, def.Image, spec.Digest())
+}
+
+// oldSettings is the digest that release 6ccb04e gave a default machine with SET=1.
+const oldSettings = "7cce75078ffe03a726758794699ed7b8"
+
 // startOldMachine starts a leased machine as release 6ccb04e did, with its supervisor and its label.
-func startOldMachine(t *testing.T, instance, image string) (id string) {
+func startOldMachine(t *testing.T, instance, image, settings string) (id string) {
 	volume := t.TempDir()
 	testenv.Output(t, "sh", "-ec", `mkdir "$1/current"; gunzip <"$0" >"$1/current/supervisor"; chmod -R a+rx "$1"`,
 		"testdata/6ccb04e/supervisor-"+runtime.GOARCH+".gz", volume)
 	handover, err := os.ReadFile(filepath.Join("testdata", "6ccb04e", "handover.json"))
 	require.NoError(t, err)
+	handover = []byte(strings.Replace(string(handover), oldSettings, settings, 1))
 	handover = regexp.MustCompile(`sha256:\w+`).ReplaceAll(handover, []byte(inspect(t, "image", image, "{{.Id}}")))
 	id = testenv.Output(t, "docker", "run", "--detach", "--interactive", "--rm", "--network=none", "--log-driver=none",
 		"--env=SECRET=old", "--label=sandq.managed=true", "--label=sandq.instance="+instance,
@@ -115,7 +126,7 @@ func TestAMachineThatTheLastReleaseLeasedIsResumed(t *testing.T) {
 	t.Parallel()
 	def, host := DefaultMachine("default"), Host{Instance: testenv.Instance(t)}
 	def.Engine, def.Image = EngineDocker, testenv.Image(t, "plain")
-	id := startOldMachine(t, host.Instance, def.Image)
+	id := startOldMachine(t, host.Instance, def.Image, oldSettings)
 	_, _, err := openAs(t, def, host).Resume(t.Context(), id, 0)
 	require.ErrorIs(t, err, ErrOtherSettings)
 

@@ -66,7 +66,7 @@ func Dial(ctx context.Context, def Definition, host Host) (*Sandbox, error) {
 	s := &Sandbox{def: def, host: host}
 	err := def.Validate()
 	if err == nil {
-		s.engine, err = dial(ctx, &def, host)
+		err = s.dial(ctx)
 	}
 	if err != nil {
 		return nil, s.named(err)
@@ -99,7 +99,7 @@ func (s *Sandbox) prepare(ctx context.Context) error {
 
 // checkSettings refuses what the engine or this process cannot provide.
 func (s *Sandbox) checkSettings() (*egress.Policy, error) {
-	if err := s.engine.Enforceable(); err != nil || s.def.NetworkPolicy != jobs.NetworkAllowlist {
+	if err := s.engine.Enforceable(); err != nil {
 		return nil, err
 	}
 	return s.def.egressPolicy()

@@ -82,10 +82,7 @@ func Instance(t testing.TB) string {
 // RemoveContainers ends containers behind their owner's back.
 func RemoveContainers(ids ...string) (err error) {
 	for _, id := range ids {
-		command := exec.Command("docker", "rm", "--force", "--volumes", id)
-		if isOnOCI(id) {
-			command = ociCommand("delete", "--force", id)
-		}
+		command := engineCommand(id, []string{"rm", "--force", "--volumes", id}, []string{"delete", "--force", id})
 		if said, failure := command.CombinedOutput(); failure != nil {
 			err = fmt.Errorf("%v: %w: %s", command, failure, said)
 		}
@@ -96,18 +93,12 @@ func RemoveContainers(ids ...string) (err error) {
 // Exec returns a command that runs a program in a container, behind its supervisor's back.
 func Exec(id string, argv ...string) *exec.Cmd {
 	args := append([]string{"exec", id}, argv...)
-	if isOnOCI(id) {
-		return ociCommand(args...)
-	}
-	return exec.Command("docker", args...)
+	return engineCommand(id, args, args)
 }
 
 // Top returns a command that lists a container's processes as ps does. It starts none in there.
 func Top(id string) *exec.Cmd {
-	if isOnOCI(id) {
-		return ociCommand("ps", id)
-	}
-	return exec.Command("docker", "top", id)
+	return engineCommand(id, []string{"top", id}, []string{"ps", id})
 }
 
 // OnOCI leaves a test of the oci engine out of a run on Docker, whose host may be unable to run it.

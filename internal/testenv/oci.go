@@ -21,26 +21,39 @@ func ociPath(parts ...string) string {
 // ociObjects lists the containers that have a folder, running or not.
 func ociObjects(t testing.TB, instance string) (objects []Object) {
 	t.Helper()
-	records, err := filepath.Glob(ociPath("containers", "*", "record.json"))
-	require.NoError(t, err)
-	for _, path := range records {
-		var record struct{ Instance, Worker string }
-		text, _ := os.ReadFile(path) // it may have just gone
-		if json.Unmarshal(text, &record) == nil && record.Instance == instance {
-			objects = append(objects, Object{ID: filepath.Base(filepath.Dir(path)), Worker: record.Worker})
+	folders, err := os.ReadDir(ociPath("containers"))
+	if !os.IsNotExist(err) {
+		require.NoError(t, err)
+	}
+	for _, folder := range folders {
+		if record, found := readRecord(folder.Name()); found && record.Instance == instance {
+			objects = append(objects, Object{ID: folder.Name(), Worker: record.Worker})
 		}
 	}
 	return objects
 }
 
-func isOnOCI(id string) bool {
-	_, err := os.Stat(ociPath("containers", id, "record.json"))
-	return err == nil
+type ociRecord struct {
+	Instance, Worker string
+	Runtime          struct{ Path string }
+}
+
+func readRecord(id string) (record ociRecord, found bool) {
+	text, _ := os.ReadFile(ociPath("containers", id, "record.json"))
+	err := json.Unmarshal(text, &record)
+	return record, err == nil
+}
+
+// engineCommand is docker with the arguments; or, for a container of oci's, its runtime with oci's.
+func engineCommand(id string, docker, oci []string) *exec.Cmd {
+	record, found := readRecord(id)
+	if !found {
+		return exec.Command("docker", docker...)
+	}
+	return exec.Command(record.Runtime.Path, append([]string{"--root", ociPath("containers", id, "state")}, oci...)...)
 }
 
 // ociImageFile exists while the engine has the image, whose name must have its tag.
 func ociImageFile(name string) string {
 	return ociPath("images", "names", fmt.Sprintf("%x.json", sha256.Sum256([]byte(name))))
 }
-
-func ociCommand(args ...string) *exec.Cmd { return exec.Command("runc", args...) }

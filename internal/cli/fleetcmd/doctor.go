@@ -66,6 +66,6 @@ func (e *examination) report(check, sandbox string, status outcome, format strin
 	if sandbox != "" {
 		check = sandbox + ": " + check
 	}
-	_, e.printError = fmt.Fprintf(e.app.Stdout, "%-5s %-18s %s\n", status, check,
+	_, e.printError = fmt.Fprintf(e.app.Stdout, "%-5s %-24s %s\n", status, check,
 		strings.ReplaceAll(text.Printable(found.Detail), "\n", "\n      "))
 }

@@ -56,17 +56,14 @@ func (e *examination) checkSandbox(ctx context.Context, definition sandbox.Defin
 	name := definition.Name
 	s, err := sandbox.Dial(ctx, definition, e.app.Host())
 	if err != nil {
-		e.report("docker", name, failed, "%v", err)
+		e.report(cmp.Or(definition.Engine, e.app.Engine), name, failed, "%v", err)
 		return
 	}
 	defer func() { _ = s.Close() }()
-	engine := s.Engine()
-	product := engine.Product
-	if engine.Rootless {
-		product = "rootless " + product
+	if !e.checkHost(ctx, s) {
+		return
 	}
-	e.report("docker", name, passed, "%s %s at %s, cgroup v%s, %s", product, engine.Version, engine.Address,
-		engine.CgroupVersion, english.Plural(engine.CPUs, "CPU", ""))
+	e.reportEngine(s)
 
 	missing, err := s.Check(ctx)
 	if err != nil {
@@ -83,6 +80,35 @@ func (e *examination) checkSandbox(ctx context.Context, definition sandbox.Defin
 	if fits {
 		e.try(ctx, definition)
 	}
+}
+
+func (e *examination) checkHost(ctx context.Context, s *sandbox.Sandbox) (usable bool) {
+	name, usable := s.Definition().Name, true
+	for _, found := range s.Diagnose(ctx) {
+		switch {
+		case found.Fatal:
+			usable = false
+			e.report(found.Topic, name, failed, "%s; %s", found.Found, found.Advice)
+		case found.Advice != "":
+			e.report(found.Topic, name, warned, "%s; %s", found.Found, found.Advice)
+		default:
+			e.report(found.Topic, name, passed, "%s", found.Found)
+		}
+	}
+	return usable
+}
+
+func (e *examination) reportEngine(s *sandbox.Sandbox) {
+	engine := s.Engine()
+	product, cgroups := engine.Product, "cgroups off"
+	if engine.Rootless {
+		product = "rootless " + product
+	}
+	if engine.CgroupVersion != "" {
+		cgroups = "cgroup v" + engine.CgroupVersion
+	}
+	e.report(s.Definition().Engine, s.Definition().Name, passed, "%s %s at %s, %s, %s",
+		product, engine.Version, engine.Address, cgroups, english.Plural(engine.CPUs, "CPU", ""))
 }
 
 func (e *examination) checkMemory(s *sandbox.Sandbox) (fits bool) {

@@ -31,8 +31,20 @@ func TestASoundSetupPassesEveryCheckAndShowsNoPassword(t *testing.T) {
 	redis := testenv.StartRedis(t, "--appendonly", "yes", "--requirepass", "hunter2")
 	code, report := examine(t, fmt.Sprintf("image: %q, scope: invocation", testenv.Image(t, "python")), "--redis", "redis://:hunter2@"+redis.Addr)
 	assert.Zero(t, code)
-	assert.Regexp(t, `^ok +config.*\nok +redis.*\nok .*docker.*\nok .*limits.*\nok .*memory.*\nok .*images.*\nok .*trial job.*\nok .*path .*forked from .*are reused\n$`, report)
+	assert.Regexp(t, `^ok +config.*\nok +redis.*\n(ok .*\n)*ok +default: `+testenv.Engine()+` .*\nok .*limits.*\nok .*memory.*\nok .*images.*\nok .*trial job.*\nok .*path .*forked from .*are reused\n$`, report)
 	assert.NotContains(t, report, "hunter2")
+}
+
+func TestWhatAHostLacksForOCIIsNamedWithItsFix(t *testing.T) {
+	testenv.OnOCI(t)
+	t.Parallel()
+	code, report := examine(t, "runtime: absent")
+	assert.Equal(t, 1, code)
+	assert.Regexp(t, `fail +default: runtime +there is no absent; install runc`, report)
+
+	code, report = examine(t, "image: "+testenv.Image(t, "python"), "--cgroups", "off")
+	assert.Zero(t, code, report)
+	assert.Regexp(t, `(?s)warn +default: cgroups +off: .*default: oci .*cgroups off.*ok +default: trial job`, report)
 }
 
 func TestEachFaultIsNamedWithItsFix(t *testing.T) {
@@ -52,10 +64,10 @@ func TestEachFaultIsNamedWithItsFix(t *testing.T) {
 		"a misspelt key":         {"imag: x", "", 1, `fail +config .*sandq.yaml:1.*image`},
 		"an unknown sandbox":     {absent, "--sandbox defaults", 1, `fail +config .*no sandbox "defaults"`},
 		"no Redis":               {absent, "", 0, `warn +redis .*SANDQ_REDIS`},
-		"Redis is down":          {absent, "--redis " + testenv.FreeAddr(t), 1, `(?s)fail +redis .*ok +default: docker`},
+		"Redis is down":          {absent, "--redis " + testenv.FreeAddr(t), 1, `(?s)fail +redis .*ok +default: ` + testenv.Engine()},
 		"Redis can lose jobs":    {absent, "--redis " + redis.URL, 0, `warn +redis .*noeviction\nwarn +redis .*appendonly yes`},
-		"Docker is down":         {"base_url: unix://" + filepath.Join(t.TempDir(), "s"), "", 1, `fail +default: docker .*start Docker`},
-		"an unknown runtime":     {"runtime: absent", "", 1, `fail +default: limits .*no runtime "absent"`},
+		"Docker is down":         {"engine: docker, base_url: unix://" + filepath.Join(t.TempDir(), "s"), "", 1, `fail +default: docker .*start Docker.*--engine oci`},
+		"an unknown runtime":     {"engine: docker, runtime: absent", "", 1, `fail +default: limits .*no runtime "absent"`},
 		"a missing image":        {absent, "", 0, `warn +default: images .*sandq-absent:local.*worker build`},
 		"no room for a job":      {absent, "--memory-allowance 100MiB", 1, `fail +default: memory .*raise --memory-allowance`},
 		"no room for every slot": {absent, "--memory-allowance 1GiB --concurrency 3", 0, `warn +default: memory .*2 of the 3 slots`},
