@@ -13,6 +13,7 @@ import (
 	"github.com/sandq/sandq/internal/engine"
 
 	"github.com/sandq/sandq/internal/egress"
+	"github.com/sandq/sandq/internal/engine/bytecode"
 	"github.com/sandq/sandq/internal/engine/docker/daemon"
 	"github.com/sandq/sandq/internal/engine/docker/images"
 	"github.com/sandq/sandq/limits"
@@ -27,7 +28,7 @@ type Sandbox struct {
 	machine string
 
 	volume   supervisorVolume
-	bytecode *bytecodeImages
+	bytecode *bytecode.Images
 	// noQuota is set once the engine has rejected a disk quota.
 	noQuota atomic.Bool
 	// life ends at Close, which waits for the removals of failed starts.
@@ -58,7 +59,7 @@ func Dial(ctx context.Context, spec engine.Spec, host engine.Host) (*Sandbox, er
 	life, end := context.WithCancel(context.Background())
 	return &Sandbox{
 		spec: spec, host: host, engine: connected, life: life, end: end,
-		images: newImageStore(connected, host), machine: machineID(connected.Address), bytecode: newBytecodeImages(),
+		images: newImageStore(connected, host), machine: machineID(connected.Address), bytecode: bytecode.New(host.Logger),
 	}, nil
 }
 
@@ -149,7 +150,7 @@ func (s *Sandbox) Footprint(r engine.Request) limits.Bytes {
 
 // Close ends pulls in progress and disconnects. Remove the containers first.
 func (s *Sandbox) Close() error {
-	s.bytecode.close()
+	s.bytecode.Close()
 	s.end()
 	s.removals.Wait()
 	s.images.Close()

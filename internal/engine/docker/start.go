@@ -30,7 +30,7 @@ func (s *Sandbox) Start(ctx context.Context, r engine.Request) (*engine.Containe
 	c, err := s.startOnce(ctx, r)
 	if errors.Is(err, errImageGone) {
 		s.images.ForgetAll()
-		s.bytecode.forgetAll()
+		s.bytecode.ForgetAll()
 		c, err = s.startOnce(ctx, r)
 	}
 	return c, err
@@ -47,15 +47,7 @@ func (s *Sandbox) startOnce(ctx context.Context, r engine.Request) (*engine.Cont
 	if s.spec.Machine {
 		return s.startFrom(ctx, r, image, image.ID, layer{})
 	}
-	id := s.fastest(ctx, image)
-	c, err := s.startFrom(ctx, r, image, id, layer{})
-	if err != nil || id != image.ID || !c.Abilities().LacksBytecode || !s.awaitBytecode(ctx, image) {
-		return c, err
-	}
-	if err := c.Remove(); err != nil {
-		return nil, err
-	}
-	return s.startFrom(ctx, r, image, s.fastest(ctx, image), layer{})
+	return s.bytecode.Start(ctx, r, s.bytecodeBase(image))
 }
 
 func (s *Sandbox) imageFor(ctx context.Context, r engine.Request) (*images.Image, error) {
