@@ -32,9 +32,6 @@ type Lockdown struct {
 	Sysctls     map[string]string
 }
 
-// TrialBudget is enough for the supervisor, and for one of its tools beside it.
-var TrialBudget = limits.Budget{Memory: 64 * limits.MiB, PIDs: 32, Scratch: limits.MiB}
-
 // StreamUser brings a supervisor a new stream. It is no job's, so that only root in a machine could signal or
 // inspect its process.
 var StreamUser = Account{UID: 65533, GID: 65533}
@@ -63,7 +60,6 @@ func (l *Lockdown) scratch(size limits.Bytes, owner Account, paths ...string) {
 // compiler's. user is the jobs' unless the spec names one.
 func (s *Spec) JobLockdown(r Request, volumes []string, user Account) *Lockdown {
 	l := NewLockdown(Nobody, r.Budget, volumes)
-	l.Budget.PIDs += supervisor.ExtraPIDs
 	l.scratch(cmp.Or(s.HomeBytes, r.Budget.Scratch), Account{}, path.Dir(supervisor.HomeFolder))
 	l.ShmBytes, l.Hostname = cmp.Or(s.ShmBytes, r.Budget.Scratch), supervisor.Hostname
 	// A port in TIME_WAIT would fail the next job's bind.

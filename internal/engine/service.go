@@ -2,16 +2,12 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"time"
 )
-
-// ErrServiceMemory is why a service ended that was killed for its memory.
-var ErrServiceMemory = errors.New("ran out of memory; raise its budget")
 
 // Names are the host names by which jobs reach the service.
 func (s *Service) Names() []string { return append([]string{s.Name}, s.Aliases...) }

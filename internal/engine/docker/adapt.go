@@ -8,17 +8,8 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 
+	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/docker/daemon"
-	"github.com/sandq/sandq/limits"
-)
-
-// Overhead added to a container's limits for gVisor's kernel, which shares the container's cgroup
-// and crashes if it cannot start a thread.
-const (
-	gVisorMemory       = 32 * limits.MiB
-	gVisorTasks        = 64
-	gVisorTasksEachCPU = 4
-	gVisorTasksEachPID = 4
 )
 
 // adapt adjusts a blueprint for this engine, so that the container behaves as it would on a default Docker.
@@ -75,13 +66,13 @@ func podmanTmpfs(options string) string {
 // instead, by RLIMIT_NPROC, which gVisor counts per container.
 func (b *blueprint) adaptToGVisor(cpus int) {
 	if b.host.Memory > 0 {
-		b.host.Memory += int64(gVisorMemory)
+		b.host.Memory += int64(engine.GVisorMemory)
 	}
 	if b.host.MemorySwap > 0 {
-		b.host.MemorySwap += int64(gVisorMemory)
+		b.host.MemorySwap += int64(engine.GVisorMemory)
 	}
 	if limit := b.host.PidsLimit; limit != nil && *limit > 0 {
-		b.host.PidsLimit = new(*limit*gVisorTasksEachPID + gVisorTasks + int64(cpus)*gVisorTasksEachCPU)
+		b.host.PidsLimit = new(engine.GVisorPIDs(*limit, cpus))
 		if !slices.ContainsFunc(b.host.Ulimits, func(own *container.Ulimit) bool { return own.Name == "nproc" }) {
 			b.host.Ulimits = append(b.host.Ulimits, &container.Ulimit{Name: "nproc", Soft: *limit, Hard: *limit})
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -33,7 +34,7 @@ func (h *handle) DiskSize(ctx context.Context) (limits.Bytes, error) {
 		}
 	}
 	for _, volume := range h.handover.Image.Volumes {
-		if inWorkspace(volume) && h.topology.workspace != nil {
+		if engine.InWorkspace(volume) && h.topology.workspace != nil {
 			continue
 		}
 		held, err := h.folderSize(ctx, volume)

@@ -80,8 +80,7 @@ func (s *Sandbox) Logs(ctx context.Context, name string, lines int, to io.Writer
 		return err
 	}
 	if role := found.Config.Labels[labelRole]; role != roleService {
-		return fmt.Errorf("%s is a %s container, and only services keep a log: a job's output is in its result",
-			name, role)
+		return engine.NoLog(name, role)
 	}
 	return s.engine.WriteLog(ctx, found.ID, lines, to)
 }

@@ -1,11 +1,7 @@
 package docker
 
 import (
-	"cmp"
-	"maps"
-	"path"
-	"slices"
-	"strings"
+	"strconv"
 
 	"github.com/sandq/sandq/internal/engine"
 
@@ -21,9 +17,12 @@ import (
 // "" if there is no workspace.
 func (h *handle) blueprint(outer *bridge) (b *blueprint, folder string, err error) {
 	t := h.topology
-	b = jobBlueprint(&t.spec, h.Request, &h.handover.Image, &t.engine.System)
+	b = jobBlueprint(&t.spec, h.Request, &h.handover.Image, t.workspace.JobsUser(), &t.engine.System)
 	if h.machine != nil {
-		t.unlock(b, h.Request, h.machine)
+		b.config.Env = t.spec.JobEnv(h.Request, t.engine.System.NCPU, h.machine.env, "")
+	}
+	if h.machine != nil && t.mayHaveQuota() {
+		b.host.StorageOpt = map[string]string{"size": strconv.FormatInt(int64(h.Request.Budget.Disk), 10)}
 	}
 	if !h.Request.Compiler {
 		folder, err = t.addJobSettings(b, h.Request, h.private, outer)
@@ -33,14 +32,11 @@ func (h *handle) blueprint(outer *bridge) (b *blueprint, folder string, err erro
 
 // jobBlueprint is the minimal container for running steps. A compiler gets only this; see
 // addJobSettings for the rest.
-func jobBlueprint(s *engine.Spec, r engine.Request, image *images.Image, info *system.Info) *blueprint {
-	b := lockdown(image, engine.Nobody, r.Budget, info)
-	b.scratch(cmp.Or(s.HomeBytes, r.Budget.Scratch), engine.Account{}, path.Dir(supervisor.HomeFolder))
-	b.host.ShmSize = int64(cmp.Or(s.ShmBytes, r.Budget.Scratch))
-	b.config.Hostname = supervisor.Hostname
+func jobBlueprint(
+	s *engine.Spec, r engine.Request, image *images.Image, user engine.Account, info *system.Info,
+) *blueprint {
+	b := newBlueprint(s.JobLockdown(r, image.Volumes, user), image, info)
 	b.host.ExtraHosts = []string{supervisor.Hostname + ":127.0.0.1"}
-	// A port in TIME_WAIT would fail the next job's bind.
-	b.host.Sysctls = map[string]string{"net.ipv4.tcp_max_tw_buckets": "0"}
 	b.config.Env = s.JobEnv(r, info.NCPU, nil, image.Path)
 	return b
 }
@@ -62,15 +58,9 @@ func (t *topology) addJobSettings(b *blueprint, r engine.Request, private, outer
 	if spec.Network.Policy == jobs.NetworkAllowlist {
 		t.useProxy(b, r, private)
 	}
-	if t.workspace != nil {
-		folder = t.workspace.subfolder(r, t.id)
-		if t.workspace.PerScope && r.ScopeKey == "" {
-			t.ownFolder = folder
-		}
-		b.config.User = t.workspace.user.String()
-		if err := t.mountWorkspace(b, folder); err != nil {
-			return "", within("workspace", err)
-		}
+	folder, err = t.mountWorkspace(b, r)
+	if err != nil {
+		return "", err
 	}
 	b.config.Env = append(b.config.Env, r.Variables()...)
 	return folder, relax(&spec, b)
@@ -78,9 +68,7 @@ func (t *topology) addJobSettings(b *blueprint, r engine.Request, private, outer
 
 // writableMounts are what a scrub must empty.
 func writableMounts(b *blueprint) []string {
-	mounts := slices.DeleteFunc(slices.Sorted(maps.Keys(b.host.Tmpfs)), func(mount string) bool {
-		return !strings.Contains(b.host.Tmpfs[mount], "mode=1777")
-	})
+	mounts := engine.WritableScratch(b.host.Tmpfs)
 	if b.host.IpcMode == container.IPCModePrivate { // with any other IPC mode they are not ours to empty
 		mounts = append(mounts, "/dev/shm", "/dev/mqueue")
 	}

@@ -1,7 +1,6 @@
 package docker
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/sandq/sandq/internal/engine"
@@ -25,20 +24,28 @@ type blueprint struct {
 	labels map[string]string
 }
 
-// lockdown is the configuration that every container starts from, whatever its role.
+// lockdown is the configuration of a container that has no more than any other.
 func lockdown(image *images.Image, user engine.Account, budget limits.Budget, info *system.Info) *blueprint {
+	return newBlueprint(engine.NewLockdown(user, budget, image.Volumes), image, info)
+}
+
+// newBlueprint puts a lockdown in Docker's terms.
+func newBlueprint(l *engine.Lockdown, image *images.Image, info *system.Info) *blueprint {
+	budget := l.Budget
 	b := &blueprint{
 		config: container.Config{
-			Image: image.ID,
-			User:  user.String(),
+			Image:    image.ID,
+			User:     l.User.String(),
+			Hostname: l.Hostname,
 			// An image's health check would start processes of its own.
 			Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 		},
 		host: container.HostConfig{
 			CapDrop: []string{"ALL"},
+			CapAdd:  l.Capabilities,
 			// Stops set-uid programs from gaining privileges.
 			SecurityOpt:    []string{"no-new-privileges"},
-			ReadonlyRootfs: true,
+			ReadonlyRootfs: !l.WritableRoot,
 			NetworkMode:    network.NetworkNone,
 			IpcMode:        container.IPCModePrivate,
 			// An engine-wide init would displace the supervisor from PID 1, the only process that
@@ -46,8 +53,9 @@ func lockdown(image *images.Image, user engine.Account, budget limits.Budget, in
 			Init: new(false),
 			// The default driver would copy all output to the host's disk.
 			LogConfig: container.LogConfig{Type: "none"},
-			Tmpfs:     map[string]string{},
-			ShmSize:   int64(budget.Scratch),
+			Tmpfs:     l.Scratch,
+			ShmSize:   int64(l.ShmBytes),
+			Sysctls:   l.Sysctls,
 			Resources: container.Resources{
 				Memory:     int64(budget.Memory),
 				MemorySwap: int64(budget.Memory), // memory and swap together, so no swap
@@ -59,8 +67,8 @@ func lockdown(image *images.Image, user engine.Account, budget limits.Budget, in
 			},
 		},
 	}
-	if !info.CPUCfsQuota { // only the proxy gets here with a cap
-		b.host.NanoCPUs = 0
+	if largest := int64(l.LargestFile); largest > 0 {
+		b.host.Ulimits = append(b.host.Ulimits, &container.Ulimit{Name: "fsize", Soft: largest, Hard: largest})
 	}
 	if info.CgroupVersion == "2" {
 		// Some engines default to the host's cgroup namespace, where the supervisor would read the
@@ -73,18 +81,7 @@ func lockdown(image *images.Image, user engine.Account, budget limits.Budget, in
 			b.host.MemorySwappiness = new(int64(0))
 		}
 	}
-	// Cover the image's volumes with tmpfs, or they would be unlimited space on the host's disk.
-	b.scratch(budget.Scratch, engine.Account{}, append([]string{"/tmp"}, image.Volumes...)...)
 	return b
-}
-
-// scratch mounts a bounded tmpfs at each path. Its pages count as memory.
-func (b *blueprint) scratch(size limits.Bytes, owner engine.Account, paths ...string) {
-	inodes := max(4096, size/(4*limits.KiB))
-	for _, path := range paths {
-		b.host.Tmpfs[path] = fmt.Sprintf("rw,exec,nosuid,nodev,size=%d,nr_inodes=%d,mode=1777,uid=%d,gid=%d",
-			size, inodes, owner.UID, owner.GID)
-	}
 }
 
 // runAttached makes command the container's PID 1, with its stdin attached to the worker. When that

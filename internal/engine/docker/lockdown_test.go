@@ -41,7 +41,7 @@ func TestTheLockdownKeepsToItsBudgetOnEitherCgroupVersion(t *testing.T) {
 
 func TestAServiceNeverTakesRootFromItsImage(t *testing.T) {
 	for user, want := range map[string]string{"": "65534:65534", "root": "65534:65534", "0": "65534:65534", "999": "999:999", "1000:0": "1000:65534"} {
-		assert.Equal(t, want, serviceAccount(new(engine.Service), &images.Image{User: user}).String())
+		assert.Equal(t, want, new(engine.Service).Account(user).String())
 	}
 }
 

@@ -1,25 +1,14 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
-	"github.com/sandq/sandq/internal/engine"
-
 	"github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
-
-	"github.com/sandq/sandq/internal/supervisor"
 )
-
-// machineCapabilities are needed by package managers, for switching user, and by the supervisor to
-// kill any user's processes.
-var machineCapabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID", "KILL"}
 
 // imageSettings are an image's user, working directory and variables.
 type imageSettings struct {
@@ -43,19 +32,6 @@ func (h *handle) readImage(ctx context.Context) (*imageSettings, error) {
 	return &imageSettings{found.Config.User, found.Config.WorkingDir, env}, nil
 }
 
-// unlock turns a bare container into a machine. [relax] does the rest.
-func (t *topology) unlock(b *blueprint, r engine.Request, image *imageSettings) {
-	clear(b.host.Tmpfs)
-	b.config.Env = t.spec.JobEnv(r, t.engine.System.NCPU, image.env, "")
-	// Cap the size of a file too: one fallocate could fill the disk before the watch on it noticed.
-	b.host.Ulimits = append(b.host.Ulimits, &container.Ulimit{
-		Name: "fsize", Soft: int64(r.Budget.Disk), Hard: int64(r.Budget.Disk),
-	})
-	if t.mayHaveQuota() {
-		b.host.StorageOpt = map[string]string{"size": strconv.FormatInt(int64(r.Budget.Disk), 10)}
-	}
-}
-
 // mayHaveQuota reports whether the storage driver may support a per-container disk quota. It
 // excludes btrfs and devicemapper, whose quota counts the image too.
 func (s *Sandbox) mayHaveQuota() bool {
@@ -74,15 +50,4 @@ func (s *Sandbox) refusedQuota(b *blueprint, err error) bool {
 	s.noQuota.Store(true)
 	maps.DeleteFunc(b.host.StorageOpt, func(name, _ string) bool { return name == "size" })
 	return true
-}
-
-// forSupervisor is what the supervisor needs to know; env is the container's.
-func (m *imageSettings) forSupervisor(spec *engine.Spec, env []string) *supervisor.Machine {
-	settings := &supervisor.Machine{User: cmp.Or(spec.User, m.user), Dir: m.folder}
-	for _, variable := range env {
-		if home, isHome := strings.CutPrefix(variable, "HOME="); isHome {
-			settings.Home = home
-		}
-	}
-	return settings
 }

@@ -121,7 +121,7 @@ func (b *blueprint) join(to *bridge, endpoint *network.EndpointSettings) {
 // of gVisor's reach, and Podman's internal bridges have none.
 func (b *blueprint) nameServices(services []engine.Service, private *bridge) {
 	for i := range services {
-		for _, name := range serviceNames(&services[i]) {
+		for _, name := range services[i].Names() {
 			b.host.ExtraHosts = append(b.host.ExtraHosts, name+":"+private.address(serviceHost(i)).String())
 		}
 	}

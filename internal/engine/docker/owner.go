@@ -6,7 +6,6 @@ package docker
 
 import (
 	"context"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -83,8 +82,5 @@ func (h *handle) Protect(ctx context.Context) error {
 
 // NameAfter implements [engine.Namer].
 func (h *handle) NameAfter(ctx context.Context, session string) error {
-	readable := strings.Trim(unsafeInName.ReplaceAllString(strings.ToLower(session), "-"), "-")
-	return h.rename(ctx, func(name *ownedName) {
-		name.base = fmt.Sprintf("sandq-%.40s-%.12s", readable, h.topology.id)
-	})
+	return h.rename(ctx, func(name *ownedName) { name.base = engine.SessionName(session, h.topology.id) })
 }

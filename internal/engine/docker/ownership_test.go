@@ -26,7 +26,7 @@ const victimVariable = "SANDQ_TEST_VICTIM_INSTANCE"
 func leaveUnstarted(t *testing.T, s *Sandbox) string {
 	image, err := s.images.Get(t.Context(), s.spec.Image)
 	require.NoError(t, err)
-	b := jobBlueprint(&s.spec, engine.Request{Budget: limits.DefaultBudget()}, image, &s.engine.System)
+	b := jobBlueprint(&s.spec, engine.Request{Budget: limits.DefaultBudget()}, image, engine.Nobody, &s.engine.System)
 	b.runAttached([]string{supervisor.Program})
 	id, err := s.newTopology().create(t.Context(), roleSandbox, roleSandbox, b)
 	require.NoError(t, err)

@@ -15,9 +15,6 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// streamUser is no job's, so that only root in a machine could signal or inspect its process.
-var streamUser = engine.Account{UID: 65533, GID: 65533}
-
 // Reattach implements [engine.Reattacher].
 //
 // The engine's own attach will not do: all who attach share one stdin, and one that stops reading
@@ -49,7 +46,7 @@ func (h *handle) Reattach(ctx context.Context, command []string) (engine.Stream,
 func (h *handle) streamBeside(ctx context.Context, command []string) (*daemon.Stream, error) {
 	t := h.topology
 	budget := limits.Budget{Memory: 32 * limits.MiB, PIDs: 16, Scratch: limits.MiB}
-	b := lockdown(&h.handover.Image, streamUser, budget, &t.engine.System)
+	b := lockdown(&h.handover.Image, engine.StreamUser, budget, &t.engine.System)
 	b.runAttached(command)
 	b.config.Env = []string{"GOMAXPROCS=1"}
 	b.host.NetworkMode = container.NetworkMode("container:" + h.id)
@@ -64,7 +61,7 @@ func (h *handle) streamBeside(ctx context.Context, command []string) (*daemon.St
 // streamInside runs the command in the container itself, where another could not reach its sockets.
 func (h *handle) streamInside(ctx context.Context, name string, command []string) (*daemon.Stream, error) {
 	t := h.topology
-	stream, err := t.engine.Converse(ctx, daemon.Command{Container: name, User: streamUser.String(), Argv: command})
+	stream, err := t.engine.Converse(ctx, daemon.Command{Container: name, User: engine.StreamUser.String(), Argv: command})
 	if err == nil {
 		record(t, &t.streams, stream)
 	}

@@ -3,24 +3,14 @@ package docker
 import (
 	"bytes"
 	"encoding/json"
-	"slices"
-	"strings"
 
 	"github.com/sandq/sandq/internal/engine"
 
 	"github.com/docker/docker/api/types/container"
 )
 
-// relax applies the operator's exceptions to the lockdown: user, writable root, capabilities,
-// network and Docker options.
+// relax applies the operator's exceptions that only Docker has: a named network, and its options.
 func relax(s *engine.Spec, b *blueprint) error {
-	if user, set := engine.ParseAccount(s.User); set {
-		b.config.User = user.String()
-	}
-	b.host.ReadonlyRootfs, b.host.CapAdd = !s.WritableRoot, capabilities(s)
-	if s.Machine { // the supervisor runs as root, to switch to each job's user
-		b.config.User, b.host.ReadonlyRootfs = engine.Account{}.String(), false
-	}
 	if s.Network.Name != "" {
 		b.host.NetworkMode = container.NetworkMode(s.Network.Name)
 	}
@@ -31,18 +21,6 @@ func relax(s *engine.Spec, b *blueprint) error {
 		b.config.Hostname, b.host.ExtraHosts = "", nil
 	}
 	return err
-}
-
-// capabilities lists the Linux capabilities to add to the container.
-func capabilities(s *engine.Spec) []string {
-	changesUser := func(name string) bool { return strings.TrimPrefix(strings.ToUpper(name), "CAP_") == "SETUID" }
-	switch {
-	case s.Machine:
-		return slices.Concat(machineCapabilities, s.CapAdd)
-	case slices.ContainsFunc(s.CapAdd, changesUser): // without KILL, another user's process would survive its timeout
-		return append(slices.Clone(s.CapAdd), "KILL")
-	}
-	return s.CapAdd
 }
 
 // overlay sets fields of one of the Engine API's structs by their names in JSON.
@@ -58,5 +36,5 @@ func overlay(target any, fields map[string]any) error {
 
 // CheckOptions refuses options that are not fields of the Engine API's HostConfig.
 func CheckOptions(options map[string]any) error {
-	return within("must be fields of the Engine API's HostConfig", overlay(&container.HostConfig{}, options))
+	return engine.Within("must be fields of the Engine API's HostConfig", overlay(&container.HostConfig{}, options))
 }

@@ -10,12 +10,14 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/sandq/sandq/internal/engine"
+	"github.com/moby/sys/userns"
 
 	"github.com/sandq/sandq/internal/egress"
+	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/bytecode"
 	"github.com/sandq/sandq/internal/engine/docker/daemon"
 	"github.com/sandq/sandq/internal/engine/docker/images"
+	"github.com/sandq/sandq/internal/engine/workspace"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -38,7 +40,7 @@ type Sandbox struct {
 
 	// These are set by Prepare.
 	hostVariables []string
-	workspace     *workspace
+	workspace     *workspace.Folder
 	egress        *egress.Policy
 }
 
@@ -72,14 +74,10 @@ func (s *Sandbox) Prepare(
 ) (imageID string, err error) {
 	s.hostVariables, s.egress = hostVariables, policy
 	if s.spec.Workspace != nil {
-		s.workspace, err = openWorkspace(*s.spec.Workspace, s.spec.User, s.engine.Rootless)
+		// A worker that is itself in a container of a rootless engine has the same ids as the jobs.
+		s.workspace, err = workspace.Open(&s.spec, s.engine.Rootless && !userns.RunningInUserNS(), s.host.Logger)
 		if err != nil {
-			return "", within("workspace", err)
-		}
-		if s.spec.User == "" && s.workspace.user.UID == 0 && !s.spec.Machine {
-			s.host.Logger.Warn("the engine is rootless, so to use the workspace jobs run as their container's root, " +
-				"with no capabilities; batch scope reuses no container")
-			s.spec.User = s.workspace.user.String()
+			return "", engine.Within("workspace", err)
 		}
 	}
 	all, err := s.images.GetAll(ctx, s.spec.Sources())
@@ -134,18 +132,10 @@ func (s *Sandbox) Ping(ctx context.Context) error {
 
 // Footprint is the memory that the request's containers may use together.
 func (s *Sandbox) Footprint(r engine.Request) limits.Bytes {
-	var overhead limits.Bytes
 	if s.engine.GVisor(s.spec.Runtime) {
-		overhead = gVisorMemory
+		return s.spec.Footprint(r, engine.GVisorMemory)
 	}
-	total := r.Budget.Memory + overhead
-	if r.Compiler {
-		return total
-	}
-	for i := range s.spec.Services {
-		total += s.spec.Services[i].Budget.Memory + overhead
-	}
-	return total
+	return s.spec.Footprint(r, 0)
 }
 
 // Close ends pulls in progress and disconnects. Remove the containers first.
@@ -155,7 +145,7 @@ func (s *Sandbox) Close() error {
 	s.removals.Wait()
 	s.images.Close()
 	if s.workspace != nil {
-		_ = s.workspace.root.Close()
+		_ = s.workspace.Root.Close()
 	}
 	return s.engine.Close()
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -113,7 +112,7 @@ func (h *handle) startAll(ctx context.Context) (c *engine.Container, err error) 
 	})
 	for i := range t.spec.Services {
 		group.Go(func() error {
-			failures[i] = within("service "+t.spec.Services[i].Name, t.startService(starting, i, h.private))
+			failures[i] = engine.Within("service "+t.spec.Services[i].Name, t.startService(starting, i, h.private))
 			return failures[i]
 		})
 	}
@@ -142,7 +141,7 @@ func (h *handle) startJob(ctx context.Context, outer *bridge) (_ *engine.Contain
 	}
 	t.supervise(b, h.runImage)
 	t.skipNetwork(b, h.machine != nil)
-	h.Supervisor = h.supervisorConfig(b, folder)
+	h.Supervisor = h.supervisorConfig(b)
 	encoded, err := json.Marshal(&h.handover)
 	if err != nil {
 		return nil, err
@@ -193,29 +192,24 @@ func (h *handle) setUp(ctx context.Context, b *blueprint, folder string) error {
 	h.openVolumes(ctx, h.Supervisor.Mounts)
 	if folder != "" && folder != "." {
 		if err := t.confirmWorkspace(ctx, h.id, folder); err != nil {
-			return within("workspace", err)
+			return engine.Within("workspace", err)
 		}
 	}
 	return h.installTrust(ctx, h.id, b.host.Tmpfs)
 }
 
-func (h *handle) supervisorConfig(b *blueprint, folder string) supervisor.Config {
+func (h *handle) supervisorConfig(b *blueprint) supervisor.Config {
 	t, r := h.topology, h.Request
 	hasLimit := func(name string) bool {
 		return slices.ContainsFunc(b.host.Ulimits, func(limit *container.Ulimit) bool { return limit.Name == name })
 	}
-	config := supervisor.Config{
-		Mounts: writableMounts(b), Workspace: folder != "", Reusable: r.Compiler || t.spec.Scrubbable(),
-		Zygote: !r.Compiler, Preload: t.spec.Preload,
-		CPUs: min(r.Budget.CPU, float64(t.engine.System.NCPU)), Memory: r.Budget.Memory,
-		OwnStack: hasLimit("stack"), OwnOpenFiles: hasLimit("nofile"),
-		OwnSeccomp: b.host.Privileged || slices.ContainsFunc(b.host.SecurityOpt, func(option string) bool {
-			return strings.HasPrefix(option, "seccomp") && option != "seccomp=builtin"
-		}),
-	}
-	if h.machine != nil {
-		config.Machine, config.Zygote, config.OwnStack = h.machine.forSupervisor(&t.spec, b.config.Env), false, true
-	}
+	image := cmp.Or(h.machine, &imageSettings{})
+	config := t.spec.SupervisorConfig(r, t.engine.System.NCPU, image.user, image.folder, b.config.Env)
+	config.Mounts = writableMounts(b)
+	config.OwnStack, config.OwnOpenFiles = config.OwnStack || hasLimit("stack"), hasLimit("nofile")
+	config.OwnSeccomp = b.host.Privileged || slices.ContainsFunc(b.host.SecurityOpt, func(option string) bool {
+		return strings.HasPrefix(option, "seccomp") && option != "seccomp=builtin"
+	})
 	return config
 }
 
@@ -230,12 +224,4 @@ func (h *handle) openVolumes(ctx context.Context, mounts []string) {
 		share.User = "0"
 		_, _ = h.topology.engine.Execute(ctx, share, 0)
 	}
-}
-
-// within prefixes an error with the part of the sandbox that it is about.
-func within(part string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", part, err)
 }

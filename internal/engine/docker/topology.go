@@ -151,7 +151,7 @@ func (t *topology) remove() error {
 		return err
 	}
 	if t.ownFolder != "" {
-		_ = t.workspace.root.Remove(t.ownFolder) // stays if the job left files
+		_ = t.workspace.Root.Remove(t.ownFolder) // stays if the job left files
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

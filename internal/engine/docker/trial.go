@@ -2,11 +2,8 @@ package docker
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path"
 	"slices"
 	"strings"
 
@@ -15,7 +12,6 @@ import (
 	"github.com/sandq/sandq/internal/engine/docker/daemon"
 	"github.com/sandq/sandq/internal/engine/docker/images"
 	"github.com/sandq/sandq/internal/supervisor"
-	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -46,16 +42,11 @@ func (s *Sandbox) Try(ctx context.Context) error {
 }
 
 func (t *topology) try(ctx context.Context, image *images.Image) error {
-	b, folder := lockdown(image, engine.Nobody, trialBudget, &t.engine.System), ""
-	if t.workspace != nil {
-		folder = t.workspace.subfolder(engine.Request{}, t.id)
-		if t.workspace.PerScope {
-			t.ownFolder = folder
-		}
-		b.config.User = t.workspace.user.String()
-		if err := t.mountWorkspace(b, folder); err != nil {
-			return within("workspace", err)
-		}
+	r := engine.Request{Budget: trialBudget}
+	b := jobBlueprint(&t.spec, r, image, t.workspace.JobsUser(), &t.engine.System)
+	folder, err := t.mountWorkspace(b, r)
+	if err != nil {
+		return err
 	}
 	if err := relax(&t.spec, b); err != nil {
 		return err
@@ -73,16 +64,18 @@ func (t *topology) try(ctx context.Context, image *images.Image) error {
 		return err
 	}
 	if _, err := t.engine.Execute(ctx, tool(id, "find", "/"), daemon.MaxStderr); err != nil {
-		return attached.Explain(within("running a program in a container", err))
+		return attached.Explain(engine.Within("running a program in a container", err))
 	}
 	if err := t.checkEmulator(ctx, id, image); err != nil || folder == "" {
 		return err
 	}
-	return within("workspace", t.tryWorkspace(ctx, id, folder))
+	return engine.Within("workspace", t.workspace.Try(folder, t.workspaceAdvice(), func(args ...string) error {
+		_, err := t.engine.Execute(ctx, tool(id, args...), daemon.MaxStderr)
+		return err
+	}))
 }
 
 // checkEmulator refuses an image for another architecture, unless the engine's host can emulate that.
-// The supervisor is native and would start, and every job would then fail as if by its own fault.
 func (t *topology) checkEmulator(ctx context.Context, id string, image *images.Image) error {
 	if !t.engine.Foreign(image.Architecture) {
 		return nil
@@ -92,31 +85,11 @@ func (t *topology) checkEmulator(ctx context.Context, id string, image *images.I
 	if err == nil || !strings.Contains(strings.ToLower(err.Error()), "exec format error") {
 		return nil
 	}
-	return &jobs.FieldError{Field: "image", Reason: fmt.Sprintf(
-		"%s is for %s, which the engine (%s) cannot run: use an engine of that architecture, "+
-			"or install QEMU's binfmt emulators on its host",
-		image.Name, image.Architecture, t.engine.System.Architecture)}
+	return engine.ForeignImage(image.Name, image.Architecture, t.engine.System.Architecture)
 }
 
 func tool(id string, args ...string) daemon.Command {
 	return daemon.Command{Container: id, Argv: append([]string{supervisor.Program}, args...)}
-}
-
-// tryWorkspace checks that jobs can enter the folder and, unless it is read-only, that the worker
-// sees what they write.
-func (t *topology) tryWorkspace(ctx context.Context, id, folder string) error {
-	w, token := t.workspace, ".sandq-"+rand.Text()
-	verb, check := "write", tool(id, "extend", path.Join(supervisor.Workspace, token))
-	if w.ReadOnly {
-		verb, check = "read", tool(id, "find", supervisor.Workspace+"/.")
-	}
-	if _, err := t.engine.Execute(ctx, check, daemon.MaxStderr); err != nil {
-		return fmt.Errorf("jobs, which run as %s, cannot %s %s; %s: %w", w.user, verb, w.Path, t.workspaceAdvice(), err)
-	}
-	if !w.ReadOnly && errors.Is(w.root.Remove(path.Join(folder, token)), fs.ErrNotExist) {
-		return fmt.Errorf("the engine's %s is not the worker's; the path must mean the same folder to both", w.Path)
-	}
-	return nil
 }
 
 func (s *Sandbox) workspaceAdvice() string {
@@ -124,16 +97,11 @@ func (s *Sandbox) workspaceAdvice() string {
 	case s.engine.SELinux:
 		return "the engine uses SELinux, so let containers use the folder with `chcon -R -t container_file_t`, " +
 			"and check its owner"
-	case s.engine.Rootless && s.workspace.user.UID == 0:
-		return "give the folder to the user who runs the rootless engine"
-	case s.engine.Rootless:
-		return "a rootless engine maps that id to one from /etc/subuid, so remove the sandbox's user setting, " +
-			"or open the folder to all users"
-	case s.engine.Remapped:
+	case s.engine.Remapped && !s.engine.Rootless:
 		return "the engine's userns-remap maps that id to one from /etc/subuid, so give the folder to that id, " +
 			"or open it to all users"
 	}
-	return "give the folder to that id, or set the sandbox's user to the folder's owner"
+	return s.workspace.Advice(s.engine.Rootless)
 }
 
 // refuseAddedProxy catches Podman copying its own proxy settings, passwords included, into containers.

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/engine"
+	"github.com/sandq/sandq/internal/engine/workspace"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/limits"
 )
@@ -70,7 +71,7 @@ func TestAWorkspaceUnderSELinuxIsTriedAndItsRefusalExplained(t *testing.T) {
 	s := open(t, local(t, "empty"))
 	s.engine.SELinux = true
 	assert.False(t, s.needsTrial())
-	s.workspace = &workspace{}
+	s.workspace = &workspace.Folder{}
 	assert.True(t, s.needsTrial())
 	assert.Contains(t, s.workspaceAdvice(), "chcon -R -t container_file_t")
 	s.workspace = nil

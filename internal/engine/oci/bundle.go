@@ -3,7 +3,6 @@
 package oci
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -18,6 +17,7 @@ import (
 	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/oci/shim"
 	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/limits"
 )
 
 // These are Docker's.
@@ -72,10 +72,12 @@ func (s *Sandbox) bundle(
 	if l.LargestFile > 0 {
 		addRlimit(b, "RLIMIT_FSIZE", int64(l.LargestFile))
 	}
+	budget := l.Budget
+	budget.PIDs += supervisor.ExtraPIDs
 	if r.Cgroup == "" {
-		limitWithoutCgroup(b, l)
+		limitWithoutCgroup(b, budget)
 	} else {
-		s.limitByCgroup(b, l, r.Cgroup)
+		s.limitByCgroup(b, budget, r.Cgroup)
 	}
 	b.Linux.Seccomp, err = seccomp.GetDefaultProfile(b)
 	return b, err
@@ -85,9 +87,9 @@ func addRlimit(b *specs.Spec, name string, limit int64) {
 	b.Process.Rlimits = append(b.Process.Rlimits, specs.POSIXRlimit{Type: name, Soft: uint64(limit), Hard: uint64(limit)})
 }
 
-func (s *Sandbox) limitByCgroup(b *specs.Spec, l *engine.Lockdown, c cgroup) {
+func (s *Sandbox) limitByCgroup(b *specs.Spec, budget limits.Budget, c cgroup) {
 	const period = 100_000
-	memory, pids := int64(l.Budget.Memory), l.Budget.PIDs
+	memory, pids := int64(budget.Memory), budget.PIDs
 	if s.runtime.gVisor() {
 		addRlimit(b, "RLIMIT_NPROC", pids)
 		memory, pids = memory+int64(engine.GVisorMemory), engine.GVisorPIDs(pids, goruntime.NumCPU())
@@ -102,7 +104,7 @@ func (s *Sandbox) limitByCgroup(b *specs.Spec, l *engine.Lockdown, c cgroup) {
 	} else if !unified() {
 		resources.Memory.Swappiness = new(uint64(0))
 	}
-	if cpus := min(l.Budget.CPU, float64(goruntime.NumCPU())); cpus > 0 {
+	if cpus := min(budget.CPU, float64(goruntime.NumCPU())); cpus > 0 {
 		resources.CPU = &specs.LinuxCPU{Quota: new(int64(cpus * period)), Period: new(uint64(period))}
 	}
 	b.Linux.CgroupsPath, b.Linux.Resources = string(c), resources
@@ -113,10 +115,10 @@ func (s *Sandbox) limitByCgroup(b *specs.Spec, l *engine.Lockdown, c cgroup) {
 
 // limitWithoutCgroup bounds processes by RLIMIT_NPROC, which the kernel counts for each user of each user
 // namespace. So the container gets one of its own, with the same ids.
-func limitWithoutCgroup(b *specs.Spec, l *engine.Lockdown) {
+func limitWithoutCgroup(b *specs.Spec, budget limits.Budget) {
 	own := unix.Rlimit{Max: math.MaxInt64}
 	_ = unix.Getrlimit(unix.RLIMIT_NPROC, &own)
-	addRlimit(b, "RLIMIT_NPROC", int64(min(uint64(l.Budget.PIDs), own.Max)))
+	addRlimit(b, "RLIMIT_NPROC", int64(min(uint64(budget.PIDs), own.Max)))
 	b.Linux.Namespaces = append(b.Linux.Namespaces, specs.LinuxNamespace{Type: specs.UserNamespace})
 	// The shim fills in the ids.
 }
@@ -144,7 +146,7 @@ func mounts(l *engine.Lockdown, binds []specs.Mount, cgroups, ownNetwork bool) [
 		mount("tmpfs", "/dev", "nosuid,strictatime,mode=755,size=65536k"),
 		mount("devpts", "/dev/pts", terminals),
 		mount("mqueue", "/dev/mqueue", inert),
-		mount("tmpfs", "/dev/shm", fmt.Sprintf("%s,mode=1777,size=%d", inert, cmp.Or(l.ShmBytes, 64<<20))),
+		mount("tmpfs", "/dev/shm", fmt.Sprintf("%s,mode=1777,size=%d", inert, l.ShmBytes)),
 	)
 	if cgroups || ownNetwork { // only the user namespace that made a network's may mount its sysfs
 		all = append(all, mount("sysfs", "/sys", inert+",ro"))

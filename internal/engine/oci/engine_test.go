@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"os"
-	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -68,7 +67,7 @@ func TestOCIIsAnEngine(t *testing.T) {
 		},
 		Image: pythonImage(t), OnlyRoot: onlyRoot(), Containers: running,
 		Kill: func(t *testing.T, id string) {
-			require.NoError(t, folder(filepath.Join(containersIn(engineDir()), id)).init().kill(t.Context()))
+			require.NoError(t, folderOf(id).init().kill(t.Context()))
 		},
 	})
 }
@@ -76,7 +75,7 @@ func TestOCIIsAnEngine(t *testing.T) {
 // running lists an instance's containers. One that has ended keeps its folder until it is removed or reaped.
 func running(t testing.TB, instance string) (ids []string) {
 	for _, id := range testenv.Containers(t, instance) {
-		if folder(filepath.Join(containersIn(engineDir()), id)).init().running() {
+		if folderOf(id).init().running() {
 			ids = append(ids, id)
 		}
 	}

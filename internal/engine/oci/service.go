@@ -21,7 +21,6 @@ import (
 
 	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/oci/layers"
-	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
@@ -90,7 +89,7 @@ func (h *handle) serviceOrder(service *engine.Service, r *record, image *layers.
 		watched = strconv.FormatInt(int64(service.Budget.Memory), 10)
 	}
 	lockdown := service.Lockdown(user, volumesOf(image))
-	lockdown.Budget.PIDs += supervisor.ExtraPIDs + 1
+	lockdown.Budget.PIDs++ // the supervisor
 	workingDir := path.Join("/", image.Config.WorkingDir)
 	order := &launching{Folder: f, Files: s.hostFiles(h.Request, service.Name), Volumes: []string{workingDir}}
 	order.Bundle, err = s.bundle(lockdown, r, append([]string{wire.ServiceTool, watched, workingDir}, command...),
@@ -161,7 +160,7 @@ func (s *startedService) StillRunning(context.Context) error {
 	case running && said == "":
 		return nil
 	case said == wire.ServiceKilled || (said == "" && err == nil && r.Cgroup.oomKills() > 0):
-		return engine.ErrServiceMemory
+		return errors.New("ran out of memory; raise its budget")
 	}
 	return errors.New(cmp.Or(said, "was killed"))
 }
