@@ -85,12 +85,12 @@ func (h *handle) startRouter(ctx context.Context) error {
 		return err
 	}
 	defer words.Close()
-	lifeline, err := h.init().open(unix.O_RDONLY)
+	argv, stdin, err := h.routerCommand()
 	var pid int
 	if err == nil {
-		pid, err = detach(ctx, routerCommand(h.sandbox.router, h.pid), lifeline, stderr, stderr)
+		pid, err = detach(ctx, argv, stdin, stderr, stderr)
 	}
-	closeAll(lifeline, stderr)
+	closeAll(stdin, stderr)
 	if err == nil {
 		err = os.WriteFile(router.pidFile(), []byte(strconv.Itoa(pid)), 0o600)
 	}
@@ -112,19 +112,20 @@ func (h *handle) startRouter(ctx context.Context) error {
 	})
 }
 
-// routerCommand has a stdin that hangs up when the container ends.
-func routerCommand(program string, pid int) []string {
-	namespace := fmt.Sprintf("/proc/%d/ns/net", pid)
+func (h *handle) routerCommand() (argv []string, stdin *os.File, err error) {
+	program, namespace := h.sandbox.router, fmt.Sprintf("/proc/%d/ns/net", h.pid)
 	if filepath.Base(program) == "slirp4netns" {
+		stdin, err = h.init().open(unix.O_RDONLY) // it ends with the container, even if nobody is left to kill it
 		return []string{
 			program, "--configure", "--mtu=65520", "--disable-host-loopback", "--enable-sandbox", "--enable-seccomp",
 			"--exit-fd=0", "--netns-type=path", namespace, "eth0",
-		}
+		}, stdin, err
 	}
+	stdin, err = os.Open(namespace) // pasta first drops the capability that this takes
 	return []string{
 		program, "--foreground", "--quiet", "--runas", "0", "--config-net", "--ns-ifname", "eth0", "--ipv4-only",
 		"--address", ownAddress, "--netmask", "24", "--gateway", gateway, "--dns-forward", resolver, "--no-map-gw",
 		"--tcp-ports", "none", "--udp-ports", "none", "--tcp-ns", "none", "--udp-ns", "none",
-		"--netns-only", "--netns", namespace,
-	}
+		"--netns-only", "--no-netns-quit", "--netns", "/proc/self/fd/0",
+	}, stdin, err
 }
