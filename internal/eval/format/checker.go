@@ -101,18 +101,15 @@ func readValidator(fields *dataset.Fields) *jobs.Checker {
 const scoreToTestlib = `import subprocess, sys
 scorer = __file__.rpartition("/")[0] + "/scorer.py"
 said = subprocess.run([sys.executable, scorer, *(sys.argv[i] for i in (1, 3, 2))], stdout=subprocess.PIPE)
-try:
-    said.check_returncode()
-    score = float(said.stdout.split()[-1])
-except Exception as error:
-    print("the checker gave no score:", error, file=sys.stderr)
-    sys.exit(3)
+said.check_returncode()
+score = float(said.stdout.split()[-1])
 sys.exit(0 if score in (1, 100) else 1)
 `
 
 // readOpenR1 reads open-r1's Codeforces set.
 func readOpenR1(fields *dataset.Fields, p *Problem) {
 	p.Format, p.Timeout = "open-r1 Codeforces", caseSeconds
+	p.Language = LanguageName(fields.Text("language")) // its rows with prompts ask for Python or for C++
 	cases := &judge.Cases{Compare: jobs.CompareCaseless}
 	if code := fields.Text("generated_checker"); code != "" {
 		cases = &judge.Cases{Checker: &jobs.Checker{Code: scoreToTestlib, Files: map[string]string{"scorer.py": code}}}

@@ -210,6 +210,8 @@ func TestIncompleteTestsAreNamed(t *testing.T) {
 }
 
 func TestAProblemNamesItsRuntime(t *testing.T) {
+	asksForCpp := read(t, `{"official_tests": [{"input": "", "output": ""}], "language": "cpp", "prompt": "Solve it."}`)
+	assert.Equal(t, []string{cpp, languagesImage}, []string{asksForCpp.Language, asksForCpp.Runtime.Image})
 	assert.Equal(t, contestRuntime, read(t, examples["LiveCodeBench"]).Runtime)
 	assert.Equal(t, contestRuntime, read(t, examples["APPS"]).Runtime)
 	assert.Equal(t, Runtime{Image: languagesImage}, read(t, examples["MultiPL-E"]).Runtime)
