@@ -46,9 +46,6 @@ func (r *Row) Image(language string) string {
 	return needs.Image
 }
 
-// Format names the row's layout.
-func (r *Row) Format() string { return r.problem.Format }
-
 // ReferenceCache remembers, in bounded memory, what reference solutions and images gave.
 type ReferenceCache struct{ values *cache[[2]string, string] }
 

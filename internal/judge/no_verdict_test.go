@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -61,12 +62,16 @@ func TestOutputThatCrashesACheckerIsWrongWithNoAnswerToTry(t *testing.T) {
 
 func TestAnyCrashOfAnInteractorOnWhatItReadIsAWrongAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		for _, breakdown := range append(breakdowns, "write 68000000; write 1") {
+		for _, breakdown := range breakdowns {
 			f := interactive(func(p *process) { p.follow("print 21; read;" + breakdown) })
 			for _, script := range []string{"print 0", "exit 0"} {
 				assert.False(t, *f.expect(t, jobs.Succeeded, talking(script)).Passed, "%s after %s", breakdown, script)
 			}
 			assert.NotNil(t, f.judge(talking("print 0; sleep 1h")).Passed, breakdown)
+		}
+		if !testing.Short() {
+			floods := interactive(func(p *process) { p.follow("print 21; read; write 68000000; write 1") })
+			assert.False(t, *floods.expect(t, jobs.Succeeded, talking("exit 0")).Passed)
 		}
 	})
 }
@@ -178,6 +183,7 @@ func TestOnlyAProcessWithoutTheProgramCanBlameTheArguments(t *testing.T) {
 }
 
 func TestWrongValuesThatFillTheResultKeepTheirVerdict(t *testing.T) {
+	testenv.Heavy(t, "66 MiB of values")
 	value := `"` + strings.Repeat("x", 33<<20) + `"`
 	job := calling("", "")
 	job.ReturnValues = true

@@ -12,6 +12,7 @@ import (
 )
 
 func TestADetachedEvaluationIsScoredLaterWithoutRunningAgain(t *testing.T) {
+	testenv.Heavy(t, "the worker's program, which is slow to build")
 	worker := testenv.Binary(t, "worker")
 	ownCache(t)
 	instance, redis := testenv.Instance(t), testenv.StartRedis(t)

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/testenv"
+
 	"github.com/sandq/sandq/limits"
 )
 
@@ -114,6 +116,7 @@ func TestCodeContestsIsReadFromParquetAndGivesSharesOfCases(t *testing.T) {
 }
 
 func TestAProblemTooLargeForOneJobRunsInSeveral(t *testing.T) {
+	testenv.Heavy(t, "thousands of cases")
 	t.Parallel()
 	cases := make([]object, limits.MaxTests+2)
 	for i := range cases {

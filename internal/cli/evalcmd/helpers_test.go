@@ -66,6 +66,9 @@ func enqueue(ctx context.Context, args ...string) run {
 func evaluate(t *testing.T, imageKind string, args ...string) run {
 	t.Helper()
 	results := filepath.Join(t.TempDir(), "results.jsonl")
+	if testing.Short() { // starting containers is most of a small run's cost
+		args = append(args, "--concurrency", "1")
+	}
 	got := enqueue(t.Context(), append(args, "--json", "-o", results, "--instance", testenv.Instance(t), "--image", testenv.Image(t, imageKind))...)
 	got.results = results
 	return got

@@ -10,6 +10,7 @@ import (
 )
 
 func TestHumanEvalsOwnSolutionsAllPass(t *testing.T) {
+	testenv.Heavy(t, "a whole benchmark")
 	t.Parallel()
 	got := evaluate(t, "python", "--reference", "--problems", testenv.Data(t, "HumanEval.jsonl.gz"))
 	assert.Empty(t, got.failures(t))

@@ -169,11 +169,6 @@ func (o *Options) ReferenceFailure() (reason string, failed bool) {
 	return strings.CutPrefix(o.Expected, referenceFailed)
 }
 
-// ReferencePassed reports whether the problem's own solution has run in this sandbox, and passed.
-func (o *Options) ReferencePassed() bool {
-	return o.Expected != "" && !strings.HasPrefix(o.Expected, referenceFailed)
-}
-
 // ReferenceOf reports whether the problem's reference solution must run before any sample.
 func ReferenceOf(tests Tests) (Referenced, bool) {
 	if python, isPython := tests.(*Python); isPython && python.Reference == nil {
