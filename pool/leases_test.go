@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -148,7 +149,9 @@ func TestSessionsStartFromASnapshotOfFiles(t *testing.T) {
 	t.Cleanup(func() { _ = p.DeleteSnapshot(context.Background(), "", snapshot.ID) })
 	assert.WithinDuration(t, time.Now().Add(24*time.Hour), snapshot.Expires, time.Hour)
 	tag := "sandq-snapshot:" + snapshot.ID
-	assert.NotContains(t, testenv.Output(t, "docker", "inspect", "--format", "{{.Config.Env}}", tag), "secret")
+	stored := strings.Join(testenv.SnapshotParts(t, p.instance), "\n")
+	assert.Contains(t, stored, "TASK=one")
+	assert.NotContains(t, stored, "secret")
 	assert.Equal(t, "1\n", p.stdout(t, inSession("source", sh("echo later > /tmp/note; "+sleepers))))
 
 	fork := jobs.Lease{Snapshot: snapshot.ID, Environment: map[string]string{"B": "own"}}
@@ -184,7 +187,7 @@ func TestSessionsStartFromASnapshotOfFiles(t *testing.T) {
 		}
 		testenv.Eventually(t, func(c *assert.CollectT) {
 			assert.NoError(c, p.Sandboxes()[0].ExpireSnapshots(t.Context()))
-			assert.Empty(c, testenv.Output(t, "docker", "images", "--all", "--quiet", "--filter", "label=sandq.instance="+p.instance))
+			assert.Empty(c, testenv.SnapshotParts(t, p.instance))
 		})
 	})
 }

@@ -76,9 +76,16 @@ func TestAMachineIsItsImageAsItWasBuilt(t *testing.T) {
 			assert.Regexp(c, `^sandq-task-1-\w+$`, described.Name)
 		})
 	})
-	t.Run("a snapshot that would lack a volume is refused", func(t *testing.T) {
-		_, err := p.SaveSnapshot(t.Context(), p.Sessions()[0].Key, 0)
-		require.ErrorContains(t, err, "/data")
+	t.Run("no snapshot lacks a volume", func(t *testing.T) {
+		snapshot, err := p.SaveSnapshot(t.Context(), p.Sessions()[0].Key, 0)
+		if testenv.Engine() == sandbox.EngineDocker {
+			require.ErrorContains(t, err, "/data")
+			return
+		}
+		require.NoError(t, err, "on oci a volume is a plain folder")
+		defer func() { assert.NoError(t, p.DeleteSnapshot(t.Context(), "", snapshot.ID)) }()
+		p.stdout(t, create("copy", jobs.Lease{Snapshot: snapshot.ID}))
+		assert.Equal(t, p.stdout(t, in(sh("cat /data/*"))), p.stdout(t, inSession("copy", sh("cat /data/*"))))
 	})
 }
 

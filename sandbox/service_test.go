@@ -22,7 +22,7 @@ func readyWhen(command ...string) *Readiness {
 
 func TestEachScopeHasItsOwnServices(t *testing.T) {
 	t.Parallel()
-	def := local(t, "tools")
+	def := onDocker(t, "tools")
 	def.Services = []Service{{
 		Name: "cache", Image: def.Image, Aliases: []string{"db"}, Ports: []int{6379}, WritablePaths: []string{"/srv"},
 		Command:   []string{"sh", "-c", `sleep 0.5; exec redis-server --dir /srv --protected-mode "$PROTECTED"`},

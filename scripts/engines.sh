@@ -21,7 +21,7 @@ shift
 parcel=$(mktemp -d)
 trap 'rm -rf "$parcel"' EXIT
 for package in "${packages[@]}"; do
-	CGO_ENABLED=0 go test -c -tags engines -o "$parcel/" "./$package"
+	CGO_ENABLED=0 go test -c -vet=off -tags engines -o "$parcel/" "./$package"
 done
 for command in "${commands[@]}"; do
 	CGO_ENABLED=0 go build -o "$parcel/" "./cmd/$command"

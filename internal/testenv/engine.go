@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -99,6 +100,38 @@ func Exec(id string, argv ...string) *exec.Cmd {
 // Top returns a command that lists a container's processes as ps does. It starts none in there.
 func Top(id string) *exec.Cmd {
 	return engineCommand(id, []string{"top", id}, []string{"ps", id})
+}
+
+// Settings is all that the engines have stored of how an instance's containers were made.
+func Settings(t testing.TB, instance string) (text string) {
+	t.Helper()
+	for _, id := range Containers(t, instance) {
+		if _, found := readRecord(id); found {
+			text += strings.Join(readFiles(t, ociPath("containers", id, "*.json")), "\n")
+		} else {
+			text += Output(t, "docker", "inspect", id)
+		}
+	}
+	return text
+}
+
+// SnapshotParts has an entry for each image or layer that an instance's snapshots keep on the tests'
+// engine. It holds any variables that are stored with that.
+func SnapshotParts(t testing.TB, instance string) (parts []string) {
+	t.Helper()
+	if Engine() == "oci" {
+		records := readFiles(t, ociPath("images", "snapshots", "*.json"))
+		layers := readFiles(t, ociPath("images", "layers", "*", "layer.json"))
+		return slices.DeleteFunc(append(records, layers...), func(text string) bool {
+			return !strings.Contains(text, instance)
+		})
+	}
+	ids := Output(t, "docker", "images", "--all", "--quiet", "--filter", "label=sandq.instance="+instance)
+	for id := range strings.FieldsSeq(ids) {
+		variables, _ := exec.Command("docker", "inspect", "--format", "{{.Config.Env}}", id).Output() // it may have gone
+		parts = append(parts, string(variables))
+	}
+	return parts
 }
 
 // OnOCI leaves a test of the oci engine out of a run on Docker, whose host may be unable to run it.

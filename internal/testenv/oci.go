@@ -33,6 +33,18 @@ func ociObjects(t testing.TB, instance string) (objects []Object) {
 	return objects
 }
 
+// readFiles leaves out those that go meanwhile.
+func readFiles(t testing.TB, pattern string) (texts []string) {
+	paths, err := filepath.Glob(pattern)
+	require.NoError(t, err)
+	for _, path := range paths {
+		if text, err := os.ReadFile(path); err == nil {
+			texts = append(texts, string(text))
+		}
+	}
+	return texts
+}
+
 type ociRecord struct {
 	Instance, Worker string
 	Runtime          struct{ Path string }
