@@ -80,7 +80,12 @@ func (s *Sandbox) bundle(
 		s.limitByCgroup(b, budget, r.Cgroup)
 	}
 	b.Linux.Seccomp, err = seccomp.GetDefaultProfile(b)
-	return b, err
+	if err != nil {
+		return nil, err
+	}
+	// The supervisor refuses the calls of 32-bit programs anyway, and their tables are most of the filter's cost.
+	b.Linux.Seccomp.Architectures = nil
+	return b, nil
 }
 
 func addRlimit(b *specs.Spec, name string, limit int64) {

@@ -68,7 +68,7 @@ func (p *platform) examineRuntime(ctx context.Context, spec *engine.Spec) {
 	switch {
 	case err != nil:
 		p.lacks(topic, err.Error(), "install runc or crun, or set runtime to the path of one, which needs no root")
-	case p.runtime.Name == "crun" && !spec.CgroupsOff && exists(cgroupRoot+"/unified"):
+	case p.runtime.Name == "crun" && exists(cgroupRoot+"/unified"):
 		p.lacks(topic, "crun refuses the host's mix of cgroup v1 and v2", "use runc")
 	case p.runtime.gVisor() && (spec.CgroupsOff || shim.IDs().Rootless):
 		p.lacks(topic, "gVisor needs root and cgroups", "use runc or crun")
