@@ -1,0 +1,34 @@
+package engine
+
+import (
+	"sync/atomic"
+
+	"github.com/sandq/sandq/internal/supervisor"
+)
+
+// PythonDemand says whether a sandbox's new containers should start their zygote before any step needs it.
+// That costs as much as all the rest of a container with no daemon, and jobs in other languages never use it.
+type PythonDemand struct {
+	// others counts the steps since the last in Python.
+	others atomic.Int64
+}
+
+func (d *PythonDemand) note(step *supervisor.Step) {
+	switch {
+	case d == nil:
+	case step.Mode == supervisor.Python || step.Mode == supervisor.Cell:
+		d.others.Store(0)
+	default:
+		d.others.Add(1)
+	}
+}
+
+// apply leaves the zygote to a container's first Python step, after a run of steps without one. One that
+// preloads modules is always started: that may take long, and its failure is the container's.
+func (d *PythonDemand) apply(config supervisor.Config) supervisor.Config {
+	const run = 8
+	if d != nil && d.others.Load() >= run && len(config.Preload) == 0 {
+		config.Zygote = false
+	}
+	return config
+}
