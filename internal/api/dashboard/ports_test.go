@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -122,5 +123,5 @@ func (s *scene) hostilePageIsConfined(t *testing.T) {
 		victimsTab.do(t, chromedp.Reload())
 		victimsTab.awaitText(t, greeting)
 	}
-	assert.NotRegexp(t, "forged|tossed", s.requestsTo(t, victim))
+	assert.Empty(t, regexp.MustCompile(".{0,80}(forged|tossed)").FindAllString(s.requestsTo(t, victim), -1))
 }

@@ -131,6 +131,11 @@ func TestAPortsPageGetsNoCredentialAndKeepsToItsName(t *testing.T) {
 	assert.Equal(t, cookie+"; Path=/; HttpOnly; Secure; SameSite=Lax", entered.header.Get("Set-Cookie"))
 	assert.Equal(t, http.StatusUnauthorized, s.visit(link, "/", "Cookie", "sandq-port-token="+link.Token).status)
 
+	arrival := s.visit(link, "/a?sandq_port_token="+link.Token, "Sec-Fetch-Site", "cross-site").header.Get("Location")
+	assert.NotContains(t, arrival, link.Token)
+	assert.Equal(t, "0; url=/a", s.visit(link, arrival, "Cookie", cookie).header.Get("Refresh"))
+	assert.Equal(t, http.StatusUnauthorized, s.visit(link, arrival+"0", "Cookie", cookie).status)
+
 	seen := s.visit(link, "/", "Cookie", `a={"b"}; `+cookie+"; c=d", "Authorization", "Basic own").body
 	assert.Contains(t, seen, `Cookie:[a={"b"}; c=d]`)
 	assert.Contains(t, seen, "Basic own")
@@ -150,6 +155,7 @@ func TestAPortsPageGetsNoCredentialAndKeepsToItsName(t *testing.T) {
 	}
 	header := s.visit(link, "/?"+set.Encode(), "Cookie", cookie).header
 	assert.Equal(t, []string{"a=b; Path=/"}, header["Set-Cookie"])
+	assert.Contains(t, header["Cache-Control"], "private")
 	assert.Equal(t, "kept", header.Get("X-Own")+header.Get("Clear-Site-Data")+header.Get("X-Accel-Redirect"))
 }
 

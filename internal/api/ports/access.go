@@ -1,6 +1,10 @@
 package ports
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -20,6 +24,8 @@ const (
 	// also says which site a request comes from.
 	domainCookie = "__Host-" + localCookie
 )
+
+const arrivalParameter = "sandq_port_arrival"
 
 // Link opens one port, for one life of its session.
 type Link struct {
@@ -43,6 +49,10 @@ func (g *Gateway) Link(r *http.Request, apiToken string, session *fleet.Session,
 func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, host Host) {
 	if token := r.URL.Query().Get(tokenParameter); token != "" {
 		g.signIn(w, r, host, token)
+		return
+	}
+	if mark := r.URL.Query().Get(arrivalParameter); mark != "" {
+		arrive(w, r, host, mark)
 		return
 	}
 	grant := g.Tokens.Find(tokens.Bearer(r))
@@ -112,19 +122,38 @@ func (g *Gateway) signIn(w http.ResponseWriter, r *http.Request, host Host, toke
 		Name: host.cookieName(), Value: token, Path: "/", HttpOnly: true, Secure: !host.local,
 		SameSite: http.SameSiteLaxMode,
 	})
-	query := r.URL.Query()
-	query.Del(tokenParameter)
-	// Two slashes would name another host.
-	target := (&url.URL{Path: "/" + strings.TrimLeft(r.URL.Path, "/"), RawQuery: query.Encode()}).RequestURI()
-	w.Header().Set("Referrer-Policy", "no-referrer")
+	next := url.Values{}
+	if FromAnotherOrigin(r) != "" {
+		next.Set(arrivalParameter, arrivalMark(token))
+	}
 	w.Header().Set("Cache-Control", "no-store")
-	if FromAnotherOrigin(r) == "" {
-		http.Redirect(w, r, target, http.StatusSeeOther)
+	// Only a redirect will do: a page can read the address of the one before it.
+	http.Redirect(w, r, replaceParameter(r, tokenParameter, next), http.StatusSeeOther)
+}
+
+// arrive ends a sign-in that another page began, such as the dashboard. After redirects alone the request would still
+// be that page's, as would each reload. After a refresh it is the port's own.
+func arrive(w http.ResponseWriter, r *http.Request, host Host, mark string) {
+	cookie, err := r.Cookie(host.cookieName())
+	if err != nil || !hmac.Equal([]byte(mark), []byte(arrivalMark(cookie.Value))) {
+		refuseStranger(w)
 		return
 	}
-	// After a redirect the request would still be the other page's, as would each reload. After this it is the port's.
-	w.Header().Set("Refresh", "0; url="+target)
+	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("Content-Type", "text/html")
+	w.Header().Set("Refresh", "0; url="+replaceParameter(r, arrivalParameter, url.Values{}))
+}
+
+// arrivalMark shows that the token was given, and does not give it away.
+func arrivalMark(token string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(token))) }
+
+// replaceParameter returns the request's path and query, with other parameters in place of one.
+func replaceParameter(r *http.Request, name string, others url.Values) string {
+	query := r.URL.Query()
+	query.Del(name)
+	maps.Copy(query, others)
+	// Two slashes would name another host.
+	return (&url.URL{Path: "/" + strings.TrimLeft(r.URL.Path, "/"), RawQuery: query.Encode()}).RequestURI()
 }
 
 // FromAnotherOrigin returns the header that shows a request to come from a page of another origin, if any does.
@@ -175,6 +204,9 @@ func confine(response *http.Response) error {
 	header := response.Header
 	header.Del("Clear-Site-Data")  // it clears the cookies of sibling names too
 	header.Del("X-Accel-Redirect") // nginx, in front of this server, would serve any of its locations
+	// No cache may answer a request that would have been refused here.
+	header.Add("Cache-Control", "private")
+	header.Add("Vary", "Sec-Fetch-Site")
 	var cookies []string
 	for _, cookie := range header.Values("Set-Cookie") {
 		if !isOurCookie(cookie) {

@@ -141,5 +141,6 @@ func (g *Gateway) fail(w http.ResponseWriter, _ *http.Request, err error) {
 // Refuse answers in place of a port. It is text, since a person may be reading.
 func Refuse(w http.ResponseWriter, status int, why string) {
 	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("Referrer-Policy", "no-referrer") // or the request for its icon would pass on the refused address
 	http.Error(w, "sandq: "+why, status)
 }

@@ -1,5 +1,5 @@
-// Package fleettest takes execution out of a worker, and puts faults into its
-// network, for tests and measurements of everything between a producer and a pool.
+// Package fleettest takes execution out of a worker, for tests and measurements of everything
+// between a producer and a pool.
 package fleettest
 
 import (
