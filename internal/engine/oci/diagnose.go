@@ -157,7 +157,7 @@ func (p *platform) examineCgroups(ctx context.Context, spec *engine.Spec) {
 		p.examineCgroupsOff(spec)
 		return
 	}
-	advice := "enable that controller on the host"
+	advice := "give the host a writable cgroup file system with the memory, pids and cpu controllers"
 	if shim.IDs().Rootless {
 		advice = `use a host with cgroup v2, and "Delegate=cpu memory pids" in systemd's user@.service ` +
 			"or in the worker's own unit"
@@ -165,7 +165,7 @@ func (p *platform) examineCgroups(ctx context.Context, spec *engine.Spec) {
 	const off = "; or set cgroups: off (--cgroups off), which has weaker limits"
 	parent, err := parentCgroup(ctx)
 	if err != nil {
-		p.lacks(topic, err.Error(), map[bool]string{true: advice, false: "mount it writable"}[shim.IDs().Rootless]+off)
+		p.lacks(topic, err.Error(), advice+off)
 		return
 	}
 	var system unix.Sysinfo_t
@@ -232,7 +232,7 @@ func (p *platform) examineIDs(spec *engine.Spec) {
 		}
 	}
 	p.warn(topic, why+", so jobs run as their container's root, with no capabilities; "+
-		"no container is reused, and a machine has no other user", advice)
+		"no container is reused, tests are not isolated from samples, and a machine has no other user", advice)
 }
 
 func (p *platform) examineNetwork(spec *engine.Spec) {

@@ -160,10 +160,15 @@ func (s *Sandbox) Info() engine.Info {
 		ID: text.Digest(hostname, s.EngineKey()), Address: s.host.EngineDir,
 		CPUs: goruntime.NumCPU(), Memory: hostMemory(),
 	}
-	if s.spec.CgroupsOff { // containers then stay in the worker's own cgroup
+	if s.spec.CgroupsOff || info.Rootless { // containers may then share the worker's own limit
 		info.Memory = min(info.Memory, ownMemoryLimit())
-	} else {
-		info.CgroupVersion = map[bool]string{false: "1", true: "2"}[unified()]
+	}
+	switch {
+	case s.spec.CgroupsOff:
+	case unified():
+		info.CgroupVersion = "2"
+	default:
+		info.CgroupVersion = "1"
 	}
 	return info
 }

@@ -113,11 +113,14 @@ func (f folder) record() (*record, error) {
 
 func (f folder) hold() (*os.File, error) {
 	held, err := os.Open(string(f))
-	if err == nil {
-		// Not waiting: one who is looking has it for an instant, but may be frozen.
-		_ = unix.Flock(int(held.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+	if err != nil {
+		return nil, err
 	}
-	return held, err
+	// One who is looking has the lock for an instant, but may be frozen.
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = patiently(ctx, func() error { return unix.Flock(int(held.Fd()), unix.LOCK_SH|unix.LOCK_NB) })
+	return held, nil
 }
 
 // held reports whether a living process has a handle on the container.

@@ -59,7 +59,7 @@ func (h *handle) parts(variables []string) engine.Parts {
 	s := h.sandbox
 	return engine.Parts{
 		Handle: h, Request: h.Request, Supervisor: h.Supervisor, Footprint: s.Footprint(h.Request),
-		Logger: s.host.Logger, Egress: s.egress, Network: s.spec.NetworkOf(h.Request).Policy,
+		Logger: s.host.Logger, Egress: s.egress, Network: h.policy(),
 		Takeover: supervisor.Takeover{Secret: h.Secret, Owner: h.owner, Variables: variables},
 	}
 }

@@ -5,6 +5,7 @@ package oci
 import (
 	"archive/tar"
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -165,6 +166,47 @@ func TestAKilledWorkerLeavesOnlyWhatIsLeased(t *testing.T) {
 	}
 }
 
+func TestAStartThatIsCutShortLeavesNothing(t *testing.T) {
+	t.Parallel()
+	instance := testenv.Instance(t)
+	s := open(t, pythonSpec(t), instance)
+	for patience := time.Millisecond; ; patience += patience / 2 {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		c, err := s.Start(ctx, machineRequest)
+		cancel()
+		if err == nil {
+			require.NoError(t, c.Remove())
+			return
+		}
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.Empty(t, testenv.Containers(t, instance))
+	}
+}
+
+func TestABusyMachineStandsStillForASnapshot(t *testing.T) {
+	t.Parallel()
+	spec := pythonSpec(t)
+	spec.Machine = true
+	s := open(t, spec, testenv.Instance(t))
+	image, err := s.serviceImage(t.Context(), spec.Image)
+	require.NoError(t, err)
+	c, h, err := s.startWith(t.Context(), machineRequest, image, nil)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, c.Remove()) }()
+	output(t, c, "sh", "-c", "touch /log; while /bin/echo >>/log; do sleep 0.01; done >/dev/null 2>&1 &")
+	size := func() int {
+		log, _ := os.ReadFile(h.path("upper/log"))
+		return len(log)
+	}
+	_, err = h.freeze(t.Context())
+	require.NoError(t, err)
+	frozen := size()
+	time.Sleep(200 * time.Millisecond)
+	assert.Equal(t, frozen, size())
+	h.thaw(h.record, nil) // as the next owner does, if this one dies here
+	testenv.Eventually(t, func(c *assert.CollectT) { assert.Greater(c, size(), frozen) })
+}
+
 func TestOnlyAKillForMemoryDuringAStepExplainsAContainersEnd(t *testing.T) {
 	t.Parallel()
 	s := open(t, pythonSpec(t), testenv.Instance(t))
@@ -286,6 +328,12 @@ func TestAnUnrestrictedJobReachesAllButTheHostsLoopback(t *testing.T) {
 	s.router = findProgram(router)
 	c := start(t, s)
 	port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+	assert.Equal(t, far+" open closed closed", output(t, c, "python3", "-c", reachOut, port))
+	// The next owner gives it a new router, if a service manager has ended the old one.
+	require.NoError(t, c.Keep(t.Context(), time.Now().Add(time.Hour), time.Minute))
+	require.NoError(t, folderOf(c.ID()).router().kill(t.Context()))
+	c, _, err = s.Resume(t.Context(), c.ID(), 0)
+	require.NoError(t, err)
 	assert.Equal(t, far+" open closed closed", output(t, c, "python3", "-c", reachOut, port))
 	pid := folderOf(c.ID()).router().pid()
 	require.NoError(t, c.Remove())

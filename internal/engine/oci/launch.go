@@ -70,7 +70,7 @@ var launch = shim.Register("launch", func(ctx context.Context, l launching, file
 	if err := child.Wait(ctx); err != nil {
 		return struct{}{}, err
 	}
-	launched.Go(l.Folder.removeOnceLeft)
+	shim.Later(l.Folder.removeOnceLeft)
 	return struct{}{}, nil
 })
 

@@ -49,19 +49,16 @@ func (s *Sandbox) hostFiles(r engine.Request, hostname string) map[string]string
 	return map[string]string{"hosts": hosts, "hostname": hostname + "\n", "resolv.conf": resolving}
 }
 
-func (h *handle) needsTrust() bool {
-	s := h.sandbox
-	return s.spec.NetworkOf(h.Request).Policy == jobs.NetworkAllowlist && s.egress.NeedsTrust()
-}
+func (h *handle) policy() jobs.NetworkPolicy { return h.sandbox.spec.NetworkOf(h.Request).Policy }
 
-// installTrust fills the file that the container has as [engine.TrustBundle].
+// installTrust fills the file that the container has as [engine.TrustBundle], if it needs one.
 func (h *handle) installTrust() error {
-	if !h.needsTrust() {
+	if h.policy() != jobs.NetworkAllowlist || !h.sandbox.egress.NeedsTrust() {
 		return nil
 	}
 	roots, err := os.ReadFile(h.path("roots"))
 	if err != nil {
-		return fmt.Errorf("%w: it has no place for the proxy's certificate", engine.ErrOtherSettings)
+		return err
 	}
 	return os.WriteFile(h.path(trustFile), append(roots, "\n"+h.sandbox.egress.Trust(h.Secret)...), 0o644)
 }
@@ -74,10 +71,14 @@ var detach = shim.Register("detach", func(_ context.Context, argv []string, file
 	return child.PID, nil
 })
 
-// startRouter gives the container a way out through the host's sockets, but not to the host's loopback.
+// startRouter gives an unrestricted container a way out through the host's sockets, but not to the host's
+// loopback, unless it has one.
 func (h *handle) startRouter(ctx context.Context) error {
 	router := h.router()
-	if err := os.Mkdir(string(router), 0o700); err != nil {
+	if h.policy() != jobs.NetworkUnrestricted || router.running() {
+		return nil
+	}
+	if err := errors.Join(os.RemoveAll(string(router)), os.Mkdir(string(router), 0o700)); err != nil {
 		return err
 	}
 	stderr, words, err := router.makeStderr()

@@ -71,9 +71,7 @@ func (f folder) condemnIf(abandoned func(r *record, held bool) bool) bool {
 // These are the shim's.
 var (
 	// usedDirs has the engine folders in which it has started containers.
-	usedDirs sync.Map
-	// launched counts those containers, until they have ended.
-	launched      sync.WaitGroup
+	usedDirs      sync.Map
 	parentAtStart = os.Getppid()
 )
 
@@ -85,8 +83,7 @@ func (f folder) removeOnceLeft() {
 	}
 }
 
-// sweepAfterWorker runs in the shim, so that even a worker that was killed leaves nothing. It waits for
-// the containers that are kept.
+// sweepAfterWorker runs in the shim, so that even a worker that was killed leaves nothing.
 func sweepAfterWorker() {
 	// Its locks have gone once it has.
 	for waited := 0; os.Getppid() == parentAtStart && waited < 1000; waited++ {
@@ -95,5 +92,4 @@ func sweepAfterWorker() {
 	for dir := range usedDirs.Range {
 		_, _ = sweep(dir.(string), func(_ *record, held bool) bool { return !held })
 	}
-	launched.Wait()
 }

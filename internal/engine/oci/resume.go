@@ -82,7 +82,10 @@ func (h *handle) takeOver(ctx context.Context, owner int64) (_ *engine.Container
 	if err != nil {
 		return nil, err
 	}
-	h.thaw(h.record, nil) // the former owner may have died while it saved a snapshot
+	h.thaw(h.record, nil)                      // the former owner may have died while it saved a snapshot
+	if err := h.startRouter(ctx); err != nil { // a service manager may have ended it with that worker
+		h.sandbox.host.Logger.Warn("a resumed container has no network", "container", h.id(), "error", err)
+	}
 	// The spec is the same, but env_allowlist and the worker's own variables may not be.
 	variables := engine.ChangedVariables(h.Env, h.sandbox.environment(h.folder, h.Request, h.base))
 	return engine.Resume(ctx, h.parts(variables))

@@ -152,10 +152,8 @@ func (h *handle) startJob(ctx context.Context) (_ *engine.Container, err error) 
 	if err := h.installTrust(); err != nil {
 		return nil, err
 	}
-	if s.spec.NetworkOf(r).Policy == jobs.NetworkUnrestricted {
-		if err := h.startRouter(ctx); err != nil {
-			return nil, engine.Within("network", err)
-		}
+	if err := h.startRouter(ctx); err != nil {
+		return nil, engine.Within("network", err)
 	}
 	return engine.Connect(ctx, h.parts(nil), stream)
 }
@@ -167,7 +165,7 @@ func (h *handle) addJobFiles(order *launching, lockdown *engine.Lockdown) ([]spe
 	if h.Supervisor.Machine != nil {
 		order.Volumes = volumesOf(h.base)
 	}
-	if h.needsTrust() {
+	if h.policy() == jobs.NetworkAllowlist { // the worker that resumes it may have credentials, even if this has none
 		order.CopyRoots, order.Files[trustFile] = true, ""
 		binds = append(binds, bind(h.path(trustFile), engine.TrustBundle, false))
 	}

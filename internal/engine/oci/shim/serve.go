@@ -25,7 +25,8 @@ const (
 
 // Serve never returns in the shim, and does nothing in any other process. The package that imports
 // all those that [Register] functions calls it from its init. cleanUp runs once the shim's process has
-// ended, however that did, and its calls have returned.
+// ended, however that did, and its calls have returned. The shim then waits for [Later]'s work, unless it
+// is told to stop.
 func Serve(cleanUp ...func()) {
 	if len(os.Args) != 2 || os.Args[0] != processName {
 		return
@@ -39,7 +40,8 @@ func Serve(cleanUp ...func()) {
 	inside = true
 	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0)
 	// A service manager or Slurm signals all of a job's processes, and the worker still needs its shim to stop.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 	unix.Umask(0o022)
 	adoptOrphans()
 	if control, err := net.FileConn(os.Stdin); err == nil {
@@ -48,9 +50,19 @@ func Serve(cleanUp ...func()) {
 	for _, f := range cleanUp {
 		f()
 	}
+	go func() {
+		later.Wait()
+		stop <- nil
+	}()
+	<-stop
 	reap()
 	unix.Exit(0)
 }
+
+var later sync.WaitGroup
+
+// Later does work in the shim after the call that began it has returned.
+func Later(work func()) { later.Go(work) }
 
 func serve(control *net.UnixConn) {
 	var calls sync.WaitGroup

@@ -5,6 +5,7 @@ package shim
 import (
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -21,16 +22,17 @@ func StopTree(root int) (stopped []int, _ error) {
 		}
 		settled := true
 		for _, pid := range tree {
-			if !runs(pid) {
+			// One that waits in the kernel, as for a stopped child of vfork, stops before it runs again.
+			signalled := slices.Contains(stopped, pid)
+			if !runs(pid, signalled) {
 				continue
 			}
 			settled = false
 			_ = unix.Kill(pid, unix.SIGSTOP)
-			if !slices.Contains(stopped, pid) {
+			if !signalled {
 				stopped = append(stopped, pid)
 			}
-			// Wait a moment for it, but not for ever: a parent in vfork stops only after its child has gone on.
-			for tries := 0; tries < 100 && runs(pid); tries++ {
+			for tries := 0; tries < 100 && runs(pid, true); tries++ { // before its children
 				time.Sleep(200 * time.Microsecond)
 			}
 		}
@@ -41,11 +43,11 @@ func StopTree(root int) (stopped []int, _ error) {
 	return stopped, errors.New("its processes would not stop")
 }
 
-func runs(pid int) bool {
+func runs(pid int, signalled bool) bool {
 	threads, _ := procfs.AllThreads(pid)
 	return slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
 		stat, err := thread.Stat()
-		return err == nil && !slices.Contains([]string{"T", "t", "Z", "X"}, stat.State)
+		return err == nil && !strings.Contains("TtZX", stat.State) && (stat.State != "D" || !signalled)
 	})
 }
 
