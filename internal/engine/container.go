@@ -35,7 +35,9 @@ type Parts struct {
 	// Network is the policy of [Spec.NetworkOf] the request, and Egress what the engine's Prepare was given.
 	Network jobs.NetworkPolicy
 	Egress  *egress.Policy
-	Logger  *slog.Logger
+	// Demand is shared by all of a sandbox's containers.
+	Demand *PythonDemand
+	Logger *slog.Logger
 }
 
 // Container runs the steps of one scope. It is safe for concurrent use.
@@ -96,7 +98,7 @@ func newContainer(parts Parts) *Container {
 // Connect waits until the supervisor of a new container is ready. The container must end when the
 // supervisor exits, which it does when the stream closes. On an error, the caller removes it.
 func Connect(ctx context.Context, parts Parts, stream Stream) (*Container, error) {
-	conn, err := supervisor.Start(ctx, stream, stream, stream.Abort, parts.supervisorConfig())
+	conn, err := supervisor.Start(ctx, stream, stream, stream.Abort, parts.Demand.apply(parts.supervisorConfig()))
 	if err != nil {
 		return nil, stream.Explain(err)
 	}
@@ -135,6 +137,7 @@ func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.E
 	}
 	c.beginServing()
 	began := time.Now()
+	c.parts.Demand.note(&step)
 	step.Scrub = step.Scrub && c.reusable()
 	step.Env = c.withVariables(step.Env, step.Mode == supervisor.Cell)
 	watched, ended := c.watchJob(ctx)
@@ -176,6 +179,9 @@ func (c *Container) RunSeries(
 	l, err := c.awaitLink(ctx)
 	if err != nil {
 		return false, err
+	}
+	for i := range steps {
+		c.parts.Demand.note(&steps[i])
 	}
 	clean, err = l.conn.RunSeries(ctx, steps, done)
 	if err != nil {

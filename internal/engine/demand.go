@@ -14,11 +14,9 @@ type PythonDemand struct {
 }
 
 func (d *PythonDemand) note(step *supervisor.Step) {
-	switch {
-	case d == nil:
-	case step.Mode == supervisor.Python || step.Mode == supervisor.Cell:
+	if step.Mode == supervisor.Python || step.Mode == supervisor.Cell {
 		d.others.Store(0)
-	default:
+	} else {
 		d.others.Add(1)
 	}
 }
@@ -27,7 +25,7 @@ func (d *PythonDemand) note(step *supervisor.Step) {
 // preloads modules is always started: that may take long, and its failure is the container's.
 func (d *PythonDemand) apply(config supervisor.Config) supervisor.Config {
 	const run = 8
-	if d != nil && d.others.Load() >= run && len(config.Preload) == 0 {
+	if d.others.Load() >= run && len(config.Preload) == 0 {
 		config.Zygote = false
 	}
 	return config

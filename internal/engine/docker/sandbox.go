@@ -31,6 +31,7 @@ type Sandbox struct {
 
 	volume   supervisorVolume
 	bytecode *bytecode.Images
+	demand   engine.PythonDemand
 	// noQuota is set once the engine has rejected a disk quota.
 	noQuota atomic.Bool
 	// life ends at Close, which waits for the removals of failed starts.

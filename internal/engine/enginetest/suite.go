@@ -56,6 +56,7 @@ func Run(t *testing.T, subject Subject) {
 		"a workspace is shared with the host, and not among tenants":                sharesAWorkspace,
 		"services are reached by name, shown to operators and removed":              runsServices,
 		"a service that fails says why, and leaves nothing":                         explainsAFailedService,
+		"Python is started ahead only while steps use it":                           startsPythonOnDemand,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -201,6 +202,20 @@ func runsAndIsRemoved(d *deployment) {
 	}
 	_, err = c.Run(d.Context(), shell("true"))
 	assert.ErrorIs(d, err, engine.ErrGone)
+}
+
+func startsPythonOnDemand(d *deployment) {
+	w := d.worker()
+	first := d.start(w, engine.Request{})
+	assert.Empty(d, first.Abilities().NoFork)
+	for range 8 {
+		d.prints(first, shell("true"))
+	}
+	late := d.start(w, engine.Request{})
+	d.prints(late, shell("! grep python /proc/[0-9]*/comm"))
+	assert.Equal(d, first.Abilities().NoReuse, late.Abilities().NoReuse)
+	assert.Equal(d, "42", d.prints(late, python(supervisor.Python, "print(42)")))
+	assert.Empty(d, d.start(w, engine.Request{}).Abilities().NoFork)
 }
 
 func endsWithItsStream(d *deployment) {

@@ -20,6 +20,7 @@ import (
 	"github.com/sandq/sandq/internal/engine/oci/shim"
 	"github.com/sandq/sandq/internal/engine/workspace"
 	"github.com/sandq/sandq/internal/text"
+	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -29,8 +30,9 @@ func init() { shim.Serve(sweepAfterWorker) }
 type Sandbox struct {
 	*imageStore
 	*platform
-	spec engine.Spec
-	host engine.Host
+	spec   engine.Spec
+	host   engine.Host
+	demand engine.PythonDemand
 	// tap lets a test stand between the worker and each stream.
 	tap func(io.ReadWriteCloser) (io.ReadWriteCloser, error)
 
@@ -108,6 +110,9 @@ func refuseSettings(spec *engine.Spec) error {
 		return errors.New("docker_options: the oci engine has none; remove them, or use engine: docker")
 	case spec.Network.Name != "":
 		return errors.New("network.name: the oci engine has no named networks; remove it, or use engine: docker")
+	case len(spec.Services) > 0 && spec.Network.Policy == jobs.NetworkUnrestricted && spec.Network.Internal:
+		return errors.New("network.internal: on the oci engine services share the job's network, " +
+			"so under unrestricted they too have a way out: set it to false, or use network_policy: allowlist")
 	case slices.ContainsFunc(spec.CapAdd, func(name string) bool { return strings.EqualFold(name, "all") }):
 		return errors.New("cap_add: on the oci engine, name each capability")
 	}
