@@ -74,7 +74,9 @@ func (b *bench) printMemory(ctx context.Context) error {
 	fmt.Printf("| Its container, as its engine counts: mean | %.1f | |\n", each(total))
 	fmt.Printf("| The same: largest | %.1f | < 10: %s |\n", float64(largest)/float64(limits.MiB), figures.Outcome(largest < idleTarget))
 	target := ""
-	if b.Engine == sandbox.EngineOCI {
+	if before-after < total/2 {
+		target = "not valid: other programs freed memory meanwhile"
+	} else if b.Engine == sandbox.EngineOCI {
 		target = "< 6: " + figures.Outcome(before-after < ociTarget*limits.Bytes(b.Sessions))
 	}
 	fmt.Printf("| This host's loss of available memory, with the engine's processes for it | %.1f | %s |\n",
