@@ -43,7 +43,12 @@ func newOutside(t *testing.T) *outside {
 	def.NetworkPolicy = jobs.NetworkUnrestricted
 	bridge := sibling(t, start(t, open(t, def), Request{}), "outer")
 	subnet := netip.MustParsePrefix(inspect(t, "network", bridge, "{{(index .IPAM.Config 0).Subnet}}"))
-	o := &outside{address: subnet.Addr().Next().String(), caFile: filepath.Join(t.TempDir(), "ca.pem")}
+	return certified(t, subnet.Addr().Next().String())
+}
+
+// certified is an outside at any address of the host's.
+func certified(t *testing.T, address string) *outside {
+	o := &outside{address: address, caFile: filepath.Join(t.TempDir(), "ca.pem")}
 
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
