@@ -22,7 +22,6 @@ type Spec struct {
 	Name, BaseURL, Runtime string
 	Machine                bool
 	Image                  ImageSource
-	ProxyImage             ImageSource `json:"-"`
 
 	// CapsCPU is set if any of the sandbox's budgets has a CPU limit.
 	CapsCPU             bool

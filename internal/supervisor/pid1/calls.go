@@ -40,7 +40,7 @@ func (s *supervisor) takeCall(frame wire.Frame) error {
 		return wire.ErrProtocol
 	}
 	if request.Op == wire.OpMeasure { // answered without a task, so that polling does not count as activity
-		usage := wire.Outcome{MemoryBytes: memoryUsed(cgroupRoot), DiskBytes: diskUsed()}
+		usage := wire.Outcome{MemoryBytes: s.counters.memoryUsed(), DiskBytes: diskUsed()}
 		s.stream.send(wire.Answer, c.id, wire.Encode(&usage))
 		s.stream.flushSoon()
 		return nil
