@@ -47,7 +47,6 @@ func insert(r *http.Request, secrets map[string]string) (echoes []string) {
 			echoes = append(echoes, encoded)
 		}
 	}
-	r.Header.Set("Accept-Encoding", "identity") // a compressed reply could not be searched
 	slices.SortFunc(echoes, func(a, b string) int { return len(b) - len(a) })
 	return slices.DeleteFunc(echoes, func(echo string) bool { return len(echo) < shortestMasked })
 }

@@ -206,15 +206,30 @@ func TestBadRequestsAreRefusedAndDenialsBounded(t *testing.T) {
 	const start = "CONNECT unlisted.invalid:1 HTTP/1.1\r\nA: "
 	atLimit := start + strings.Repeat("a", 64<<10-len(start))
 	assert.Equal(t, http.StatusForbidden, status(r.Proxy, atLimit))
-	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, status(r.Proxy, atLimit+"a"))
-	for _, request := range []string{"hello", "GET / HTTP/1.1", "CONNECT unlisted.invalid HTTP/1.1", "CONNECT [:1 HTTP/1.1"} {
-		assert.Equal(t, http.StatusBadRequest, status(r.Proxy, request), request)
+	mostLines := start + strings.Repeat("\r\nB: b", mostHeadLines-2)
+	assert.Equal(t, http.StatusForbidden, status(r.Proxy, mostLines))
+	for _, request := range []string{"hello", "GET / HTTP/1.1", "CONNECT unlisted.invalid HTTP/1.1", "CONNECT [:1 HTTP/1.1", atLimit + "a", mostLines + "\r\nB: b"} {
+		assert.Equal(t, http.StatusBadRequest, status(r.Proxy, request), "%.80s", request)
 	}
 	for i := range 2 * maxDenials {
 		connect(r.Proxy, fmt.Sprint("unlisted.invalid:", i))
 	}
 	assert.Len(t, r.Denials(), 64)
 	assert.Empty(t, r.admitted)
+}
+
+func TestAHeadIsBoundedInAReplyTooButABodyIsNot(t *testing.T) {
+	lines := strings.Repeat("\n", 4*mostHeadLines)
+	server := serve(t, plain, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		if len(body) == 0 {
+			w.Header()["A"] = make([]string, mostHeadLines)
+		}
+		_, _ = w.Write(body)
+	})
+	r := newRig(t, "api.example.com", nil, hostOf(server))
+	assert.Equal(t, lines, r.post(t, server.URL, lines))
+	assert.Contains(t, r.post(t, server.URL, ""), "sandq egress proxy")
 }
 
 func TestARedirectIsNotFollowedAndTheWorkersOwnProxyIsNotUsed(t *testing.T) {

@@ -13,10 +13,6 @@ import (
 )
 
 const (
-	// longestHead bounds a request's head. A reply's may be twice as long.
-	longestHead = 64 << 10
-	// headSlack is how much package http reads beyond its limit, less the blank line that ends a head.
-	headSlack    = 4096 - len("\r\n\r\n")
 	copyBytes    = 64 << 10
 	setupTimeout = 30 * time.Second
 	idleTimeout  = time.Hour
@@ -27,7 +23,7 @@ var silent = log.New(io.Discard, "", 0)
 
 // serveOne reads one request from a connection, and returns once that is answered and closed.
 func serveOne(ctx context.Context, conn net.Conn, handler http.HandlerFunc) {
-	done, hijacked := make(chan struct{}), false
+	bounded, done, hijacked := boundHead(conn), make(chan struct{}), false
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			defer func() {
@@ -35,21 +31,20 @@ func serveOne(ctx context.Context, conn net.Conn, handler http.HandlerFunc) {
 					close(done)
 				}
 			}()
+			bounded.lift()
 			handler(w, r)
 		}),
 		ConnState: func(_ net.Conn, state http.ConnState) {
-			if state == http.StateHijacked {
-				hijacked = true
-			} else if state == http.StateClosed {
+			hijacked = state == http.StateHijacked
+			if state == http.StateClosed {
 				close(done)
 			}
 		},
-		BaseContext:    func(net.Listener) context.Context { return ctx },
-		MaxHeaderBytes: longestHead - headSlack, ReadHeaderTimeout: setupTimeout,
-		DisableGeneralOptionsHandler: true, ErrorLog: silent,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: setupTimeout, DisableGeneralOptionsHandler: true, ErrorLog: silent,
 	}
 	server.SetKeepAlivesEnabled(false)
-	_ = server.Serve(&onlyConn{Conn: conn}) // it returns at once, and the connection goes on
+	_ = server.Serve(&onlyConn{Conn: bounded}) // it returns at once, and the connection goes on
 	<-done
 	_ = conn.Close()
 }
@@ -97,7 +92,8 @@ func (c *readingFrom) Read(buffer []byte) (int, error) { return c.reader.Read(bu
 // forward sends a request over a connection that has been checked, and streams the reply. It follows no
 // redirect. secrets are by placeholder.
 func forward(w http.ResponseWriter, r *http.Request, server net.Conn, host string, secrets map[string]string) {
-	var echoes []string
+	echoes := insert(r, secrets)
+	bounded := boundHead(maskConn(server, echoes))
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(request *httputil.ProxyRequest) {
 			out := request.Out
@@ -106,17 +102,20 @@ func forward(w http.ResponseWriter, r *http.Request, server net.Conn, host strin
 			for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
 				out.Header[name] = r.Header[name]
 			}
+			if len(secrets) > 0 { // a compressed reply could not be searched
+				out.Header.Set("Accept-Encoding", "identity")
+			}
 			if !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") { // HTTP/2 could name another host
 				out.Header.Del("Upgrade")
 				out.Header.Del("Connection")
 			}
-			echoes = insert(out, secrets)
 		},
 		Transport: &http.Transport{
-			DialContext:       func(context.Context, string, string) (net.Conn, error) { return maskConn(server, echoes), nil },
-			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 2 * longestHead,
+			DialContext:       func(context.Context, string, string) (net.Conn, error) { return bounded, nil },
+			DisableKeepAlives: true, DisableCompression: true,
 		},
 		ModifyResponse: func(reply *http.Response) error {
+			bounded.lift()
 			maskChunks(reply, echoes)
 			w.Header()["Content-Type"] = nil // or one would be guessed
 			return nil
