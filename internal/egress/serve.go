@@ -3,6 +3,7 @@ package egress
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"log"
 	"net"
@@ -88,6 +89,7 @@ type readingFrom struct {
 }
 
 func (c *readingFrom) Read(buffer []byte) (int, error) { return c.reader.Read(buffer) }
+func (c *readingFrom) CloseWrite() error               { return closeWrite(c.Conn) }
 
 // forward sends a request over a connection that has been checked, and streams the reply. It follows no
 // redirect. secrets are by placeholder.
@@ -162,5 +164,5 @@ func closeWrite(conn net.Conn) error {
 	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
 	}
-	return nil
+	return errors.ErrUnsupported
 }
