@@ -39,7 +39,7 @@ type outside struct {
 }
 
 func newOutside(t *testing.T) *outside {
-	def := local(t, "python")
+	def := onDocker(t, "python")
 	def.NetworkPolicy = jobs.NetworkUnrestricted
 	bridge := sibling(t, start(t, open(t, def), Request{}), "outer")
 	subnet := netip.MustParsePrefix(inspect(t, "network", bridge, "{{(index .IPAM.Config 0).Subnet}}"))
@@ -120,7 +120,7 @@ print(r.urlopen(r.Request("https://`+listed+`/key", headers={"Authorization": "B
 		assert.False(t, strings.Contains(inside, key) || strings.Contains(inside, "PRIVATE KEY"))
 		published, err := json.Marshal(s.Policy())
 		require.NoError(t, err)
-		settings := testenv.Output(t, "docker", append([]string{"inspect"}, testenv.Containers(t, s.host.Instance)...)...)
+		settings := testenv.Settings(t, s.host.Instance)
 		assert.False(t, strings.Contains(settings+string(published), key))
 	})
 	t.Run("the other server sees nothing, and the denial is reported once", func(t *testing.T) {
@@ -167,7 +167,7 @@ func TestUnrestrictedScopesReachOutButNotEachOther(t *testing.T) {
 	t.Parallel()
 	world := newOutside(t)
 	server, _ := world.serve(t, http.NotFound)
-	def := local(t, "python")
+	def := onDocker(t, "python")
 	def.NetworkPolicy = jobs.NetworkUnrestricted
 	first := start(t, open(t, def), Request{})
 	def.Services = []Service{{Name: "db", Image: def.Image, Command: []string{"sleep", "600"}}}

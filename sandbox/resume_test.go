@@ -1,15 +1,6 @@
 package sandbox
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"runtime"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/supervisor"
-	"github.com/sandq/sandq/internal/supervisor/wire"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/internal/testenv/loopback"
 	"github.com/sandq/sandq/jobs"
@@ -77,56 +67,11 @@ func TestAContainerWithDockerOptionsIsAttachedAgainFromInside(t *testing.T) {
 	assert.Equal(t, []string{c.ID()}, testenv.Containers(t, s.host.Instance))
 }
 
-// StartOldMachine is startOldMachine with the settings of any definition.
-func StartOldMachine(t *testing.T, instance string, def *Definition) (id string) {
-	spec := def.spec()
-	return startOldMachine(t, instance, def.Image, spec.Digest())
-}
-
-// oldSettings is the digest that release 6ccb04e gave a default machine with SET=1.
-const oldSettings = "7cce75078ffe03a726758794699ed7b8"
-
-// startOldMachine starts a leased machine as release 6ccb04e did, with its supervisor and its label.
-func startOldMachine(t *testing.T, instance, image, settings string) (id string) {
-	volume := t.TempDir()
-	testenv.Output(t, "sh", "-ec", `mkdir "$1/current"; gunzip <"$0" >"$1/current/supervisor"; chmod -R a+rx "$1"`,
-		"testdata/6ccb04e/supervisor-"+runtime.GOARCH+".gz", volume)
-	handover, err := os.ReadFile(filepath.Join("testdata", "6ccb04e", "handover.json"))
-	require.NoError(t, err)
-	handover = []byte(strings.Replace(string(handover), oldSettings, settings, 1))
-	handover = regexp.MustCompile(`sha256:\w+`).ReplaceAll(handover, []byte(inspect(t, "image", image, "{{.Id}}")))
-	id = testenv.Output(t, "docker", "run", "--detach", "--interactive", "--rm", "--network=none", "--log-driver=none",
-		"--env=SECRET=old", "--label=sandq.managed=true", "--label=sandq.instance="+instance,
-		"--label=sandq.role=sandbox",
-		"--label=sandq.topology="+instance, "--label=sandq.worker=dead", "--label=sandq.lasting="+string(handover),
-		"--volume="+volume+":"+supervisor.Volume+":ro", "--entrypoint="+supervisor.Program, image)
-	t.Cleanup(func() { _ = exec.Command("docker", "rm", "--force", id).Run() })
-
-	// Its Hello: a machine that starts in /tmp, with a marker and an hour's grace. Half a frame follows.
-	marker := sha256.Sum256([]byte("resume " + id))
-	config := slices.Concat([]byte("\x00\x00\x10\x04/tmp\x00\x00\x20"), marker[:])
-	config = append(binary.AppendUvarint(config, uint64(time.Hour)), 0, 0, 0)
-	worker := exec.Command("docker", "attach", "--sig-proxy=false", id)
-	stdin, _ := worker.StdinPipe()
-	stdout, _ := worker.StdoutPipe()
-	require.NoError(t, worker.Start())
-	defer func() { _, _ = worker.Process.Kill(), worker.Wait() }()
-	_, err = stdin.Write(wire.Append(nil, wire.Hello, 2, config))
-	require.NoError(t, err)
-	_, err = wire.ReadFrame(stdout)
-	require.NoError(t, err)
-	// More than the pipes on its way hold.
-	_, err = stdin.Write(wire.Append(nil, wire.Prepare, 9, make([]byte, 1<<20))[:512<<10])
-	require.NoError(t, err)
-	testenv.Output(t, "docker", "exec", id, "sh", "-c", "echo kept >/note")
-	return id
-}
-
 func TestAMachineThatTheLastReleaseLeasedIsResumed(t *testing.T) {
 	t.Parallel()
 	def, host := DefaultMachine("default"), Host{Instance: testenv.Instance(t)}
 	def.Engine, def.Image = EngineDocker, testenv.Image(t, "plain")
-	id := startOldMachine(t, host.Instance, def.Image, oldSettings)
+	id := testenv.StartOldMachine(t, host.Instance, def.Image, testenv.OldSettings)
 	_, _, err := openAs(t, def, host).Resume(t.Context(), id, 0)
 	require.ErrorIs(t, err, ErrOtherSettings)
 
