@@ -35,11 +35,13 @@ func (j *Judge) planChecker(role string, given *jobs.Checker) (*checker, error) 
 	k := &checker{
 		role: role, protocol: given.Protocol,
 		source: source{
-			field: role + ".", language: strings.ToLower(given.Language), code: given.Code, compileArgs: given.CompileArgs,
+			field: role + ".", language: strings.ToLower(given.Language),
+			code: given.Code, compileArgs: given.CompileArgs,
 		},
 		step: supervisor.Step{
 			Args: checkers.Arguments(given), Files: inputFiles(given.Files), OwnFolder: true, Scrub: true,
-			RunLimit: cmp.Or(given.RunTimeoutSeconds, defaultCheckerTimeout).Duration(), CollectLimit: limits.MaxCollected,
+			RunLimit:     cmp.Or(given.RunTimeoutSeconds, defaultCheckerTimeout).Duration(),
+			CollectLimit: limits.MaxCollected,
 		},
 	}
 	return k, j.planSource(&k.source, &k.step)

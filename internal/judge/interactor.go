@@ -107,7 +107,8 @@ func (in *interaction) stalled(
 		in.doubted = in.doubted || !talk.keptWaiting
 		return true, nil
 	case !talk.dawdled():
-		return false, fmt.Errorf("case %d: the program was still waiting for the interactor after %v", in.next()+1, limit)
+		const why = "case %d: the program was still waiting for the interactor after %v"
+		return false, fmt.Errorf(why, in.next()+1, limit)
 	}
 	return false, nil
 }

@@ -106,7 +106,8 @@ type Verdict struct {
 }
 
 // crash matches how the runtimes that exit with 1 or 2 report an uncaught error.
-var crash = regexp.MustCompile(`(?m)^(Exception in thread "|Error: (Could not find or load main|Main method not found)|` +
+var crash = regexp.MustCompile(`(?m)^(Exception in thread "|` +
+	`Error: (Could not find or load main|Main method not found)|` +
 	`goroutine \d+ \[|Node\.js v\d|stack traceback:|` +
 	`\S*main\.rb:\d+:|.* at \S*main\.pl line \d+|\S*main\.sh: (line )?\d+: [Ss]yntax error)`)
 
