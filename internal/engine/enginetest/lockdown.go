@@ -68,6 +68,7 @@ func keepsToItsBudget(d *deployment) {
 	for _, hog := range []string{
 		"held = b'x' * (200 << 20)",
 		"held = b'x' * (90 << 20); open('/tmp/file', 'wb').write(memoryview(held)[:50 << 20])",
+		"import os; fd = os.memfd_create('x'); [os.write(fd, bytes(1 << 20)) for _ in range(200)]",
 	} {
 		step := python(supervisor.Python, hog+"; import time; time.sleep(20)")
 		step.Output = func(limits.Stream, []byte) bool { return true }

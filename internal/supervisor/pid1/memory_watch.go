@@ -21,15 +21,22 @@ const (
 )
 
 // memoryWatch does the work of a memory cgroup where there is none: it kills the largest process of a
-// container that is over its limit. It counts the processes' own pages, the files of each tmpfs and System V
-// segments. It does not see the kernel's buffers, nor a memfd that nobody maps.
+// container that is over its limit. It counts the processes' own pages, the files of each tmpfs, open memfds and
+// System V segments. It does not see the kernel's buffers, nor shared memory that is neither open nor mapped.
 type memoryWatch struct {
 	proc  int
 	limit int64
 	// mounts has each tmpfs that jobs can fill.
-	mounts []string
+	mounts      []string
+	memfdDevice uint64
+
+	// unnamed is the size of the open memfds, which are counted again after recountAt.
+	unnamed   int64
+	recountAt time.Time
 
 	kills int64
+	// victim is the last process that was killed, until it has gone.
+	victim int
 	// used is the last reading.
 	used   int64
 	readAt time.Time
@@ -47,7 +54,11 @@ func newMemoryWatch(proc int, limit int64) *memoryWatch {
 		seen[status.Dev] = true
 		return false
 	})
-	return &memoryWatch{proc: proc, limit: limit, mounts: mounts}
+	var status unix.Stat_t
+	sample, _ := memoryFile("sample", nil)
+	defer release(&sample)
+	_ = unix.Fstat(sample, &status)
+	return &memoryWatch{proc: proc, limit: limit, mounts: mounts, memfdDevice: status.Dev}
 }
 
 // watchMemory starts the watch, if the worker has asked for one.
@@ -72,6 +83,10 @@ func (w *memoryWatch) check(busy bool) time.Time {
 	if busy {
 		pause = min(pause, w.pauseFor(w.used))
 	}
+	if w.victim != 0 && w.stillHolds(w.victim) { // or another would be killed for the same memory
+		return time.Now().Add(shortestPause)
+	}
+	w.victim = 0
 	if due := w.readAt.Add(pause); time.Now().Before(due) {
 		return due
 	}
@@ -80,8 +95,10 @@ func (w *memoryWatch) check(busy bool) time.Time {
 	used, _ := w.measure(false)
 	if used > w.limit {
 		var largest int
-		if used, largest = w.measure(true); used > w.limit && largest != 0 && unix.Kill(largest, unix.SIGKILL) == nil {
+		used, largest = w.measure(true)
+		if used > w.limit && largest != 0 && unix.Kill(largest, unix.SIGKILL) == nil {
 			w.kills++
+			w.victim = largest
 		}
 	}
 	w.used, w.readAt, w.pause = used, time.Now(), w.pauseFor(used)
@@ -91,8 +108,15 @@ func (w *memoryWatch) check(busy bool) time.Time {
 	return w.readAt.Add(w.pause)
 }
 
+func (w *memoryWatch) stillHolds(pid int) bool {
+	stat := readShort(w.proc, strconv.Itoa(pid)+"/stat")
+	state := stat[bytes.LastIndexByte(stat, ')')+1:]
+	return len(stat) > 0 && !bytes.HasPrefix(state, []byte(" Z")) && time.Since(w.readAt) < longestPause
+}
+
 func (w *memoryWatch) pauseFor(used int64) time.Duration {
-	return min(max(time.Duration(float64(w.limit-used)/fastestGrowth*float64(time.Second)), shortestPause), longestPause)
+	untilFull := time.Duration(float64(w.limit-used) / fastestGrowth * float64(time.Second))
+	return min(max(untilFull, shortestPause), longestPause)
 }
 
 // measure returns the memory in use, and the process that has the most of it, if any can be killed.
@@ -107,7 +131,7 @@ func (w *memoryWatch) measure(exactly bool) (used int64, largest int) {
 		}
 	}
 	// A mapped file is in both sums, and a limit of ours must never be reached too early.
-	return used + max(mapped, w.stored()), largest
+	return used + max(mapped, w.stored()+w.countUnnamed(pids, exactly)), largest
 }
 
 func (w *memoryWatch) measureProcess(pid string, exactly bool) (own, shared int64) {
@@ -178,6 +202,30 @@ func (w *memoryWatch) stored() (size int64) {
 		}
 	}
 	return size
+}
+
+// countUnnamed may return an earlier count, since jobs can have very many descriptors.
+func (w *memoryWatch) countUnnamed(pids []int, exactly bool) int64 {
+	began := time.Now()
+	if began.Before(w.recountAt) && (!exactly || w.unnamed == 0) {
+		return w.unnamed
+	}
+	w.unnamed = 0
+	seen := map[uint64]bool{}
+	for _, pid := range pids {
+		folder, _ := openFolder(w.proc, strconv.Itoa(pid)+"/fd")
+		names, _ := list(folder)
+		for _, name := range names {
+			var status unix.Stat_t
+			if unix.Fstatat(folder, name, &status, 0) == nil && status.Dev == w.memfdDevice && !seen[status.Ino] {
+				seen[status.Ino] = true
+				w.unnamed += status.Blocks * 512
+			}
+		}
+		release(&folder)
+	}
+	w.recountAt = time.Now().Add(max(longestPause, 20*time.Since(began)))
+	return w.unnamed
 }
 
 // sizeAfter reads a line such as "RssAnon:    12 kB".
