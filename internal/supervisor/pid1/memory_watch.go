@@ -150,7 +150,8 @@ func (w *memoryWatch) measureProcess(pid string, exactly bool) (own, shared int6
 		return 0, 0
 	}
 	// This splits each page among its sharers.
-	rollup := w.readRollup(pid)
+	defer w.actAsOwner(pid)()
+	rollup := readShort(w.proc, pid+"/smaps_rollup")
 	share := own
 	if bytes.Contains(rollup, []byte("\nPss_Anon:")) {
 		share = sizeAfter(rollup, "\nPss_Anon:") + sizeAfter(rollup, "\nSwapPss:")
@@ -164,17 +165,17 @@ func (w *memoryWatch) measureProcess(pid string, exactly bool) (own, shared int6
 	return share + tables, shared
 }
 
-// readRollup reads as the process's user, since even a machine's root cannot read another's.
-func (w *memoryWatch) readRollup(pid string) []byte {
+// actAsOwner reads files as a process's user: even a machine's root cannot look into another's process.
+func (w *memoryWatch) actAsOwner(pid string) (restore func()) {
 	var owner unix.Stat_t
-	if os.Getuid() == 0 && unix.Fstatat(w.proc, pid, &owner, 0) == nil {
-		_, _ = unix.Setfsgid(int(owner.Gid)), unix.Setfsuid(int(owner.Uid))
-		defer func() {
-			_, _ = unix.Setfsuid(0), unix.Setfsgid(0)
-			_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // a change of ids resets it
-		}()
+	if os.Getuid() != 0 || unix.Fstatat(w.proc, pid, &owner, 0) != nil || owner.Uid|owner.Gid == 0 {
+		return func() {}
 	}
-	return readShort(w.proc, pid+"/smaps_rollup")
+	_, _ = unix.Setfsgid(int(owner.Gid)), unix.Setfsuid(int(owner.Uid))
+	return func() {
+		_, _ = unix.Setfsuid(0), unix.Setfsgid(0)
+		_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // a change of ids resets it
+	}
 }
 
 func (w *memoryWatch) anotherThread(pid string) string {
@@ -213,6 +214,7 @@ func (w *memoryWatch) countUnnamed(pids []int, exactly bool) int64 {
 	w.unnamed = 0
 	seen := map[uint64]bool{}
 	for _, pid := range pids {
+		restore := w.actAsOwner(strconv.Itoa(pid))
 		folder, _ := openFolder(w.proc, strconv.Itoa(pid)+"/fd")
 		names, _ := list(folder)
 		for _, name := range names {
@@ -223,8 +225,9 @@ func (w *memoryWatch) countUnnamed(pids []int, exactly bool) int64 {
 			}
 		}
 		release(&folder)
+		restore()
 	}
-	w.recountAt = time.Now().Add(max(longestPause, 20*time.Since(began)))
+	w.recountAt = time.Now().Add(10 * time.Since(began))
 	return w.unnamed
 }
 
