@@ -147,6 +147,9 @@ func (s *imageStore) obtain(ctx context.Context, from engine.ImageSource) (*laye
 	if !errors.Is(err, layers.ErrNoImage) {
 		return image, err
 	}
+	if err := s.refuseSnapshot(from.Image); err != nil {
+		return nil, err
+	}
 	if err := s.pulls.Pull(ctx, from.Image, func() error { return s.pullAndTrim(ctx, from.Image) }); err != nil {
 		return nil, err
 	}

@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/oci/layers"
+	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -100,6 +102,16 @@ func (s *imageStore) findSnapshot(tenant, id string) (*layers.Image, engine.Snap
 		return nil, engine.Snapshot{}, err
 	}
 	return nil, engine.Snapshot{}, engine.ErrNoSnapshot
+}
+
+// refuseSnapshot rejects a snapshot's name or id as a job's image, which no registry is to be asked for.
+func (s *imageStore) refuseSnapshot(name string) error {
+	all, err := s.store.Snapshots()
+	hasID := func(image *layers.Image) bool { return image.HasID(name) }
+	if strings.HasPrefix(imageinfo.Canonical(name), layers.SnapshotPrefix) || slices.ContainsFunc(all, hasID) {
+		return &jobs.FieldError{Field: "image", Reason: "is a snapshot, from which only its tenant can create a session"}
+	}
+	return err
 }
 
 // DeleteSnapshot removes a snapshot. Its layer stays for as long as a session or a later snapshot uses it.

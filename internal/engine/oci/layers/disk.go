@@ -8,11 +8,11 @@ import (
 	"github.com/sandq/sandq/internal/engine/pulls"
 )
 
-// Trim calls evict with what counts against the disk limit, if there is one. No other process
-// changes the store meanwhile.
+// Trim calls evict with what counts against the disk limit, if there is one, and then collects.
+// No other process changes the store meanwhile.
 func (s *Store) Trim(evict func(pulls.Disk) error) error {
 	if s.options.DiskLimit <= 0 {
-		return nil
+		return s.Collect()
 	}
 	return s.collectAfter(func() error {
 		disk, err := s.inventory()

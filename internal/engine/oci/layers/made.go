@@ -14,6 +14,9 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
+// SnapshotPrefix begins the name of a snapshot's image. [Store.Find] finds none of those.
+const SnapshotPrefix = "sandq-snapshot:"
+
 // ErrTooManyLayers means that an image has no room for another layer.
 var ErrTooManyLayers = fmt.Errorf("an image and the snapshots on it can have %d layers together", MaxLayers)
 
@@ -94,7 +97,7 @@ func (s *Store) SaveSnapshot(
 		return layerRecord{Bytes: size, SnapshotOf: s.options.Instance}, err
 	}
 	return s.extend(ctx, base, fill, func(made *Image, added limits.Bytes) (_, _ string, err error) {
-		made.ID, made.Name, made.Derived = digest.FromString(rand.Text()).String(), "sandq-snapshot:"+id, ""
+		made.ID, made.Name, made.Derived = digest.FromString(rand.Text()).String(), SnapshotPrefix+id, ""
 		made.Base = base.origin()
 		made.Snapshot, err = describe(added)
 		return snapshotsFolder, id, errors.Join(err, ctx.Err())

@@ -88,6 +88,9 @@ type Image struct {
 	Snapshot json.RawMessage `json:"snapshot,omitempty"`
 }
 
+// HasID reports whether a name is the image's id, with or without "sha256:".
+func (i *Image) HasID(name string) bool { return i.ID == name || i.ID == "sha256:"+name }
+
 // origin is the id of the pulled or imported image at the bottom of this one.
 func (i *Image) origin() string {
 	if i.Base != "" {
@@ -194,7 +197,7 @@ func (s *Store) Find(name string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(all, func(image *Image) bool { return image.ID == id.String() }); i >= 0 {
+	if i := slices.IndexFunc(all, func(image *Image) bool { return image.HasID(name) }); i >= 0 {
 		return all[i], nil
 	}
 	return nil, ErrNoImage
