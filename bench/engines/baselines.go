@@ -24,8 +24,9 @@ func docker(ctx context.Context, args ...string) (string, error) {
 }
 
 func (b *bench) dockerRuns(ctx context.Context) (float64, error) {
+	args := slices.Concat([]string{"run", "--rm", "--cpus", "1"}, rig.Lockdown, []string{b.Image, "true"})
 	return rig.Rate(max(b.Count/3, 1), b.Concurrency, func(int) error {
-		_, err := docker(ctx, slices.Concat([]string{"run", "--rm", "--cpus", "1"}, rig.Lockdown, []string{b.Image, "true"})...)
+		_, err := docker(ctx, args...)
 		return err
 	})
 }
@@ -36,7 +37,8 @@ type dockerGroup string
 func newDockerGroup() dockerGroup { return dockerGroup("sandq-bench=" + uuid.NewString()) }
 
 func (g dockerGroup) start(ctx context.Context, image string) (id string, _ error) {
-	return docker(ctx, slices.Concat([]string{"run", "--label", string(g)}, machineFlags, []string{image, "sleep", "3600"})...)
+	args := slices.Concat([]string{"run", "--label", string(g)}, machineFlags, []string{image, "sleep", "3600"})
+	return docker(ctx, args...)
 }
 
 func (g dockerGroup) remove() error {

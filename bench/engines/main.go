@@ -55,7 +55,8 @@ func (b *bench) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("%d CPUs, concurrency %d. Median (least–most) of %d rounds.\n", runtime.NumCPU(), b.Concurrency, b.Rounds)
+	fmt.Printf("%d CPUs, concurrency %d. Median (least–most) of %d rounds.\n",
+		runtime.NumCPU(), b.Concurrency, b.Rounds)
 	for _, w := range []workload{
 		{
 			flag: "execution", title: "`true` in `execution` scope, sustained", baseline: "`docker run --rm`",
@@ -64,7 +65,8 @@ func (b *bench) run(ctx context.Context) error {
 		},
 		{
 			flag: "machines", title: fmt.Sprintf("Creating %d machines", b.Count), baseline: "`docker run -d`",
-			image: b.Image, theirs: b.dockerMachines, ours: b.machines, targets: map[string]float64{sandbox.EngineOCI: 6},
+			image: b.Image, theirs: b.dockerMachines, ours: b.machines,
+			targets: map[string]float64{sandbox.EngineOCI: 6},
 		},
 		{
 			flag: "snapshot", title: "A snapshot of 10 MB of changes on an image of " + size + ", and a start from it",

@@ -162,8 +162,8 @@ func (s *imageStore) pullAndTrim(ctx context.Context, name string) error {
 		if errors.Is(err, layers.ErrOtherPlatform) {
 			advice = "use a host that it is made for or, to emulate it, `sandq images import`"
 		}
-		return errors.Join(fmt.Errorf("image %s is not on the engine and could not be pulled (%s): %w", name, advice, err),
-			s.store.Collect())
+		err = fmt.Errorf("image %s is not on the engine and could not be pulled (%s): %w", name, advice, err)
+		return errors.Join(err, s.store.Collect())
 	}
 	if err := s.makeRoom(0); err != nil {
 		s.host.Logger.Warn("could not bring images within the disk limit", "error", err)

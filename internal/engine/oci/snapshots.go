@@ -109,7 +109,9 @@ func (s *imageStore) refuseSnapshot(name string) error {
 	all, err := s.store.Snapshots()
 	hasID := func(image *layers.Image) bool { return image.HasID(name) }
 	if strings.HasPrefix(imageinfo.Canonical(name), layers.SnapshotPrefix) || slices.ContainsFunc(all, hasID) {
-		return &jobs.FieldError{Field: "image", Reason: "is a snapshot, from which only its tenant can create a session"}
+		return &jobs.FieldError{
+			Field: "image", Reason: "is a snapshot, from which only its tenant can create a session",
+		}
 	}
 	return err
 }

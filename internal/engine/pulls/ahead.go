@@ -110,7 +110,9 @@ func (s *Store[Image]) finish(name string, err error) {
 		return
 	}
 	if len(s.statuses) >= 2*maxQueued {
-		maps.DeleteFunc(s.statuses, func(_ string, status imageinfo.ImageStatus) bool { return !status.State.Pending() })
+		maps.DeleteFunc(s.statuses, func(_ string, status imageinfo.ImageStatus) bool {
+			return !status.State.Pending()
+		})
 	}
 	s.statuses[name] = imageinfo.ImageStatus{Image: name, State: imageinfo.Failed, Error: fmt.Sprintf("%.600s", err)}
 }

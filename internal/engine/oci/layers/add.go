@@ -48,7 +48,8 @@ func (s *Store) Import(ctx context.Context, from io.Reader, tag string) (names [
 		open := func(_ context.Context, layer int) (io.ReadCloser, error) {
 			return io.NopCloser(image.Layers[layer]), nil
 		}
-		if err := s.add(ctx, source{names: image.Names, config: image.Config, open: open, most: maxImageBytes}); err != nil {
+		entry := source{names: image.Names, config: image.Config, open: open, most: maxImageBytes}
+		if err := s.add(ctx, entry); err != nil {
 			return names, fmt.Errorf("image %s: %w", image.Names[0], err)
 		}
 		names = append(names, image.Names...)

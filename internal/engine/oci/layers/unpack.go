@@ -56,7 +56,9 @@ func (a *allowance) take(header *tar.Header) error {
 //
 // go-archive keeps every write inside the folder. It would make devices, set overlayfs's own xattrs
 // and write without end, so it gets the archive through a [screen].
-func unpack(ctx context.Context, archive io.Reader, files string, lower []string, left *allowance) (limits.Bytes, error) {
+func unpack(
+	ctx context.Context, archive io.Reader, files string, lower []string, left *allowance,
+) (limits.Bytes, error) {
 	screened, pipe, err := os.Pipe()
 	if err != nil {
 		return 0, err
