@@ -13,6 +13,15 @@ type PythonDemand struct {
 	others atomic.Int64
 }
 
+// Of is the demand that counts for a request. An image that a job picked has its own: only its zygote
+// shows whether it lacks .pyc files.
+func (d *PythonDemand) Of(r Request) *PythonDemand {
+	if r.Image != "" {
+		return new(PythonDemand)
+	}
+	return d
+}
+
 func (d *PythonDemand) note(step *supervisor.Step) {
 	if step.Mode == supervisor.Python || step.Mode == supervisor.Cell {
 		d.others.Store(0)

@@ -45,7 +45,7 @@ func (h *handle) parts(variables []string) engine.Parts {
 	t := h.topology
 	return engine.Parts{
 		Handle: h, Request: h.Request, Supervisor: h.Supervisor, Footprint: t.Footprint(h.Request),
-		Network: t.spec.NetworkOf(h.Request).Policy, Egress: t.egress, Logger: t.host.Logger, Demand: &t.demand,
+		Network: t.spec.NetworkOf(h.Request).Policy, Egress: t.egress, Logger: t.host.Logger, Demand: t.demand.Of(h.Request),
 		Takeover: supervisor.Takeover{Secret: h.Secret, Owner: h.owner, Variables: variables},
 	}
 }

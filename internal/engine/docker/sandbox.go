@@ -62,7 +62,8 @@ func Dial(ctx context.Context, spec engine.Spec, host engine.Host) (*Sandbox, er
 	life, end := context.WithCancel(context.Background())
 	return &Sandbox{
 		spec: spec, host: host, engine: connected, life: life, end: end,
-		images: newImageStore(connected, host), machine: machineID(connected.Address), bytecode: bytecode.New(host.Logger),
+		images: newImageStore(connected, host), machine: machineID(connected.Address),
+		bytecode: bytecode.New(host.Logger),
 	}, nil
 }
 

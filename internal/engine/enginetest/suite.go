@@ -214,7 +214,11 @@ func startsPythonOnDemand(d *deployment) {
 	late := d.start(w, engine.Request{})
 	d.prints(late, shell("! grep python /proc/[0-9]*/comm"))
 	assert.Equal(d, first.Abilities().NoReuse, late.Abilities().NoReuse)
-	assert.Equal(d, "42", d.prints(late, python(supervisor.Python, "print(42)")))
+	step := python(supervisor.Python, "assert 'main.py' in open('/proc/%d/cmdline' % __import__('os').getppid()).read()")
+	step.Retain, step.Scrub, step.Output = false, true, func(limits.Stream, []byte) bool { return true }
+	exit, err := late.Run(d.Context(), step)
+	require.NoError(d, err)
+	assert.Equal(d, []any{0, late.Abilities().NoReuse == ""}, []any{exit.Code, exit.Clean}, "forked, and scrubbed")
 	assert.Empty(d, d.start(w, engine.Request{}).Abilities().NoFork)
 }
 

@@ -89,7 +89,8 @@ func (s *Sandbox) bundle(
 }
 
 func addRlimit(b *specs.Spec, name string, limit int64) {
-	b.Process.Rlimits = append(b.Process.Rlimits, specs.POSIXRlimit{Type: name, Soft: uint64(limit), Hard: uint64(limit)})
+	rlimit := specs.POSIXRlimit{Type: name, Soft: uint64(limit), Hard: uint64(limit)}
+	b.Process.Rlimits = append(b.Process.Rlimits, rlimit)
 }
 
 func (s *Sandbox) limitByCgroup(b *specs.Spec, budget limits.Budget, c cgroup) {
@@ -119,13 +120,12 @@ func (s *Sandbox) limitByCgroup(b *specs.Spec, budget limits.Budget, c cgroup) {
 }
 
 // limitWithoutCgroup bounds processes by RLIMIT_NPROC, which the kernel counts for each user of each user
-// namespace. So the container gets one of its own, with the same ids.
+// namespace. So the container gets one of its own, to which the shim gives the same ids.
 func limitWithoutCgroup(b *specs.Spec, budget limits.Budget) {
 	own := unix.Rlimit{Max: math.MaxInt64}
 	_ = unix.Getrlimit(unix.RLIMIT_NPROC, &own)
 	addRlimit(b, "RLIMIT_NPROC", int64(min(uint64(budget.PIDs), own.Max)))
 	b.Linux.Namespaces = append(b.Linux.Namespaces, specs.LinuxNamespace{Type: specs.UserNamespace})
-	// The shim fills in the ids.
 }
 
 func mounts(l *engine.Lockdown, binds []specs.Mount, cgroups, ownNetwork bool) []specs.Mount {

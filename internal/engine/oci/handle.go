@@ -59,7 +59,7 @@ func (h *handle) parts(variables []string) engine.Parts {
 	s := h.sandbox
 	return engine.Parts{
 		Handle: h, Request: h.Request, Supervisor: h.Supervisor, Footprint: s.Footprint(h.Request),
-		Logger: s.host.Logger, Demand: &s.demand, Egress: s.egress, Network: h.policy(),
+		Logger: s.host.Logger, Demand: s.demand.Of(h.Request), Egress: s.egress, Network: h.policy(),
 		Takeover: supervisor.Takeover{Secret: h.Secret, Owner: h.owner, Variables: variables},
 	}
 }

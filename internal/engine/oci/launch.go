@@ -27,8 +27,8 @@ import (
 type launching struct {
 	Folder folder
 	Bundle *specs.Spec
-	// Command is the runtime's, without its verb.
-	Command []string
+	// Command, which has no verb yet, and Env are the runtime's.
+	Command, Env []string
 	// Lower lists the image's layers, for overlayfs.
 	Lower string
 	// Files are made in the folder, for the bundle to mount.
@@ -61,7 +61,7 @@ var launch = shim.Register("launch", func(ctx context.Context, l launching, file
 		if len(files) > 3 {
 			argv = append(argv, "--preserve-fds", strconv.Itoa(len(files)-3))
 		}
-		child, err = shim.Spawn(append(argv, l.Folder.id()), files...)
+		child, err = shim.SpawnWith(l.Env, append(argv, l.Folder.id()), files...)
 		return err
 	})
 	if err != nil {

@@ -149,7 +149,8 @@ func (h *handle) bring(s *stream, command []string, stdio []*os.File) error {
 	}
 	argv = append(argv, filepath.Join(h.Files, strings.TrimPrefix(command[0], supervisor.Volume)))
 	if h.Runtime.gVisor() { // its sockets are not the host's
-		argv = append(h.Runtime.command(h.folder, true), "exec", "--user", engine.StreamUser.String(), h.id(), command[0])
+		argv = h.Runtime.command(h.folder, true)
+		argv = append(argv, "exec", "--user", engine.StreamUser.String(), h.id(), command[0])
 	}
 	return s.start(append(argv, command[1:]...), stdio, network, users)
 }

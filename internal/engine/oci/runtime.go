@@ -52,6 +52,14 @@ func findProgram(names ...string) string {
 
 func (r runtime) gVisor() bool { return r.Name == "runsc" }
 
+// env spares runc the threads and collections that it is too short-lived to need.
+func (r runtime) env() []string {
+	if r.Name != "runc" {
+		return nil
+	}
+	return []string{"GOMAXPROCS=1", "GOGC=off"}
+}
+
 // command is the start of every command about a container.
 func (r runtime) command(f folder, cgroups bool) []string {
 	argv := []string{r.Path, "--root", f.path("state")}

@@ -193,7 +193,7 @@ func (s *Sandbox) run(
 	ctx context.Context, order *launching, image *layers.Image, files ...*os.File,
 ) (ours lastWords, err error) {
 	defer closeAll(files...)
-	order.Command = s.runtime.command(order.Folder, !s.spec.CgroupsOff)
+	order.Command, order.Env = s.runtime.command(order.Folder, !s.spec.CgroupsOff), s.runtime.env()
 	order.Lower, err = s.store.Hold(image, string(order.Folder))
 	if err != nil {
 		return ours, err

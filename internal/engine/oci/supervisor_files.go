@@ -32,7 +32,7 @@ func provideSupervisor(dir string) (string, error) {
 	if exists(final) {
 		return final, nil
 	}
-	draft := final + "-" + newID()
+	draft := filepath.Join(containersIn(dir), newID()) // where it is swept up after a crash
 	defer func() { _ = os.RemoveAll(draft) }()
 	archive, err := files.Archive()
 	if err == nil {

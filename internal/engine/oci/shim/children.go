@@ -55,9 +55,12 @@ func reap() {
 }
 
 // Spawn starts a program, in the shim, with the calling thread's namespaces. Files are its descriptors.
-func Spawn(argv []string, files ...*os.File) (*Child, error) {
+func Spawn(argv []string, files ...*os.File) (*Child, error) { return SpawnWith(nil, argv, files...) }
+
+// SpawnWith is [Spawn] with more variables than PATH.
+func SpawnWith(env, argv []string, files ...*os.File) (*Child, error) {
 	attributes := syscall.ProcAttr{
-		Dir: "/", Env: []string{"PATH=" + os.Getenv("PATH")}, Sys: &syscall.SysProcAttr{Setsid: true},
+		Dir: "/", Env: append(env, "PATH="+os.Getenv("PATH")), Sys: &syscall.SysProcAttr{Setsid: true},
 	}
 	for _, file := range files {
 		attributes.Files = append(attributes.Files, file.Fd())
