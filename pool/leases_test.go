@@ -95,7 +95,7 @@ func TestThirtySessionsOfAGibibyteFitInThree(t *testing.T) {
 		}
 		for _, ticket := range tickets {
 			<-ticket.Freed()
-			require.Equal(t, jobs.Succeeded, ticket.Result().Status, ticket.Result().Error)
+			require.Equal(t, jobs.Succeeded, ticket.Result().Status, ticket.Result().Error+ticket.Result().Stderr)
 		}
 	}
 	idle := p.Stats().MemoryPromised

@@ -94,12 +94,20 @@ func RemoveContainers(ids ...string) (err error) {
 // Exec returns a command that runs a program in a container, behind its supervisor's back.
 func Exec(id string, argv ...string) *exec.Cmd {
 	args := append([]string{"exec", id}, argv...)
-	return engineCommand(id, args, args)
+	if _, found := readRecord(id); !found || os.Geteuid() == 0 {
+		return engineCommand(id, args, args)
+	}
+	// An ordinary user's runtime works only in the engine's user namespace.
+	return exec.Command("nsenter", append([]string{"--target", initPID(id), "--user", "--preserve-credentials",
+		"--mount", "--pid", "--root"}, argv...)...)
 }
 
-// Top returns a command that lists a container's processes as ps does. It starts none in there.
+// Top returns a command that prints the command lines of a container's processes. It starts none in there.
 func Top(id string) *exec.Cmd {
-	return engineCommand(id, []string{"top", id}, []string{"ps", id})
+	if _, found := readRecord(id); !found {
+		return exec.Command("docker", "top", id)
+	}
+	return exec.Command("sh", "-c", `cat /proc/"$0"/root/proc/[0-9]*/cmdline; true`, initPID(id))
 }
 
 // Settings is all that the engines have stored of how an instance's containers were made.

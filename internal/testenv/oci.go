@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -54,6 +55,12 @@ func readRecord(id string) (record ociRecord, found bool) {
 	text, _ := os.ReadFile(ociPath("containers", id, "record.json"))
 	err := json.Unmarshal(text, &record)
 	return record, err == nil
+}
+
+// initPID is the host's id of a container's PID 1.
+func initPID(id string) string {
+	text, _ := os.ReadFile(ociPath("containers", id, "pid"))
+	return strings.TrimSpace(string(text))
 }
 
 // engineCommand is docker with the arguments; or, for a container of oci's, its runtime with oci's.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -17,10 +16,8 @@ import (
 func TestTheSWEBenchExampleSavesALogOnlyForAVerdict(t *testing.T) {
 	t.Parallel()
 	testenv.Output(t, filepath.Join(testenv.Root(), "scripts", "need.sh"), "python3-httpx", "python3-tqdm")
-	image := "sandq-task:" + testenv.UniqueName()
-	testenv.Output(t, "docker", "build", "--quiet", "--tag", image, testenv.BuildContext(t, "FROM "+testenv.Image(t, "tools")+`
-RUN git init -q /testbed && cd /testbed && echo wrong > answer && git add . && git -c user.name=a -c user.email=a@a commit -qm start`))
-	t.Cleanup(func() { _ = exec.Command("docker", "rmi", image).Run() })
+	image := testenv.BuildImage(t, "FROM "+testenv.Image(t, "tools")+`
+RUN git init -q /testbed && cd /testbed && echo wrong > answer && git add . && git -c user.name=a -c user.email=a@a commit -qm start`)
 
 	s, address := embedded(t), testenv.FreeAddr(t)
 	s.write("sandq.yaml", fmt.Sprintf(`sandboxes: {default: {profile: machine, timeout_seconds: 3600, allowed_images: [%q]}}`, image))

@@ -136,5 +136,8 @@ func TestARuntimeThatTheEngineWouldIgnoreIsRefused(t *testing.T) {
 	if d.Runtime = "kata"; setup == "podman" { // which lists it, installed or not
 		want = "Podman ignores runtime"
 	}
+	if testenv.Engine() == sandbox.EngineOCI {
+		want = "there is no kata"
+	}
 	assert.Contains(t, refusal(t, d), want)
 }
