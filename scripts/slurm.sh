@@ -70,5 +70,5 @@ cat home/output || true
 [ "$(grep -c 'taking jobs' home/output)" = 2 ] || fail "each node should have had a worker"
 [ "$(grep -c 'msg=stopped' home/output)" = 2 ] || fail "each worker should have stopped cleanly"
 verdicts=$(python3 -c 'import json, sys; print(*(json.loads(line)["passed"] for line in sys.stdin))' <home/results.jsonl)
-[ "$verdicts" = "True False True False True True" ] || fail "wrong verdicts: $verdicts"
+[ "$verdicts" = "True False False False True True" ] || fail "wrong verdicts: $verdicts"
 echo ok

@@ -57,7 +57,7 @@ start_redis() {
 
 await_workers() {
 	local give_up=$((SECONDS + 120))
-	until [ "$(sandq workers --json | wc -l)" -ge "$SLURM_JOB_NUM_NODES" ]; do
+	until [ "$(sandq workers 2>/dev/null | grep -cw ready)" -ge "$SLURM_JOB_NUM_NODES" ]; do
 		if ((SECONDS > give_up)) || ! kill -0 "$workers" 2>/dev/null; then
 			echo "Not every node has a worker; their messages are above." >&2
 			return 1

@@ -42,7 +42,7 @@ func TestOneWorkerServesBothEnginesWithinOneAllowance(t *testing.T) {
 	s.worker("--memory-allowance", "600MiB")
 	assert.Equal(t, "oci\n", s.enqueue("run", "-c", whichEngine).stdout)
 	assert.Equal(t, "docker\n", s.enqueue("run", "--sandbox", "other", "-c", whichEngine).stdout)
-	worker := decode[fleet.Worker](t, s.enqueue("workers", "--json").stdout)
+	worker := decode[[]fleet.Worker](t, s.enqueue("workers", "--json").stdout)[0]
 	assert.Len(t, worker.Engines, 2)
 	assert.EqualValues(t, 600<<20, worker.MemoryAllowance)
 }
