@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -20,6 +21,7 @@ import (
 	"github.com/sandq/sandq/internal/broker/consumer"
 	"github.com/sandq/sandq/internal/broker/tunnel"
 	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 )
@@ -192,9 +194,44 @@ func TestAWebSocketCrossesAndEndsAtAShutdown(t *testing.T) {
 	require.Error(t, err)
 }
 
+// heldDials is a service whose dials wait, and then find the port closed.
+type heldDials struct {
+	ports.Service
+	began   chan string
+	release chan struct{}
+}
+
+func (h heldDials) DialPort(_ context.Context, caller service.Caller, _ fleet.Session, _ int) (*tunnel.Conn, error) {
+	h.began <- caller.Tenant
+	<-h.release
+	return nil, fleet.ErrPortClosed
+}
+
+func TestATenantHasOnlySoManyRequestsToPorts(t *testing.T) {
+	t.Parallel()
+	dials := heldDials{began: make(chan string, 1), release: make(chan struct{})}
+	gateway := ports.New(ports.Config{Service: dials, Tokens: &tokens.Set{}})
+	forward := func(tenant string, port int) int {
+		answer := httptest.NewRecorder()
+		gateway.Forward(answer, httptest.NewRequest(http.MethodGet, "/", nil), fleet.Session{Tenant: tenant}, port)
+		return answer.Code
+	}
+	var requests sync.WaitGroup
+	for port := 1; port <= ports.MaxPerTenant; port++ {
+		requests.Go(func() { forward("a", port) })
+		testenv.Receive(t, dials.began)
+	}
+	assert.Equal(t, http.StatusServiceUnavailable, forward("a", 1))
+	requests.Go(func() { forward("b", 1) })
+	assert.Equal(t, "b", testenv.Receive(t, dials.began))
+	close(dials.release)
+	requests.Wait()
+	assert.Equal(t, http.StatusBadGateway, forward("a", 1))
+}
+
 // portsAreServed is for a real container.
 func (s *testServer) portsAreServed(t *testing.T) {
-	s.sh(t, "mkdir /tmp/site; head -c 3000000 /dev/zero >/tmp/site/large")
+	s.sh(t, "mkdir /tmp/site; head -c 3000000 /dev/zero >/tmp/site/large; truncate -s 1G /tmp/site/endless")
 	server := s.start(t, object{"command": sh("cd /tmp/site; exec python3 -m http.server --bind 127.0.0.1 8000")})
 	defer s.do(alice, "DELETE "+processes+"/"+server.ID, nil)
 	var listed struct{ Ports []ports.Link }
@@ -204,6 +241,10 @@ func (s *testServer) portsAreServed(t *testing.T) {
 	})
 	link := listed.Ports[0]
 	assert.Equal(t, 8000, link.Port)
+	stalled, err := client.Do(s.request(t.Context(), "", "GET /endless", nil, "Host", hostOf(link), portToken, link.Token))
+	require.NoError(t, err)
+	defer stalled.Body.Close()
+	assert.Equal(t, "beside it\n", s.sh(t, "echo beside it"), "a reader that has stopped holds up nothing")
 	assert.Len(t, s.visit(link, "/large", portToken, link.Token).body, 3000000)
 	closed := decode[ports.Link](t, s.do(alice, "GET "+session+"/ports/8001", nil), http.StatusOK)
 	assert.Contains(t, s.visit(closed, "/", portToken, closed.Token).body, "nothing in the session listens")
