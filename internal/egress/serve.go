@@ -94,6 +94,9 @@ func (c *readingFrom) CloseWrite() error               { return closeWrite(c.Con
 // forward sends a request over a connection that has been checked, and streams the reply. It follows no
 // redirect. secrets are by placeholder.
 func forward(w http.ResponseWriter, r *http.Request, server net.Conn, host string, secrets map[string]string) {
+	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") { // HTTP/2 could name another host
+		r.Header.Del("Upgrade")
+	}
 	echoes := insert(r, secrets)
 	bounded := boundHead(maskConn(server, echoes))
 	proxy := &httputil.ReverseProxy{
@@ -107,10 +110,6 @@ func forward(w http.ResponseWriter, r *http.Request, server net.Conn, host strin
 			if len(secrets) > 0 { // a compressed reply could not be searched
 				out.Header.Set("Accept-Encoding", "identity")
 			}
-			if !strings.EqualFold(out.Header.Get("Upgrade"), "websocket") { // HTTP/2 could name another host
-				out.Header.Del("Upgrade")
-				out.Header.Del("Connection")
-			}
 		},
 		Transport: &http.Transport{
 			DialContext:       func(context.Context, string, string) (net.Conn, error) { return bounded, nil },
@@ -123,7 +122,10 @@ func forward(w http.ResponseWriter, r *http.Request, server net.Conn, host strin
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			refuse(w, http.StatusBadGateway, host+": "+blank(err.Error(), echoes))
+			if len(secrets) > 0 { // the error might quote one
+				err = errors.New("the host gave no valid reply")
+			}
+			refuse(w, http.StatusBadGateway, host+": "+err.Error())
 		},
 		FlushInterval: -1, ErrorLog: silent,
 	}
