@@ -76,6 +76,17 @@ func allowing(def *Definition, hosts ...string) {
 	def.NetworkPolicy, def.AllowedHosts = jobs.NetworkAllowlist, hosts
 }
 
+func TestRulesAreRefusedWhereDockerOptionsPickTheNetwork(t *testing.T) {
+	s := &Sandbox{def: Default("test")}
+	s.def.Engine, s.def.Floor, s.def.DockerOptions = EngineDocker, "off", map[string]any{"networkmode": "host"}
+	s.def.NetworkPolicy = jobs.NetworkUnrestricted
+	require.NoError(t, s.def.Validate())
+	require.NoError(t, s.CheckNetwork(&jobs.Network{Policy: jobs.NetworkUnrestricted}))
+	require.ErrorContains(t, s.CheckNetwork(&jobs.Network{Policy: jobs.NetworkNone}), "cannot be enforced")
+	allowing(&s.def, "listed.invalid")
+	assert.ErrorContains(t, s.def.Validate(), "NetworkMode")
+}
+
 func TestPortsAreListedAndDialled(t *testing.T) {
 	t.Parallel()
 	def := local(t, "python")
