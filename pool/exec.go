@@ -38,7 +38,7 @@ func (r *run) runJudge(ctx context.Context) error {
 	if err := r.judge.Run(ctx, e, &r.result, onOutput); err != nil {
 		return err
 	}
-	return r.doubtWithoutProxy()
+	return r.doubtForNetwork()
 }
 
 func (e *executor) Do(ctx context.Context, need judge.Need, work func(judge.Container) error) error {
@@ -107,7 +107,7 @@ func (e *executor) Run(ctx context.Context, step supervisor.Step) (judge.Exit, e
 	}
 	exit, err := c.Run(ctx, step)
 	r.stepEnded(&step, &exit, err)
-	r.result.Denials = append(r.result.Denials, c.Denials()...)
+	r.hearProxy()
 	if first {
 		r.result.Started = err != nil || (exit.Cause != supervisor.NotFound && exit.Cause != supervisor.NotPrepared)
 	}
@@ -126,7 +126,7 @@ func (e *executor) RunSeries(ctx context.Context, steps []supervisor.Step, done 
 		e.tally(&exit)
 		return done(judge.Exit{Exit: exit})
 	})
-	e.run.result.Denials = append(e.run.result.Denials, e.run.held.Container.Denials()...)
+	e.run.hearProxy()
 	return err
 }
 

@@ -100,18 +100,28 @@ func (r *run) firstRules(former *sessions.Record) *jobs.Network {
 	return rulesOf(former)
 }
 
-// doubtWithoutProxy withholds the verdict of a job that may have failed only because its container
-// cannot reach the hosts that it is allowed.
-func (r *run) doubtWithoutProxy() error {
-	s, result := r.stay.session, &r.result
-	succeeded := result.Status == jobs.Succeeded && (result.Passed == nil || *result.Passed)
-	if !r.stay.entered || succeeded || !s.container.LacksProxy() {
-		return nil
+// hearProxy takes what the container's proxy has to say of the steps that have just ended.
+func (r *run) hearProxy() {
+	c := r.held.Container
+	r.result.Denials = append(r.result.Denials, c.Denials()...)
+	if err := c.ProxyShortage(); err != nil {
+		r.networkFault = err
 	}
-	record := s.read()
-	if own := rulesOf(&record); own != nil && own.Policy == jobs.NetworkNone {
+	if s := r.stay.session; s != nil && c.LacksProxy() {
+		record := s.read()
+		if own := rulesOf(&record); own == nil || own.Policy != jobs.NetworkNone {
+			r.networkFault = sandbox.ErrOldSupervisor
+		}
+	}
+}
+
+// doubtForNetwork withholds the verdict of a job that may have failed only through a fault of ours.
+func (r *run) doubtForNetwork() error {
+	result := &r.result
+	succeeded := result.Status == jobs.Succeeded && (result.Passed == nil || *result.Passed)
+	if r.networkFault == nil || succeeded {
 		return nil
 	}
 	result.Passed = nil
-	return fmt.Errorf("the job did not succeed, perhaps for want of a network: %w", sandbox.ErrOldSupervisor)
+	return fmt.Errorf("the job did not succeed, perhaps for want of a network: %w", r.networkFault)
 }

@@ -31,6 +31,8 @@ type run struct {
 	reusable bool
 	stay     stay
 	result   jobs.Result
+	// networkFault is why the job could not reach a host that it is allowed, if that was our doing.
+	networkFault error
 }
 
 // plan turns the job into the steps that run its program and its checkers.

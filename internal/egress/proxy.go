@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -36,6 +35,7 @@ type Proxy struct {
 	rules    []Rule
 	admitted map[Conn]destination
 	denials  []jobs.Denial
+	shortage error
 	// identities are by host.
 	identities map[string]*tls.Certificate
 }
@@ -74,10 +74,22 @@ func (p *Proxy) Denials() (denials []jobs.Denial) {
 	return denials
 }
 
-// note records a denial, unless the client has gone: it may have been an earlier job's. The caller holds mu.
-func (p *Proxy) note(client Conn, to destination, why refusal) {
-	denial := jobs.Denial{Host: to.String(), Reason: string(why)}
-	if client.Context().Err() == nil && len(p.denials) < maxDenials && !slices.Contains(p.denials, denial) {
+// Shortage returns why a connection has failed since the last call, if the worker lacked the means for it.
+func (p *Proxy) Shortage() (err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	err, p.shortage = p.shortage, nil
+	return err
+}
+
+// note records a failure, unless the client has gone: it may have been an earlier job's. The caller holds mu.
+func (p *Proxy) note(client Conn, to destination, why error) {
+	denial := jobs.Denial{Host: to.String(), Reason: why.Error()}
+	switch {
+	case client.Context().Err() != nil:
+	case isShortage(why):
+		p.shortage = why
+	case isRefusal(why) && len(p.denials) < maxDenials && !slices.Contains(p.denials, denial):
 		p.denials = append(p.denials, denial)
 	}
 }
@@ -96,14 +108,17 @@ func (p *Proxy) Serve(client Conn) {
 			return
 		}
 		err := p.answer(w, r, client, to)
-		if why, denied := errors.AsType[refusal](err); denied {
-			p.mu.Lock()
-			p.note(client, to, why)
-			p.mu.Unlock()
-			refuse(w, http.StatusForbidden, fmt.Sprintf("%v: %v", to, why))
-		} else if err != nil {
-			refuse(w, http.StatusBadGateway, fmt.Sprintf("%v: %v", to, err))
+		if err == nil {
+			return
 		}
+		p.mu.Lock()
+		p.note(client, to, err)
+		p.mu.Unlock()
+		status := http.StatusBadGateway
+		if isRefusal(err) {
+			status = http.StatusForbidden
+		}
+		refuse(w, status, fmt.Sprintf("%v: %v", to, err))
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -15,6 +16,8 @@ const connectTimeout = 10 * time.Second
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
+
+func isRefusal(err error) bool { return errors.As(err, new(refusal)) }
 
 const (
 	notListed      refusal = "not in allowed_hosts"
@@ -69,11 +72,18 @@ func (p *Policy) allows(to destination) bool { return to.valid() && (p.public ||
 
 // connect resolves the host once and connects to the addresses that it checked, which prevents DNS rebinding.
 func (p *Policy) connect(ctx context.Context, to destination) (net.Conn, error) {
+	own, err := p.network.own() // first, since it shows a shortage that the resolver would hide
+	if err != nil {
+		return nil, err
+	}
 	resolved, err := p.network.resolve(ctx, "ip", to.host)
 	if err != nil {
 		return nil, errors.New("the name could not be resolved") // the cause would name the worker's resolver
 	}
-	usable, err := p.usable(resolved, to.port)
+	usable := p.usable(resolved, own, to.port)
+	if len(usable) == 0 {
+		return nil, privateAddress
+	}
 	var failures []error
 	for _, address := range usable {
 		conn, err := p.network.dial(ctx, "tcp", netip.AddrPortFrom(address, to.port).String())
@@ -82,15 +92,16 @@ func (p *Policy) connect(ctx context.Context, to destination) (net.Conn, error) 
 		}
 		failures = append(failures, err)
 	}
-	return nil, errors.Join(err, errors.Join(failures...))
+	return nil, errors.Join(failures...)
+}
+
+// isShortage reports whether the worker, not the host, is why a connection failed.
+func isShortage(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS)
 }
 
 // usable keeps the addresses that the sandbox lists, and the public ones that are not the worker's.
-func (p *Policy) usable(resolved []netip.Addr, port uint16) (kept []netip.Addr, _ error) {
-	own, err := p.network.own()
-	if err != nil {
-		return nil, err
-	}
+func (p *Policy) usable(resolved []netip.Addr, own []net.Addr, port uint16) (kept []netip.Addr) {
 	for _, address := range resolved {
 		address = address.Unmap()
 		isOwn := slices.ContainsFunc(own, func(listed net.Addr) bool {
@@ -101,10 +112,7 @@ func (p *Policy) usable(resolved []netip.Addr, port uint16) (kept []netip.Addr, 
 			kept = append(kept, address)
 		}
 	}
-	if len(kept) == 0 {
-		return nil, privateAddress
-	}
-	return kept, nil
+	return kept
 }
 
 // listsAddress does not take a range such as 0.0.0.0/0 to mean the worker's loopback, to which the

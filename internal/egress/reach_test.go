@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -135,6 +136,19 @@ func TestOnlyTheAddressesThatWereCheckedAreDialled(t *testing.T) {
 	assert.Equal(t, http.StatusBadGateway, connect(proxy, "db.example.com:5432"))
 	assert.Equal(t, http.StatusForbidden, connect(proxy, "db.example.com:5432"), "the name now leads elsewhere")
 	assert.Equal(t, []string{"10.1.0.7:5432", "8.8.8.8:5432", "[2600::1]:5432", "[64:ff9b::808:808]:5432"}, world.dials)
+}
+
+func TestAShortageOfTheWorkersIsToldFromAHostsFailure(t *testing.T) {
+	policy := (&paper{}).under(allowing(t, "8.8.8.8"))
+	proxy := policy.NewProxy("")
+	assert.Equal(t, http.StatusBadGateway, connect(proxy, "8.8.8.8:80"))
+	require.NoError(t, proxy.Shortage())
+
+	policy.network.own = func() ([]net.Addr, error) { return nil, &net.OpError{Err: syscall.EMFILE} }
+	assert.Equal(t, http.StatusBadGateway, connect(proxy, "8.8.8.8:80"))
+	require.ErrorIs(t, proxy.Shortage(), syscall.EMFILE)
+	require.NoError(t, proxy.Shortage())
+	assert.Empty(t, proxy.Denials())
 }
 
 func TestASessionMayListOnlyWhatItsSandboxAllows(t *testing.T) {

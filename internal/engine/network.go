@@ -85,6 +85,14 @@ func (c *Container) Denials() []jobs.Denial {
 	return c.proxy.Denials()
 }
 
+// ProxyShortage is [egress.Proxy.Shortage].
+func (c *Container) ProxyShortage() error {
+	if c.proxy == nil {
+		return nil
+	}
+	return c.proxy.Shortage()
+}
+
 // LacksProxy reports whether the container should have a proxy, but has the supervisor of an earlier release.
 func (c *Container) LacksProxy() bool { return c.proxy != nil && !c.abilities.Tunnels }
 
