@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/service"
@@ -56,6 +57,7 @@ func (s *stub) add(template string, year int, state fleet.SessionState) string {
 
 func (s *stub) handler() *Handler {
 	return New(Config{
+		Ports:   &ports.Gateway{},
 		Service: s, Tokens: &tokens.Set{},
 		ReadBody: func(context.Context, limits.Bytes) ([]byte, error) { return []byte(`{"code": "1"}`), nil },
 		Explain:  func(_ context.Context, err error) (int, string) { return http.StatusInternalServerError, err.Error() },
