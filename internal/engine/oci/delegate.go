@@ -122,15 +122,21 @@ func (c cgroup) words(file string) []string {
 }
 
 // passControllersOn gives a cgroup's children those that we use, of those that it has.
+//
+// It is one write, which fails as a whole while the cgroup has processes. Cpu or pids alone would be
+// accepted, and make it the root of a threaded tree, which can never pass memory on.
 func (c cgroup) passControllersOn() error {
-	for _, name := range c.words("cgroup.controllers") {
-		if slices.Contains([]string{"cpu", "memory", "pids"}, name) {
-			if err := os.WriteFile(c.file("cgroup.subtree_control", ""), []byte("+"+name), 0); err != nil {
-				return err
-			}
+	available := c.words("cgroup.controllers")
+	if !slices.Contains(available, "memory") { // Enforceable says so
+		return nil
+	}
+	change := "+memory"
+	for _, name := range []string{"cpu", "pids"} {
+		if slices.Contains(available, name) {
+			change += " +" + name
 		}
 	}
-	return nil
+	return os.WriteFile(c.file("cgroup.subtree_control", ""), []byte(change), 0)
 }
 
 func (c cgroup) vacate() {
