@@ -36,6 +36,39 @@ func isLockedDown(d *deployment) {
 	assert.Equal(d, supervisor.Program, d.prints(c, shell("tr -d '\\0' </proc/1/cmdline")))
 }
 
+// tamper describes what only an owner can change, then changes all that it can. It prints what it could open.
+const tamper = `
+import contextlib, os, pty
+pty.openpty(), open("/dev/null", "w"), open("/dev/stdout", "a")
+for path in "/dev", "/dev/pts", "/dev/pts/ptmx", "/dev/mqueue", "/dev/shm", "/proc/net/tcp", "/sandq", "/tmp":
+    print(path, os.stat(path).st_mode, os.listxattr(path))
+    with contextlib.suppress(OSError):
+        os.setxattr(path, "user.note", b"left")
+    with contextlib.suppress(OSError):
+        os.chmod(path, 0o500)
+for path, mode in ("/dev/file", "w"), ("/proc/1/oom_score_adj", "w"), ("/proc/1/fd/0", "r"), ("/proc/1/mem", "r"):
+    with contextlib.suppress(OSError):
+        print("opened", open(path, mode))
+`
+
+func scrubs(d *deployment) {
+	c := d.start(d.worker(), engine.Request{})
+	var said [2]string
+	for i := range said {
+		step := python(supervisor.Python, tamper)
+		step.Retain, step.Scrub = false, true
+		step.Output = func(_ limits.Stream, data []byte) bool {
+			said[i] += string(data)
+			return true
+		}
+		exit, err := c.Run(d.Context(), step)
+		require.NoError(d, err)
+		require.True(d, exit.Code == 0 && exit.Clean, "%+v: %s", exit, said[i])
+	}
+	assert.Equal(d, said[0], said[1])
+	assert.NotContains(d, said[0], "opened")
+}
+
 const countForks = `
 import os, time
 count = 0

@@ -57,6 +57,7 @@ func Run(t *testing.T, subject Subject) {
 		"services are reached by name, shown to operators and removed":              runsServices,
 		"a service that fails says why, and leaves nothing":                         explainsAFailedService,
 		"Python is started ahead only while steps use it":                           startsPythonOnDemand,
+		"a scrub undoes all that a job can change":                                  scrubs,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

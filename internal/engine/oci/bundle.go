@@ -69,6 +69,9 @@ func (s *Sandbox) bundle(
 		}
 		maps.Copy(b.Linux.Sysctl, l.Sysctls)
 	}
+	if confinesRoot(l) {
+		b.Linux.ReadonlyPaths = []string{"/proc"}
+	}
 	if l.LargestFile > 0 {
 		addRlimit(b, "RLIMIT_FSIZE", int64(l.LargestFile))
 	}
@@ -86,6 +89,12 @@ func (s *Sandbox) bundle(
 	// The supervisor refuses the calls of 32-bit programs anyway, and their tables are most of the filter's cost.
 	b.Linux.Seccomp.Architectures = nil
 	return b, nil
+}
+
+// confinesRoot reports whether jobs are their container's root only for want of another user. They then own
+// /proc and /dev, which must be read-only if the container is to be reused.
+func confinesRoot(l *engine.Lockdown) bool {
+	return onlyRoot() && !l.WritableRoot && len(l.Capabilities) == 0
 }
 
 func addRlimit(b *specs.Spec, name string, limit int64) {
@@ -134,8 +143,11 @@ func mounts(l *engine.Lockdown, binds []specs.Mount, cgroups, ownNetwork bool) [
 	}
 	const inert = "nosuid,noexec,nodev"
 	terminals := "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620"
+	devices := "nosuid,strictatime,mode=755,size=65536k"
 	if !onlyRoot() {
 		terminals += ",gid=5"
+	} else if confinesRoot(l) {
+		devices, terminals = devices+",ro", terminals+",ro"
 	}
 	// An image's volumes come first, so that ours cover them wherever their links lead.
 	var all, last []specs.Mount
@@ -148,7 +160,7 @@ func mounts(l *engine.Lockdown, binds []specs.Mount, cgroups, ownNetwork bool) [
 	}
 	all = append(all,
 		mount("proc", "/proc", inert),
-		mount("tmpfs", "/dev", "nosuid,strictatime,mode=755,size=65536k"),
+		mount("tmpfs", "/dev", devices),
 		mount("devpts", "/dev/pts", terminals),
 		mount("mqueue", "/dev/mqueue", inert),
 		mount("tmpfs", "/dev/shm", fmt.Sprintf("%s,mode=1777,size=%d", inert, l.ShmBytes)),

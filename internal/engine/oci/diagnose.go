@@ -232,7 +232,7 @@ func (p *platform) examineIDs(spec *engine.Spec) {
 		}
 	}
 	p.warn(topic, why+", so jobs run as their container's root, with no capabilities; "+
-		"no container is reused, tests are not isolated from samples, and a machine has no other user", advice)
+		"a machine has no other user either, which many package managers need", advice)
 }
 
 func (p *platform) examineNetwork(spec *engine.Spec) {

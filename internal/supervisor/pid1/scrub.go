@@ -29,9 +29,11 @@ type scrubber struct {
 	sockets  int
 }
 
-// scrubRoot is a folder in which jobs can create files, but which they do not own and so cannot chmod.
+// scrubRoot is a folder in which jobs can create files, but which they do not own and so cannot chmod,
+// unless rootIsConfined.
 type scrubRoot struct {
-	fd int
+	fd         int
+	attributes attributes
 	// fixed are the entries that jobs do not own either, which a scrub leaves in place.
 	fixed []string
 }
@@ -90,7 +92,8 @@ func (s *scrubber) addRoots(name string, mounts []string) error {
 		return nil
 	}
 	writable := unix.Access(name, unix.W_OK) == nil
-	if int(status.Uid) == os.Getuid() || (writable && isRegular(&status)) {
+	owned := int(status.Uid) == os.Getuid()
+	if (owned && (!writable || !rootIsConfined())) || (writable && isRegular(&status)) {
 		return errors.New("a job can change " + name + " itself")
 	}
 	if isRegular(&status) || unix.Access(name, unix.X_OK) != nil {
@@ -101,7 +104,7 @@ func (s *scrubber) addRoots(name string, mounts []string) error {
 		return during(name, err)
 	}
 	names, err := list(fd)
-	root := scrubRoot{fd: fd}
+	root := scrubRoot{fd: fd, attributes: attributesOf(fd)}
 	for _, entry := range names {
 		below := path.Join(name, entry)
 		var entryStatus unix.Stat_t
@@ -130,7 +133,7 @@ func (s *scrubber) scrub(t *task) bool {
 		return false
 	}
 	for _, root := range s.roots {
-		if emptyFolder(root.fd, root.fixed) != nil {
+		if !root.attributes.restore(root.fd) || emptyFolder(root.fd, root.fixed) != nil {
 			return false
 		}
 	}
