@@ -86,7 +86,7 @@ var ownPIDs = sync.OnceValue(func() string {
 	return text.Digest(string(boot), namespace)
 })
 
-// create returns the folder's lock.
+// create returns the folder's lock, perhaps even with an error.
 func (f folder) create(r *record) (held *os.File, err error) {
 	if err := os.Mkdir(string(f), 0o700); err != nil {
 		return nil, err

@@ -55,7 +55,7 @@ func (h *handle) startService(ctx context.Context, service *engine.Service) erro
 		return err
 	}
 	lock, err := f.create(r)
-	defer lock.Close()
+	defer closeAll(lock)
 	if err != nil {
 		return err
 	}
