@@ -125,7 +125,9 @@ if os.fork() == 0:
 	assert.Equal(t, before, a.requests.Load())
 
 	require.NoError(t, testenv.RemoveContainers(left.Container))
-	testenv.Eventually(t, func(c *assert.CollectT) { assert.Equal(c, jobs.Succeeded, second.run(create("s", jobs.Lease{})).Status) })
+	testenv.Eventually(t, func(c *assert.CollectT) {
+		assert.Equal(c, jobs.Succeeded, second.run(create("s", jobs.Lease{})).Status)
+	})
 	assert.NotEqual(t, left.Container, second.Record(key).Container)
 	assert.Equal(t, "403 200 403 ", second.stdout(t, probe), "a lost container takes no rule with it")
 	require.NoError(t, second.SetNetwork(t.Context(), key, nil))

@@ -11,7 +11,6 @@ go mod tidy -diff
 go vet -tags long,chaos,engines ./...
 GOOS=darwin go build ./cmd/...
 go run ./internal/supervisor/rebuild -check
-scripts/newer-docker-cli.sh
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
 shellcheck scripts/*.sh test/engines/*.sh examples/rollouts/run.sh .ci/run

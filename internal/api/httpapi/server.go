@@ -74,7 +74,7 @@ type Server struct {
 	fusion *sandboxfusion.Handler
 	scores *score.Handler
 	e2b    *e2b.Handler
-	ports *ports.Gateway
+	ports  *ports.Gateway
 	faults faultLog
 
 	// waiting and backlog hold the callers that need a verdict.

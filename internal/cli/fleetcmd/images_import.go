@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/sandq/sandq/internal/cli"
@@ -24,7 +23,7 @@ func (i *importImages) Run(ctx context.Context, app *cli.App) error {
 	if err != nil {
 		return err
 	}
-	var archive io.Reader = app.Stdin
+	archive := app.Stdin
 	if i.File != "-" {
 		file, err := os.Open(i.File)
 		if err != nil {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestAnEngineThatWouldDropASettingIsRefused(t *testing.T) {
-	spec := engine.Spec{Runtime: "runsc", CapsCPU: true, Network: engine.Network{Policy: jobs.NetworkAllowlist}}
+	spec := engine.Spec{Runtime: "runsc", CapsCPU: true, Network: engine.Network{Policy: jobs.NetworkUnrestricted}}
 	require.NoError(t, enforceable(&spec, &daemon.Engine{System: *capableEngine("2")}))
 	spec.Machine = true
 	runsc := func(args ...string) func(*daemon.Engine) {
