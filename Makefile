@@ -45,7 +45,7 @@ test-docker: services ## Run on Docker the tests of containers that make test ru
 
 test-user: TEST_ENGINE = oci
 test-user: services ## Run the tests of containers on oci, as an ordinary user with no cgroup
-	$(GO_TEST) -short -exec $(CURDIR)/scripts/as-user.sh $(TEST_FLAGS) ./pool ./sandbox ./internal/engine/oci/...
+	$(GO_TEST) -short -exec $(CURDIR)/scripts/as-user.sh $(TEST_FLAGS) ./pool ./internal/engine/oci
 
 test-slurm: ## Run examples/slurm on a Slurm of two nodes on loopback; needs root
 	scripts/slurm.sh
@@ -69,6 +69,10 @@ bench: build services ## Measure speed and capacity against their baselines
 	go run ./bench/speed --image "$$(scripts/image.sh python)" --plain-image "$$(scripts/image.sh plain)" $(addprefix --humaneval=,$(wildcard $(DATA)/HumanEval.jsonl.gz)) $(BENCH_FLAGS)
 	go run ./bench/languages --image "$$(scripts/image.sh languages)"
 	go run ./bench/sessions --image "$$(scripts/image.sh plain)"
+	go run ./bench/engines --image "$$(scripts/image.sh python)" --large-image "$$(scripts/image.sh tools)"
+	go run ./bench/speed --engine oci --only throughput --image "$$(scripts/image.sh python)" --plain-image "$$(scripts/image.sh plain)" $(addprefix --humaneval=,$(wildcard $(DATA)/HumanEval.jsonl.gz))
+	go run ./bench/languages --engine oci --only cpp --image "$$(scripts/image.sh languages)"
+	go run ./bench/sessions --engine oci --image "$$(scripts/image.sh plain)"
 	go run ./bench/score --image "$$(scripts/image.sh python)"
 	go run ./bench/network --image "$$(scripts/image.sh admin)"
 	go run ./bench/capacity

@@ -39,7 +39,7 @@ type Worker struct {
 // Engine is a container engine that a worker uses.
 type Engine struct {
 	// Product is, for example, "Docker", or "runc" for the oci engine.
-	Product string `json:"product"`
+	Product string       `json:"product"`
 	ID      string       `json:"id"`
 	Version string       `json:"version"`
 	CPUs    int          `json:"cpus"`
