@@ -1,8 +1,11 @@
 package store_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -94,4 +97,36 @@ func TestSessionsGoOnWithoutAJournal(t *testing.T) {
 	session, err := st.Session(t.Context(), "kept")
 	require.NoError(t, err)
 	assert.Equal(t, "only", session.Worker)
+}
+
+func TestAnExtensionThatRedisForgetsBeforeItIsAppliedIsStoredAgain(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	st, member := journalHost{t, testenv.StartRedis(t).URL, ""}.start("owner")
+	client := st.NewClient()
+	defer func() { _ = client.Close() }()
+	records := []sessions.Record{leased("kept", time.Minute)}
+	_, err := member.Report(ctx, records)
+	require.NoError(t, err)
+
+	forget := sync.OnceFunc(func() {
+		time.Sleep(2 * time.Millisecond) // a generation is named after its millisecond
+		assert.NoError(t, client.FlushAll(ctx).Err())
+		assert.NoError(t, member.Join(ctx, &fleet.Worker{ID: "owner", State: fleet.Ready}, ""))
+	})
+	var applied atomic.Int64
+	table, listening := fleet.Table{}, make(chan struct{})
+	fleet.ConfirmExtension.Handle(table, func(ctx context.Context, _ fleet.SessionRef) (fleet.None, error) {
+		forget()
+		rulings, err := member.Report(ctx, records)
+		if err == nil && !rulings[0].Extended.IsZero() {
+			applied.Store(rulings[0].Extended.Unix())
+		}
+		return fleet.None{}, err
+	})
+	go st.Answer(ctx, "owner", table, sync.OnceFunc(func() { close(listening) }))
+	<-listening
+
+	require.NoError(t, st.ExtendSession(ctx, fleet.SessionRef{Key: "kept", Epoch: 7}, 7200))
+	assert.Greater(t, time.Until(time.Unix(applied.Load(), 0)), time.Hour)
 }

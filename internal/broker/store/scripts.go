@@ -68,6 +68,7 @@ var (
 	wakeScript        = redis.NewScript(source("lua/wake.lua"))
 
 	putBackScript       = script("put_back", "sessions")
+	generationScript    = script("generation", "sessions")
 	sessionKeysScript   = script("session_keys")
 	sessionReadScript   = script("session_read", "sessions", "upkeep")
 	sessionCloseScript  = script("session_close", "sessions", "upkeep")

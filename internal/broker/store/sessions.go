@@ -153,7 +153,7 @@ func (s *Store) ExtendSession(ctx context.Context, ref fleet.SessionRef, lifetim
 			return fmt.Errorf("the session's worker is away, and none has resumed it: %w", fleet.ErrNoWorker)
 		case "ask":
 			ref.Epoch = f.number("epoch")
-			if _, err := fleet.ConfirmExtension.Call(ctx, s.Callee(f.text("worker"), 0), ref); !unanswered(err) {
+			if err := s.confirmExtension(ctx, ref, f.text("worker"), f.text("generation")); !unanswered(err) {
 				return err
 			}
 		}
@@ -161,6 +161,19 @@ func (s *Store) ExtendSession(ctx context.Context, ref fleet.SessionRef, lifetim
 			return err
 		}
 	}
+}
+
+// confirmExtension has the worker apply what was stored in the given generation. In a later one it may
+// have found nothing to apply.
+func (s *Store) confirmExtension(ctx context.Context, ref fleet.SessionRef, worker, generation string) error {
+	if _, err := fleet.ConfirmExtension.Call(ctx, s.Callee(worker, 0), ref); err != nil {
+		return err
+	}
+	present, err := s.run(ctx, generationScript, args{}).Text()
+	if err == nil && present != generation {
+		return fleet.ErrLost
+	}
+	return err
 }
 
 func unanswered(err error) bool {

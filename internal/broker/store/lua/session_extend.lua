@@ -1,14 +1,18 @@
 -- Stores a new end for a session's lease. No worker ends a lease before it has looked here.
--- Returns an outcome: "stored", "gone", "unreachable", "starting", or "ask" with the worker that must confirm it.
+-- Returns an outcome: "stored", "gone", "unreachable", "wait", or "ask" with the worker that must confirm it.
 local session = load_session(args.key)
 if not has_container(session) then
-  return named({outcome = session.owner and call('EXISTS', jobs_key(args.key)) == 1 and 'starting' or 'gone'})
+  return named({outcome = session.owner and call('EXISTS', jobs_key(args.key)) == 1 and 'wait' or 'gone'})
 end
 if session.epoch > args.epoch or (lease_end(session) or math.huge) <= now then return named({outcome = 'gone'}) end
 local since = away_since(session)
 -- The container cannot be told, and past its grace there is little hope that anybody will tell it.
 if since and now >= since + (session.grace or 0) then return named({outcome = 'unreachable'}) end
+-- A worker that has yet to report may have it, with a later record than this one.
+if since and not knows_all_sessions() then return named({outcome = 'wait'}) end
 allow_oom()
 session.extended = math.floor(now + args.lifetime_ms)
 save_session(session)
-return named({outcome = since and 'stored' or 'ask', worker = session.owner, epoch = session.epoch})
+return named({
+  outcome = since and 'stored' or 'ask', worker = session.owner, epoch = session.epoch, generation = generation(),
+})
