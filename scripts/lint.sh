@@ -13,7 +13,7 @@ GOOS=darwin go build ./cmd/...
 go run ./internal/supervisor/rebuild -check
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
-shellcheck scripts/*.sh test/engines/*.sh examples/rollouts/run.sh .ci/run
+shellcheck scripts/*.sh test/engines/*.sh examples/rollouts/run.sh examples/slurm/score.sbatch .ci/run
 # Debian's copies, which see the packages installed above.
 /usr/bin/flake8
 /usr/bin/mypy --strict --python-version 3.8 internal/supervisor/python/{main,cells,compile_library}.py
