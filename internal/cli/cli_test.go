@@ -35,13 +35,18 @@ func run(ctx context.Context, command *probe, args ...string) (code int, output 
 }
 
 func TestAFlagOverridesItsVariable(t *testing.T) {
-	for name, value := range map[string]string{"REDIS": "r", "CONFIG": "c", "IMAGE": "i", "INSTANCE": "n"} {
+	for name, value := range map[string]string{
+		"REDIS": "r", "CONFIG": "c", "IMAGE": "i", "INSTANCE": "n",
+		"ENGINE": "oci", "ENGINE_DIR": "d", "RUNTIME": "crun", "CGROUPS": "off",
+	} {
 		t.Setenv("SANDQ_"+name, value)
 	}
 	command := &probe{}
 	code, _ := run(t.Context(), command, "--redis", "", "probe", "--image", "mine")
 	assert.Zero(t, code)
-	assert.Equal(t, Flags{Config: "c", Image: "mine", Instance: "n"}, command.saw)
+	assert.Equal(t, Flags{
+		Config: "c", Image: "mine", Instance: "n", Engine: "oci", EngineDir: "d", Runtime: "crun", Cgroups: "off",
+	}, command.saw)
 }
 
 func TestHelpShowsTheDefaultCommandsFlagsAndRunsNothing(t *testing.T) {

@@ -46,7 +46,9 @@ func TestTheResultsFileOfEachReleaseResumes(t *testing.T) {
 	var said strings.Builder
 	app := &cli.App{Stdout: io.Discard, Stderr: &said}
 	app.Instance = testenv.Instance(t)
-	app.Config = testenv.File(t, "sandq.yaml", `sandboxes: {default: {image: "`+testenv.Image(t, "python")+`", spares: 0}}`)
+	// The files were written on Docker, and the first format counts the engine as a setting.
+	app.Config = testenv.File(t, "sandq.yaml",
+		`sandboxes: {default: {engine: docker, image: "`+testenv.Image(t, "python")+`", spares: 0}}`)
 	backend, err := app.Backend(t.Context(), cli.PoolFlags{Concurrency: 1})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, backend.Close()) }()
