@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/moby/sys/atomicwriter"
+	"github.com/google/renameio/v2/maybe"
 
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/internal/text"
@@ -49,7 +49,7 @@ func (j *journal) write(name string, content []byte) {
 	}
 	err := os.MkdirAll(j.folder, 0o700)
 	if err == nil {
-		err = atomicwriter.WriteFile(filepath.Join(j.folder, name), content, 0o600)
+		err = maybe.WriteFile(filepath.Join(j.folder, name), content, 0o600)
 	}
 	if err != nil {
 		j.warnOnce.Do(func() { j.warn(err) })

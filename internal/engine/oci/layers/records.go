@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/moby/sys/atomicwriter"
+	"github.com/google/renameio/v2/maybe"
 
 	"github.com/sandq/sandq/limits"
 )
@@ -48,7 +48,7 @@ func writeJSON(file string, value any) error {
 	return writeDurably(file, data)
 }
 
-func writeDurably(file string, data []byte) error { return atomicwriter.WriteFile(file, data, 0o600) }
+func writeDurably(file string, data []byte) error { return maybe.WriteFile(file, data, 0o600) }
 
 func readRecord(file string) (*Image, error) {
 	image := &Image{}
