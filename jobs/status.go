@@ -10,6 +10,7 @@ const (
 	CompileFailed       Status = "compile_failed"
 	TimedOut            Status = "timed_out"
 	OutOfMemory         Status = "out_of_memory"
+	OutOfDisk           Status = "out_of_disk"
 	OutputLimitExceeded Status = "output_limit_exceeded"
 )
 
@@ -29,7 +30,7 @@ const (
 // Statuses lists every status, in the order of a summary.
 func Statuses() []Status {
 	return []Status{
-		Succeeded, Failed, CompileFailed, TimedOut, OutOfMemory, OutputLimitExceeded,
+		Succeeded, Failed, CompileFailed, TimedOut, OutOfMemory, OutOfDisk, OutputLimitExceeded,
 		Cancelled, Rejected, Expired, Lost, Error,
 	}
 }
@@ -37,7 +38,7 @@ func Statuses() []Status {
 // IsVerdict reports whether s is the program's own outcome.
 func (s Status) IsVerdict() bool {
 	switch s {
-	case Succeeded, Failed, CompileFailed, TimedOut, OutOfMemory, OutputLimitExceeded:
+	case Succeeded, Failed, CompileFailed, TimedOut, OutOfMemory, OutOfDisk, OutputLimitExceeded:
 		return true
 	default:
 		return false

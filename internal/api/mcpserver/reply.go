@@ -73,6 +73,8 @@ func (o *outcome) failure() string {
 		return "Timed out: " + o.Error + ". Ask for a larger timeout_seconds, or run it in the background."
 	case o.Status == jobs.OutOfMemory:
 		return "Out of memory: " + o.Error + ". Work on less data at a time."
+	case o.Status == jobs.OutOfDisk:
+		return "Out of disk space: " + o.Error + ". Delete some files."
 	case o.Status == jobs.Rejected:
 		return "Not run: " + o.Error
 	case o.Started:

@@ -11,6 +11,7 @@ import (
 // exitCodes follow timeout (124), docker run (125) and the shell (130, 137)
 // where those have a convention.
 var exitCodes = map[jobs.Status]int{
+	jobs.OutOfDisk:           117,
 	jobs.Lost:                119,
 	jobs.Expired:             120,
 	jobs.Rejected:            121,

@@ -91,6 +91,7 @@ class ProcessInfo:
     signal: str | None = None
     timed_out: bool = False
     out_of_memory: bool = False
+    out_of_disk: bool = False
     output_bytes: int = 0
 
 

@@ -9,7 +9,9 @@ from ._values import read_value
 
 T = TypeVar("T")
 
-_VERDICTS = {"succeeded", "failed", "compile_failed", "timed_out", "out_of_memory", "output_limit_exceeded"}
+_VERDICTS = {
+    "succeeded", "failed", "compile_failed", "timed_out", "out_of_memory", "out_of_disk", "output_limit_exceeded",
+}
 
 
 @dataclass(frozen=True)

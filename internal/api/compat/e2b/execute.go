@@ -222,7 +222,9 @@ func failureOf(result *jobs.Result) jobs.Exception {
 	if result.Status == jobs.Failed && result.Exception != nil {
 		return *result.Exception
 	}
-	names := map[jobs.Status]string{jobs.TimedOut: "TimeoutError", jobs.OutOfMemory: "MemoryError"}
+	names := map[jobs.Status]string{
+		jobs.TimedOut: "TimeoutError", jobs.OutOfMemory: "MemoryError", jobs.OutOfDisk: "OSError",
+	}
 	failure := jobs.Exception{
 		Name: cmp.Or(names[result.Status], "SystemExit"), Value: cmp.Or(result.Error, result.Signal),
 	}
