@@ -24,7 +24,26 @@ type Lease struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// Network narrows what the session may reach, before anything more runs in it. Nil changes nothing.
 	Network *Network `json:"network,omitempty"`
+	// AutoPause pauses the session when its lifetime ends, in place of ending it. Nil changes nothing.
+	AutoPause *Pause `json:"auto_pause,omitempty"`
+	// AutoResume lets any job or request resume the session while it is paused. False changes nothing.
+	AutoResume bool `json:"auto_resume,omitempty"`
 }
+
+// Pause says how a session is paused.
+type Pause struct {
+	// Memory, unless it is false, freezes the session's processes. If false, only its files are kept,
+	// and it holds no room.
+	Memory *bool `json:"memory,omitempty"`
+	// LifetimeSeconds is how long the session lasts if nobody resumes it; zero means a day.
+	LifetimeSeconds limits.Seconds `json:"lifetime_seconds,omitempty"`
+}
+
+// KeepsMemory reports whether the session's processes go on after the pause.
+func (p Pause) KeepsMemory() bool { return p.Memory == nil || *p.Memory }
+
+// Lifetime is LifetimeSeconds, or its default.
+func (p Pause) Lifetime() time.Duration { return cmp.Or(p.LifetimeSeconds.Duration(), 24*time.Hour) }
 
 const maxLabelBytes = 4096
 
@@ -32,13 +51,19 @@ const maxLabelBytes = 4096
 type LeaseInfo struct {
 	Created time.Time `json:"created"`
 	// Expires is zero for a machine's session that nobody gave a lifetime: it ends after idle_seconds unused.
+	// While the session is paused, it is the end of the pause.
 	Expires  time.Time         `json:"expires,omitzero"`
 	Image    string            `json:"image,omitempty"`
 	Snapshot string            `json:"snapshot,omitempty"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Budget   limits.Budget     `json:"budget"`
 	// Network is nil unless the session has rules of its own.
-	Network *Network `json:"network,omitempty"`
+	Network    *Network `json:"network,omitempty"`
+	AutoPause  *Pause   `json:"auto_pause,omitempty"`
+	AutoResume bool     `json:"auto_resume,omitempty"`
+	// ResumeSeconds is the lifetime that the session gets when it is resumed: the one that it was
+	// created with, or what it had left at its pause if that is more.
+	ResumeSeconds limits.Seconds `json:"resume_seconds,omitempty"`
 }
 
 var snapshotID = regexp.MustCompile(`^([0-9a-f]{8})-[0-9a-f]{24}$`)
@@ -84,6 +109,11 @@ func (j *Job) validateLease() error {
 	if lease.Network != nil {
 		if err := lease.Network.Validate(); err != nil {
 			return InLease(err)
+		}
+	}
+	if lease.AutoPause != nil {
+		if err := ValidateLifetime("lease.auto_pause.lifetime_seconds", lease.AutoPause.LifetimeSeconds); err != nil {
+			return err
 		}
 	}
 	size := 0

@@ -119,8 +119,11 @@ type Placement struct {
 	Container string `json:"container,omitempty"`
 	// Image is the id of the container's image.
 	Image string `json:"image,omitempty"`
-	// Reused is true when an earlier job ran in the same container.
+	// Reused is true when an earlier job ran in the same container, or the session was restored.
 	Reused bool `json:"reused"`
+	// Restored is true when the session has started again from its saved files since its last result.
+	// Its files are kept, and its processes and Python variables are gone.
+	Restored bool `json:"restored,omitempty"`
 }
 
 // Denial is a connection that the egress proxy refused.

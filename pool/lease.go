@@ -127,12 +127,8 @@ func (p *Pool) Resume(ctx context.Context, record sessions.Record) error {
 // noteLoss records that a session which was away cannot be resumed. A container that only has other
 // settings is left alone, so that its files are there until it is closed or its lease ends.
 func (p *Pool) noteLoss(record sessions.Record, failure error) {
-	why := sessions.ByLeaving
-	if errors.Is(failure, sandbox.ErrOtherSettings) {
-		why = sessions.ByNewSettings
-	}
 	record.GraceMS = 0
-	record.End(why)
+	record.End(sessions.ByLeaving)
 	p.sessions.mu.Lock()
 	defer p.sessions.mu.Unlock()
 	p.sessions.ended.Add(record.Key, record)

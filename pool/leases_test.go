@@ -248,7 +248,7 @@ print(x + 1, status("http://web:8000"), status("http://unlisted.invalid"))`
 
 	changed := newPool(t, "python", same)
 	require.ErrorIs(t, changed.Resume(t.Context(), left), sandbox.ErrNotResumable, "it would keep a network that the sandbox no longer grants")
-	assert.Equal(t, sessions.ByNewSettings, changed.Record(left.Key).Ending)
+	assert.Equal(t, sessions.Saved, changed.Record(left.Key).State)
 	require.NoError(t, changed.Sandboxes()[0].RemoveContainer(t.Context(), left.Container), "its files are left until then")
 	assert.Empty(t, testenv.Containers(t, first.instance))
 }

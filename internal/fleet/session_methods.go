@@ -1,6 +1,9 @@
 package fleet
 
-import "github.com/sandq/sandq/limits"
+import (
+	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
+)
 
 // The methods about sessions that a producer calls. Package methods has the others, and the handlers of all.
 var (
@@ -8,6 +11,8 @@ var (
 	CloseSession = Method[SessionRef, None]{"close_session"}
 	// ExtendSession sets a session's lease to end so long from now.
 	ExtendSession = Method[SessionLifetime, None]{"extend_session"}
+	// PauseSession pauses a session, after its running job.
+	PauseSession = Method[SessionPause, None]{"pause_session"}
 	// ConfirmExtension has a worker apply the extension that Redis has stored for a session.
 	ConfirmExtension = Method[SessionRef, None]{"confirm_extension"}
 )
@@ -27,4 +32,10 @@ func (s Session) Ref() SessionRef { return SessionRef{Tenant: s.Tenant, Key: s.K
 type SessionLifetime struct {
 	SessionRef
 	Lifetime limits.Seconds `json:"lifetime_seconds"`
+}
+
+// SessionPause is a session, and how to pause it.
+type SessionPause struct {
+	SessionRef
+	Pause jobs.Pause `json:"pause"`
 }

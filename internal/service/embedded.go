@@ -41,7 +41,7 @@ func OpenEmbedded(ctx context.Context, defined *config.Config, settings pool.Con
 		Pool: p, methods: methods.Over(p, settings.Host.Worker), defined: defined, slots: p.Stats().Slots,
 		ledger: newLedger(ledgerBytes, ledgerIDs), inFlight: inFlight{byTenant: map[string]int{}},
 	}
-	e.router = e
+	e.router = waking{e, e}
 	return e, nil
 }
 

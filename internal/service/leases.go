@@ -31,6 +31,11 @@ type Leases interface {
 	Session(ctx context.Context, caller Caller, scopeKey string) (fleet.Session, error)
 	// ExtendSession sets the lease to end lifetime from now. A session with no lease gets one.
 	ExtendSession(ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds) (fleet.Session, error)
+	// PauseSession waits for the session's running job. On a paused session it sets the pause's lifetime again.
+	PauseSession(ctx context.Context, caller Caller, scopeKey string, pause jobs.Pause) (fleet.Session, error)
+	// ResumeSession waits for room if need be. A zero lifetime means the lease's ResumeSeconds, or no
+	// change if the session is not paused.
+	ResumeSession(ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds) (fleet.Session, error)
 	// CreateSnapshot waits for the session's running job. A zero lifetime means a day.
 	CreateSnapshot(ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds) (Snapshot, error)
 	// Snapshots lists the caller's, the newest first.
@@ -53,21 +58,29 @@ func createSession(ctx context.Context, s Service, caller Caller, request *Sessi
 		Tenant: caller.Tenant, Sandbox: cmp.Or(named.Sandbox, jobs.DefaultSandbox), Scope: cmp.Or(named.Scope, jobs.ScopeSession), Identity: named.Identity,
 		Image: named.Image, Budget: named.Budget, TimeoutSeconds: named.TimeoutSeconds, StartOnly: true, Lease: &request.Lease, Retries: 2,
 	}
-	result, err := s.Run(ctx, Request{Caller: caller, Job: job, Discard: true})
-	switch {
-	case err != nil:
+	result, err := startSession(ctx, s, caller, &job)
+	if err != nil {
 		return fleet.Session{}, false, err
-	case result.Status == jobs.Rejected:
-		refusal := result.Rejection()
-		refusal.Field = strings.TrimPrefix(refusal.Field, "lease.")
-		return fleet.Session{}, false, refusal
-	case result.Status == jobs.Expired:
-		return fleet.Session{}, false, fleet.NoRoom(result.Error)
-	case result.Status != jobs.Succeeded:
-		return fleet.Session{}, false, &StartError{result.Status, result.Error}
 	}
 	session, err := s.Session(ctx, caller, job.ScopeKey())
 	return session, !result.Sandbox.Reused, err
+}
+
+// startSession runs a job with start_only, and makes an error of any result but success.
+func startSession(ctx context.Context, s Runner, caller Caller, job *jobs.Job) (jobs.Result, error) {
+	result, err := s.Run(ctx, Request{Caller: caller, Job: *job, Discard: true})
+	switch {
+	case err != nil || result.Status == jobs.Succeeded:
+		return result, err
+	case result.Status == jobs.Rejected:
+		refusal := result.Rejection()
+		refusal.Field = strings.TrimPrefix(refusal.Field, "lease.")
+		return result, refusal
+	case result.Status == jobs.Expired:
+		return result, fleet.NoRoom(result.Error)
+	default:
+		return result, &StartError{result.Status, result.Error}
+	}
 }
 
 // EnsureSession starts a session's container unless it has one. With an image the start is always asked for, since

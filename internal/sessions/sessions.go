@@ -4,9 +4,11 @@
 package sessions
 
 import (
+	"math"
 	"time"
 
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
 )
 
 // State says whether a session has a container, and a worker that serves it.
@@ -17,7 +19,9 @@ const (
 	// Starting means that its first job is getting it a container.
 	Starting State = "starting"
 	Running  State = "running"
-	// Away means that its container has outlived its worker, and waits for another.
+	// Saved means that it has no container, and that a worker holds the files from which it starts again.
+	Saved State = "saved"
+	// Away means that its container or its saved files have outlived their worker, and wait for another.
 	Away State = "away"
 	// Lost means that its container has gone without a close.
 	Lost   State = "lost"
@@ -34,18 +38,18 @@ const (
 	ByIdleness Ending = "idle"
 	ByExpiry   Ending = "expired"
 	ByBreakage Ending = "broken"
-	// ByNewSettings means that no worker may resume the container, since its sandbox's definition has changed.
-	ByNewSettings Ending = "settings_changed"
+	// BySaving is no ending of the session, which goes on as its saved files.
+	BySaving Ending = "saved"
 	// ByLeaving means that the worker has stopped, or that another has taken the container.
 	ByLeaving Ending = "worker_lost"
 )
 
 // Stamp orders the records of one session.
 type Stamp struct {
-	// Epoch names one container's life. It is the time of its start in milliseconds, or more, so
-	// that it rises even if the previous epoch has been forgotten.
+	// Epoch names one life of the session's files. It is the time of its start in milliseconds, or more,
+	// so that it rises even if the previous epoch has been forgotten.
 	Epoch int64 `json:"epoch"`
-	// Term rises each time that a worker takes the container over. It fences off former owners.
+	// Term rises each time that a worker takes the session over. It fences off former owners.
 	Term int64 `json:"term"`
 	// Version counts the owner's changes to the record.
 	Version int64 `json:"version"`
@@ -66,9 +70,16 @@ type Record struct {
 	Ending Ending `json:"ending,omitzero"`
 	// Untold means that a container was lost, and that no result has said so yet.
 	Untold bool `json:"untold,omitzero"`
+	// Restored means that its processes and variables were left behind, and that no result has said so yet.
+	Restored bool `json:"restored,omitzero"`
+	// Paused means that nothing runs in it until it is resumed. If it has a container, that is frozen.
+	Paused bool `json:"paused,omitzero"`
 
+	// Container is empty while the session is only its saved files.
 	Container string `json:"container,omitzero"`
-	// Engine is the key of the container's engine.
+	// Saved is the id of the files that it was last saved as. A container is built on them.
+	Saved string `json:"saved,omitzero"`
+	// Engine is the key of the engine that has both.
 	Engine string `json:"engine,omitzero"`
 	// GraceMS is how long the container outlives both its worker and its lease. Without it the
 	// container ends with its worker.
@@ -83,6 +94,49 @@ func (r *Record) Expires() time.Time {
 		return time.Time{}
 	}
 	return r.Lease.Expires
+}
+
+// Held reports whether a worker holds the session.
+func (r *Record) Held() bool { return r.State == Running || r.State == Saved }
+
+// Linger is how long the session outlasts its lease, by pausing then.
+func (r *Record) Linger() time.Duration {
+	if r.Paused || r.Expires().IsZero() || r.Lease.AutoPause == nil {
+		return 0
+	}
+	return r.Lease.AutoPause.Lifetime()
+}
+
+// Ends is when the session ends if nobody acts. It is zero if Expires is.
+func (r *Record) Ends() time.Time { return r.Expires().Add(r.Linger()) }
+
+// Pause records a pause. The session must have a lease.
+func (r *Record) Pause(now time.Time, lifetime time.Duration) {
+	lease := *r.Lease
+	if !r.Paused && !lease.Expires.IsZero() {
+		left := limits.Seconds(math.Ceil(lease.Expires.Sub(now).Seconds()))
+		lease.ResumeSeconds = max(lease.ResumeSeconds, left)
+	}
+	lease.Expires = now.Add(lifetime).UTC().Truncate(time.Millisecond)
+	r.Lease, r.Paused = &lease, true
+	r.Version++
+}
+
+// Resume records the end of a pause.
+func (r *Record) Resume(now time.Time) {
+	lease := *r.Lease
+	lease.Expires = time.Time{}
+	if lease.ResumeSeconds > 0 {
+		lease.Expires = now.Add(lease.ResumeSeconds.Duration()).UTC().Truncate(time.Millisecond)
+	}
+	r.Lease, r.Paused = &lease, false
+	r.Version++
+}
+
+// Save records that the session's container has given way to its saved files.
+func (r *Record) Save(id string) {
+	r.State, r.Container, r.Saved, r.Restored = Saved, "", id, true
+	r.Version++
 }
 
 // Supersedes reports whether r shows that the container of another record must no longer be used.
@@ -109,7 +163,7 @@ func (r *Record) Next(job *jobs.Job, now int64) Record {
 	return next
 }
 
-// End records that the pool no longer holds the container.
+// End records that the pool no longer holds the session.
 func (r *Record) End(why Ending) {
 	r.Version++
 	switch {
@@ -122,12 +176,17 @@ func (r *Record) End(why Ending) {
 	}
 }
 
-// Tell records that a result has reported the loss.
+// Tell records that a result has reported the loss, or that the session was restored.
 func (r *Record) Tell() {
-	if r.Untold {
-		r.Untold = false
+	if r.Untold || r.Restored {
+		r.Untold, r.Restored = false, false
 		r.Version++
 	}
+}
+
+// Admits reports whether the job may run as far as a pause goes. A job with a lease resumes the session.
+func (r *Record) Admits(job *jobs.Job) bool {
+	return !r.Paused || job.Lease != nil || r.Lease.AutoResume
 }
 
 // Refusal returns why the job must not run in the session as it is, or nil. The refusal itself
@@ -135,9 +194,9 @@ func (r *Record) Tell() {
 func (r *Record) Refusal(job *jobs.Job) error {
 	var why string
 	switch {
-	case r.State == Running && r.Untold && job.RequireState:
+	case r.State == Running && r.Untold && job.RequireState && !job.StartOnly:
 		why = " lost its container, and the present one has had no job"
-	case r.State == Running:
+	case r.Held():
 		return nil
 	case r.State == Lost && !r.Expires().IsZero() && (job.Lease == nil || job.RequireState):
 		why = "'s lease has ended, or its container was lost; create it again, or close it"
@@ -151,7 +210,7 @@ func (r *Record) Refusal(job *jobs.Job) error {
 
 // Placement is what a queue knows of a session when it hands one of its jobs to a pool.
 type Placement struct {
-	// Record is the queue's copy. It stands for any record of the pool's but a running one.
+	// Record is the queue's copy. It stands for any record of the pool's but one that it holds.
 	Record Record
 	// Now is the epoch for a container that the job starts.
 	Now int64

@@ -99,14 +99,15 @@ type failure struct {
 
 var failureKinds = map[string]error{
 	"not_found": fleet.ErrNotFound, "conflict": fleet.ErrConflict, "no_room": fleet.ErrNoRoom, "lost": fleet.ErrLost,
-	"port_closed": fleet.ErrPortClosed,
+	"port_closed": fleet.ErrPortClosed, "paused": fleet.ErrPaused, "dormant": fleet.ErrDormant,
 }
 
 func failureOf(err error) *failure {
 	f := &failure{Text: err.Error()}
 	f.Refusal, _ = errors.AsType[*jobs.FieldError](err)
 	for name, kind := range failureKinds {
-		if errors.Is(err, kind) {
+		// One kind may be a case of another.
+		if errors.Is(err, kind) && !errors.Is(failureKinds[f.Kind], kind) {
 			f.Kind = name
 		}
 	}
