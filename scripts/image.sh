@@ -14,11 +14,12 @@ redis) packages=redis-server upstream=redis:7 ;;
 empty) packages=busybox-static ;; # /busybox and nothing else: no shell, libc, /tmp or /etc
 tools) packages=python3,python3-pip,python3-numpy,python3-matplotlib,git,curl,ca-certificates,redis-server,procps,python3-psutil ;;
 admin) packages=apt,sudo,curl,ca-certificates ;; # a machine's tools, and no Python
+server) packages=sudo,openssh-server,openssh-client,iputils-ping,libcap2-bin,git ;; # what terminal tasks administer
 repository) packages=python3,git,passwd,tmux ;; # the base of a coding task's image
 languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headless,rustc,node-typescript,ruby,php-cli,perl,lua5.4,libjavatuples-java,libtest-deep-perl,lua-unit,bc ;;
 *)
 	if [ -z "$context" ]; then
-		echo "usage: $0 python|plain|redis|empty|tools|admin|repository|languages" >&2
+		echo "usage: $0 python|plain|redis|empty|tools|admin|server|repository|languages" >&2
 		exit 2
 	fi
 	name=$kind
