@@ -15,6 +15,9 @@ import (
 
 const longestName = 253
 
+// AnyName is the entry that allows every host name, but no address.
+const AnyName = "*.*"
+
 // Rule is one entry of allowed_hosts. Exactly one of Name and Range is set.
 type Rule struct {
 	// Name is a lowercase host name; "*.example.com" covers names below example.com.
@@ -51,7 +54,7 @@ func ParseRule(text string) (Rule, error) {
 		return rule, nil
 	}
 	rule.Name = strings.TrimSuffix(host, ".")
-	if len(rule.Name) > longestName || !hostName.MatchString(rule.Name) {
+	if rule.Name != AnyName && (len(rule.Name) > longestName || !hostName.MatchString(rule.Name)) {
 		return rule, fmt.Errorf("%.80q is not a host: write one like api.example.com:443, *.example.com or 10.0.0.0/24:5432", text)
 	}
 	return rule, nil
@@ -92,7 +95,7 @@ func (r Rule) Covers(host string) bool {
 		return r.Range.Contains(address)
 	}
 	suffix, wild := strings.CutPrefix(r.Name, "*")
-	return host == r.Name || (wild && strings.HasSuffix(host, suffix))
+	return host == r.Name || r.Name == AnyName || (wild && strings.HasSuffix(host, suffix))
 }
 
 // includes reports whether the rule allows all the hosts of another, on one of that rule's ports at least.

@@ -29,6 +29,16 @@ func TestRulesAreReadAsPeopleWriteThem(t *testing.T) {
 	}
 }
 
+func TestAnyNameCoversNamesButNoAddress(t *testing.T) {
+	rule, err := ParseRule(AnyName)
+	require.NoError(t, err)
+	assert.True(t, rule.Covers("a.example.com"))
+	assert.False(t, rule.Covers("192.0.2.1"))
+	narrow, err := ParseRule("*.example.com")
+	require.NoError(t, err)
+	assert.False(t, narrow.includes(rule), "a session cannot widen its sandbox's list with it")
+}
+
 func FuzzARuleCoversTheHostThatItNames(f *testing.F) {
 	for _, text := range []string{"Example.com", "::ffff:10.0.0.1", "[::1]:80", "*.a", "10.0.0.0/8"} {
 		f.Add(text)
