@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/sandbox"
 	"github.com/sandq/sandq/warmpool"
 )
@@ -66,8 +67,10 @@ func (r *run) release() {
 	}
 	keep := r.reusable
 	if s := r.stay.session; s != nil && s.container == r.held.Container {
+		frozen := false
+		s.change(func(*sessions.Record) { frozen = s.frozen() })
 		keep = s.container.Alive()
-		if keep {
+		if keep && !frozen {
 			s.container.Measure()
 		}
 	}

@@ -1,24 +1,30 @@
 package pool
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/sandbox"
-	"github.com/sandq/sandq/warmpool"
 )
 
-// Extend sets the end of a session's lease. A session with no lease gets one.
+// Extend sets the end of a session's lease. For a paused session that is the end of its pause. A
+// session with no lease gets one.
 func (p *Pool) Extend(ctx context.Context, key string, until time.Time) error {
-	s, record := p.sessions.find(key)
-	if record.State != sessions.Running {
-		return ErrNoSession
+	for {
+		s, record := p.sessions.find(key)
+		if !record.Held() {
+			return ErrNoSession
+		}
+		err := s.renew(ctx, until, nil)
+		if now, record := p.sessions.find(key); now == s || !record.Held() {
+			return err
+		}
+		// It was saved meanwhile.
 	}
-	return s.renew(ctx, until, nil)
 }
 
 // ExpireUpTo lets the pool end only those leases that end before the horizon, until the next call.
@@ -29,18 +35,22 @@ func (p *Pool) ExpireUpTo(horizon time.Time) {
 	p.sessions.horizon = horizon
 }
 
-// renew sets the lease's end and, unless they are nil, its labels.
-func (s *session) renew(ctx context.Context, until time.Time, labels map[string]string) error {
+// renew sets the lease's end, and whatever else a job's lease asks for, if there is one.
+func (s *session) renew(ctx context.Context, until time.Time, asked *jobs.Lease) error {
 	ended := false
 	s.change(func(record *sessions.Record) {
-		ended = record.State != sessions.Running || s.overdue() || !s.container.Alive()
+		ended = !record.Held() || s.overdue() || (s.container != nil && !s.container.Alive())
 		if ended {
 			return
 		}
 		lease := *s.lease()
 		lease.Expires = until.UTC().Truncate(time.Millisecond)
-		if labels != nil {
-			lease.Labels = labels
+		if asked != nil {
+			lease.ResumeSeconds, lease.AutoPause = asked.LifetimeSeconds, cmp.Or(asked.AutoPause, lease.AutoPause)
+			lease.AutoResume = lease.AutoResume || asked.AutoResume
+		}
+		if asked != nil && asked.Labels != nil {
+			lease.Labels = asked.Labels
 		}
 		record.Lease, record.GraceMS = &lease, s.sandbox.pool.config.SessionGrace.Milliseconds()
 		record.Version++
@@ -51,20 +61,44 @@ func (s *session) renew(ctx context.Context, until time.Time, labels map[string]
 	return s.keep(ctx)
 }
 
-// keep tells the container of its lease, so that it waits that long for a worker.
+// keep tells the container or the saved files of the lease, so that they wait that long for a worker. A
+// frozen container cannot end by itself, and is told when it thaws.
 func (s *session) keep(ctx context.Context) error {
+	unlock, err := s.lockKeeping(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	frozen := false
+	record := s.change(func(*sessions.Record) { frozen = s.frozen() })
+	switch {
+	case record.Saved != "":
+		err := s.sandbox.keepFiles(ctx, &record)
+		if errors.Is(err, sandbox.ErrNoSnapshot) && s.read().State == sessions.Running {
+			return nil // it has just started again, and tells its container next
+		}
+		return err
+	case frozen:
+		return nil
+	}
+	return s.container.Keep(ctx, s.sandbox.endOfLease(&record), time.Duration(record.GraceMS)*time.Millisecond)
+}
+
+func (s *session) lockKeeping(ctx context.Context) (unlock func(), _ error) {
 	select {
 	case s.keeping <- struct{}{}:
-		defer func() { <-s.keeping }()
+		return func() { <-s.keeping }, nil
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
-	record := s.read()
-	until := record.Expires()
-	if until.IsZero() {
-		until = time.Now().Add(s.sandbox.definition.IdleSeconds.Duration())
+}
+
+// endOfLease is when a session ends if it is not used from now on.
+func (s *openSandbox) endOfLease(record *sessions.Record) time.Time {
+	if record.Expires().IsZero() {
+		return time.Now().Add(s.definition.IdleSeconds.Duration())
 	}
-	return s.container.Keep(ctx, until, time.Duration(record.GraceMS)*time.Millisecond)
+	return record.Ends()
 }
 
 // lease describes the lease that the session has, or would get. It is called under the table's lock.
@@ -73,63 +107,9 @@ func (s *session) lease() *jobs.LeaseInfo {
 	if s.record.Lease != nil {
 		lease = *s.record.Lease
 	}
-	request := &s.container.request
-	lease.Image, lease.Snapshot, lease.Budget = request.Image, request.Snapshot, request.Budget
+	if s.container != nil {
+		request := &s.container.request
+		lease.Image, lease.Snapshot, lease.Budget = request.Image, request.Snapshot, request.Budget
+	}
 	return &lease
-}
-
-// Resume takes over a session that is away on one of the pool's engines. The record has the term of
-// this takeover. If a retry cannot help, the error is [sandbox.ErrNotResumable].
-func (p *Pool) Resume(ctx context.Context, record sessions.Record) error {
-	opened, err := p.open(ctx, record.Sandbox)
-	if err != nil {
-		return err
-	}
-	ctx, leave, err := p.enter(ctx)
-	if err != nil {
-		return err
-	}
-	defer leave()
-	// The pool may have it still, as after a long outage of its engine, or have an older epoch.
-	if err := p.LetGo(ctx, record.Key, record.Epoch); err != nil {
-		return err
-	}
-	container, request, err := opened.Resume(ctx, record.Container, record.Term)
-	if errors.Is(err, sandbox.ErrNotResumable) {
-		p.noteLoss(record, err)
-	}
-	if err != nil {
-		return fmt.Errorf("resuming a session: %w", err)
-	}
-	record.State = sessions.Running
-	s := newSession(opened, record)
-	s.container = &pooledContainer{Container: container, request: request}
-	need := warmpool.Need[*pooledContainer]{Kind: opened.kind(request), Session: s, Tenant: record.Tenant}
-	err = container.SetNetwork(rulesOf(&record))
-	if err == nil {
-		err = s.keep(ctx)
-	}
-	if err == nil {
-		err = opened.containers.Adopt(need, s.container)
-	}
-	if err != nil {
-		container.LetGo()
-		return errors.Join(err, container.Remove())
-	}
-	s.change(func(record *sessions.Record) {
-		if record.State == sessions.Running {
-			p.sessions.live[record.Key] = s
-		}
-	})
-	return nil
-}
-
-// noteLoss records that a session which was away cannot be resumed. A container that only has other
-// settings is left alone, so that its files are there until it is closed or its lease ends.
-func (p *Pool) noteLoss(record sessions.Record, failure error) {
-	record.GraceMS = 0
-	record.End(sessions.ByLeaving)
-	p.sessions.mu.Lock()
-	defer p.sessions.mu.Unlock()
-	p.sessions.ended.Add(record.Key, record)
 }

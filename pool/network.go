@@ -6,13 +6,12 @@ import (
 
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/jobs"
-	"github.com/sandq/sandq/sandbox"
 )
 
 // Network returns the rules that are in force for a session: its own, or else its sandbox's.
 func (p *Pool) Network(key string) (jobs.Network, error) {
 	s, record := p.sessions.find(key)
-	if record.State != sessions.Running {
+	if !record.Held() {
 		return jobs.Network{}, ErrNoSession
 	}
 	if own := rulesOf(&record); own != nil {
@@ -26,7 +25,7 @@ func (p *Pool) Network(key string) (jobs.Network, error) {
 // no lifetime. Rules that are wider than the sandbox's, or cannot be enforced, get a [*jobs.FieldError].
 func (p *Pool) SetNetwork(ctx context.Context, key string, network *jobs.Network) (err error) {
 	s, record := p.sessions.find(key)
-	if record.State != sessions.Running {
+	if !record.Held() {
 		return ErrNoSession
 	}
 	if network != nil {
@@ -36,7 +35,7 @@ func (p *Pool) SetNetwork(ctx context.Context, key string, network *jobs.Network
 	}
 	unleased := false
 	s.change(func(record *sessions.Record) {
-		if record.State != sessions.Running {
+		if !record.Held() {
 			err = ErrNoSession
 			return
 		}
@@ -51,11 +50,10 @@ func (p *Pool) SetNetwork(ctx context.Context, key string, network *jobs.Network
 
 // setNetwork is called under the table's lock, so the record and the container never disagree.
 func (s *session) setNetwork(network *jobs.Network) error {
-	if s.container.LacksProxy() && (network == nil || network.Policy != jobs.NetworkNone) {
-		return &jobs.FieldError{Field: "policy", Reason: sandbox.ErrOldSupervisor.Error()}
-	}
-	if err := s.container.SetNetwork(network); err != nil {
-		return err
+	if s.container != nil {
+		if err := s.container.SetNetwork(network); err != nil {
+			return err
+		}
 	}
 	if s.record.Lease == nil {
 		s.record.Lease = s.lease()
@@ -106,12 +104,6 @@ func (r *run) hearProxy() {
 	r.result.Denials = append(r.result.Denials, c.Denials()...)
 	if err := c.ProxyShortage(); err != nil {
 		r.networkFault = err
-	}
-	if s := r.stay.session; s != nil && c.LacksProxy() {
-		record := s.read()
-		if own := rulesOf(&record); own == nil || own.Policy != jobs.NetworkNone {
-			r.networkFault = sandbox.ErrOldSupervisor
-		}
 	}
 }
 

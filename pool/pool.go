@@ -68,6 +68,7 @@ func New(ctx context.Context, config Config) (*Pool, error) {
 		lastInSession: map[string]chan struct{}{},
 	}
 	p.lifetime, p.end = context.WithCancel(context.Background())
+	p.running.Go(p.watchLeases)
 	if config.Lazy {
 		return p, nil
 	}
@@ -92,8 +93,8 @@ func (p *Pool) Ping(ctx context.Context) (err error) {
 	return err
 }
 
-// Close ends unfinished jobs with status error and removes every container, except those of leased
-// sessions, if there is a SessionGrace.
+// Close ends unfinished jobs with status error and removes every container and all saved files, except
+// those of leased sessions, if there is a SessionGrace.
 func (p *Pool) Close() (err error) {
 	p.mu.Lock()
 	p.end()
@@ -102,6 +103,7 @@ func (p *Pool) Close() (err error) {
 	for _, containers := range p.allEngines() {
 		containers.Close()
 	}
+	p.leaveSaved()
 	for _, opened := range p.Sandboxes() {
 		err = errors.Join(err, opened.Close())
 	}

@@ -2,6 +2,9 @@ package pool
 
 import (
 	"errors"
+	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,12 +23,15 @@ var errLeaseEnded = errors.New("the session's lease ended")
 type sessionTable struct {
 	// mu guards what follows, and every session. The warm pool's lock is taken before it.
 	mu sync.Mutex
-	// live has the sessions that are starting or running, by key.
+	// live has the sessions that are starting, running or saved, by key.
 	live map[string]*session
 	// ended has the last record of the others.
 	ended *simplelru.LRU[string, sessions.Record]
 	// horizon, if set, is the latest end of a lease that may be acted on; see [Pool.ExpireUpTo].
 	horizon time.Time
+
+	// freeing has the goroutines that delete saved files.
+	freeing sync.WaitGroup
 }
 
 func newSessionTable() *sessionTable {
@@ -44,7 +50,14 @@ func (t *sessionTable) find(key string) (*session, sessions.Record) {
 	return nil, record
 }
 
-// session is one epoch of a session or invocation: the life of one container.
+// all lists the live sessions.
+func (t *sessionTable) all() []*session {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.live))
+}
+
+// session is a session or invocation up to the end of one container. If that is saved, another takes its place.
 type session struct {
 	table   *sessionTable
 	sandbox *openSandbox
@@ -56,10 +69,24 @@ type session struct {
 	container *pooledContainer
 	// keeping is a lock, which makes the container hear of the last change to its lease last.
 	keeping chan struct{}
+
+	// since is when this pool got it. A saved session has been idle from then on.
+	since time.Time
+	// origin is the id of the saved files that its container started from, if any.
+	origin string
+	// savedAs is set once its container's files have been saved, and the container is about to go.
+	savedAs string
+	// pauseAfter delays the next try at pausing it for its lease's end.
+	pauseAfter time.Time
+	calls      calls
 }
 
 func newSession(opened *openSandbox, record sessions.Record) *session {
-	return &session{table: opened.pool.sessions, sandbox: opened, record: record, keeping: make(chan struct{}, 1)}
+	s := &session{
+		table: opened.pool.sessions, sandbox: opened, record: record, keeping: make(chan struct{}, 1), since: time.Now(),
+	}
+	s.calls.open()
+	return s
 }
 
 // change applies a change under the table's lock, and returns the record after it.
@@ -95,7 +122,9 @@ func (s *session) Due(idle time.Duration) sessions.Ending {
 	defer s.table.mu.Unlock()
 	switch {
 	case s.overdue():
-		s.container.Interrupt(errLeaseEnded)
+		if s.container != nil {
+			s.container.Interrupt(errLeaseEnded)
+		}
 		return sessions.ByExpiry
 	case s.record.Expires().IsZero() && idle > 0 && idle >= s.sandbox.definition.IdleSeconds.Duration():
 		return sessions.ByIdleness
@@ -104,52 +133,78 @@ func (s *session) Due(idle time.Duration) sessions.Ending {
 }
 
 // overdue is called under the table's lock. Once true, it stays true.
-func (s *session) overdue() bool {
-	expires, horizon := s.record.Expires(), s.table.horizon
-	return !expires.IsZero() && !time.Now().Before(expires) && (horizon.IsZero() || expires.Before(horizon))
+func (s *session) overdue() bool { return s.table.hasPassed(s.record.Ends()) }
+
+// hasPassed reports whether the end of a lease may be acted on. It is called under the lock.
+func (t *sessionTable) hasPassed(end time.Time) bool {
+	return !end.IsZero() && !time.Now().Before(end) && (t.horizon.IsZero() || end.Before(t.horizon))
 }
 
 // takenOver reports whether another worker has the session's container.
-func (s *session) takenOver() bool { return s.container.State() == sandbox.FencedOff }
+func (s *session) takenOver() bool {
+	return s.container != nil && s.container.State() == sandbox.FencedOff
+}
 
-// End implements [warmpool.Session]. It is the one place where a session loses its container.
+// End implements [warmpool.Session].
 func (s *session) End(why sessions.Ending) {
-	t := s.table
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.live[s.record.Key] == s {
-		delete(t.live, s.record.Key)
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	if s.record.State != sessions.Saved { // a container that it never took is not its own
+		s.end(why)
 	}
-	if s.record.State != sessions.Running {
+}
+
+// end is the one place where a session loses its container or its files. It is called under the table's lock.
+func (s *session) end(why sessions.Ending) {
+	t, record := s.table, &s.record
+	if t.live[record.Key] == s {
+		delete(t.live, record.Key)
+	}
+	if !record.Held() {
 		return
 	}
 	if s.takenOver() {
 		why = sessions.ByLeaving
+	} else if s.savedAs != "" {
+		record.Save(s.savedAs)
+		if why == sessions.ByBreakage { // which is what the warm pool calls a release without reuse
+			s.free(s.origin)
+			t.live[record.Key] = newSession(s.sandbox, *record)
+			record.State = sessions.Closed // for those who still point to this one
+			return
+		}
 	}
-	s.record.End(why)
-	t.ended.Add(s.record.Key, s.record)
-	if s.record.State == sessions.Away {
+	record.End(why)
+	t.ended.Add(record.Key, *record)
+	if record.State == sessions.Away && record.Container != "" {
 		s.container.LetGo()
+	}
+	if why != sessions.ByLeaving {
+		s.free(record.Saved)
+		s.free(s.origin)
 	}
 	s.sandbox.endings[why]++
 	s.logEnding(why)
 }
 
 func (s *session) logEnding(why sessions.Ending) {
-	record := &s.record
-	logger := s.sandbox.pool.config.Logger.With(
-		"sandbox", record.Sandbox, "tenant", record.Tenant, "session", record.Identity.Session, "key", record.Key)
+	logger := s.sandbox.pool.loggerOf(&s.record)
 	switch why {
 	case sessions.ByEviction:
 		logger.Warn("evicted a session to make room, so its files and processes are gone; " +
 			"lease it, or raise max_scopes or the memory allowance")
 	case sessions.ByBreakage:
-		if cause := s.container.Interruption(); cause != nil {
-			logger = logger.With("error", cause)
+		if s.container != nil && s.container.Interruption() != nil {
+			logger = logger.With("error", s.container.Interruption())
 		}
-		logger.Warn("a session lost its container")
+		logger.Warn("a session lost its container, or its saved files")
 	case sessions.ByIdleness, sessions.ByExpiry:
 		logger.Info("removed a session whose time had ended", "reason", string(why))
 	default:
 	}
+}
+
+func (p *Pool) loggerOf(record *sessions.Record) *slog.Logger {
+	return p.config.Logger.With(
+		"sandbox", record.Sandbox, "tenant", record.Tenant, "session", record.Identity.Session, "key", record.Key)
 }

@@ -49,19 +49,7 @@ func (r *run) acquireSession(ctx context.Context, noWait bool) error {
 			return err
 		}
 		r.stay.session = s
-		need := warmpool.Need[*pooledContainer]{Session: s, MustExist: s.container != nil, NoWait: noWait}
-		if need.MustExist {
-			need.Kind = r.sandbox.kind(s.container.request)
-		} else {
-			need.Kind, err = r.sessionKind(ctx)
-		}
-		if err != nil {
-			return err
-		}
-		err = r.acquire(ctx, need)
-		if err == nil && !need.MustExist {
-			s.change(func(*sessions.Record) { s.container = r.held.Container })
-		}
+		err = r.acquireFor(ctx, s, noWait)
 		if !errors.Is(err, warmpool.ErrGone) {
 			return err
 		}
@@ -69,6 +57,32 @@ func (r *run) acquireSession(ctx context.Context, noWait bool) error {
 			return errors.New("the session lost its container")
 		}
 	}
+}
+
+// acquireFor gets the session's container, or starts one: from its saved files if it has any.
+func (r *run) acquireFor(ctx context.Context, s *session, noWait bool) (err error) {
+	record := s.read()
+	if err := r.refusePaused(&record); err != nil {
+		return err
+	}
+	need := warmpool.Need[*pooledContainer]{Session: s, MustExist: s.container != nil, NoWait: noWait}
+	switch {
+	case record.State == sessions.Saved:
+		return r.restore(ctx, s, &record, noWait)
+	case need.MustExist:
+		need.Kind = r.sandbox.kind(s.container.request)
+	case record.State != sessions.Starting:
+		return warmpool.ErrGone
+	default:
+		need.Kind, err = r.sessionKind(ctx)
+	}
+	if err == nil {
+		err = r.acquire(ctx, need)
+	}
+	if err == nil && !need.MustExist {
+		s.change(func(*sessions.Record) { s.container = r.held.Container })
+	}
+	return err
 }
 
 // findSession returns the live session of the job's key. If there is none, it begins the next epoch.
@@ -79,7 +93,7 @@ func (r *run) findSession(ctx context.Context) (*session, error) {
 	p, placement, now := r.sandbox.pool, r.options.Placement, time.Now().UnixMilli()
 	s, former := p.sessions.find(r.scopeKey)
 	if s != nil && placement != nil && placement.Record.Supersedes(&former) {
-		if err := s.sandbox.engine.End(ctx, s, sessions.ByClose); err != nil {
+		if err := p.endSession(ctx, r.scopeKey, former.Epoch, sessions.ByClose); err != nil {
 			return nil, err
 		}
 		s = nil
@@ -88,7 +102,7 @@ func (r *run) findSession(ctx context.Context) (*session, error) {
 		return s, nil
 	}
 	if placement != nil {
-		if placement.Record.State == sessions.Running {
+		if placement.Record.Held() {
 			return nil, errMisplaced
 		}
 		former, now = placement.Record, placement.Now
@@ -133,8 +147,11 @@ func (r *run) enterSession(ctx context.Context) (err error) {
 	if err := fitsSession(job, &container.request); err != nil {
 		return err
 	}
+	if err := r.wake(ctx); err != nil {
+		return err
+	}
 	record := s.change(func(record *sessions.Record) {
-		r.result.Sandbox.Reused = record.State == sessions.Running
+		r.result.Sandbox.Reused, r.result.Sandbox.Restored = record.State == sessions.Running, record.Restored
 		if record.State == sessions.Starting {
 			err = container.SetNetwork(rulesOf(record))
 			if err != nil {
@@ -161,9 +178,12 @@ func (r *run) enterSession(ctx context.Context) (err error) {
 		container.NameAfter(record.Identity.Session)
 	}
 	switch {
+	case job.Lease != nil && job.Lease.LifetimeSeconds == 0 && job.StartOnly && job.RequireState:
+		return nil // it only resumes the session
 	case job.Lease != nil:
-		lifetime := cmp.Or(job.Lease.LifetimeSeconds, r.sandbox.definition.IdleSeconds)
-		return s.renew(ctx, time.Now().Add(lifetime.Duration()), job.Lease.Labels)
+		asked := *job.Lease
+		asked.LifetimeSeconds = cmp.Or(asked.LifetimeSeconds, r.sandbox.definition.IdleSeconds)
+		return s.renew(ctx, time.Now().Add(asked.LifetimeSeconds.Duration()), &asked)
 	case record.Lease != nil && !r.result.Sandbox.Reused:
 		return s.keep(ctx)
 	}

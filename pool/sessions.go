@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/sessions"
-	"github.com/sandq/sandq/sandbox"
 )
 
 // ErrNoSession means that the session or invocation has no container in this pool.
@@ -17,7 +16,7 @@ var ErrNoSession = errors.New("the session has no container")
 // AnyEpoch names whichever container a session has.
 const AnyEpoch = 0
 
-// Session describes a running session or invocation.
+// Session describes a running or saved session or invocation.
 type Session struct {
 	sessions.Record
 	Busy     bool
@@ -26,7 +25,7 @@ type Session struct {
 	Image string
 }
 
-// Sessions lists the sessions and invocations that are running.
+// Sessions lists the sessions and invocations that are running or saved.
 func (p *Pool) Sessions() (running []Session) {
 	p.sessions.mu.Lock()
 	keys := slices.Sorted(maps.Keys(p.sessions.live))
@@ -42,6 +41,9 @@ func (p *Pool) Sessions() (running []Session) {
 // Session finds one of [Pool.Sessions] by its [jobs.Job.ScopeKey].
 func (p *Pool) Session(key string) (Session, error) {
 	s, record := p.sessions.find(key)
+	if record.State == sessions.Saved {
+		return Session{Record: record, LastUsed: s.since, Image: record.Lease.Image}, nil
+	}
 	if record.State != sessions.Running {
 		return Session{}, ErrNoSession
 	}
@@ -59,13 +61,13 @@ func (p *Pool) Record(key string) sessions.Record {
 	return record
 }
 
-// Keys lists the sessions that are running and, with ended, all others that have a [Pool.Record].
+// Keys lists the sessions that are running or saved and, with ended, all others that have a [Pool.Record].
 func (p *Pool) Keys(ended bool) (keys []string) {
 	t := p.sessions
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for key, s := range t.live {
-		if s.record.State == sessions.Running {
+		if s.record.Held() {
 			keys = append(keys, key)
 		}
 	}
@@ -75,17 +77,7 @@ func (p *Pool) Keys(ended bool) (keys []string) {
 	return keys
 }
 
-// Visit returns the container of a tenant's session, for process and file calls outside its jobs.
-// It takes no slot, and resets the idle timer. The container may end at any time.
-func (p *Pool) Visit(tenant, key string) (_ *sandbox.Container, found bool) {
-	s, record := p.sessions.find(key)
-	if record.State != sessions.Running || record.Tenant != tenant || !s.sandbox.engine.Touch(s) {
-		return nil, false
-	}
-	return s.container.Container, true
-}
-
-// CloseSession removes a session's container once its running job has ended, and forgets any loss.
+// CloseSession removes a session's container or saved files once its running job has ended, and forgets any loss.
 // It leaves an epoch later than the given one alone, so a close is safe to repeat.
 func (p *Pool) CloseSession(ctx context.Context, key string, epoch int64) error {
 	if err := p.endSession(ctx, key, epoch, sessions.ByClose); err != nil {
@@ -102,15 +94,24 @@ func (p *Pool) CloseSession(ctx context.Context, key string, epoch int64) error 
 	return nil
 }
 
-// LetGo is like CloseSession, but leaves a container that can outlive the pool for another to resume.
+// LetGo is like CloseSession, but leaves a session that can outlive the pool for another to resume.
 func (p *Pool) LetGo(ctx context.Context, key string, epoch int64) error {
 	return p.endSession(ctx, key, epoch, sessions.ByLeaving)
 }
 
 func (p *Pool) endSession(ctx context.Context, key string, epoch int64, why sessions.Ending) error {
-	s, record := p.sessions.find(key)
-	if s == nil || (epoch != AnyEpoch && record.Epoch > epoch) {
-		return nil
+	var ended *session
+	for {
+		s, record := p.sessions.find(key)
+		if s == nil || s == ended || (epoch != AnyEpoch && record.Epoch > epoch) {
+			return nil
+		}
+		if s.endIfSaved(why) {
+			return nil
+		}
+		if err := s.sandbox.engine.End(ctx, s, why); err != nil {
+			return err
+		}
+		ended, epoch = s, record.Epoch // it may have been saved meanwhile
 	}
-	return s.sandbox.engine.End(ctx, s, why)
 }

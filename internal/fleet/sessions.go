@@ -37,7 +37,7 @@ func SessionOf(record *sessions.Record) Session {
 		State: record.State, Lease: record.Lease, Engine: record.Engine, Container: record.Container, Epoch: record.Epoch,
 	}
 	if record.State != sessions.Starting {
-		session.Paused, session.Saved = record.Paused, record.Container == "" && record.Saved != ""
+		session.Paused, session.Saved = record.Paused, record.Saved != ""
 	}
 	if record.Held() && record.Paused {
 		session.State = SessionPaused

@@ -38,8 +38,6 @@ const (
 	ByIdleness Ending = "idle"
 	ByExpiry   Ending = "expired"
 	ByBreakage Ending = "broken"
-	// BySaving is no ending of the session, which goes on as its saved files.
-	BySaving Ending = "saved"
 	// ByLeaving means that the worker has stopped, or that another has taken the container.
 	ByLeaving Ending = "worker_lost"
 )
@@ -75,11 +73,10 @@ type Record struct {
 	// Paused means that nothing runs in it until it is resumed. If it has a container, that is frozen.
 	Paused bool `json:"paused,omitzero"`
 
-	// Container is empty while the session is only its saved files.
+	// A session that exists has either a Container, or the id of its Saved files.
 	Container string `json:"container,omitzero"`
-	// Saved is the id of the files that it was last saved as. A container is built on them.
-	Saved string `json:"saved,omitzero"`
-	// Engine is the key of the engine that has both.
+	Saved     string `json:"saved,omitzero"`
+	// Engine is the key of the engine that has them.
 	Engine string `json:"engine,omitzero"`
 	// GraceMS is how long the container outlives both its worker and its lease. Without it the
 	// container ends with its worker.

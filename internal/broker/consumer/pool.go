@@ -33,6 +33,8 @@ type Pool interface {
 	CloseSession(ctx context.Context, key string, epoch int64) error
 	LetGo(ctx context.Context, key string, epoch int64) error
 	Resume(ctx context.Context, record sessions.Record) error
+	Save(ctx context.Context, key string, epoch int64) error
+	DiscardSaved(ctx context.Context, sandbox, tenant, id string) error
 }
 
 // Ticket is a job in the pool.

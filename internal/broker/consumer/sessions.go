@@ -81,7 +81,7 @@ func (w *Worker) send(ctx context.Context, keys ...string) ([]store.Ruling, erro
 	records := make([]sessions.Record, len(keys))
 	for i, key := range keys {
 		records[i] = w.pool.Record(key)
-		if records[i].State == sessions.Running && w.engineGivenUp.Load() {
+		if records[i].Held() && w.engineGivenUp.Load() {
 			// The version stays, so that the true record replaces this one if the engine comes back.
 			records[i].End(sessions.ByLeaving)
 			records[i].Version--
@@ -91,7 +91,7 @@ func (w *Worker) send(ctx context.Context, keys ...string) ([]store.Ruling, erro
 	for i, ruling := range rulings {
 		record := &records[i]
 		switch {
-		case record.State != sessions.Running:
+		case !record.Held():
 		case ruling.Ended:
 			w.tasks.Go(func() { _ = w.pool.CloseSession(w.life, record.Key, record.Epoch) })
 		case ruling.Taken:
@@ -129,13 +129,24 @@ func (w *Worker) addSessionMethods(table fleet.Table) {
 		}
 		return fleet.None{}, err
 	})
+	fleet.PauseSession.Handle(table, func(ctx context.Context, request fleet.SessionPause) (fleet.None, error) {
+		defer signal(w.beatNow) // to offer its room
+		if _, err := fleet.PauseSession.Call(ctx, w.poolMethods, request); err != nil {
+			return fleet.None{}, err
+		}
+		rulings, err := w.send(ctx, request.Key)
+		if err != nil || rulings[0].Taken {
+			return fleet.None{}, errors.Join(fleet.ErrLost, err)
+		}
+		return fleet.None{}, nil
+	})
 	fleet.ConfirmExtension.Handle(table, func(ctx context.Context, ref fleet.SessionRef) (fleet.None, error) {
 		err := w.applyExtension(ctx, ref.Key)
 		if err != nil && !errors.Is(err, pool.ErrNoSession) {
 			return fleet.None{}, errors.Join(fleet.ErrLost, err)
 		}
 		// If the session has gone or moved, Redis knows by now, and the caller looks there again.
-		if record := w.pool.Record(ref.Key); record.State != sessions.Running || record.Epoch != ref.Epoch {
+		if record := w.pool.Record(ref.Key); !record.Held() || record.Epoch != ref.Epoch {
 			return fleet.None{}, fleet.ErrLost
 		}
 		return fleet.None{}, methods.ForCaller(err)
@@ -159,7 +170,7 @@ func (w *Worker) sessionHoldings(holdings *store.Holdings, ready bool) {
 	for _, key := range w.pool.Keys(false) {
 		record := w.pool.Record(key)
 		holdings.Sessions[key] = record.Stamp
-		if room, offered := holdings.Room[record.Sandbox]; offered {
+		if room, offered := holdings.Room[record.Sandbox]; offered && record.State == sessions.Running {
 			room.Held[record.Tenant]++
 		}
 	}

@@ -31,7 +31,7 @@ type SessionNetwork struct {
 func (h host) addNetwork(table fleet.Table) {
 	Network.Handle(table, h.network)
 	SetNetwork.Handle(table, func(ctx context.Context, request SessionNetwork) (jobs.Network, error) {
-		if _, err := h.visit(request.SessionRef); err != nil {
+		if err := h.find(request.SessionRef); err != nil {
 			return jobs.Network{}, err
 		}
 		if err := h.pool.SetNetwork(ctx, request.Key, request.Rules); err != nil {
@@ -51,7 +51,7 @@ func (h host) addNetwork(table fleet.Table) {
 }
 
 func (h host) network(_ context.Context, session fleet.SessionRef) (jobs.Network, error) {
-	if _, err := h.visit(session); err != nil {
+	if err := h.find(session); err != nil {
 		return jobs.Network{}, err
 	}
 	rules, err := h.pool.Network(session.Key)
@@ -78,8 +78,6 @@ func portError(err error) error {
 		return fleet.ErrPortClosed
 	case errors.Is(err, sandbox.ErrTooManyConnections):
 		return fleet.NoRoom(err.Error())
-	case errors.Is(err, sandbox.ErrOldSupervisor):
-		return &jobs.FieldError{Reason: err.Error()}
 	}
 	return fmt.Errorf("%w: %w", fleet.ErrLost, err)
 }
@@ -98,4 +96,13 @@ func (c usedConn) Read(into []byte) (int, error) {
 func (c usedConn) Write(data []byte) (int, error) {
 	c.use()
 	return c.Stream.Write(data)
+}
+
+// find is visit for a request that a paused or saved session can answer too.
+func (h host) find(session fleet.SessionRef) error {
+	_, err := h.visit(session)
+	if errors.Is(err, fleet.ErrPaused) || errors.Is(err, fleet.ErrDormant) {
+		return nil
+	}
+	return err
 }

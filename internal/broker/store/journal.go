@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -16,8 +17,8 @@ import (
 	"github.com/sandq/sandq/internal/text"
 )
 
-// journal is a folder with the deployment's id, and a file for each container that can outlive its
-// worker. If a worker dies and Redis loses its data, nothing else says whose those containers are.
+// journal is a folder with the deployment's id, and a file for each session that can outlive its
+// worker. If a worker dies and Redis loses its data, nothing else says whose its container or saved files are.
 // The workers of one host share it.
 type journal struct {
 	// folder is empty if there is no journal.
@@ -56,13 +57,15 @@ func (j *journal) write(name string, content []byte) {
 	}
 }
 
-func entryName(container string) string { return text.Digest(container) + ".json" }
+func entryName(record *sessions.Record) string {
+	return text.Digest(record.Key, strconv.FormatInt(record.Epoch, 10)) + ".json"
+}
 
-func (j *journal) forget(container string) {
+func (j *journal) forget(name string) {
 	if j.folder == "" {
 		return
 	}
-	err := os.Remove(filepath.Join(j.folder, entryName(container)))
+	err := os.Remove(filepath.Join(j.folder, name))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		j.warnOnce.Do(func() { j.warn(err) })
 	}
@@ -71,27 +74,52 @@ func (j *journal) forget(container string) {
 // note follows a record that Redis has accepted.
 func (j *journal) note(deployment string, record *sessions.Record) {
 	switch {
-	case record.GraceMS == 0 && record.State == sessions.Running:
-	case record.State == sessions.Running || record.State == sessions.Away:
-		j.write(entryName(record.Container), encode(journalEntry{Format, deployment, *record}))
-	case record.Container != "":
-		j.forget(record.Container)
+	case record.GraceMS == 0 && record.Held():
+	case record.Held() || record.State == sessions.Away:
+		j.write(entryName(record), encode(journalEntry{Format, deployment, *record}))
+	case record.Lease != nil:
+		j.forget(entryName(record))
+	}
+}
+
+// entries reads the journal, by file name.
+func (j *journal) entries() map[string]journalEntry {
+	entries := map[string]journalEntry{}
+	files, _ := os.ReadDir(j.folder)
+	for _, file := range files {
+		var entry journalEntry
+		if filepath.Ext(file.Name()) == ".json" && decode(j.read(file.Name()), &entry) == nil {
+			entries[file.Name()] = entry
+		}
+	}
+	return entries
+}
+
+// forgetRemoved forgets the sessions whose container or saved files have been discarded.
+func (j *journal) forgetRemoved(removed []string) {
+	if len(removed) == 0 {
+		return
+	}
+	for file, entry := range j.entries() {
+		record := &entry.Record
+		for _, name := range removed {
+			saved := savedFilesNamed(name)
+			if name == record.Container || (saved.ID != "" && saved.ID == record.Saved && saved.Engine == record.Engine) {
+				j.forget(file)
+			}
+		}
 	}
 }
 
 // away lists a deployment's sessions as they would be if their workers had gone.
 func (j *journal) away(deployment string) (records []sessions.Record) {
-	files, _ := os.ReadDir(j.folder)
-	for _, file := range files {
-		var entry journalEntry
-		if filepath.Ext(file.Name()) != ".json" || decode(j.read(file.Name()), &entry) != nil {
-			continue
-		}
+	for file, entry := range j.entries() {
 		record := entry.Record
-		expires := record.Expires()
-		switch {
-		case !expires.IsZero() && time.Since(expires).Milliseconds() > record.GraceMS:
-			j.forget(record.Container)
+		// Saved files and a frozen container do not remove themselves, so Redis must hear of them even then.
+		removesItself := record.Saved == "" && !record.Paused
+		switch ends := record.Ends(); {
+		case removesItself && !ends.IsZero() && time.Since(ends).Milliseconds() > record.GraceMS:
+			j.forget(file)
 		case entry.Deployment == deployment:
 			record.State = sessions.Away
 			records = append(records, record)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/sandq/sandq/internal/fleet"
@@ -26,6 +27,10 @@ type storedSession struct {
 	Grace     int64           `json:"grace,omitzero"`
 	Lease     string          `json:"lease,omitzero"`
 	Expires   int64           `json:"expires,omitzero"`
+	Saved     string          `json:"saved,omitzero"`
+	Restored  int             `json:"restored,omitzero"`
+	Paused    int             `json:"paused,omitzero"`
+	Linger    int64           `json:"linger,omitzero"`
 
 	// The rest is the scripts' own.
 	Owner   string `json:"owner,omitzero"`
@@ -34,16 +39,17 @@ type storedSession struct {
 	Claimed int64  `json:"claimed,omitzero"`
 	Forgot  int    `json:"forgot,omitzero"`
 	Jobs    int    `json:"jobs,omitzero"`
+	// Silent means that its owner's heartbeats have stopped.
+	Silent bool `json:"silent,omitzero"`
 }
 
 func storeSession(record *sessions.Record) storedSession {
 	stored := storedSession{
 		Stamp: record.Stamp, Key: record.Key, Tenant: record.Tenant, Sandbox: record.Sandbox, Scope: record.Scope,
 		Identity: string(encode(record.Identity)), State: record.State, Ending: record.Ending,
-		Container: record.Container, Engine: record.Engine, Grace: record.GraceMS,
-	}
-	if record.Untold {
-		stored.Untold = 1
+		Container: record.Container, Engine: record.Engine, Grace: record.GraceMS, Saved: record.Saved,
+		Untold: bit(record.Untold), Restored: bit(record.Restored), Paused: bit(record.Paused),
+		Linger: record.Linger().Milliseconds(),
 	}
 	if record.Lease != nil {
 		stored.Lease = string(encode(record.Lease))
@@ -54,11 +60,18 @@ func storeSession(record *sessions.Record) storedSession {
 	return stored
 }
 
+func bit(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
 func (s *storedSession) record() (sessions.Record, error) {
 	record := sessions.Record{
 		Stamp: s.Stamp, Key: s.Key, Tenant: s.Tenant, Sandbox: s.Sandbox, Scope: s.Scope,
-		State: s.State, Ending: s.Ending, Untold: s.Untold != 0,
-		Container: s.Container, Engine: s.Engine, GraceMS: s.Grace,
+		State: s.State, Ending: s.Ending, Untold: s.Untold != 0, Restored: s.Restored != 0, Paused: s.Paused != 0,
+		Container: s.Container, Engine: s.Engine, GraceMS: s.Grace, Saved: s.Saved,
 	}
 	if s.Identity != "" {
 		if err := decode(s.Identity, &record.Identity); err != nil {
@@ -81,7 +94,7 @@ func (s *storedSession) record() (sessions.Record, error) {
 
 // exists reports whether callers see the session.
 func (s *storedSession) exists() bool {
-	return s.State == sessions.Starting || s.State == sessions.Running || s.State == sessions.Away
+	return slices.Contains([]sessions.State{sessions.Starting, sessions.Running, sessions.Saved, sessions.Away}, s.State)
 }
 
 // latestEpoch covers a container that a job which has been claimed is about to start.
@@ -94,5 +107,20 @@ func (s *storedSession) describe() (fleet.Session, error) {
 	if s.State == sessions.Starting {
 		session.Epoch = s.latestEpoch()
 	}
+	if s.State == sessions.Away {
+		session.Detail = s.awaited()
+	}
 	return session, err
+}
+
+// awaited says what a session that is away waits for.
+func (s *storedSession) awaited() string {
+	switch {
+	case s.Owner != "" && !s.Silent:
+		return "worker " + s.Owner + " is taking it over"
+	case s.Saved != "":
+		return "no worker has it; its saved files wait on their engine for one, until its lease ends"
+	default:
+		return "no worker has it; its container waits on its engine for one, until its lease ends"
+	}
 }

@@ -43,7 +43,7 @@ func (m *Member) report(ctx context.Context, records []sessions.Record, recalled
 		}
 		switch {
 		case rulings[i].Ended:
-			m.store.journal.forget(records[i].Container)
+			m.store.journal.forget(entryName(&records[i]))
 		case !f.flag("objection") && !recalled:
 			m.store.journal.note(m.membership.Deployment, &records[i])
 		}
@@ -57,19 +57,52 @@ type LeftBehind struct {
 	Sessions []sessions.Record
 	// Containers are those of sessions that ended while they were away, for it to remove.
 	Containers []string
+	// Saved are the files of sessions that have ended, moved or started again, for it to delete.
+	Saved []SavedFiles
 }
 
-// Take finds what is left behind. removed lists the containers of an earlier answer that have gone.
-func (m *Member) Take(ctx context.Context, removed []string) (left LeftBehind, _ error) {
-	named := args{"worker": m.id, "served": m.served, "removed": append([]string{}, removed...)}
+// SavedFiles is one engine's copy of a session's saved files.
+type SavedFiles struct {
+	// Name is for [Member.Take].
+	Name                        string
+	Sandbox, Tenant, ID, Engine string
+}
+
+// savedFilesNamed reads what saved_name in the scripts has made. A container's id gives nothing.
+func savedFilesNamed(name string) SavedFiles {
+	var parts [4]string
+	if decode(name, &parts) != nil {
+		return SavedFiles{}
+	}
+	return SavedFiles{Name: name, Sandbox: parts[0], Tenant: parts[1], ID: parts[2], Engine: parts[3]}
+}
+
+// HandOver gives a saved session to another worker, which fetches its files and resumes it. It reports false if
+// Redis does not have it as saved, if a job is starting it, or if that worker takes no session: try again.
+func (m *Member) HandOver(ctx context.Context, record sessions.Record, to string) (bool, error) {
+	named := args{"worker": m.id, "key": record.Key, "epoch": record.Epoch, "to": to}
+	return m.store.run(ctx, sessionHandOverScript, named).Bool()
+}
+
+var sessionHandOverScript = script("session_hand_over", "sessions", "upkeep")
+
+// Take finds what is left behind. removed names what an earlier answer had to discard, and has gone. resuming
+// has the keys of the sessions that the worker is still busy with.
+func (m *Member) Take(ctx context.Context, removed []string, resuming ...string) (left LeftBehind, _ error) {
+	busy := map[string]bool{}
+	for _, key := range resuming {
+		busy[key] = true
+	}
+	named := args{"worker": m.id, "served": m.served, "removed": append([]string{}, removed...), "resuming": busy}
 	returned, err := m.store.run(ctx, sessionTakeScript, named).Result()
 	if err != nil {
 		return left, notMember(err)
 	}
 	left.Containers = replyOf(returned).texts("containers")
-	for _, container := range removed {
-		m.store.journal.forget(container)
+	for _, name := range replyOf(returned).texts("saved") {
+		left.Saved = append(left.Saved, savedFilesNamed(name))
 	}
+	m.store.journal.forgetRemoved(removed)
 	stored, err := sessionsIn(replyOf(returned))
 	for i := range stored {
 		record, err := stored[i].record()

@@ -88,3 +88,11 @@ func (p *Pool) Resume(context.Context, sessions.Record) error { return errors.Er
 
 // Discard fails: the pool has no containers.
 func (p *Pool) Discard(context.Context, string) error { return errors.ErrUnsupported }
+
+// Save fails: the pool has no files.
+func (p *Pool) Save(context.Context, string, int64) error { return errors.ErrUnsupported }
+
+// DiscardSaved fails: the pool has no files.
+func (p *Pool) DiscardSaved(context.Context, string, string, string) error {
+	return errors.ErrUnsupported
+}

@@ -42,6 +42,8 @@ local function claim_session(job)
     if not session.owner then place(session, job, owner_with_image(job, worker) or best_owner(job)) end
   end
   if session.state == 'away' or session.owner ~= worker then return dispatch(job) end
+  -- Any worker with room may have a saved session.
+  if state == 'draining' and session.state == 'saved' then return await_room(job) end
   -- A draining worker starts no session, and leaves the jobs of one that outlives it to
   -- the worker that resumes it.
   if state == 'draining' and not has_container(session) then

@@ -8,5 +8,6 @@ end
 unclaim(job)
 local session = load_session(job.scope_key)
 unplace(session)
-if args.no_room and not has_container(session) then await_room(job) else dispatch(job, true) end
+local needs_room = not has_container(session) or session.state == 'saved'
+if args.no_room and needs_room then await_room(job) else dispatch(job, true) end
 return 1

@@ -3,7 +3,7 @@
 local session = load_session(args.key)
 if session.epoch > args.epoch then return named({done = true}) end
 allow_oom()
-local reply = {worker = session.owner or session.worker, done = session.state ~= 'running'}
+local reply = {worker = session.owner or session.worker, done = not is_held(session)}
 if session.state == 'away' or session.state == 'lost' then end_session(session, 'closed') end
 if reply.done and reply.worker and call('EXISTS', P .. 'worker:' .. reply.worker) == 0 then reply.worker = nil end
 return named(reply)

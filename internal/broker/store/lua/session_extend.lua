@@ -4,8 +4,10 @@ local session = load_session(args.key)
 if not has_container(session) then
   return named({outcome = session.owner and call('EXISTS', jobs_key(args.key)) == 1 and 'wait' or 'gone'})
 end
-if session.epoch > args.epoch or (lease_end(session) or math.huge) <= now then return named({outcome = 'gone'}) end
-local since = away_since(session)
+local since, lapsed = away_since(session), (lease_end(session) or math.huge) <= now
+if session.epoch > args.epoch or lapsed and not session.linger then return named({outcome = 'gone'}) end
+-- It is due to be paused, and then it is the pause that is extended.
+if lapsed then return named({outcome = since and 'unreachable' or 'wait'}) end
 -- The container cannot be told, and past its grace there is little hope that anybody will tell it.
 if since and now >= since + (session.grace or 0) then return named({outcome = 'unreachable'}) end
 -- A worker that has yet to report may have it, with a later record than this one.

@@ -12,6 +12,7 @@ for i, key in ipairs(args.keys) do
   if since then
     -- A worker that is only slow to reconnect still has even the sessions that cannot outlive it.
     local ends = session.grace and end_of_wait(session, since) or since + 30000
+    session.silent = (tonumber(call('ZSCORE', P .. 'workers', session.owner or '')) or 0) <= now
     session.state = now < ends and 'away' or 'lost'
   elseif not has_container(session) and session.owner and session.jobs > 0 then
     session.state, session.lease = 'starting', nil

@@ -11,7 +11,7 @@ local function objection(session, report)
   if report.epoch < session.epoch or session.state == 'closed' or session.ending == 'expired' then return 'ended' end
   if report.term == session.term and report.version < session.version then return 'late' end
   if args.recalled and report.term == session.term and report.version == session.version then return 'late' end
-  if session.state == 'lost' and report.state == 'running' then
+  if session.state == 'lost' and is_held(report) then
     -- It was given up too soon, but another worker may be replacing it by now.
     return session.owner and session.owner ~= worker and 'late' or nil
   end
@@ -22,20 +22,23 @@ end
 local function apply(session, report)
   local had_container, same_epoch = has_container(session), report.epoch == session.epoch
   if not same_epoch or report.state == 'closed' then discard_container(session) end
+  local keeps_saved = has_container(report) and report.saved == session.saved and report.engine == session.engine
+  if had_container and not keeps_saved then discard_saved(session) end
+  if has_container(report) and report.saved then call('HDEL', P .. 'discard', saved_name(report, report.engine)) end
   -- A Redis that has gone back in time may have an extension that the worker has long since replaced.
   local outdated = report.expires ~= session.expires and call('ZSCORE', P .. 'unheard', worker)
   if not same_epoch or outdated or report.expires == session.extended then session.extended = nil end
   session.first, session.used = session.first or report.epoch, session.used or math.floor(now)
   for _, name in ipairs({
     'tenant', 'sandbox', 'scope', 'identity', 'state', 'ending', 'untold', 'epoch', 'term', 'version',
-    'container', 'engine', 'grace', 'lease', 'expires',
+    'container', 'engine', 'grace', 'lease', 'expires', 'saved', 'restored', 'paused', 'linger',
   }) do
     session[name] = report[name]
   end
   session.worker = worker
   if session.state == 'away' then return leave_session(session) end
   session.away_at = nil
-  if session.state == 'running' then
+  if is_held(session) then
     session.owner = worker
   else
     if had_container and same_epoch then note_ending(session, session.ending) end
@@ -50,7 +53,7 @@ end
 local function receive(report)
   local session = load_session(report.key)
   if report.epoch == 0 then -- the worker has never heard of it
-    if session.state == 'running' and session.owner == worker then end_session(session, 'broken') end
+    if is_held(session) and session.owner == worker then end_session(session, 'broken') end
     return {}
   end
   local why = objection(session, report)
@@ -58,7 +61,7 @@ local function receive(report)
     apply(session, report)
     return {extended = session.extended}
   end
-  if report.state == 'running' and report.epoch < (session.first or 0) and session.state ~= 'closed' then
+  if is_held(report) and report.epoch < (session.first or 0) and session.state ~= 'closed' then
     -- Redis had forgotten this container when it let the next one start, so nobody has been told.
     session.forgot, session.first = 1, report.epoch
     save_session(session)

@@ -5,14 +5,17 @@
 --   worker    the last worker that held its container
 --   claimed   the epoch that its latest claim offered for a new container
 --   extended  a new end of its lease, until its owner has reported it
+--   linger    how long it outlasts its lease, by pausing then
 --   first     the first epoch that this Redis has seen, and forgot that an older one turned up later
 
 local SESSION_FORMAT = 3
 local SESSION_TEXTS = {
   'owner', 'worker', 'tenant', 'sandbox', 'scope', 'identity', 'state', 'ending', 'container', 'engine', 'lease',
+  'saved',
 }
 local SESSION_NUMBERS = {
   'epoch', 'term', 'version', 'untold', 'grace', 'expires', 'extended', 'away_at', 'used', 'claimed', 'first', 'forgot',
+  'restored', 'paused', 'linger',
 }
 
 -- Formats 1 and 2 have flags in place of a state, and no epoch.
@@ -40,12 +43,18 @@ local function load_session(key)
   return session
 end
 
-local function has_container(session) return session.state == 'running' or session.state == 'away' end
+local function is_held(session) return session.state == 'running' or session.state == 'saved' end
+
+-- Saved files count as a container: either way, no new session may start in its place.
+local function has_container(session) return is_held(session) or session.state == 'away' end
 
 local function lease_end(session) return session.extended or session.expires end
 
 -- When a session that has had no worker since the given time has ended.
-local function end_of_wait(session, since) return lease_end(session) or since + (session.grace or 0) end
+local function end_of_wait(session, since)
+  if lease_end(session) then return lease_end(session) + (session.linger or 0) end
+  return since + (session.grace or 0)
+end
 
 -- Stores a session, and keeps the lists of owned and of away sessions in step. One that has ended
 -- is remembered for a while: to tell its next job of a loss, and to fence off late reports.

@@ -24,18 +24,44 @@ local function release_job(session)
   end
 end
 
--- Has a worker on its engine remove a container that no worker holds.
-local function discard_container(session)
-  if session.state ~= 'away' and session.ending ~= 'settings_changed' then return end
-  call('HSET', P .. 'discard', session.container, session.engine)
+-- Has a worker on the engine remove something that no worker holds.
+local function discard(name, engine)
+  call('HSET', P .. 'discard', name, engine)
   call('PEXPIRE', P .. 'discard', 3 * BATCH_TTL)
   call('HINCRBY', STATE, 'left_behind', 1)
+end
+
+local function discard_container(session)
+  if session.state == 'away' and not session.saved then discard(session.container, session.engine) end
+end
+
+-- Names one engine's copy of a session's saved files, in the list of what to discard.
+local function saved_name(session, engine) return cjson.encode({session.sandbox, session.tenant, session.saved, engine}) end
+
+local function discard_saved(session)
+  if session.saved then discard(saved_name(session, session.engine), session.engine) end
+end
+
+-- Makes a saved session another worker's to fetch and resume, and returns whether it did. Its files stay where they are
+-- until that worker reports it.
+local function hand_over(session, worker, engine)
+  local job = load(call('LINDEX', jobs_key(session.key), 0) or '')
+  if job and job.state == 'running' then return false end -- it may be starting the session
+  -- An earlier copy is about to be deleted there, which would take this one with it.
+  if call('HEXISTS', P .. 'discard', saved_name(session, engine)) == 1 then return false end
+  session.state, session.owner, session.worker = 'away', worker, worker
+  session.term, session.version = math.max(math.floor(now), session.term + 1), 0
+  session.away_at = session.away_at or math.floor(now)
+  save_session(session)
+  call('HINCRBY', STATE, 'left_behind', 1)
+  return true
 end
 
 -- Ends a session for which no worker can speak.
 local function end_session(session, why)
   if has_container(session) then note_ending(session, why) end
   discard_container(session)
+  if has_container(session) then discard_saved(session) end
   if call('EXISTS', jobs_key(session.key)) == 0 or has_container(session) then session.owner = nil end
   session.state, session.ending = why == 'closed' and 'closed' or 'lost', why
   session.untold, session.extended = why ~= 'closed' and 1 or nil, nil
@@ -84,7 +110,7 @@ local function waiting_for_room(sandbox, engine)
   return found
 end
 
--- Gives a worker's free room to the new sessions that wait for some: first to the tenant that has
+-- Gives a worker's free room to the new and the saved sessions that wait for some: first to the tenant that has
 -- the fewest on that worker.
 local function give_room(worker, sandbox, room)
   local waiting, held = waiting_for_room(sandbox, room.engine), room.held
@@ -98,6 +124,7 @@ local function give_room(worker, sandbox, room)
     call('ZREM', room_key(sandbox), job.ref)
     local session = load_session(job.scope_key)
     if not has_container(session) then place(session, job, worker) end
+    if session.state == 'saved' and session.owner ~= worker then hand_over(session, worker, room.engine) end
     dispatch(job)
   end
 end
