@@ -24,6 +24,8 @@ type Lease struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	// Network narrows what the session may reach, before anything more runs in it. Nil changes nothing.
 	Network *Network `json:"network,omitempty"`
+	// Services start with the session's container, which is ready once they are.
+	Services []Service `json:"services,omitempty"`
 	// AutoPause pauses the session when its lifetime ends, in place of ending it. Nil changes nothing.
 	AutoPause *Pause `json:"auto_pause,omitempty"`
 	// AutoResume lets any job or request resume the session while it is paused. False changes nothing.
@@ -115,6 +117,9 @@ func (j *Job) validateLease() error {
 		if err := ValidateLifetime("lease.auto_pause.lifetime_seconds", lease.AutoPause.LifetimeSeconds); err != nil {
 			return err
 		}
+	}
+	if err := ValidateServices(lease.Services); err != nil {
+		return under("lease", err)
 	}
 	size := 0
 	for name, value := range lease.Environment {
