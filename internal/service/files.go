@@ -5,15 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"strconv"
 	"strings"
 
+	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
-
-// measureFile prints the size of a regular file, and nothing for anything else.
-const measureFile = `[ -f "./$1" ] && wc -c <"./$1" || :`
 
 // ErrNoFile is for a path with nothing to download.
 var ErrNoFile = errors.New("the session has no readable regular file there; links are not followed")
@@ -33,10 +31,10 @@ type Runner interface {
 	Run(ctx context.Context, request Request) (jobs.Result, error)
 }
 
-// File is a file of a session. Each transfer is a job, which waits its turn
-// among the session's others.
+// File is a file of a session. Each transfer is a job, which waits its turn among the session's others. It runs no
+// program, so what the session's next result has to report, such as a loss, is left for that.
 type File struct {
-	Jobs   Runner
+	Jobs   Starter
 	Caller Caller
 	// Session is a job with nothing but the session's sandbox, scope and identity.
 	Session jobs.Job
@@ -49,7 +47,7 @@ func (f *File) Validate() error { return new(f.writing(nil)).Validate() }
 
 func (f *File) writing(data []byte) jobs.Job {
 	job := f.Session
-	job.Command, job.FilesBase64 = []string{"true"}, map[string][]byte{f.Path: data}
+	job.Command, job.StartOnly, job.FilesBase64 = nil, true, map[string][]byte{f.Path: data}
 	return job
 }
 
@@ -64,22 +62,24 @@ func (f *File) Write(ctx context.Context, data []byte, requireState bool) (reuse
 // Size never starts the session.
 func (f *File) Size(ctx context.Context) (limits.Bytes, error) {
 	job := f.Session
-	job.Command, job.RequireState = []string{"sh", "-c", measureFile, "sh", f.Path}, true
-	result, err := f.transfer(ctx, job)
-	if err != nil {
+	job.RequireState = true
+	if _, err := f.transfer(ctx, job); err != nil {
 		return 0, err
 	}
-	size, err := strconv.ParseInt(strings.TrimSpace(result.Stdout), 10, 64)
-	if err != nil {
+	entry, err := f.Jobs.Inside(f.Caller, job.ScopeKey()).Files("").Stat(ctx, "./"+f.Path)
+	if _, refused := errors.AsType[*jobs.FieldError](err); refused || (err == nil && entry.Type != "file") {
 		return 0, ErrNoFile
 	}
-	return limits.Bytes(size), nil
+	if errors.Is(err, inside.ErrNoSession) {
+		return 0, ErrNoSession
+	}
+	return limits.Bytes(entry.Size), err
 }
 
 // Read never starts the session.
 func (f *File) Read(ctx context.Context) ([]byte, error) {
 	job := f.Session
-	job.Command, job.RequireState, job.Collect = []string{"true"}, true, []string{LiteralGlob(f.Path)}
+	job.RequireState, job.Collect = true, []string{LiteralGlob(f.Path)}
 	result, err := f.transfer(ctx, job)
 	switch data, found := result.File(path.Clean(f.Path)); {
 	case err != nil || found:
@@ -92,10 +92,13 @@ func (f *File) Read(ctx context.Context) ([]byte, error) {
 }
 
 func (f *File) transfer(ctx context.Context, job jobs.Job) (jobs.Result, error) {
+	job.Command, job.StartOnly = nil, true
 	result, err := f.Jobs.Run(ctx, Request{Caller: f.Caller, Job: job, Discard: true})
 	switch {
 	case err != nil || result.Status == jobs.Succeeded:
 		return result, err
+	case result.ErrorField == "session":
+		return result, fleet.ErrPaused
 	case result.Status == jobs.Rejected:
 		return result, result.Rejection()
 	default:

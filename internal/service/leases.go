@@ -91,12 +91,11 @@ func EnsureSession(ctx context.Context, s Starter, caller Caller, session jobs.J
 			return true, err
 		}
 	}
-	session.Command, session.StartOnly = nil, true
 	result, err := (&File{Jobs: s, Caller: caller}).transfer(ctx, session)
 	return result.Sandbox.Reused, err
 }
 
-// Starter is what [EnsureSession] needs of a service.
+// Starter is what [EnsureSession] and [File] need of a service.
 type Starter interface {
 	Runner
 	Inside(caller Caller, scopeKey string) *inside.Session

@@ -57,7 +57,7 @@ func describeSession(
 	} else if err != nil {
 		return page, err
 	}
-	page.Session = &session
+	page.Session, page.Problem = &session, session.Detail
 	if session.State != fleet.SessionRunning {
 		return page, nil
 	}

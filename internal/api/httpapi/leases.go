@@ -8,8 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/danielgtaylor/huma/v2"
-
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
@@ -49,6 +47,7 @@ func (r router) addLeaseRoutes(session string) {
 	add(r, route{
 		pattern: "POST " + session + "/extend", id: "extend-session", summary: "Set when a session's lease ends", takes: jsonOf[lifetime](r),
 	}, r.extendSession)
+	r.addPauseRoutes(session)
 	add(r, route{
 		pattern: "POST " + session + "/snapshots", id: "create-snapshot", summary: "Save the files of a machine's session", status: http.StatusCreated,
 		takes: jsonOf[lifetime](r),
@@ -80,8 +79,6 @@ func (s *Server) createSession(ctx context.Context, input *SessionPath) (*create
 	session, created, err := s.config.Service.CreateSession(ctx, s.caller(ctx), service.SessionRequest{Session: job, Lease: settings.Lease})
 	if refusal, ok := errors.AsType[*jobs.FieldError](err); ok && (refusal.Field == "sandbox" || strings.HasPrefix(refusal.Field, "identity.")) {
 		return nil, inURL(err)
-	} else if _, failed := errors.AsType[*service.StartError](err); failed {
-		return nil, huma.Error502BadGateway(err.Error())
 	} else if !created {
 		return &createdSession{http.StatusOK, session}, err
 	}

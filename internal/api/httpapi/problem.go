@@ -46,7 +46,14 @@ func (s *Server) problem(ctx context.Context, err error) error {
 	if lacking, ok := errors.AsType[*service.NeedsRedisError](err); ok {
 		return huma.Error501NotImplemented(lacking.Error() + ": start the server with --redis or SANDQ_REDIS")
 	}
+	if _, failed := errors.AsType[*service.StartError](err); failed {
+		return huma.Error502BadGateway(err.Error())
+	}
 	switch {
+	case errors.Is(err, fleet.ErrPaused):
+		return huma.Error409Conflict(err.Error(), &huma.ErrorDetail{
+			Location: "path.session", Message: err.Error(), Value: "paused",
+		})
 	case errors.Is(err, fleet.ErrNotFound):
 		return huma.Error404NotFound(err.Error())
 	case errors.Is(err, fleet.ErrConflict):

@@ -19,6 +19,8 @@ const closeGrace = 15 * time.Second
 const (
 	containerReplaced = "Note: the sandbox was replaced before this call. Earlier variables, files " +
 		"and processes are gone."
+	restored = "Note: the sandbox was started again before this call. Its files are kept, but earlier " +
+		"variables and processes are gone."
 	stateLost = "Note: state was lost. Earlier Python variables and imports are gone, and " +
 		"files may be; set them up again."
 )
@@ -90,7 +92,9 @@ func (s *session) run(ctx context.Context, job jobs.Job) (*outcome, error) {
 
 	out := &outcome{Result: result, notes: s.undelivered}
 	if now := result.Sandbox.Container; now != "" {
-		if s.container != "" && now != s.container {
+		if result.Sandbox.Restored {
+			out.notes = append(out.notes, restored)
+		} else if s.container != "" && now != s.container {
 			out.notes = append(out.notes, containerReplaced)
 		}
 		s.container = now

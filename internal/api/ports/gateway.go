@@ -127,7 +127,9 @@ func (g *Gateway) count(tenant string, change int) int {
 func (g *Gateway) fail(w http.ResponseWriter, _ *http.Request, err error) {
 	switch {
 	case errors.Is(err, fleet.ErrNotFound):
-		Refuse(w, http.StatusNotFound, "there is no such session; a link ends with its session's container")
+		Refuse(w, http.StatusNotFound, "there is no such session; a link ends with its session")
+	case errors.Is(err, fleet.ErrPaused):
+		Refuse(w, http.StatusConflict, fleet.ErrPaused.Error())
 	case errors.Is(err, fleet.ErrPortClosed):
 		Refuse(w, http.StatusBadGateway, fleet.ErrPortClosed.Error())
 	case errors.Is(err, fleet.ErrNoRoom):

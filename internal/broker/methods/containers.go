@@ -74,6 +74,9 @@ func (h host) containers(ctx context.Context, _ fleet.None) (own []sandbox.Conta
 
 func (h host) sessionContainers(context.Context, fleet.None) (list []SessionContainer, _ error) {
 	for _, session := range h.pool.Sessions() {
+		if session.Container == "" {
+			continue
+		}
 		s, _ := h.pool.Sandbox(session.Sandbox)
 		image := cmp.Or(session.Image, s.Definition().Image, s.Policy().Image)
 		list = append(list, SessionContainer{session.Key, session.Identity, session.Container, image})

@@ -206,6 +206,9 @@ func describe(app *cli.App, result *jobs.Result) {
 	if result.StateLost {
 		app.Noticef("the session's earlier state was lost")
 	}
+	if result.Sandbox.Restored {
+		app.Noticef("the session was restored from its saved files, so its processes and variables are gone")
+	}
 	if result.Attempt > 1 {
 		app.Noticef("the job's worker died and it ran again, so output may be repeated")
 	}

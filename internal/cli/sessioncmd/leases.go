@@ -16,22 +16,24 @@ import (
 )
 
 type createSession struct {
-	Name     string            `arg:"" name:"session" help:"The name that its jobs give as --session."`
-	Agent    string            `default:"default" placeholder:"NAME" help:"The session's agent."`
-	User     string            `default:"default" placeholder:"NAME" help:"The session's user."`
-	Sandbox  string            `short:"s" placeholder:"NAME" help:"The sandbox to create it in."`
-	JobImage string            `placeholder:"IMAGE" help:"One of the sandbox's allowed_images."`
-	Snapshot string            `placeholder:"ID" help:"Start with the files of this snapshot."`
-	Lifetime limits.Seconds    `placeholder:"SECONDS" help:"When it is removed unless extended; by default, the sandbox's idle_seconds."`
-	Env      []string          `short:"e" sep:"none" placeholder:"NAME[=VALUE]" help:"Set a variable for all that runs in it; with no value, pass on your own."`
-	Label    map[string]string `mapsep:"none" placeholder:"NAME=VALUE" help:"A label by which to list it."`
-	Timeout  limits.Seconds    `placeholder:"SECONDS" help:"How long to wait for room and for its container."`
-	CPU      float64           `group:"Limits" placeholder:"CORES" help:"Processor time."`
-	Memory   limits.Bytes      `group:"Limits" placeholder:"SIZE" help:"Memory, such as 512MiB."`
-	PIDs     int64             `group:"Limits" placeholder:"N" name:"pids" help:"Processes and threads."`
-	Disk     limits.Bytes      `group:"Limits" placeholder:"SIZE" help:"What a machine may write."`
-	Network  networkFlags      `embed:""`
-	JSON     bool              `help:"Print the session as JSON."`
+	Name       string            `arg:"" name:"session" help:"The name that its jobs give as --session."`
+	Agent      string            `default:"default" placeholder:"NAME" help:"The session's agent."`
+	User       string            `default:"default" placeholder:"NAME" help:"The session's user."`
+	Sandbox    string            `short:"s" placeholder:"NAME" help:"The sandbox to create it in."`
+	JobImage   string            `placeholder:"IMAGE" help:"One of the sandbox's allowed_images."`
+	Snapshot   string            `placeholder:"ID" help:"Start with the files of this snapshot."`
+	Lifetime   limits.Seconds    `placeholder:"SECONDS" help:"When it is removed unless extended; by default, the sandbox's idle_seconds."`
+	Env        []string          `short:"e" sep:"none" placeholder:"NAME[=VALUE]" help:"Set a variable for all that runs in it; with no value, pass on your own."`
+	Label      map[string]string `mapsep:"none" placeholder:"NAME=VALUE" help:"A label by which to list it."`
+	Timeout    limits.Seconds    `placeholder:"SECONDS" help:"How long to wait for room and for its container."`
+	CPU        float64           `group:"Limits" placeholder:"CORES" help:"Processor time."`
+	Memory     limits.Bytes      `group:"Limits" placeholder:"SIZE" help:"Memory, such as 512MiB."`
+	PIDs       int64             `group:"Limits" placeholder:"N" name:"pids" help:"Processes and threads."`
+	Disk       limits.Bytes      `group:"Limits" placeholder:"SIZE" help:"What a machine may write."`
+	AutoPause  string            `enum:",memory,files" default:"" placeholder:"memory|files" help:"When its lifetime ends, pause it for a day, and keep this."`
+	AutoResume bool              `help:"While it is paused, let any job or request resume it."`
+	Network    networkFlags      `embed:""`
+	JSON       bool              `help:"Print the session as JSON."`
 }
 
 func (c *createSession) Run(ctx context.Context, app *cli.App) error {
@@ -43,8 +45,11 @@ func (c *createSession) Run(ctx context.Context, app *cli.App) error {
 		},
 		Lease: jobs.Lease{
 			LifetimeSeconds: c.Lifetime, Environment: cli.Environment(c.Env), Labels: c.Label, Snapshot: c.Snapshot,
-			Network: c.Network.rules(),
+			Network: c.Network.rules(), AutoResume: c.AutoResume,
 		},
+	}
+	if c.AutoPause != "" {
+		request.Lease.AutoPause = &jobs.Pause{Memory: new(c.AutoPause == "memory")}
 	}
 	return withQueue(ctx, app, func(queue *service.Queue) error {
 		if slots, err := queue.Slots(ctx, c.Sandbox); err == nil && slots == 0 {
@@ -85,6 +90,38 @@ func (c *extendSession) Run(ctx context.Context, app *cli.App) error {
 		session, err := queue.ExtendSession(ctx, service.Caller{Tenant: session.Tenant}, session.Key, c.Lifetime)
 		if err == nil {
 			app.Noticef("the lease of %s ends %s", short(session), leaseEnd(session.Lease))
+		}
+		return err
+	})
+}
+
+type pauseSession struct {
+	Session  target         `embed:""`
+	Memory   bool           `default:"true" negatable:"" help:"Keep its processes, frozen. Without, only its files are kept."`
+	Lifetime limits.Seconds `placeholder:"SECONDS" help:"When it is removed unless resumed; by default, in a day."`
+}
+
+func (c *pauseSession) Run(ctx context.Context, app *cli.App) error {
+	return c.Session.withRecord(ctx, app, func(queue *service.Queue, session fleet.Session) error {
+		pause := jobs.Pause{Memory: &c.Memory, LifetimeSeconds: c.Lifetime}
+		session, err := queue.PauseSession(ctx, service.Caller{Tenant: session.Tenant}, session.Key, pause)
+		if err == nil {
+			app.Noticef("paused %s; it ends %s", short(session), leaseEnd(session.Lease))
+		}
+		return err
+	})
+}
+
+type resumeSession struct {
+	Session  target         `embed:""`
+	Lifetime limits.Seconds `placeholder:"SECONDS" help:"How long from now its lease ends; by default, as long as before."`
+}
+
+func (c *resumeSession) Run(ctx context.Context, app *cli.App) error {
+	return c.Session.withRecord(ctx, app, func(queue *service.Queue, session fleet.Session) error {
+		session, err := queue.ResumeSession(ctx, service.Caller{Tenant: session.Tenant}, session.Key, c.Lifetime)
+		if err == nil {
+			app.Noticef("%s is running", short(session))
 		}
 		return err
 	})

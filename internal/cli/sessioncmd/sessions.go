@@ -26,6 +26,8 @@ type Sessions struct {
 	Create   createSession   `cmd:"" help:"Create a leased session, which is never evicted, and print its key."`
 	Get      getSession      `cmd:"" help:"Print a session as JSON."`
 	Extend   extendSession   `cmd:"" help:"Set when a session's lease ends."`
+	Pause    pauseSession    `cmd:"" help:"Freeze a session's processes, or keep only its files and free its room."`
+	Resume   resumeSession   `cmd:"" help:"Resume a paused session."`
 	Network  sessionNetwork  `cmd:"" help:"Print the rules of a session's network as JSON, after changing them if asked to."`
 	Snapshot snapshotSession `cmd:"" help:"Save the files of a machine's session, and print the snapshot's id."`
 	Close    closeSessions   `cmd:"" help:"Remove a session's container, once its running job has ended."`

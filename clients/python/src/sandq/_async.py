@@ -59,12 +59,14 @@ class AsyncClient:
         image: str | None = None, snapshot: Snapshot | str | None = None, lifetime_seconds: float | None = None,
         env: Mapping[str, str] | None = None, labels: Mapping[str, str] | None = None,
         budget: Mapping[str, Any] | None = None, wait_seconds: float | None = None,
-        network: Mapping[str, Any] | None = None, **defaults: Any,
+        network: Mapping[str, Any] | None = None, auto_pause: Mapping[str, Any] | None = None,
+        auto_resume: bool = False, **defaults: Any,
     ) -> AsyncSession:
         api = SessionAPI(self._api, name, agent, user, sandbox, defaults)
         await self._drive(api.create({
             "image": image, "snapshot": snapshot, "lifetime_seconds": lifetime_seconds, "environment": env,
             "labels": labels, "budget": budget, "timeout_seconds": wait_seconds, "network": network,
+            "auto_pause": auto_pause, "auto_resume": auto_resume,
         }))
         return AsyncSession(self._drive, api)
 

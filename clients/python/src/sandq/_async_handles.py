@@ -44,6 +44,12 @@ class AsyncSession:
     async def extend(self, seconds: float) -> SessionInfo:
         return await self._drive(self._api.extend(seconds))
 
+    async def pause(self, *, memory: bool = True, lifetime_seconds: float | None = None) -> SessionInfo:
+        return await self._drive(self._api.pause(memory, lifetime_seconds))
+
+    async def resume(self, lifetime_seconds: float | None = None) -> SessionInfo:
+        return await self._drive(self._api.resume(lifetime_seconds))
+
     async def snapshot(self, lifetime_seconds: float | None = None) -> Snapshot:
         return await self._drive(self._api.snapshot(lifetime_seconds))
 

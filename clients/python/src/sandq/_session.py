@@ -51,6 +51,14 @@ class SessionAPI:
         request = Request("POST", f"{self._path}/extend", self._params, as_json({"lifetime_seconds": seconds}))
         return read_session((yield from self._api.ask(request)))
 
+    def pause(self, memory: bool, lifetime_seconds: float | None) -> Operation[SessionInfo]:
+        body = as_json({"memory": memory, "lifetime_seconds": lifetime_seconds})
+        return read_session((yield from self._api.ask(Request("POST", f"{self._path}/pause", self._params, body))))
+
+    def resume(self, lifetime_seconds: float | None) -> Operation[SessionInfo]:
+        body = as_json({"lifetime_seconds": lifetime_seconds})
+        return read_session((yield from self._api.ask(Request("POST", f"{self._path}/resume", self._params, body))))
+
     def snapshot(self, lifetime_seconds: float | None) -> Operation[Snapshot]:
         body = as_json({"lifetime_seconds": lifetime_seconds})
         request = Request("POST", f"{self._path}/snapshots", self._params, body, once=True)

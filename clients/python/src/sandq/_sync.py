@@ -74,12 +74,14 @@ class Client:
                        lifetime_seconds: float | None = None, env: Mapping[str, str] | None = None,
                        labels: Mapping[str, str] | None = None, budget: Mapping[str, Any] | None = None,
                        wait_seconds: float | None = None, network: Mapping[str, Any] | None = None,
+                       auto_pause: Mapping[str, Any] | None = None, auto_resume: bool = False,
                        **defaults: Any) -> Session:
         """Starts a leased session, which is never evicted. If the fleet is full, it waits for room."""
         api = SessionAPI(self._api, name, agent, user, sandbox, defaults)
         self._drive(api.create({
             "image": image, "snapshot": snapshot, "lifetime_seconds": lifetime_seconds, "environment": env,
             "labels": labels, "budget": budget, "timeout_seconds": wait_seconds, "network": network,
+            "auto_pause": auto_pause, "auto_resume": auto_resume,
         }))
         return Session(self._drive, api)
 

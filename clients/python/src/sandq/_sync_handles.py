@@ -51,6 +51,14 @@ class Session:
         """Makes the lease end that long from now."""
         return self._drive(self._api.extend(seconds))
 
+    def pause(self, *, memory: bool = True, lifetime_seconds: float | None = None) -> SessionInfo:
+        """Freezes its processes. Without `memory`, only its files are kept, and it holds no room."""
+        return self._drive(self._api.pause(memory, lifetime_seconds))
+
+    def resume(self, lifetime_seconds: float | None = None) -> SessionInfo:
+        """Ends a pause. If the fleet is full, it waits for room."""
+        return self._drive(self._api.resume(lifetime_seconds))
+
     def snapshot(self, lifetime_seconds: float | None = None) -> Snapshot:
         """Saves a machine's files, but not its processes or variables, for `Client.create_session`."""
         return self._drive(self._api.snapshot(lifetime_seconds))

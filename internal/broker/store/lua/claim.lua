@@ -6,22 +6,26 @@ local served = args.served
 if call('EXISTS', P .. 'worker:' .. worker) == 0 then state = 'unready' end
 allow_oom()
 
-local function takes(shared) return state == 'ready' or state == 'draining' and not shared end
+local function takes(shared) return state == 'ready' or state ~= 'unready' and not shared end
 
--- A new session goes to a worker with room for it, if there is one, to avoid an eviction. One that
--- starts from a snapshot must go to the snapshot's engine.
+-- A new session goes to a worker with room for it, if there is one, to avoid an eviction.
 local function best_owner(job)
   local sandbox = job.sandbox
-  local function reaches(offer) return not job.engine or offer.engine == job.engine end
-  if reaches(served[sandbox]) and call('SCARD', owned_key(worker, sandbox)) < served[sandbox].max_scopes then
-    return worker
-  end
-  local best, max_free = worker, reaches(served[sandbox]) and 0 or -math.huge
+  if call('SCARD', owned_key(worker, sandbox)) < served[sandbox].max_scopes then return worker end
+  local best, max_free = worker, 0
   for other, offer in pairs(offers(sandbox)) do
     local free = offer.max_scopes - call('SCARD', owned_key(other, sandbox))
-    if offer.slots > 0 and reaches(offer) and free > max_free then best, max_free = other, free end
+    if offer.slots > 0 and free > max_free then best, max_free = other, free end
   end
   return best
+end
+
+-- Whether a job from before the drain still runs, so that the worker has to stay anyway.
+local function has_earlier_job()
+  for _, token in ipairs(call('HVALS', P .. 'held:' .. worker)) do
+    if tonumber(token) <= (args.serve_while or 0) then return true end
+  end
+  return false
 end
 
 -- A new leased session does not overtake those that wait for room.
@@ -44,13 +48,13 @@ local function claim_session(job)
   if session.state == 'away' or session.owner ~= worker then return dispatch(job) end
   -- Any worker with room may have a saved session.
   if state == 'draining' and session.state == 'saved' then return await_room(job) end
-  -- A draining worker starts no session, and leaves the jobs of one that outlives it to
-  -- the worker that resumes it.
-  if state == 'draining' and not has_container(session) then
+  -- A cordoned or draining worker starts no session. A draining one leaves the jobs of a session that
+  -- outlives it to the worker that resumes it.
+  if state ~= 'ready' and not has_container(session) then
     unplace(session)
     return dispatch(job, true)
   end
-  if state == 'draining' and session.grace then return hold(job) end
+  if state == 'draining' and session.grace and not has_earlier_job() then return hold(job) end
   session.used = math.floor(now)
   session.claimed = math.max(session.used, session.epoch + 1, (session.claimed or 0) + 1)
   save_session(session)

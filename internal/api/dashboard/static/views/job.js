@@ -80,7 +80,7 @@ export async function job(get, params) {
   return [
     html("div", { class: "heading", "data-final": done ? "" : undefined },
       html("h1", {}, "Job ", name(info.id), " ", badge(done ? info.status : info.state), info.result?.passed === false && badge("not passed"),
-        info.result?.state_lost && badge("state lost")),
+        info.result?.state_lost && badge("state lost"), info.result?.sandbox?.restored && badge("restored")),
       !done && action("Cancel", `Cancel the job ${info.id}?`, "POST", "cancel-job", params)),
     details(info, info.result),
     info.result ? outcome(info.result) : done && card("Result", empty(GONE)),

@@ -19,9 +19,13 @@ export function close({ key, scope, identity }) {
   return action("Close", `Close the ${scope} ${identity[scope]}? Its files and variables will be gone.`, "DELETE", "session", { key });
 }
 
-export function leaseEnd({ lease }) {
+const stateDetail = ({ state, paused, saved }) =>
+  state !== "saved" && (saved || paused) && muted(saved ? "files only" : "frozen");
+
+export function leaseEnd({ lease, paused }) {
   if (!lease) return muted("none: can be evicted");
-  return lease.expires ? `ends ${until(lease.expires)}` : "until it is idle";
+  const verb = lease.auto_pause && !paused ? "pauses" : "ends";
+  return lease.expires ? `${verb} ${until(lease.expires)}` : "until it is idle";
 }
 
 export const endingColumns = [
@@ -48,7 +52,7 @@ export async function sessions(get) {
       ["Agent", (session) => name(session.identity.agent)],
       ["User", (session) => name(session.identity.user)],
       ["Sandbox", (session) => name(session.sandbox)],
-      ["State", (session) => badge(session.state)],
+      ["State", (session) => [badge(session.state), stateDetail(session)]],
       ["Lease", leaseEnd],
       ["Worker", (session) => name(session.worker)],
       count("Jobs", (session) => session.jobs),

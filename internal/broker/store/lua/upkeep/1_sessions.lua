@@ -87,8 +87,8 @@ local function away_since(session)
   if lapse <= now then return lapse end
 end
 
--- Lists some jobs that wait for room and could start on the engine, each tenant's oldest first.
-local function waiting_for_room(sandbox, engine)
+-- Lists some jobs that wait for room, each tenant's oldest first.
+local function waiting_for_room(sandbox)
   local awaiting, firsts = room_key(sandbox), P .. 'first_for_room:' .. sandbox
   local refs, found, seen = call('ZRANGE', awaiting, 0, CHUNK - 1), {}, {}
   local named = call('HGETALL', firsts)
@@ -103,7 +103,7 @@ local function waiting_for_room(sandbox, engine)
     local job = load(ref)
     if not job or job.state ~= 'parked' then
       call('ZREM', awaiting, ref)
-    elseif not seen[ref] and (not job.engine or job.engine == engine) and not unattended(job) then
+    elseif not seen[ref] and not unattended(job) then
       found[#found + 1], seen[ref] = job, true
     end
   end
@@ -113,7 +113,7 @@ end
 -- Gives a worker's free room to the new and the saved sessions that wait for some: first to the tenant that has
 -- the fewest on that worker.
 local function give_room(worker, sandbox, room)
-  local waiting, held = waiting_for_room(sandbox, room.engine), room.held
+  local waiting, held = waiting_for_room(sandbox), room.held
   for _ = 1, math.min(room.sessions, #waiting) do
     local best = 1
     for i, job in ipairs(waiting) do
