@@ -65,9 +65,12 @@ func (h host) addSessions(table fleet.Table) {
 		err := h.pool.Extend(ctx, request.Key, time.Now().Add(request.Lifetime.Duration()))
 		return fleet.None{}, ForCaller(err)
 	})
+	fleet.PauseSession.Handle(table, func(ctx context.Context, request fleet.SessionPause) (fleet.None, error) {
+		return fleet.None{}, ForCaller(h.pool.Pause(ctx, request.Key, request.Epoch, request.Pause))
+	})
 	SaveSnapshot.Handle(table, func(ctx context.Context, request fleet.SessionLifetime) (sandbox.Snapshot, error) {
-		if h.replaced(request.SessionRef) {
-			return sandbox.Snapshot{}, fleet.ErrNotFound
+		if _, err := h.visit(request.SessionRef); err != nil {
+			return sandbox.Snapshot{}, err
 		}
 		snapshot, err := h.pool.SaveSnapshot(ctx, request.Key, request.Lifetime)
 		return snapshot, ForCaller(err)
@@ -85,12 +88,14 @@ func (h host) inside(ctx context.Context, call InsideRequest) (Frames, error) {
 	if err := wire.Decode(call.Request, &request); err != nil {
 		return Frames{}, err
 	}
-	container, err := h.visit(call.SessionRef)
-	if err != nil {
-		return Frames{}, err
+	if h.replaced(call.SessionRef) {
+		return Frames{}, fleet.ErrNotFound
 	}
-	frames, err := container.Call(ctx, request, call.Input)
-	if err != nil && ctx.Err() == nil {
+	frames, err := h.pool.Call(ctx, call.Tenant, call.Key, request, call.Input)
+	switch {
+	case errors.Is(err, pool.ErrNoSession), errors.Is(err, pool.ErrPaused), errors.Is(err, pool.ErrDormant):
+		err = ForCaller(err)
+	case err != nil && ctx.Err() == nil:
 		err = fmt.Errorf("%w: %w", fleet.ErrLost, err)
 	}
 	return Frames{frames}, err
@@ -98,9 +103,12 @@ func (h host) inside(ctx context.Context, call InsideRequest) (Frames, error) {
 
 // visit returns the container of a tenant's session, and counts as a use of it.
 func (h host) visit(session fleet.SessionRef) (*sandbox.Container, error) {
-	container, found := h.pool.Visit(session.Tenant, session.Key)
-	if !found || h.replaced(session) {
+	if h.replaced(session) {
 		return nil, fleet.ErrNotFound
+	}
+	container, found := h.pool.Visit(session.Tenant, session.Key)
+	if !found {
+		return nil, ForCaller(h.pool.Absence(session.Tenant, session.Key))
 	}
 	return container, nil
 }
@@ -115,6 +123,10 @@ func ForCaller(err error) error {
 	switch {
 	case errors.Is(err, pool.ErrNoSession), errors.Is(err, sandbox.ErrNoSnapshot):
 		return fmt.Errorf("%w: %w", fleet.ErrNotFound, err)
+	case errors.Is(err, pool.ErrPaused):
+		return fleet.ErrPaused
+	case errors.Is(err, pool.ErrDormant):
+		return fleet.ErrDormant
 	case errors.Is(err, sandbox.ErrDiskFull):
 		return fleet.NoRoom(err.Error())
 	}

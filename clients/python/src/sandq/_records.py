@@ -32,7 +32,10 @@ class Lease:
 
 @dataclass(frozen=True)
 class SessionInfo:
-    """`state` is "starting", "running", or "away" while its worker restarts. With no `lease`, it can be evicted."""
+    """`state` is "starting", "running", "paused", "saved" until it is next used, or "away" while it has no worker.
+
+    With no `lease`, it can be evicted.
+    """
 
     name: str = ""
     agent: str = ""
@@ -54,7 +57,7 @@ class Network:
 
 @dataclass(frozen=True)
 class Port:
-    """A port of a session, for as long as its container lasts. A browser opens `link`; a program sends `headers`."""
+    """A port of a session, for as long as the session lasts. A browser opens `link`; a program sends `headers`."""
 
     port: int = 0
     url: str = ""
