@@ -29,13 +29,17 @@ class Usage:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a job ran. In a session, `reused` is false when earlier state is gone."""
+    """Where a job ran. In a session, `reused` is false when earlier state is gone.
+
+    `restored` means that the session started again from its saved files, without its processes and variables.
+    """
 
     name: str = ""
     worker: str = ""
     container: str = ""
     image: str = ""
     reused: bool = False
+    restored: bool = False
 
 
 @dataclass(frozen=True)
