@@ -103,12 +103,12 @@ func (b *Board) score(k int, base bool) Score {
 			if base {
 				counts.passed = counts.basePassed
 			}
-			worst = append(worst, passAtK(counts.all, counts.passed, k))
-			best = append(best, passAtK(counts.all, counts.passed+counts.unscored, k))
+			worst = append(worst, PassAtK(counts.all, counts.passed, k))
+			best = append(best, PassAtK(counts.all, counts.passed+counts.unscored, k))
 			samples += counts.all
 		}
 	}
-	return Score{K: k, Base: base, Value: mean(worst), Best: mean(best), Interval: interval(worst, samples)}
+	return Score{K: k, Base: base, Value: mean(worst), Best: mean(best), Interval: Interval(worst, samples)}
 }
 
 // withFewerThan lists the attempted problems that have fewer than k samples.

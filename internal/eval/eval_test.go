@@ -45,7 +45,7 @@ func TestPassAtKEqualsItsDefinition(t *testing.T) {
 		for c := 0; c <= n; c += 1 + n/20 {
 			for k := 1; k <= n; k += 1 + n/20 {
 				allFail, _ := new(big.Rat).SetFrac(choose(n-c, k), choose(n, k)).Float64()
-				require.InDelta(t, 1-allFail, passAtK(n, c, k), 1e-12, "n=%d c=%d k=%d", n, c, k)
+				require.InDelta(t, 1-allFail, PassAtK(n, c, k), 1e-12, "n=%d c=%d k=%d", n, c, k)
 			}
 		}
 	}
@@ -53,10 +53,10 @@ func TestPassAtKEqualsItsDefinition(t *testing.T) {
 
 func TestTheIntervalIsWilsonsForOneSampleAProblem(t *testing.T) {
 	near := func(low, high float64, got [2]float64) { assert.InDeltaSlice(t, []float64{low, high}, got[:], 1e-4) }
-	near(0.4902, 0.9433, interval([]float64{1, 1, 1, 1, 1, 1, 1, 1, 0, 0}, 10))
-	near(0, 0.2775, interval(make([]float64, 10), 10))
+	near(0.4902, 0.9433, Interval([]float64{1, 1, 1, 1, 1, 1, 1, 1, 0, 0}, 10))
+	near(0, 0.2775, Interval(make([]float64, 10), 10))
 	// Problems that barely differ are worth no more than their samples.
-	near(0.4038, 0.5962, interval([]float64{0.49, 0.51}, 100))
+	near(0.4038, 0.5962, Interval([]float64{0.49, 0.51}, 100))
 }
 
 func TestALineOfResultsKeepsItsFormatAndTheSamplesOwnValues(t *testing.T) {

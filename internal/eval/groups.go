@@ -136,7 +136,7 @@ func (b *Board) gaps(other *Board, k int) (gaps []float64) {
 		case min(ours.all, theirs.all) < k:
 			return nil
 		default:
-			gaps = append(gaps, passAtK(ours.all, ours.passed, k)-passAtK(theirs.all, theirs.passed, k))
+			gaps = append(gaps, PassAtK(ours.all, ours.passed, k)-PassAtK(theirs.all, theirs.passed, k))
 		}
 	}
 	return gaps

@@ -142,6 +142,9 @@ func (j *judging) verdict(sample *Sample, result *jobs.Result) (judge.Verdict, e
 	if !result.Status.IsVerdict() {
 		return judge.NoVerdict("%s: %s", result.Status, result.Error), nil
 	}
+	if result.Status == jobs.OutOfDisk && !j.training { // no benchmark sets a limit on the disk
+		return judge.NoVerdict("%s: %s", result.Status, result.Error), nil
+	}
 	problem, expected, err := j.load(sample)
 	if err != nil {
 		return judge.Verdict{}, err

@@ -5,9 +5,9 @@ import "math"
 // z95 is the normal quantile of a two-sided 95% interval.
 const z95 = 1.959963984540054
 
-// passAtK is the chance that k of n samples, of which c pass, hold one that
+// PassAtK is the chance that k of n samples, of which c pass, hold one that
 // passes: 1 - C(n-c, k) / C(n, k), the unbiased estimator of Chen et al. (2021).
-func passAtK(n, c, k int) float64 {
+func PassAtK(n, c, k int) float64 {
 	switch {
 	case n-c < k:
 		return 1
@@ -28,11 +28,11 @@ func mean(values []float64) (sum float64) {
 	return sum / float64(len(values))
 }
 
-// interval is Wilson's 95% interval for the mean of the problems' scores. Its
+// Interval is Wilson's 95% interval for the mean of the problems' scores. Its
 // size is the number of yes-or-no trials that would vary as much as that mean
 // does: the number of problems if each score is 0 or 1, and never more than
 // the number of samples.
-func interval(scores []float64, samples int) [2]float64 {
+func Interval(scores []float64, samples int) [2]float64 {
 	p, size := mean(scores), float64(len(scores))
 	variance := 0.0
 	for _, score := range scores {
