@@ -26,6 +26,8 @@ var (
 // InsideRequest is a call for a session's supervisor.
 type InsideRequest struct {
 	fleet.SessionRef
+	// Service names one of the session's services, whose machine is meant.
+	Service string `json:"service,omitzero"`
 	// Request is an encoded [wire.Request], whose text need not be UTF-8.
 	Request []byte `json:"request"`
 	Input   []byte `json:"-"`
