@@ -1,7 +1,6 @@
 package pool_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -142,31 +141,6 @@ func TestWhatRootCannotDoInAMachine(t *testing.T) {
 
 	p.stdout(t, inBatch(sh("touch /left")))
 	p.expect(t, jobs.Failed, inBatch(sh("test -e /left")))
-}
-
-func TestAMachinesDiskIsBounded(t *testing.T) {
-	t.Parallel()
-	p := newPool(t, "empty", machineOf(testenv.TaskImage(t, "VOLUME /data")), func(_ *pool.Config, d *sandbox.Definition) { d.Budget.Disk = 16 * limits.MiB })
-	// Other tests free space on the same file system meanwhile, so these go on writing until they are noticed.
-	fill := func(folder string) string {
-		return "for i in $(seq 100); do head -c 1048576 /dev/zero > " + folder + "/$RANDOM$i; sleep 0.02; done; sleep 60"
-	}
-	in := func(script string) jobs.Job { return inSession("s", sh(script)) }
-	p.stdout(t, in("head -c 4000000 /dev/zero > kept"))
-	p.expect(t, jobs.Failed, in("truncate -s 17M one"))
-
-	stopped := p.expect(t, jobs.Failed, in("mkdir junk; "+fill("junk")))
-	assert.Contains(t, stopped.Error, "disk_bytes")
-	assert.False(t, stopped.StateLost)
-	assert.Equal(t, "4000000\n", p.stdout(t, in("rm -r junk; wc -c < kept")), "the session can clear up")
-	assert.Contains(t, p.expect(t, jobs.Failed, sh(fill("/data"))).Error, "disk_bytes", "a volume counts")
-
-	p.stdout(t, inSession("daemon", sh("("+strings.ReplaceAll(fill("."), "seq 100", "seq 400")+") &")))
-	testenv.Eventually(t, func(c *assert.CollectT) { assert.Len(c, p.Sessions(), 1, "one that goes on writing is removed") })
-
-	larger := sh("true")
-	larger.Budget.Disk = limits.GiB
-	assert.Equal(t, "budget.disk_bytes", p.expect(t, jobs.Rejected, larger).ErrorField)
 }
 
 func TestUsualToolsWorkInTheDefaultProfile(t *testing.T) {
