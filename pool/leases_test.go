@@ -247,8 +247,11 @@ print(x + 1, status("http://web:8000"), status("http://unlisted.invalid"))`
 	require.NoError(t, second.Close())
 
 	changed := newPool(t, "python", same)
-	require.ErrorIs(t, changed.Resume(t.Context(), left), sandbox.ErrNotResumable, "it would keep a network that the sandbox no longer grants")
-	assert.Equal(t, sessions.Saved, changed.Record(left.Key).State)
-	require.NoError(t, changed.Sandboxes()[0].RemoveContainer(t.Context(), left.Container), "its files are left until then")
+	require.NoError(t, changed.Resume(t.Context(), left))
+	result := changed.expect(t, jobs.Succeeded, inSession("s", sh("cat note; echo $HTTP_PROXY; "+sleepers)))
+	assert.Equal(t, "kept\n0\n", result.Stdout, "it keeps its files, but not a network that the sandbox no longer grants")
+	assert.True(t, result.Sandbox.Restored)
+	assert.Len(t, testenv.Containers(t, first.instance), 1, "its service has gone too")
+	require.NoError(t, changed.CloseSession(t.Context(), left.Key, pool.AnyEpoch))
 	assert.Empty(t, testenv.Containers(t, first.instance))
 }

@@ -225,8 +225,8 @@ func (s *session) restored(ctx context.Context, container *pooledContainer) (err
 		record.Version++
 		// With a grace, the queue has the files deleted once it knows of the container.
 		if record.GraceMS == 0 {
-			s.free(s.origin)
-			s.origin = ""
+			s.free(record.Origin)
+			record.Origin = ""
 		}
 	})
 	if err != nil {
@@ -244,7 +244,7 @@ func (s *session) restored(ctx context.Context, container *pooledContainer) (err
 func (s *session) adopt(container *pooledContainer) {
 	s.container = container
 	if request := &container.request; strings.HasPrefix(request.Snapshot, savedPrefix) {
-		s.origin, request.Snapshot = request.Snapshot, s.record.Lease.Snapshot
+		s.record.Origin, request.Snapshot = request.Snapshot, s.record.Lease.Snapshot
 	}
 }
 

@@ -72,8 +72,6 @@ type session struct {
 
 	// since is when this pool got it. A saved session has been idle from then on.
 	since time.Time
-	// origin is the id of the saved files that its container started from, if any.
-	origin string
 	// savedAs is set once its container's files have been saved, and the container is about to go.
 	savedAs string
 	// pauseAfter delays the next try at pausing it for its lease's end.
@@ -166,9 +164,9 @@ func (s *session) end(why sessions.Ending) {
 	if s.takenOver() {
 		why = sessions.ByLeaving
 	} else if s.savedAs != "" {
+		s.free(record.Origin)
 		record.Save(s.savedAs)
 		if why == sessions.ByBreakage { // which is what the warm pool calls a release without reuse
-			s.free(s.origin)
 			t.live[record.Key] = newSession(s.sandbox, *record)
 			record.State = sessions.Closed // for those who still point to this one
 			return
@@ -181,7 +179,7 @@ func (s *session) end(why sessions.Ending) {
 	}
 	if why != sessions.ByLeaving {
 		s.free(record.Saved)
-		s.free(s.origin)
+		s.free(record.Origin)
 	}
 	s.sandbox.endings[why]++
 	s.logEnding(why)

@@ -76,6 +76,8 @@ type Record struct {
 	// A session that exists has either a Container, or the id of its Saved files.
 	Container string `json:"container,omitzero"`
 	Saved     string `json:"saved,omitzero"`
+	// Origin is the id of the saved files that the container started from. They can go once the queue knows of it.
+	Origin string `json:"origin,omitzero"`
 	// Engine is the key of the engine that has them.
 	Engine string `json:"engine,omitzero"`
 	// GraceMS is how long the container outlives both its worker and its lease. Without it the
@@ -132,7 +134,8 @@ func (r *Record) Resume(now time.Time) {
 
 // Save records that the session's container has given way to its saved files.
 func (r *Record) Save(id string) {
-	r.State, r.Container, r.Saved, r.Restored = Saved, "", id, true
+	r.State, r.Saved, r.Restored = Saved, id, true
+	r.Container, r.Origin = "", ""
 	r.Version++
 }
 

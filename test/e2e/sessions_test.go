@@ -34,6 +34,25 @@ func TestAKilledCreateStartsNoSession(t *testing.T) {
 	assert.Equal(t, "[]\n", s.enqueue("sessions", "--json").stdout)
 }
 
+func TestASessionIsPausedAndResumedByCommand(t *testing.T) {
+	t.Parallel()
+	s := queued(t)
+	s.worker()
+	run := func(arguments ...string) string {
+		ran := s.enqueue(arguments...)
+		require.Zero(t, ran.code, ran.stderr)
+		return ran.stdout + ran.stderr
+	}
+	run("sessions", "create", "s", "--auto-pause", "files")
+	run("run", "--session", "s", "--", "sh", "-c", "echo kept > note")
+	run("sessions", "pause", "s", "--no-memory")
+	assert.Contains(t, run("sessions"), "paused")
+	assert.Contains(t, s.enqueue("run", "--session", "s", "--", "true").stderr, "paused; resume it first")
+	run("sessions", "resume", "s")
+	assert.Regexp(t, "^kept\n.*restored from its saved files", run("run", "--session", "s", "--", "cat", "note"))
+	run("sessions", "close", "s")
+}
+
 func TestE2BShowsASandboxWhoseOnlyWorkerDiedAsPaused(t *testing.T) {
 	t.Parallel()
 	s, address := queued(t), testenv.FreeAddr(t)

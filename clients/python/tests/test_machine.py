@@ -31,6 +31,22 @@ def test_a_leased_session_is_listed_extended_saved_and_never_silently_replaced(c
     assert snapshot.id not in [each.id for each in client.snapshots()]
 
 
+def test_a_paused_session_keeps_its_variables_or_only_its_files(client):
+    with client.create_session(auto_pause={"memory": False}) as session:
+        session.run("x = 1; open('note', 'w').write('kept')")
+        assert session.pause().state == "paused"
+        with pytest.raises(sandq.APIError) as refused:
+            session.download("note")
+        assert (refused.value.status, refused.value.code) == (409, "paused")
+        assert session.resume().state == "running"
+        assert session.run("x").value == "1"
+
+        session.pause(memory=False, lifetime_seconds=600)
+        session.resume()
+        result = session.run("open('note').read(), 'x' in globals()")
+        assert (result.value, result.sandbox.restored) == ("('kept', False)", True)
+
+
 def test_processes_and_files_work_beside_jobs(connect, relay, tmp_path):
     with connect(relay.url).session() as session:
         echo = session.start("read line; echo $line $A; cat >&2; exit 3", stdin=True, env={"A": "a"})

@@ -87,6 +87,39 @@ func TestTheNextWorkerOnAHostRecallsWhatRedisForgotOfADeadOne(t *testing.T) {
 	assert.Empty(t, left.Sessions, "another deployment at that address gets none of them")
 }
 
+func TestSavedFilesAreRecalledUntilTheyHaveBeenDeleted(t *testing.T) {
+	t.Parallel()
+	ctx, host := t.Context(), journalHost{t, testenv.StartRedis(t).URL, t.TempDir()}
+	st, first := host.start("first")
+	client := st.NewClient()
+	defer func() { _ = client.Close() }()
+	records := []sessions.Record{leased("kept", time.Hour), leased("over", -time.Hour)}
+	for i := range records {
+		records[i].Tenant = "a/b"
+		records[i].Save("files-" + records[i].Key)
+	}
+	records[0].Pause(time.Now(), time.Hour)
+	_, err := first.Report(ctx, records)
+	require.NoError(t, err)
+
+	require.NoError(t, client.FlushAll(ctx).Err())
+	again, second := host.start("second")
+	require.NoError(t, again.Sweep(ctx, time.Millisecond))
+	left, err := second.Take(ctx, nil)
+	require.NoError(t, err)
+	require.Len(t, left.Sessions, 1)
+	kept := left.Sessions[0]
+	assert.Equal(t, []any{"files-kept", true, true}, []any{kept.Saved, kept.Paused, kept.Restored})
+	require.Len(t, left.Saved, 1, "the files of a lease that has ended are to be deleted")
+	assert.Equal(t, []string{"a/b", "files-over"}, []string{left.Saved[0].Tenant, left.Saved[0].ID})
+
+	left, err = second.Take(ctx, []string{left.Saved[0].Name}, "kept")
+	require.NoError(t, err)
+	assert.Zero(t, len(left.Sessions)+len(left.Saved)+len(left.Containers))
+	entries, _ := filepath.Glob(filepath.Join(host.folder, "*", "*.json"))
+	assert.Len(t, entries, 1)
+}
+
 func TestSessionsGoOnWithoutAJournal(t *testing.T) {
 	t.Parallel()
 	file := filepath.Join(t.TempDir(), "file")

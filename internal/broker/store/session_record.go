@@ -31,6 +31,8 @@ type storedSession struct {
 	Restored  int             `json:"restored,omitzero"`
 	Paused    int             `json:"paused,omitzero"`
 	Linger    int64           `json:"linger,omitzero"`
+	// Origin is reported, but not stored.
+	Origin string `json:"origin,omitzero"`
 
 	// The rest is the scripts' own.
 	Owner   string `json:"owner,omitzero"`
@@ -49,7 +51,7 @@ func storeSession(record *sessions.Record) storedSession {
 		Identity: string(encode(record.Identity)), State: record.State, Ending: record.Ending,
 		Container: record.Container, Engine: record.Engine, Grace: record.GraceMS, Saved: record.Saved,
 		Untold: bit(record.Untold), Restored: bit(record.Restored), Paused: bit(record.Paused),
-		Linger: record.Linger().Milliseconds(),
+		Linger: record.Linger().Milliseconds(), Origin: record.Origin,
 	}
 	if record.Lease != nil {
 		stored.Lease = string(encode(record.Lease))

@@ -24,6 +24,9 @@ local function apply(session, report)
   if not same_epoch or report.state == 'closed' then discard_container(session) end
   local keeps_saved = has_container(report) and report.saved == session.saved and report.engine == session.engine
   if had_container and not keeps_saved then discard_saved(session) end
+  if report.origin and report.container ~= session.container then
+    discard_saved({sandbox = report.sandbox, tenant = report.tenant, saved = report.origin, engine = report.engine})
+  end
   if has_container(report) and report.saved then call('HDEL', P .. 'discard', saved_name(report, report.engine)) end
   -- A Redis that has gone back in time may have an extension that the worker has long since replaced.
   local outdated = report.expires ~= session.expires and call('ZSCORE', P .. 'unheard', worker)
