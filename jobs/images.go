@@ -20,6 +20,9 @@ func (p *Policy) CheckImages(images []string) error {
 		if len(image) > limits.MaxName {
 			return invalid(field, "must have at most %d bytes", limits.MaxName)
 		}
+		if imageinfo.SnapshotOf(image) != "" {
+			return invalid(field, "is a built image, which a worker fetches when a job needs it")
+		}
 		if !p.AllowsImage(image) {
 			return invalid(field, "%q matches none of the allowed_images of sandbox %q", image, p.Sandbox)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/internal/text"
 	"github.com/sandq/sandq/limits"
 )
@@ -25,6 +26,8 @@ type Policy struct {
 	Budget         limits.Budget  `json:"budget"`
 	NetworkPolicy  NetworkPolicy  `json:"network_policy"`
 	Profile        Profile        `json:"profile,omitempty"`
+	// MaxServices is how many machines a session may bring besides its own.
+	MaxServices int `json:"max_services,omitempty"`
 	// MemoryCeiling and OutputCeiling, if set, are what a job may ask for beyond
 	// the defaults above.
 	MemoryCeiling limits.Bytes `json:"memory_ceiling_bytes,omitzero"`
@@ -54,8 +57,12 @@ func (p *Policy) Allows(scope Scope) bool {
 }
 
 // AllowsImage reports whether a job may name the image. A name with no tag, and
-// that name with the tag "latest", are the same image.
+// that name with the tag "latest", are the same image. Whether a built image is the
+// tenant's, and lies on an image that is allowed, is for the worker to say.
 func (p *Policy) AllowsImage(image string) bool {
+	if imageinfo.SnapshotOf(image) != "" {
+		return p.TakesBuiltImages()
+	}
 	alias := image + ":latest"
 	if strings.ContainsAny(path.Base(image), ":@") {
 		alias = strings.TrimSuffix(image, ":latest")
@@ -63,6 +70,11 @@ func (p *Policy) AllowsImage(image string) bool {
 	return slices.ContainsFunc(p.AllowedImages, func(pattern string) bool {
 		return doublestar.MatchUnvalidated(pattern, image) || doublestar.MatchUnvalidated(pattern, alias)
 	})
+}
+
+// TakesBuiltImages reports whether a job may name an image that its tenant has built.
+func (p *Policy) TakesBuiltImages() bool {
+	return p.Profile == ProfileMachine || len(p.AllowedImages) > 0
 }
 
 // MaxMemory is the largest memory budget that a job may ask for.
@@ -91,6 +103,17 @@ func (p *Policy) Resolve(job Job) (Job, error) {
 		return job, err
 	}
 	return job, cmp.Or(p.grant(&job), p.grantMachine(&job))
+}
+
+// ResolveAhead is Resolve for a caller that does not know the tenant's tags. It lets through an image that may be one.
+func (p *Policy) ResolveAhead(job Job) (Job, error) {
+	image := job.Image
+	if image != "" && p.TakesBuiltImages() && !p.AllowsImage(image) && len(image) <= limits.MaxName {
+		job.Image = imageinfo.Built("tag")
+	}
+	job, err := p.Resolve(job)
+	job.Image = image
+	return job, err
 }
 
 const pastTimeout = "%v is more than the sandbox's timeout_seconds, %v"

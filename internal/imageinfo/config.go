@@ -38,8 +38,10 @@ type Healthcheck struct {
 // Description is an image as its engine has it.
 type Description struct {
 	// ID changes whenever the image's content does.
-	ID     string `json:"id"`
-	Config Config `json:"config"`
+	ID string `json:"id"`
+	// Architecture is, for example, "amd64".
+	Architecture string `json:"architecture"`
+	Config       Config `json:"config"`
 }
 
 const builtPrefix = "sandq-built:"
