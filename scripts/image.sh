@@ -15,11 +15,12 @@ empty) packages=busybox-static ;; # /busybox and nothing else: no shell, libc, /
 tools) packages=python3,python3-pip,python3-numpy,python3-matplotlib,git,curl,ca-certificates,redis-server,procps,python3-psutil ;;
 admin) packages=apt,sudo,curl,ca-certificates ;; # a machine's tools, and no Python
 server) packages=sudo,openssh-server,openssh-client,iputils-ping,libcap2-bin,git ;; # what terminal tasks administer
+testbed) packages=python3,python-is-python3,python3-distutils,python3-pytest,python3-mpmath,git,patch ;; # a stand-in for SWE-bench's
 repository) packages=python3,git,passwd,tmux ;; # the base of a coding task's image
 languages) packages=python3,gcc,g++,libc6-dev,nodejs,golang-go,default-jdk-headless,rustc,node-typescript,ruby,php-cli,perl,lua5.4,libjavatuples-java,libtest-deep-perl,lua-unit,bc ;;
 *)
 	if [ -z "$context" ]; then
-		echo "usage: $0 python|plain|redis|empty|tools|admin|server|repository|languages" >&2
+		echo "usage: $0 python|plain|redis|empty|tools|admin|server|testbed|repository|languages" >&2
 		exit 2
 	fi
 	name=$kind
