@@ -158,14 +158,15 @@ func (s *session) claimAutoPause() (claimed bool) {
 // autoPause pauses a session whose lease has ended, unless that is renewed while its running job ends.
 func (s *session) autoPause() {
 	p, record := s.sandbox.pool, s.read()
-	err := p.withSession(p.lifetime, record.Key, record.Epoch, func(ctx context.Context, now *session, running bool) error {
+	pauseIfDue := func(ctx context.Context, now *session, running bool) error {
 		due := false
 		record := now.change(func(*sessions.Record) { due = now.mustAutoPause() })
 		if !due {
 			return nil
 		}
 		return now.pause(ctx, *record.Lease.AutoPause, running)
-	})
+	}
+	err := p.withSession(p.lifetime, record.Key, record.Epoch, pauseIfDue)
 	var next time.Time
 	if err != nil && !errors.Is(err, ErrNoSession) && p.lifetime.Err() == nil {
 		p.loggerOf(&record).Warn("could not pause a session at its lease's end; trying again", "error", err)

@@ -64,7 +64,7 @@ func (s *openSandbox) saveLeftContainer(ctx context.Context, record *sessions.Re
 	if _, err := s.SaveContainer(ctx, record.Container, record.Term, s.saving(record, id)); err != nil {
 		return err
 	}
-	s.pool.loggerOf(record).Info("saved a session's files, since its container has other settings or is an earlier release's")
+	s.pool.loggerOf(record).Info("saved a session's files: its container has other settings or an older supervisor")
 	if err := s.RemoveContainer(ctx, record.Container); !errors.Is(err, sandbox.ErrNoContainer) {
 		return err
 	}

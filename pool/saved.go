@@ -133,7 +133,8 @@ func (s *openSandbox) keepFiles(ctx context.Context, record *sessions.Record) er
 	if err != nil || snapshot.Expires.After(s.keptUntil(record)) {
 		return err
 	}
-	_, err = s.CopySnapshot(ctx, sandbox.Request{Tenant: record.Tenant, Snapshot: record.Saved}, s.saving(record, record.Saved))
+	from := sandbox.Request{Tenant: record.Tenant, Snapshot: record.Saved}
+	_, err = s.CopySnapshot(ctx, from, s.saving(record, record.Saved))
 	return err
 }
 
@@ -188,7 +189,9 @@ func (p *Pool) leaveSaved() {
 
 // restoring is the need for a container that starts from a saved session's files, under the sandbox's present
 // settings. If the files have gone, the session is lost, and the error is [warmpool.ErrGone].
-func (s *session) restoring(ctx context.Context, record *sessions.Record) (need warmpool.Need[*pooledContainer], _ error) {
+func (s *session) restoring(
+	ctx context.Context, record *sessions.Record,
+) (need warmpool.Need[*pooledContainer], _ error) {
 	snapshot, err := s.sandbox.Snapshot(ctx, record.Tenant, record.Saved)
 	if errors.Is(err, sandbox.ErrNoSnapshot) {
 		s.endIfSaved(sessions.ByBreakage)
@@ -275,7 +278,10 @@ func (r *run) restore(ctx context.Context, s *session, record *sessions.Record, 
 		return err
 	}
 	need.NoWait = noWait
-	if err := r.acquire(ctx, need); err != nil {
+	err = r.acquire(ctx, need)
+	if err != nil && s.read().State != sessions.Saved {
+		return warmpool.ErrGone // it has ended meanwhile, and its files with it
+	} else if err != nil {
 		return err
 	}
 	r.reusable = false // unless the session takes it

@@ -83,9 +83,16 @@ func (p *Pool) visit(tenant, key string) (_ *session, allowed context.Context, e
 func (p *Pool) Call(ctx context.Context, tenant, key string, request wire.Request, input []byte) ([]byte, error) {
 	follows := request.Op == wire.OpAwait || request.Op == wire.OpRead || request.Op == wire.OpHold
 	s, allowed, err := p.visit(tenant, key)
-	if errors.Is(err, ErrDormant) && follows && p.Record(key).Paused {
-		return nil, ErrPaused // or else a session with a follower could never stay paused
-	} else if err != nil {
+	if errors.Is(err, ErrDormant) && follows {
+		// A follower must not end a pause, even one that is only beginning, or its session could never stay paused.
+		switch record := p.Record(key); {
+		case record.Paused:
+			err = ErrPaused
+		case record.State == sessions.Running:
+			err = ErrCallCut
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
 	if !follows {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/internal/text"
+	"github.com/sandq/sandq/limits"
 )
 
 // journal is a folder with the deployment's id, and a file for each session that can outlive its
@@ -115,10 +116,13 @@ func (j *journal) forgetRemoved(removed []string) {
 func (j *journal) away(deployment string) (records []sessions.Record) {
 	for file, entry := range j.entries() {
 		record := entry.Record
-		// Saved files and a frozen container do not remove themselves, so Redis must hear of them even then.
-		removesItself := record.Saved == "" && !record.Paused
+		remains := time.Duration(record.GraceMS) * time.Millisecond
+		if record.Saved != "" || record.Paused {
+			// Saved files and a frozen container do not remove themselves, so Redis must hear that they are due.
+			remains += limits.MaxLifetime.Duration()
+		}
 		switch ends := record.Ends(); {
-		case removesItself && !ends.IsZero() && time.Since(ends).Milliseconds() > record.GraceMS:
+		case !ends.IsZero() && time.Since(ends) > remains:
 			j.forget(file)
 		case entry.Deployment == deployment:
 			record.State = sessions.Away
