@@ -29,6 +29,8 @@ type Pool struct {
 	slots    *turns.Slots
 	builds   *judge.Builds
 	sessions *sessionTable
+	// pendingSnapshots has a *pendingSnapshot for each id that is being taken.
+	pendingSnapshots sync.Map
 	// sandboxes never changes after New.
 	sandboxes map[string]*lazySandbox
 	// lifetime is cancelled by Close, which ends every job.
