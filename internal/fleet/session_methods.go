@@ -32,6 +32,8 @@ func (s Session) Ref() SessionRef { return SessionRef{Tenant: s.Tenant, Key: s.K
 type SessionLifetime struct {
 	SessionRef
 	Lifetime limits.Seconds `json:"lifetime_seconds"`
+	// Token is random, and makes a repeated request for a snapshot give the same one.
+	Token string `json:"token,omitzero"`
 }
 
 // SessionPause is a session, and how to pause it.
