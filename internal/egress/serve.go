@@ -127,11 +127,17 @@ func forward(w http.ResponseWriter, r *http.Request, server net.Conn, host strin
 			}
 			refuse(w, http.StatusBadGateway, host+": "+err.Error())
 		},
-		FlushInterval: -1, ErrorLog: silent,
+		FlushInterval: -1, ErrorLog: silent, BufferPool: fullFrames{},
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 always can
 	proxy.ServeHTTP(w, r)
 }
+
+// fullFrames makes buffers that fill a frame of the supervisor's stream. The default fills half of one.
+type fullFrames struct{}
+
+func (fullFrames) Get() []byte { return make([]byte, copyBytes) }
+func (fullFrames) Put([]byte)  {}
 
 // watched is a connection to a server that puts off a timer whenever bytes pass.
 type watched struct {
