@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,7 +29,7 @@ type Parts struct {
 	// Footprint is the engine's [Engine.Footprint] of the request.
 	Footprint limits.Bytes
 	// Takeover is presented with each new stream. Its Secret is random, and the engine stores it out of
-	// the jobs' sight. An empty one means the supervisor of an earlier release, with one shared stream.
+	// the jobs' sight.
 	Takeover supervisor.Takeover
 	// Network is the policy of [Spec.NetworkOf] the request, and Egress what the engine's Prepare was given.
 	Network jobs.NetworkPolicy
@@ -57,6 +56,9 @@ type Container struct {
 	memory atomic.Int64
 	// keeping is held while the supervisor is told of a lease, so that the last word is the newest.
 	keeping chan struct{}
+	// freezing is held during Freeze, Thaw and Save. frozen is set from Freeze to Thaw.
+	freezing sync.Mutex
+	frozen   atomic.Bool
 
 	mu    sync.Mutex // guards the group below, and is never held during a call
 	state State
@@ -139,7 +141,9 @@ func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.E
 	began := time.Now()
 	c.parts.Demand.note(&step)
 	step.Scrub = step.Scrub && c.reusable()
-	step.Env = c.withVariables(step.Env, step.Mode == supervisor.Cell)
+	if step.Mode == supervisor.Cell { // its interpreter may be older than the takeover's variables
+		step.Env = slices.Concat(c.parts.Takeover.Variables, step.Env)
+	}
 	watched, ended := c.watchJob(ctx)
 	exit, err := l.conn.Run(watched, step)
 	ended()
@@ -193,25 +197,7 @@ func (c *Container) RunSeries(
 // Call sends the supervisor a request about processes or files, independently of any running step.
 func (c *Container) Call(ctx context.Context, request wire.Request, input []byte) ([]byte, error) {
 	c.beginServing()
-	if request.Op == wire.OpStart {
-		request.Env = c.withVariables(request.Env, false)
-	}
 	return overLink(ctx, c, func(conn *supervisor.Conn) ([]byte, error) { return conn.Call(ctx, request, input) })
-}
-
-// withVariables adds the takeover's variables where the supervisor's own environment does not reach:
-// to a cell, whose interpreter is older. An earlier release's supervisor can only be told to empty one.
-func (c *Container) withVariables(env []string, cell bool) []string {
-	if !cell && !c.sharesStream() {
-		return env
-	}
-	variables := slices.Clone(c.parts.Takeover.Variables)
-	for i, variable := range variables {
-		if c.sharesStream() && !strings.Contains(variable, "=") {
-			variables[i] += "="
-		}
-	}
-	return append(variables, env...)
 }
 
 // Remove removes the container, with its services and networks. It has its own deadline, and

@@ -35,7 +35,7 @@ func (c *Container) IdleMemory() limits.Bytes {
 // readUsage skips a reading that fails: that says nothing of the container.
 func (c *Container) readUsage() {
 	_, l, _ := c.current()
-	if l == nil {
+	if l == nil || c.frozen.Load() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(c.life, longestMeasurement)

@@ -71,11 +71,14 @@ class Port:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """`state` is "ready", or "saving" while it is being taken; deleting it then cancels it."""
+
     id: str = ""
     sandbox: str = ""
     bytes: int = 0
     created: str = ""
     expires: str = ""
+    state: str = "ready"
 
 
 @dataclass(frozen=True)
