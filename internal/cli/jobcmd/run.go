@@ -113,7 +113,7 @@ func (c *Run) run(ctx context.Context, app *cli.App, job jobs.Job) error {
 		slots, err = runner.Slots(ctx, name)
 	}
 	if err == nil && slots > 0 {
-		_, err = policy.Resolve(job)
+		_, err = policy.ResolveAhead(job)
 	} else if err == nil {
 		err = job.Validate() // the worker that comes may grant more
 	}
