@@ -24,7 +24,7 @@ type progress struct {
 	bar    *progressbar.ProgressBar // nil unless stderr is a terminal
 }
 
-func newProgress(stderr io.Writer) *progress {
+func newProgress(stderr io.Writer, unit string) *progress {
 	if stderr == nil {
 		stderr = io.Discard
 	}
@@ -32,7 +32,7 @@ func newProgress(stderr io.Writer) *progress {
 	if file, ok := stderr.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		p.bar = progressbar.NewOptions64(-1,
 			progressbar.OptionSetWriter(stderr), progressbar.OptionThrottle(100*time.Millisecond),
-			progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("jobs"),
+			progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString(unit),
 			progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionSetWidth(30),
 			progressbar.OptionClearOnFinish())
 	}

@@ -48,7 +48,7 @@ type tracker struct {
 }
 
 func (b *Batch[T]) newTracker(key string) *tracker {
-	t := &tracker{backend: b.Backend, window: b.Window, batch: key, progress: newProgress(b.Stderr)}
+	t := &tracker{backend: b.Backend, window: b.Window, batch: key, progress: newProgress(b.Stderr, "jobs")}
 	if t.window == nil {
 		t.window = NewWindow(b.Backend)
 	}
