@@ -117,9 +117,7 @@ func (p *Pool) openOnce(s *lazySandbox) error {
 	ready.engine, ready.endings = p.engine(opened.Engine()), map[sessions.Ending]uint64{}
 	ready.containers = ready.engine.Group(p.rules(ready))
 	s.opened.Store(ready)
-	if s.definition.Profile == jobs.ProfileMachine {
-		p.keepExpiringSnapshots(opened)
-	}
+	p.keepExpiringSnapshots(opened)
 	return nil
 }
 
