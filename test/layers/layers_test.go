@@ -18,8 +18,8 @@ const module = "github.com/sandq/sandq/"
 var layers = [][]string{
 	{"cmd", "bench", "examples", "test"},
 	{"internal/cli"},
-	{"internal/api", "queue", "images"},
-	{"internal/service", "internal/eval"},
+	{"internal/api", "internal/task", "queue", "images"},
+	{"internal/service", "internal/compose", "internal/eval"},
 	{"internal/broker", "internal/config"},
 	{"internal/batch"},
 	{"internal/admit", "pool"},
