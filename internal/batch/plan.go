@@ -121,7 +121,7 @@ func (p *planner) prepare(planned *plan) {
 	if trusted && job.Scope == "" && policy.Scope == jobs.ScopeExecution && policy.Allows(jobs.ScopeBatch) {
 		job.Scope = jobs.ScopeBatch
 	}
-	resolved, err := policy.Resolve(*job)
+	resolved, err := policy.ResolveAhead(*job)
 	if err != nil && !planned.served {
 		err = job.Validate() // the worker that comes may grant more
 	}

@@ -1,9 +1,12 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -22,6 +25,7 @@ type Template struct {
 	Sandbox string        `json:"sandbox"`
 	Image   string        `json:"image,omitempty"`
 	Budget  limits.Budget `json:"budget,omitzero"`
+	Start   StartCommand  `json:"start,omitzero"`
 	// Snapshot is an id, and Source the name of the session that it was taken of.
 	Snapshot string    `json:"snapshot,omitempty"`
 	Source   string    `json:"source,omitempty"`
@@ -30,5 +34,32 @@ type Template struct {
 	Expires time.Time `json:"expires,omitzero"`
 }
 
+// StartCommand is what a session runs as it begins, and a command that succeeds once it is ready. Either may be empty.
+type StartCommand struct {
+	Command string `json:"command,omitzero"`
+	Ready   string `json:"ready,omitzero"`
+}
+
 // Expired reports whether the template has ended with its snapshot.
 func (t *Template) Expired() bool { return !t.Expires.IsZero() && t.Expires.Before(time.Now()) }
+
+// Built reports whether the template is a tag: the name of a built image.
+func (t *Template) Built() bool { return imageinfo.SnapshotOf(t.Image) != "" }
+
+// TagName is the name of the template that holds a tag.
+func TagName(tag string) string { return strings.TrimSuffix(tag, ":latest") }
+
+// Tagged returns the built image that has this name among a tenant's templates, or else the name as it is.
+func Tagged(image string, find func(name string) (Template, error)) (string, error) {
+	if image == "" || imageinfo.SnapshotOf(image) != "" {
+		return image, nil
+	}
+	switch template, err := find(TagName(image)); {
+	case err == nil && template.Built():
+		return template.Image, nil
+	case errors.Is(err, ErrNotFound):
+		return image, nil
+	default:
+		return image, err
+	}
+}

@@ -41,6 +41,9 @@ func (a *attempt) run() {
 	defer func() { a.reportPanic(&job, recover()) }()
 	err := w.store.Retry(w.life, func() (err error) {
 		job, err = w.member.Job(w.life, claim)
+		if err == nil && job.Image != "" && a.policy(&job).TakesBuiltImages() {
+			job.Image, err = w.store.Tagged(w.life, job.Tenant, job.Image)
+		}
 		return err
 	})
 	job.Scope = cmp.Or(job.Scope, claim.Scope)

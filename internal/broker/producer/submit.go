@@ -117,7 +117,13 @@ func (p *Producer) refusal(ctx context.Context, job *jobs.Job, maxAge time.Durat
 		return nil, err
 	}
 	if sandbox.Workers > 0 {
-		_, refusal = sandbox.Policy.Resolve(*job)
+		trial := *job
+		if !sandbox.Policy.AllowsImage(job.Image) { // the worker looks a tag up again, as the job starts
+			if trial.Image, err = p.store.Tagged(ctx, job.Tenant, job.Image); err != nil {
+				return nil, err
+			}
+		}
+		_, refusal = sandbox.Policy.Resolve(trial)
 	}
 	if refusal == nil {
 		refusal = job.Validate()

@@ -98,3 +98,8 @@ func readTemplate(record string) (fleet.Template, error) {
 	}
 	return stored.Template, nil
 }
+
+// Tagged returns the built image that the tenant has given this name, or else the name as it is.
+func (s *Store) Tagged(ctx context.Context, tenant, image string) (string, error) {
+	return fleet.Tagged(image, func(name string) (fleet.Template, error) { return s.Template(ctx, tenant, name) })
+}
