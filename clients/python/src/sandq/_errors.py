@@ -18,6 +18,8 @@ class APIError(SandqError):
     `field` names the part at fault, such as "budget.pids", and `code` the kind of refusal, such as "is_folder".
     """
 
+    value: object = None  # the problem's own, as it came
+
     def __init__(self, message: str, status: int, field: str | None = None, code: str | None = None) -> None:
         super().__init__(message, status, field, code)  # so that it can be pickled
         self.message, self.status, self.field, self.code = message, status, field, code
@@ -48,18 +50,21 @@ def is_problem(response: httpx.Response) -> bool:
 
 
 def refusal(response: httpx.Response) -> APIError:
-    status, field, code = response.status_code, None, None
+    status, field, code, value = response.status_code, None, None, None
     if not is_problem(response):
         return APIError(f"the answer is not from sandq; check the URL: {response.text[:200]!r}", status)
     problem = response.json()
     message = problem.get("detail", response.reason_phrase)
     for detail in problem.get("errors", [])[:1]:
         field = detail.get("location", "").partition(".")[2] or None
-        code = detail["value"] if status != 422 and isinstance(detail.get("value"), str) else None
+        value = detail.get("value")
+        code = value if status != 422 and isinstance(value, str) else None
         if field and detail.get("message", "") not in message:
             message = f"{field}: {detail['message']}"
     if status == 401:
         message = "the server needs a token that it knows: pass token= or set SANDQ_TOKEN"
     if code == "permission_denied":  # a file's, not the token's
         return APIError(message, status, field, code)
-    return {401: AuthError, 403: AuthError, 404: NotFoundError}.get(status, APIError)(message, status, field, code)
+    error = {401: AuthError, 403: AuthError, 404: NotFoundError}.get(status, APIError)(message, status, field, code)
+    error.value = value
+    return error
