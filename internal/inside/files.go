@@ -47,6 +47,9 @@ type Entry struct {
 	Group    string    `json:"group"`
 	Modified time.Time `json:"modified"`
 	Target   string    `json:"target,omitempty" doc:"A link's."`
+	// UID and GID are the numbers of the owner and the group.
+	UID int `json:"-"`
+	GID int `json:"-"`
 	// Metadata is for E2B's API alone.
 	Metadata map[string]string `json:"-"`
 }
@@ -62,7 +65,7 @@ func modified(entry *wire.FileEntry) time.Time {
 func entryOf(e *wire.FileEntry) Entry {
 	entry := Entry{
 		Name: path.Base(e.Path), Path: e.Path, Type: cmp.Or(typeNames[e.Type], "other"),
-		Size: e.Size, Mode: uint32(e.Mode),
+		Size: e.Size, Mode: uint32(e.Mode), UID: e.UID, GID: e.GID,
 		Owner: e.Owner, Group: e.Group, Modified: modified(e), Target: e.Target,
 	}
 	for pairs := e.Metadata; len(pairs) >= 2; pairs = pairs[2:] {
