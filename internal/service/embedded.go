@@ -16,7 +16,7 @@ import (
 // Embedded runs jobs in this process. It opens a sandbox when it is first used.
 type Embedded struct {
 	withoutRedis
-	localTemplates
+	*localRecords
 	requests
 	Pool *pool.Pool
 
@@ -40,6 +40,7 @@ func OpenEmbedded(ctx context.Context, defined *config.Config, settings pool.Con
 	e := &Embedded{
 		Pool: p, methods: methods.Over(p, settings.Host.Worker), defined: defined, slots: p.Stats().Slots,
 		ledger: newLedger(ledgerBytes, ledgerIDs), inFlight: inFlight{byTenant: map[string]int{}},
+		localRecords: newLocalRecords(settings.Host.Instance),
 	}
 	e.router = waking{e, e}
 	return e, nil
@@ -52,6 +53,11 @@ func (e *Embedded) Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.
 	if _, err := e.Pool.Open(ctx, cmp.Or(job.Sandbox, jobs.DefaultSandbox)); err != nil && ctx.Err() != nil {
 		return nil, err
 	}
+	image, err := tagged(ctx, e, Caller{Tenant: job.Tenant}, job.Image)
+	if err != nil {
+		return nil, err
+	}
+	job.Image = image
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	return &local{e.Pool.Submit(ctx, job, pool.Options{OnOutput: onOutput}), cancel}, nil
 }
