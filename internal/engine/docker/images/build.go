@@ -175,3 +175,12 @@ func Tag(s engine.ImageSource) (string, error) {
 	}
 	return r.tag, nil
 }
+
+// buildFolder builds a docker_path unless the engine has it, and returns the image's name.
+func (s *Store) buildFolder(ctx context.Context, from engine.ImageSource) (string, error) {
+	r, err := readRecipe(from.Folder, from.Args, 0)
+	if err != nil {
+		return "", err
+	}
+	return r.tag, s.build(ctx, r)
+}
