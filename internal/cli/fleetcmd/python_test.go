@@ -48,7 +48,7 @@ func TestThePythonClientAgainstAWorker(t *testing.T) {
   default: {image: %[1]q, spares: 0}
   unshared: {image: %[1]q, spares: 0, allowed_scopes: [execution]}
   tasks: {image: %[1]q, spares: 0, allowed_images: [%[1]q, "127.0.0.1:1/*"]}
-  machine: {image: %[1]q, spares: 0, profile: machine, max_scopes: 1}`, testenv.Image(t, "python")))
+  machine: {image: %[1]q, spares: 0, profile: machine, max_scopes: 1, allowed_images: [%[1]q]}`, testenv.Image(t, "python")))
 	tokens := testenv.File(t, "file.yaml", `tokens:
   - {token: wide, tenant: wide, sandboxes: [default, unshared, tasks, machine]}
   - {token: narrow, tenant: narrow, max_in_flight: 1}`)
@@ -57,6 +57,7 @@ func TestThePythonClientAgainstAWorker(t *testing.T) {
 	start(t, append([]string{"serve", "--listen", address, "--tokens-file", tokens}, common...)...).await(t, "listening")
 
 	env := []string{"SANDQ_URL=http://" + address, "SANDQ_TOKEN=wide", "SANDQ_TEST_NARROW_TOKEN=narrow"}
+	env = append(env, "SANDQ_TEST_IMAGE="+testenv.Image(t, "python"))
 	t.Log(python(t, copyOf(t, "clients/python"), env, "-m", "pytest", "-q", "--durations=3"))
 }
 
