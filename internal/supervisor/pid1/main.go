@@ -28,6 +28,8 @@ func main() {
 		err = bringStream(os.Args[2])
 	case len(os.Args) > 4 && os.Args[1] == wire.ServiceTool:
 		err = runService(os.Args[2], os.Args[3], os.Args[4:])
+	case len(os.Args) > 2 && os.Args[1] == wire.ConfineTool:
+		err = confine(os.Args[2:])
 	case len(os.Args) > 1:
 		err = runTool(os.Args[1], os.Args[2:])
 	case os.Getpid() != 1:
