@@ -20,6 +20,7 @@ var ErrNotTaken = errors.New("cannot write to the port")
 // Conn is the caller's end of a connection. It is a [net.Conn] with no deadlines. Only a port's own close reads as
 // [io.EOF]: a connection that breaks gives another error.
 type Conn struct {
+	carrier
 	worker fleet.Callee
 	id     connectionID
 	// life ends with the connect call, and has its error.
@@ -37,17 +38,17 @@ type Conn struct {
 	writeErr error
 }
 
-// Dial connects to a port of one of the worker's sessions. The context bounds only the dial.
-func Dial(ctx context.Context, worker fleet.Callee, port Port) (*Conn, error) {
-	c := &Conn{worker: worker, id: connectionID(rand.Text())}
+// Dial connects to one of the worker's targets. The context bounds only the dial.
+func (r *Route[T]) Dial(ctx context.Context, worker fleet.Callee, target T) (*Conn, error) {
+	c := &Conn{carrier: r.carrier, worker: worker, id: connectionID(rand.Text())}
 	c.next = readRequest{ID: c.id, Wait: true}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	c.connecting.Go(func() {
-		_, err := connect.Call(c.life, worker, connectRequest{port, c.id})
+		_, err := r.connect.Call(c.life, worker, connectRequest[T]{target, c.id})
 		c.end(err)
 	})
 	stop := context.AfterFunc(ctx, func() { c.end(ctx.Err()) })
-	_, err := awaitConnection.Call(c.life, worker, c.id)
+	_, err := r.await.Call(c.life, worker, c.id)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -75,7 +76,7 @@ func (c *Conn) Read(into []byte) (int, error) {
 			return 0, io.EOF
 		}
 		var err error
-		c.unread, err = read.Call(c.life, c.worker, c.next)
+		c.unread, err = c.read.Call(c.life, c.worker, c.next)
 		if err != nil {
 			return 0, c.explain(err)
 		}
@@ -106,7 +107,7 @@ func (c *Conn) send(next piece) error {
 	defer c.writeMu.Unlock()
 	for taken := false; !taken && c.writeErr == nil; next = (piece{}) {
 		var err error
-		taken, err = write.Call(c.life, c.worker, writeRequest{next, c.id, c.written})
+		taken, err = c.write.Call(c.life, c.worker, writeRequest{next, c.id, c.written})
 		if err != nil {
 			c.writeErr = fmt.Errorf("%w: %w", ErrNotTaken, c.explain(err))
 		}

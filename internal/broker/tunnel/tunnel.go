@@ -1,4 +1,5 @@
-// Package tunnel carries a TCP connection between a caller and a port of a session, as calls of the worker's methods.
+// Package tunnel carries a stream of bytes between a caller and a worker, as calls of the worker's methods: a TCP
+// connection to a port of a session, or a layer on its way to another engine.
 //
 // One call, connect, lasts as long as the connection, which therefore ends with its caller. Bytes move in reads and
 // writes, one at a time each way. Those name their offset, so that a lost one can simply be repeated. A call that may
@@ -6,18 +7,19 @@
 package tunnel
 
 import (
+	"context"
 	"time"
 
 	"github.com/sandq/sandq/internal/fleet"
 )
 
 const (
-	// smallPiece is the most that a call may carry if it waits, and largePiece the most that any may.
+	// smallPiece is the most that a call may carry if it waits, and largePiece the most that a write may.
 	smallPiece, largePiece = 4 << 10, 128 << 10
 	// largeWriteWait saves the second call that a write needs if the port is slow to take it.
 	largeWriteWait = 5 * time.Millisecond
 
-	// MaxPerTenant bounds a tenant's connections on one worker. Each session has a bound of its own.
+	// MaxPerTenant bounds a tenant's connections of one route on one worker. Each session has a bound of its own.
 	MaxPerTenant = 512
 )
 
@@ -27,22 +29,60 @@ type Port struct {
 	Number int `json:"port"`
 }
 
-var (
+// Owner implements [Target].
+func (p Port) Owner() string { return p.Tenant }
+
+var ports = NewRoute[Port]("port", largePiece)
+
+// Dial connects to a port of one of the worker's sessions. The context bounds only the dial.
+func Dial(ctx context.Context, worker fleet.Callee, port Port) (*Conn, error) {
+	return ports.Dial(ctx, worker, port)
+}
+
+// Serve adds the worker's end of connections to ports to its table.
+func Serve(table fleet.Table, dial func(context.Context, Port) (Stream, error)) {
+	ports.Serve(table, dial)
+}
+
+// Target is what a caller connects to. It travels as JSON.
+type Target interface {
+	// Owner is the tenant against which the connection counts.
+	Owner() string
+}
+
+// Route is the methods that carry connections to one kind of target.
+type Route[T Target] struct {
+	carrier
+	name string
+	// maxRead is the most that one read brings.
+	maxRead int
 	// connect dials, and returns only when the dial fails or the caller leaves.
-	connect = fleet.Method[connectRequest, fleet.None]{Name: "connect"}
-	// awaitConnection returns once a connect has dialled. It may arrive before that connect does.
-	awaitConnection = fleet.Method[connectionID, fleet.None]{Name: "await_connection"}
-	read            = fleet.Method[readRequest, piece]{Name: "read_connection"}
-	// write reports whether the port has taken all that was sent. If not, an empty write waits for that.
-	write = fleet.Method[writeRequest, bool]{Name: "write_connection"}
-)
+	connect fleet.Method[connectRequest[T], fleet.None]
+	// await returns once a connect has dialled. It may arrive before that connect does.
+	await fleet.Method[connectionID, fleet.None]
+}
+
+// carrier is the methods that move a connection's bytes.
+type carrier struct {
+	read fleet.Method[readRequest, piece]
+	// write reports whether the target has taken all that was sent. If not, an empty write waits for that.
+	write fleet.Method[writeRequest, bool]
+}
+
+// NewRoute needs a name that no other route has. A connection takes up to twice maxRead bytes of its worker's memory.
+func NewRoute[T Target](name string, maxRead int) *Route[T] {
+	r := &Route[T]{name: name, maxRead: maxRead}
+	r.connect.Name, r.await.Name = "connect_"+name, "await_"+name
+	r.read.Name, r.write.Name = "read_"+name, "write_"+name
+	return r
+}
 
 // connectionID is random, and known only to the connection's two ends.
 type connectionID string
 
-type connectRequest struct {
-	Port
-	ID connectionID `json:"id"`
+type connectRequest[T Target] struct {
+	Target T            `json:"target"`
+	ID     connectionID `json:"id"`
 }
 
 type readRequest struct {

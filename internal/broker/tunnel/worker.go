@@ -12,7 +12,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet"
 )
 
-// A connection reads ahead of its caller by up to one large piece, in so many parts.
+// A connection reads ahead of its caller by up to one large read, in so many parts.
 const readAheadParts = 4
 
 var (
@@ -27,20 +27,20 @@ type Stream interface {
 }
 
 // Serve adds the worker's end of connections to its table.
-func Serve(table fleet.Table, dial func(context.Context, Port) (Stream, error)) {
-	w := &worker{
-		dial: dial, open: map[connectionID]*connection{}, byTenant: map[string]int{}, added: make(chan struct{}),
+func (r *Route[T]) Serve(table fleet.Table, dial func(context.Context, T) (Stream, error)) {
+	w := &worker[T]{
+		route: r, dial: dial, open: map[connectionID]*connection{}, byTenant: map[string]int{}, added: make(chan struct{}),
 	}
-	connect.Handle(table, w.connect)
-	awaitConnection.HandleRepeatable(table, w.await)
-	read.HandleRepeatable(table, func(ctx context.Context, request readRequest) (piece, error) {
+	r.connect.Handle(table, w.connect)
+	r.await.HandleRepeatable(table, w.await)
+	r.read.HandleRepeatable(table, func(ctx context.Context, request readRequest) (piece, error) {
 		c, _ := w.find(request.ID)
 		if c == nil {
 			return piece{}, errEnded
 		}
 		return c.read(ctx, request)
 	})
-	write.HandleRepeatable(table, func(ctx context.Context, request writeRequest) (bool, error) {
+	r.write.HandleRepeatable(table, func(ctx context.Context, request writeRequest) (bool, error) {
 		c, _ := w.find(request.ID)
 		if c == nil {
 			return false, errEnded
@@ -50,8 +50,9 @@ func Serve(table fleet.Table, dial func(context.Context, Port) (Stream, error)) 
 }
 
 // worker has the connections of one worker.
-type worker struct {
-	dial func(context.Context, Port) (Stream, error)
+type worker[T Target] struct {
+	route *Route[T]
+	dial  func(context.Context, T) (Stream, error)
 
 	mu       sync.Mutex
 	open     map[connectionID]*connection
@@ -60,16 +61,17 @@ type worker struct {
 	added chan struct{}
 }
 
-func (w *worker) connect(ctx context.Context, request connectRequest) (none fleet.None, _ error) {
-	defer w.count(request.Tenant, -1)
-	if w.count(request.Tenant, +1) > MaxPerTenant {
-		return none, fleet.NoRoom(fmt.Sprintf("a tenant has at most %d connections to ports on a worker", MaxPerTenant))
+func (w *worker[T]) connect(ctx context.Context, request connectRequest[T]) (none fleet.None, _ error) {
+	defer w.count(request.Target.Owner(), -1)
+	if w.count(request.Target.Owner(), +1) > MaxPerTenant {
+		return none, fleet.NoRoom(
+			fmt.Sprintf("a tenant has at most %d connections to %ss on a worker", MaxPerTenant, w.route.name))
 	}
-	stream, err := w.dial(ctx, request.Port)
+	stream, err := w.dial(ctx, request.Target)
 	if err != nil {
 		return none, err
 	}
-	c := &connection{stream: stream, arrived: make(chan []byte, readAheadParts)}
+	c := &connection{stream: stream, maxRead: w.route.maxRead, arrived: make(chan []byte, readAheadParts)}
 	w.add(request.ID, c)
 	defer w.remove(request.ID)
 	var reading sync.WaitGroup
@@ -80,7 +82,7 @@ func (w *worker) connect(ctx context.Context, request connectRequest) (none flee
 	return none, ctx.Err()
 }
 
-func (w *worker) count(tenant string, change int) int {
+func (w *worker[T]) count(tenant string, change int) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.byTenant[tenant] += change
@@ -90,7 +92,7 @@ func (w *worker) count(tenant string, change int) int {
 	return w.byTenant[tenant]
 }
 
-func (w *worker) add(id connectionID, c *connection) {
+func (w *worker[T]) add(id connectionID, c *connection) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.open[id] = c
@@ -98,20 +100,20 @@ func (w *worker) add(id connectionID, c *connection) {
 	w.added = make(chan struct{})
 }
 
-func (w *worker) remove(id connectionID) {
+func (w *worker[T]) remove(id connectionID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.open, id)
 }
 
 // find returns the connection or nil, and a channel that says when to look again.
-func (w *worker) find(id connectionID) (*connection, <-chan struct{}) {
+func (w *worker[T]) find(id connectionID) (*connection, <-chan struct{}) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.open[id], w.added
 }
 
-func (w *worker) await(ctx context.Context, id connectionID) (none fleet.None, _ error) {
+func (w *worker[T]) await(ctx context.Context, id connectionID) (none fleet.None, _ error) {
 	for {
 		c, added := w.find(id)
 		if c != nil {
@@ -127,7 +129,8 @@ func (w *worker) await(ctx context.Context, id connectionID) (none fleet.None, _
 
 // connection is the worker's end of one connection.
 type connection struct {
-	stream Stream
+	stream  Stream
+	maxRead int
 	// arrived has what the port has sent. readErr is set before it is closed.
 	arrived chan []byte
 	readErr error
@@ -152,7 +155,7 @@ type pendingWrite struct {
 
 func (c *connection) readAhead(ctx context.Context) {
 	defer close(c.arrived)
-	buffer := make([]byte, largePiece/readAheadParts)
+	buffer := make([]byte, c.maxRead/readAheadParts)
 	for c.readErr == nil {
 		var n int
 		n, c.readErr = c.stream.Read(buffer)
@@ -178,7 +181,7 @@ func (c *connection) read(ctx context.Context, request readRequest) (piece, erro
 	if len(c.held) == 0 {
 		c.held = nil // an idle connection keeps no buffer
 	}
-	limit := largePiece
+	limit := c.maxRead
 	if request.Wait {
 		limit = smallPiece
 	}
