@@ -61,6 +61,8 @@ services:
   worker:
     <<: *sandq
     command: [worker]
+    # With the 300 seconds for moving sessions to the workers of another host.
+    stop_grace_period: 360s
     # Whoever can use the socket is root on the engine's host already, and the
     # socket's group differs from one host to the next.
     user: "0:0"

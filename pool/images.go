@@ -11,10 +11,10 @@ type imageError struct{ error }
 
 func (e imageError) Unwrap() error { return e.error }
 
-// askWithImage queues for a slot only once the engine has the job's image, so that no slot is held
-// during a pull.
+// askWithImage queues for a slot only once the engine has the job's image or snapshot, so that no slot
+// is held during a pull or a fetch.
 func (p *Pool) askWithImage(r *run) slotWait {
-	if r.job.Image == "" {
+	if r.job.Image == "" && r.snapshotID() == "" {
 		return p.askForSlot(&r.job)
 	}
 	return func(ctx context.Context) (*turns.Turn, error) {
@@ -22,8 +22,10 @@ func (p *Pool) askWithImage(r *run) slotWait {
 		if waiting == nil {
 			waiting = func() func() { return func() {} }
 		}
-		var err error
-		r.releaseImage, err = r.sandbox.UseImage(ctx, r.job.Image, waiting)
+		err := r.fetchSnapshot(ctx, waiting)
+		if err == nil && r.job.Image != "" {
+			r.releaseImage, err = r.sandbox.UseImage(ctx, r.job.Image, waiting)
+		}
 		if err != nil {
 			return nil, imageError{err}
 		}

@@ -33,6 +33,9 @@ type Config struct {
 	Host sandbox.Host
 	// Logger never receives a job's code or output; nil discards.
 	Logger *slog.Logger
+
+	// peers is nil outside a fleet; see [Pool.SetPeers].
+	peers Peers
 }
 
 // Options adjust one job's run.

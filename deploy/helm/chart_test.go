@@ -64,7 +64,8 @@ func checkVolumes(t *testing.T, pod *core.PodSpec) {
 func TestTheSidecarOutlivesTheDrainAndOpensNoPort(t *testing.T) {
 	pod := variant(t, "sidecar").pod("worker").Spec
 	assert.Contains(t, pod.Containers[0].Args, "--drain-seconds=600")
-	assert.EqualValues(t, 630, *pod.TerminationGracePeriodSeconds)
+	assert.Contains(t, pod.Containers[0].Args, "--move-seconds=300")
+	assert.EqualValues(t, 930, *pod.TerminationGracePeriodSeconds)
 	assert.True(t, *pod.Containers[0].SecurityContext.RunAsNonRoot)
 	engine := pod.InitContainers[0]
 	assert.Equal(t, core.ContainerRestartPolicyAlways, *engine.RestartPolicy)

@@ -14,7 +14,8 @@ type WorkerState string
 const (
 	Ready    WorkerState = "ready"
 	Unready  WorkerState = "unready"  // its engine does not answer
-	Draining WorkerState = "draining" // it serves only the scopes that it has
+	Cordoned WorkerState = "cordoned" // it serves only the sessions that it has
+	Draining WorkerState = "draining" // the same, while it hands them on and before it stops
 )
 
 // Worker is what a worker says of itself with each heartbeat.
@@ -34,6 +35,33 @@ type Worker struct {
 	MemoryPromised  limits.Bytes `json:"memory_promised_bytes"`
 	Sandboxes       []string     `json:"sandboxes"`
 	Engines         []Engine     `json:"engines"`
+	// Room is how many more leased sessions it takes now, by sandbox.
+	Room map[string]int `json:"room,omitempty"`
+}
+
+// The methods that take a worker out of service.
+var (
+	// Cordon has a worker take no new job or session, or with false take them again.
+	Cordon = Method[bool, None]{"cordon"}
+	// Drain does what SIGTERM does. With true, it answers only when the drain is over.
+	Drain = Method[bool, Drained]{"drain"}
+)
+
+// Conflict is an [ErrConflict] that says why.
+type Conflict string
+
+func (why Conflict) Error() string { return string(why) }
+
+// Is implements the interface of [errors.Is].
+func (Conflict) Is(target error) bool { return target == ErrConflict }
+
+// Drained says what became of a drained worker's leased sessions, and of its engines' snapshots.
+type Drained struct {
+	SessionsHandedOver int `json:"sessions_handed_over" doc:"Given to a worker on the same engine, with their processes."`
+	SessionsMoved      int `json:"sessions_moved" doc:"Their files went to another engine."`
+	SessionsLeft       int `json:"sessions_left" doc:"They wait on the engine for the next worker there."`
+	SnapshotsMoved     int `json:"snapshots_moved" doc:"Copied to another engine. Built images count too."`
+	SnapshotsLeft      int `json:"snapshots_left" doc:"No worker that takes jobs has them."`
 }
 
 // Engine is a container engine that a worker uses.
@@ -50,8 +78,8 @@ type Engine struct {
 type Offer struct {
 	Policy    jobs.Policy
 	MaxScopes int
-	// Engine is the key of the sandbox's engine, with which its snapshots' ids begin.
-	Engine string
+	// Engine is the key of the sandbox's engine, and FormerEngine what earlier releases took for that.
+	Engine, FormerEngine string
 }
 
 // IsMachine reports whether the sandbox has profile machine.

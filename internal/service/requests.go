@@ -22,8 +22,8 @@ type router interface {
 	FindSession(ctx context.Context, scopeKey string) (fleet.Session, error)
 	// askOwner calls ask with the worker that holds the caller's session, or fails with [fleet.ErrNotFound].
 	askOwner(ctx context.Context, caller Caller, scopeKey string, ask func(fleet.Callee, fleet.SessionRef) error) error
-	// machineWorkers serve machines on an engine or, if that is empty, on any.
-	machineWorkers(ctx context.Context, engine string) ([]fleet.Callee, error)
+	// machineWorkers serve a sandbox of profile machine.
+	machineWorkers(ctx context.Context) ([]fleet.Callee, error)
 	// sandboxWorkers take the sandbox's jobs. They are keyed by id.
 	sandboxWorkers(ctx context.Context, sandbox string) (map[string]fleet.Callee, error)
 }
@@ -42,9 +42,14 @@ func (r requests) Session(ctx context.Context, caller Caller, scopeKey string) (
 
 // Inside reaches the processes and files of the caller's session or invocation.
 func (r requests) Inside(caller Caller, scopeKey string) *inside.Session {
+	return r.InsideService(caller, scopeKey, "")
+}
+
+// InsideService is Inside for the machine of one of the session's services, if it names one.
+func (r requests) InsideService(caller Caller, scopeKey, service string) *inside.Session {
 	return inside.Over(func(ctx context.Context, request wire.Request, input []byte) ([]byte, error) {
 		call := methods.InsideRequest{
-			Request: wire.Encode(&request), Input: input, Transfer: request.Op == wire.OpTransfer,
+			Request: wire.Encode(&request), Input: input, Transfer: request.Op == wire.OpTransfer, Service: service,
 		}
 		var frames methods.Frames
 		err := r.router.askOwner(ctx, caller, scopeKey, func(worker fleet.Callee, ref fleet.SessionRef) (err error) {
@@ -75,9 +80,9 @@ func (r requests) CreateSnapshot(
 	return snapshot, missing(err, ErrNoSession)
 }
 
-// Snapshots lists the caller's, the newest first. Those of an engine with no worker are left out.
+// Snapshots lists the caller's, the newest first. Those that only engines with no worker have are left out.
 func (r requests) Snapshots(ctx context.Context, caller Caller) (all []Snapshot, _ error) {
-	workers, err := r.router.machineWorkers(ctx, "")
+	workers, err := r.router.machineWorkers(ctx)
 	listed := map[string]bool{}
 	for _, worker := range workers {
 		some, err := methods.Snapshots.Call(ctx, worker, methods.SnapshotRef{Tenant: caller.Tenant})
@@ -95,18 +100,24 @@ func (r requests) Snapshots(ctx context.Context, caller Caller) (all []Snapshot,
 	return all, err
 }
 
-// DeleteSnapshot fails with [ErrNoSnapshot] if the caller has none of that id.
+// DeleteSnapshot deletes every engine's copy. It fails with [ErrNoSnapshot] if the caller has none of that id.
 func (r requests) DeleteSnapshot(ctx context.Context, caller Caller, id string) error {
-	engine := jobs.SnapshotEngine(id)
-	if engine == "" {
-		return ErrNoSnapshot
-	}
-	workers, err := r.router.machineWorkers(ctx, engine)
+	workers, err := r.router.machineWorkers(ctx)
 	if err != nil {
 		return err
 	}
-	for _, worker := range workers {
-		_, err := methods.DeleteSnapshot.Call(ctx, worker, methods.SnapshotRef{Tenant: caller.Tenant, ID: id})
+	outcomes := make([]error, len(workers))
+	var asking sync.WaitGroup
+	for i, worker := range workers {
+		asking.Go(func() {
+			_, outcomes[i] = methods.DeleteSnapshot.Call(ctx, worker, methods.SnapshotRef{Tenant: caller.Tenant, ID: id})
+		})
+	}
+	asking.Wait()
+	if slices.Contains(outcomes, nil) { // which Redis remembers, for the workers that did not hear
+		return nil
+	}
+	for _, err := range outcomes {
 		if !errors.Is(err, fleet.ErrNotFound) && !errors.Is(err, fleet.ErrNoWorker) {
 			return err
 		}
@@ -168,7 +179,7 @@ func (e *Embedded) askOwner(
 	return ask(e.methods, session.Ref())
 }
 
-func (e *Embedded) machineWorkers(context.Context, string) ([]fleet.Callee, error) {
+func (e *Embedded) machineWorkers(context.Context) ([]fleet.Callee, error) {
 	return []fleet.Callee{e.methods}, nil
 }
 
@@ -182,12 +193,12 @@ func (q *Queue) askOwner(
 	return q.Store.AskOwner(ctx, caller.Tenant, scopeKey, caller.Patience, ask)
 }
 
-func (q *Queue) machineWorkers(ctx context.Context, engine string) (workers []fleet.Callee, _ error) {
+func (q *Queue) machineWorkers(ctx context.Context) (workers []fleet.Callee, _ error) {
 	capacities, err := q.Store.Capacities(ctx)
 	listed := map[string]bool{}
 	for _, byWorker := range capacities {
 		for id, capacity := range byWorker {
-			if capacity.Machine && (engine == "" || capacity.Engine == engine) && !listed[id] {
+			if capacity.Machine && !listed[id] {
 				listed[id] = true
 				workers = append(workers, q.Store.Callee(id, 0))
 			}

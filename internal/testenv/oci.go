@@ -8,8 +8,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -19,16 +22,65 @@ func ociPath(parts ...string) string {
 	return filepath.Join(os.Getenv("SANDQ_ENGINE_DIR"), filepath.Join(parts...))
 }
 
-// ociObjects lists the containers that have a folder, running or not.
-func ociObjects(t testing.TB, instance string) (objects []Object) {
+// otherEngines has the folders from [OtherEngine], as keys.
+var otherEngines sync.Map
+
+// OtherEngine returns the folder of a new oci engine, whose containers this package finds too. Give it
+// $SANDQ_ENGINE_DIR as its shared images.
+func OtherEngine(t testing.TB) string {
 	t.Helper()
-	folders, err := os.ReadDir(ociPath("containers"))
+	OnOCI(t)
+	folder := t.TempDir()
+	otherEngines.Store(folder, true)
+	t.Cleanup(func() {
+		defer otherEngines.Delete(folder)
+		left := func() []string { return containerIDs(t, folder) }
+		if !assert.Eventually(t, func() bool { return len(left()) == 0 }, 30*time.Second, 50*time.Millisecond, "left behind") {
+			_ = RemoveContainers(left()...)
+		}
+		// An ordinary user's layers belong to its subordinate ids.
+		_ = exec.Command("unshare", "--map-auto", "--map-root-user", "rm", "-rf", filepath.Join(folder, "images")).Run()
+	})
+	return folder
+}
+
+func engineFolders() []string {
+	folders := []string{ociPath()}
+	for folder := range otherEngines.Range {
+		folders = append(folders, folder.(string))
+	}
+	return folders
+}
+
+func containerIDs(t testing.TB, engine string) (ids []string) {
+	folders, err := os.ReadDir(filepath.Join(engine, "containers"))
 	if !os.IsNotExist(err) {
 		require.NoError(t, err)
 	}
 	for _, folder := range folders {
-		if record, found := readRecord(folder.Name()); found && record.Instance == instance {
-			objects = append(objects, Object{ID: folder.Name(), Worker: record.Worker})
+		ids = append(ids, folder.Name())
+	}
+	return ids
+}
+
+// containerPath is that of a file in a container's folder, on whichever engine has it.
+func containerPath(id, name string) string {
+	for _, engine := range engineFolders() {
+		if _, err := os.Stat(filepath.Join(engine, "containers", id)); err == nil {
+			return filepath.Join(engine, "containers", id, name)
+		}
+	}
+	return ociPath("containers", id, name)
+}
+
+// ociObjects lists the containers that have a folder, running or not.
+func ociObjects(t testing.TB, instance string) (objects []Object) {
+	t.Helper()
+	for _, engine := range engineFolders() {
+		for _, id := range containerIDs(t, engine) {
+			if record, found := readRecord(id); found && record.Instance == instance {
+				objects = append(objects, Object{ID: id, Worker: record.Worker})
+			}
 		}
 	}
 	return objects
@@ -52,14 +104,14 @@ type ociRecord struct {
 }
 
 func readRecord(id string) (record ociRecord, found bool) {
-	text, _ := os.ReadFile(ociPath("containers", id, "record.json"))
+	text, _ := os.ReadFile(containerPath(id, "record.json"))
 	err := json.Unmarshal(text, &record)
 	return record, err == nil
 }
 
 // initPID is the host's id of a container's PID 1.
 func initPID(id string) string {
-	text, _ := os.ReadFile(ociPath("containers", id, "pid"))
+	text, _ := os.ReadFile(containerPath(id, "pid"))
 	return strings.TrimSpace(string(text))
 }
 
@@ -69,7 +121,7 @@ func engineCommand(id string, docker, oci []string) *exec.Cmd {
 	if !found {
 		return exec.Command("docker", docker...)
 	}
-	return exec.Command(record.Runtime.Path, append([]string{"--root", ociPath("containers", id, "state")}, oci...)...)
+	return exec.Command(record.Runtime.Path, append([]string{"--root", containerPath(id, "state")}, oci...)...)
 }
 
 // ociImageFile exists while the engine has the image, whose name must have its tag.

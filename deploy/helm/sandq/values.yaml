@@ -23,8 +23,10 @@ worker:
   # Slots and memory for the jobs of each worker. Keep docker.sidecar.resources above them.
   concurrency: 4
   memoryAllowance: 6GiB
-  # How long running jobs and active sessions may go on after SIGTERM. The pod gets 30 seconds more.
+  # How long running jobs and active sessions may go on after SIGTERM.
   drainSeconds: 120
+  # How much longer it may take to move leased sessions and snapshots to other pods. The pod gets both, and 30 seconds more.
+  moveSeconds: 300
   extraArgs: []
   # For a sandbox's credentials and env_allowlist.
   env: []

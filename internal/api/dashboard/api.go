@@ -29,6 +29,8 @@ var (
 // Fleet is what the dashboard reads and changes in Redis.
 type Fleet interface {
 	Workers(ctx context.Context) ([]fleet.Worker, error)
+	Cordon(ctx context.Context, worker string, cordoned bool) (fleet.Worker, error)
+	Drain(ctx context.Context, worker string, wait bool) (fleet.Drained, error)
 	Callee(worker string, patience time.Duration) fleet.Callee
 	Queues(ctx context.Context) ([]fleet.Queue, error)
 	Samples(ctx context.Context, span time.Duration) ([]fleet.Sample, error)
@@ -89,6 +91,15 @@ func API(st Fleet, enter Inside, links Links) http.Handler {
 		},
 		"DELETE session": func(ctx context.Context, r *http.Request) (any, error) {
 			return nil, st.CloseSession(ctx, query(r, "key"))
+		},
+		"POST cordon": func(ctx context.Context, r *http.Request) (any, error) {
+			return st.Cordon(ctx, query(r, "worker"), true)
+		},
+		"POST uncordon": func(ctx context.Context, r *http.Request) (any, error) {
+			return st.Cordon(ctx, query(r, "worker"), false)
+		},
+		"POST drain": func(ctx context.Context, r *http.Request) (any, error) {
+			return st.Drain(ctx, query(r, "worker"), false)
 		},
 		"POST cancel-batch": func(ctx context.Context, r *http.Request) (any, error) {
 			return nil, st.CancelBatch(ctx, query(r, "tenant"), query(r, "id"))
@@ -158,6 +169,8 @@ func statusOf(err error) int {
 		return http.StatusBadRequest
 	case errors.Is(err, fleet.ErrNotFound), errors.Is(err, fleet.ErrNoWorker):
 		return http.StatusNotFound
+	case errors.Is(err, fleet.ErrConflict):
+		return http.StatusConflict
 	case errors.Is(err, errNoRedis):
 		return http.StatusNotImplemented
 	case errors.Is(err, context.DeadlineExceeded):

@@ -17,6 +17,8 @@ func (w *Worker) methods() fleet.Table {
 	fleet.PullImages.Handle(table, w.pullImages)
 	methods.SetNetwork.Handle(table, w.setNetwork)
 	w.addSessionMethods(table)
+	w.addDrainMethods(table)
+	w.copies.Serve(table, w.poolMethods)
 	return table
 }
 

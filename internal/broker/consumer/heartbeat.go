@@ -9,18 +9,19 @@ import (
 	"github.com/sandq/sandq/internal/fleet"
 )
 
+// unpublished stands for the state of a worker that must join again.
+const unpublished fleet.WorkerState = ""
+
 // heartbeat is the state of the heartbeat's goroutine.
 type heartbeat struct {
 	*Worker
-	// published is the state that Redis has, or "" if the worker must join again.
-	published fleet.WorkerState
 	// lastHealthy is when the engine last answered, or when the worker last released
 	// its sessions for want of it.
 	lastHealthy time.Time
 }
 
 func (w *Worker) keepBeating(ctx context.Context) {
-	h := heartbeat{Worker: w, published: fleet.Ready, lastHealthy: time.Now()}
+	h := heartbeat{Worker: w, lastHealthy: time.Now()}
 	ticker := time.NewTicker(w.config.Interval)
 	defer ticker.Stop()
 	for {
@@ -35,9 +36,8 @@ func (w *Worker) keepBeating(ctx context.Context) {
 		if w.setFault(&w.redisFault, err) && err != nil && !store.IsUnavailable(err) {
 			w.logger.Error("heartbeat failed", "error", err)
 		}
-		if !busy && w.idleInDrain() {
-			w.endDrain()
-		}
+		w.idle.Store(!busy && w.idleInDrain())
+		signal(w.drainNow)
 		w.gate.invalidate()
 		select {
 		case <-ctx.Done():
@@ -78,18 +78,23 @@ func (h *heartbeat) beat(ctx context.Context) (busy bool, err error) {
 	}
 	if reply.Member {
 		h.followUp(reply, holdings.Told, began)
-		if reply.LeftBehind != "" && record.State == fleet.Ready {
+		if reply.LeftBehind != "" && h.resumes(record.State) {
 			offerLatest(h.leftBehind, reply.LeftBehind)
 		}
 	} else {
 		h.logger.Warn("the fleet took this worker for dead, or Redis lost its data; dropping jobs, and joining again")
-		h.published = ""
+		h.published.Store(unpublished)
 		h.stopAll(errAbandoned)
 	}
-	if record.State != h.published {
+	if record.State != h.published.Load() {
 		err = h.publish(ctx, record)
 	}
 	return reply.Busy, err
+}
+
+// resumes reports whether a worker in that state takes over what others have left on its engines.
+func (w *Worker) resumes(state fleet.WorkerState) bool {
+	return state == fleet.Ready || state == fleet.Cordoned || (state == fleet.Draining && w.lastOnEngine.Load())
 }
 
 // followUp acts on what a heartbeat that began at the given time has found of the worker's sessions.
@@ -104,10 +109,10 @@ func (h *heartbeat) followUp(reply store.BeatReply, told string, began time.Time
 }
 
 func (h *heartbeat) publish(ctx context.Context, record *fleet.Worker) error {
-	h.published = ""
+	h.published.Store(unpublished)
 	err := h.member.Join(ctx, record, h.toldGeneration())
 	if err == nil {
-		h.published = record.State
+		h.published.Store(record.State)
 		signal(h.joined)
 		signal(h.beatNow) // to compare sessions
 	}
@@ -118,12 +123,15 @@ func (w *Worker) record() *fleet.Worker {
 	record, stats := w.description, w.pool.Stats()
 	record.Busy, record.Finished = stats.Busy, w.finished.Load()
 	record.MemoryAllowance, record.MemoryPromised = stats.MemoryAllowance, stats.MemoryPromised
-	for _, sandbox := range stats.Sandboxes {
-		record.Scopes += sandbox.Sessions
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	record.State = w.stateLocked()
+	record.State, record.Room = w.stateLocked(), map[string]int{}
+	for name, sandbox := range stats.Sandboxes {
+		record.Scopes += sandbox.Sessions
+		if record.State == fleet.Ready {
+			record.Room[name] = sandbox.Room
+		}
+	}
 	if w.engineFault != nil {
 		record.Problem = w.engineFault.Error()
 	}
@@ -136,6 +144,8 @@ func (w *Worker) stateLocked() fleet.WorkerState {
 		return fleet.Unready
 	case w.draining:
 		return fleet.Draining
+	case w.cordoned:
+		return fleet.Cordoned
 	default:
 		return fleet.Ready
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/sandq/sandq/internal/broker/copies"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/jobs"
@@ -27,8 +28,11 @@ type Config struct {
 	// ID must be new for each process, and is the pool's Host.Worker. See [NewID].
 	ID      string
 	Version string
-	// DrainTime bounds a drain; the default is 30 seconds.
+	// DrainTime is how long a draining worker lets its jobs run; the default is 30 seconds.
 	DrainTime time.Duration
+	// MoveTime is how much longer it may take to move sessions and snapshots to other engines; the
+	// default is five minutes.
+	MoveTime time.Duration
 	// DrainIdle is how long a draining worker waits for its sessions' next job
 	// before it counts them as idle; the default is 2 seconds.
 	DrainIdle time.Duration
@@ -67,9 +71,10 @@ type Worker struct {
 	// engineGivenUp is true once the engine has been down for so long that other workers should
 	// have this one's sessions.
 	engineGivenUp atomic.Bool
-	// drained closes when a drain has nothing left to wait for.
-	drained    chan struct{}
-	endDrain   func()
+	// published is the [fleet.WorkerState] that Redis has.
+	published atomic.Value
+	copies    *copies.Holder
+	drainState
 	tasks      sync.WaitGroup
 	unfinished sync.WaitGroup
 	finished   atomic.Uint64
@@ -84,11 +89,11 @@ type Worker struct {
 	claiming bool
 	// cancelled holds the cancellations that came while a claim was in flight, since
 	// they may be for its jobs.
-	cancelled      map[fleet.Ref]bool
-	draining       bool
-	engineFault    error
-	redisFault     error
-	lastSessionJob time.Time
+	cancelled          map[fleet.Ref]bool
+	draining, cordoned bool
+	engineFault        error
+	redisFault         error
+	lastSessionJob     time.Time
 	// told is [store.Holdings.Told].
 	told string
 }
@@ -106,6 +111,7 @@ func NewID() string {
 func New(st *store.Store, pool Pool, config Config) *Worker {
 	config.ID = cmp.Or(config.ID, NewID())
 	config.DrainTime = cmp.Or(config.DrainTime, 30*time.Second)
+	config.MoveTime = cmp.Or(config.MoveTime, 5*time.Minute)
 	config.DrainIdle = cmp.Or(config.DrainIdle, 2*time.Second)
 	config.Interval = cmp.Or(config.Interval, store.Interval)
 	host, _ := os.Hostname()
@@ -117,12 +123,13 @@ func New(st *store.Store, pool Pool, config Config) *Worker {
 			Slots: pool.Stats().Slots, Engines: pool.Engines(),
 		},
 		beatNow: make(chan struct{}, 1), driveNow: make(chan struct{}, 1), joined: make(chan struct{}, 1),
-		drained:    make(chan struct{}),
 		leftBehind: make(chan string, 1), reporter: reporter{wanted: make(chan store.BeatReply, 1)},
 		attempts: map[int64]*attempt{}, cancelled: map[fleet.Ref]bool{},
 		redisFault: errors.New("the worker has not joined the fleet"),
 	}
-	w.endDrain = sync.OnceFunc(func() { close(w.drained) })
+	w.drainState.prepare()
+	w.copies = copies.NewHolder(st, config.ID, pool.Sandboxes(), w.logger)
+	pool.SetPeers(w.copies)
 	for _, offer := range w.offers {
 		w.description.Sandboxes = append(w.description.Sandboxes, offer.Policy.Sandbox)
 	}
@@ -140,17 +147,23 @@ func (w *Worker) Ready() error {
 	if w.draining {
 		return errors.New("the worker is draining")
 	}
+	if w.cordoned {
+		return errors.New("the worker is cordoned")
+	}
 	return cmp.Or(w.engineFault, w.redisFault)
 }
 
 // Abort ends Run without waiting for the jobs that run. They are handed on as if
 // the worker had died.
-func (w *Worker) Abort() { w.endDrain() }
+func (w *Worker) Abort() { w.abort() }
 
-// Run takes jobs until the context ends, and then drains: it finishes the jobs
-// that it has, and serves its sessions until they are idle or DrainTime has
-// passed. Call it once, and close the pool afterwards.
+// Run takes jobs until the context ends or an operator asks, and then drains: it finishes the
+// jobs that it has, and hands on its sessions and snapshots. Call it once, and close the pool
+// afterwards.
 func (w *Worker) Run(ctx context.Context) error {
+	ctx, w.beginDrain = context.WithCancel(ctx)
+	defer w.beginDrain()
+	defer w.copies.Close()
 	if err := w.store.Retry(ctx, func() error { return w.join(ctx) }); err != nil {
 		if ctx.Err() != nil {
 			return nil
@@ -175,7 +188,11 @@ func (w *Worker) Run(ctx context.Context) error {
 	feeding, stopFeeding := context.WithCancel(ctx)
 	defer stopFeeding()
 	w.tasks.Go(func() { w.feed(feeding) })
-	w.tasks.Go(func() { w.keepResuming(feeding) })
+	w.tasks.Go(func() { w.copies.KeepPurging(feeding) })
+	resuming, stopResuming := context.WithCancel(life)
+	defer stopResuming()
+	var resumer sync.WaitGroup
+	resumer.Go(func() { w.keepResuming(resuming) })
 
 	intake, err := w.startIntake()
 	if err == nil {
@@ -191,9 +208,15 @@ func (w *Worker) Run(ctx context.Context) error {
 		w.unfinished.Wait()
 		patience.Stop()
 	}
+	stopResuming()
+	resumer.Wait()
+	if w.outcome.SessionsMoved > 0 {
+		w.discardMoved(life)
+	}
 	stopBeating()
 	heart.Wait()
 	w.leave(context.WithoutCancel(ctx), intake)
+	close(w.left)
 	return err
 }
 
@@ -229,27 +252,9 @@ func (w *Worker) join(ctx context.Context) error {
 	if err := w.member.Join(ctx, w.record(), ""); err != nil {
 		return err
 	}
+	w.published.Store(fleet.Ready)
 	w.setFault(&w.redisFault, nil)
 	return nil
-}
-
-// drain returns when the worker should stop.
-func (w *Worker) drain(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-w.drained:
-	}
-	w.mu.Lock()
-	w.draining = true
-	running := len(w.attempts)
-	w.mu.Unlock()
-	w.logger.Info("draining", "jobs", running, "drain_time", w.config.DrainTime)
-	signal(w.beatNow)
-	select {
-	case <-w.drained:
-	case <-time.After(w.config.DrainTime):
-		w.logger.Warn("the drain time has ended; handing on what is left")
-	}
 }
 
 func signal(channel chan<- struct{}) {

@@ -59,7 +59,8 @@ func (c fleetCollector) collect(ctx context.Context, out chan<- prometheus.Metri
 		return err
 	}
 
-	wanted, states := 0, map[fleet.WorkerState]int{fleet.Ready: 0, fleet.Unready: 0, fleet.Draining: 0}
+	wanted := 0
+	states := map[fleet.WorkerState]int{fleet.Ready: 0, fleet.Unready: 0, fleet.Cordoned: 0, fleet.Draining: 0}
 	for _, member := range members {
 		wanted += member.Busy
 		states[member.State]++

@@ -61,7 +61,7 @@ func (m *Member) Claim(
 	}
 	returned, err := m.store.start(ctx, m.store.Immediate(), claimScript, args{
 		"worker": m.id, "state": state, "spare": spare, "served": m.served, "queues": m.queueKeys,
-		"tasks": pointers, "first_token": first,
+		"tasks": pointers, "first_token": first, "serve_while": m.serveWhile.Load(),
 	}).Result()
 	if err != nil {
 		return nil, Survey{}, err

@@ -49,11 +49,9 @@ type head struct {
 	Batch     fleet.Ref             `json:"batch,omitzero"`
 	// Image is in its canonical spelling.
 	Image string `json:"image,omitzero"`
-	// Lease and RequireState tell whether the job may need room for a new scope. Engine is the one
-	// that holds the snapshot that it starts from.
-	Lease        bool   `json:"lease,omitzero"`
-	RequireState bool   `json:"require_state,omitzero"`
-	Engine       string `json:"engine,omitzero"`
+	// Lease and RequireState tell whether the job may need room for a new scope.
+	Lease        bool `json:"lease,omitzero"`
+	RequireState bool `json:"require_state,omitzero"`
 	// Attended means that it starts no session once its producer has gone.
 	Attended bool `json:"attended,omitzero"`
 	// Index is the job's place in a detached batch.
@@ -88,10 +86,7 @@ func NewEntry(job jobs.Job, live bool) (*Entry, error) {
 	if job.Image != "" {
 		entry.head.Image = imageinfo.Canonical(job.Image)
 	}
-	entry.head.RequireState = job.RequireState
-	if job.Lease != nil {
-		entry.head.Lease, entry.head.Engine = true, jobs.SnapshotEngine(job.Lease.Snapshot)
-	}
+	entry.head.Lease, entry.head.RequireState = job.Lease != nil, job.RequireState
 	if job.Batch != "" {
 		entry.head.Batch = batchRef(job.Tenant, job.Batch)
 	}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -40,6 +41,8 @@ type Member struct {
 	peers []string
 	// moreToTake is true if the last claim left tasks in the queues.
 	moreToTake atomic.Bool
+	// serveWhile is set by [Member.ServeWhile].
+	serveWhile atomic.Int64
 	finisher   finisher
 }
 
@@ -51,7 +54,7 @@ func (s *Store) Member(membership Membership) *Member {
 		name := offer.Policy.Sandbox
 		served[name] = map[string]any{
 			"max_scopes": offer.MaxScopes, "side_effects": offer.Policy.SideEffects, "engine": offer.Engine,
-			"machine": offer.IsMachine(),
+			"machine": offer.IsMachine(), "former_engine": cmp.Or(offer.FormerEngine, offer.Engine),
 		}
 		m.queues = append(m.queues, s.queuesOf(name, name)...)
 	}
@@ -65,6 +68,11 @@ func (s *Store) Member(membership Membership) *Member {
 
 // Queues lists the asynq queues that the worker takes from.
 func (m *Member) Queues() []TaskQueue { return m.queues }
+
+// ServeWhile lets a draining worker claim the jobs of its leased sessions for as long as it holds a claim
+// with this token or a lower one. Otherwise they are held for the sessions' next worker. With a
+// negative token, those of its other sessions are held too.
+func (m *Member) ServeWhile(token int64) { m.serveWhile.Store(token) }
 
 // Join publishes the worker and its sandboxes. Call it again when its state changes. told is
 // as in [Holdings].

@@ -34,7 +34,7 @@ spec:
       annotations: {{ include "sandq.annotations" (list $worker.podAnnotations .Values.sandboxes .Values.redis.url .Values.redis.password) }}
     spec:
       {{- include "sandq.pod" $self | nindent 6 }}
-      terminationGracePeriodSeconds: {{ add $worker.drainSeconds 30 }}
+      terminationGracePeriodSeconds: {{ add $worker.drainSeconds $worker.moveSeconds 30 }}
       {{- if eq $docker.mode "sidecar" }}
       initContainers:
         # As an init container that restarts, it is up before the worker and stops after it.
@@ -70,6 +70,7 @@ spec:
             - --concurrency={{ int $worker.concurrency }}
             - --memory-allowance={{ $worker.memoryAllowance }}
             - --drain-seconds={{ int $worker.drainSeconds }}
+            - --move-seconds={{ int $worker.moveSeconds }}
             {{- range $worker.extraArgs }}
             - {{ quote . }}
             {{- end }}

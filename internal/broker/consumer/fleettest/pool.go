@@ -15,6 +15,7 @@ import (
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/sandbox"
 )
 
 // Pool is a [consumer.Pool] that runs nothing: a job's code comes back as its stdout.
@@ -122,6 +123,12 @@ func (p *Pool) Stats() pool.Stats {
 
 // Engines is empty.
 func (p *Pool) Engines() []fleet.Engine { return nil }
+
+// Sandboxes is empty.
+func (p *Pool) Sandboxes() []*sandbox.Sandbox { return nil }
+
+// SetPeers does nothing: the pool has no snapshots.
+func (p *Pool) SetPeers(pool.Peers) {}
 
 // Methods lists HasImages, pulls nothing, and finds no container.
 func (p *Pool) Methods(string) fleet.Table {

@@ -26,17 +26,20 @@ end
 
 local function compare(session_key, stamp)
   local session = load_session(session_key)
-  local running_here = session.state == 'running' and session.owner == worker
+  local held_here = is_held(session) and session.owner == worker
   if stamp then
     reply.extended = reply.extended or session.extended ~= nil
-    local same = running_here and stamp.epoch == session.epoch and stamp.term == session.term and
+    local same = held_here and stamp.epoch == session.epoch and stamp.term == session.term and
       stamp.version == session.version
     if not same or session.extended then table.insert(reply.differ, session_key) end
-  elseif running_here then
+  elseif held_here then
     table.insert(reply.differ, session_key)
   end
   if session.owner ~= worker then return end
-  if call('EXISTS', jobs_key(session_key)) == 0 then
+  local handed_here = has.draining and session.state == 'away' and session.saved
+  if handed_here and session.engine ~= offers(session.sandbox)[worker].engine then
+    leave_session(session) -- it was handed over just before the drain began
+  elseif call('EXISTS', jobs_key(session_key)) == 0 then
     unplace(session)
   elseif not (has.draining and has_container(session) and session.grace) then
     reply.busy = true

@@ -1,11 +1,20 @@
 import { html } from "../dom.js";
 import { age, bytes } from "../format.js";
-import { badge, card, count, meter, muted, name, table } from "../parts.js";
+import { action, badge, card, count, meter, muted, name, table } from "../parts.js";
 
 const engine = ({ product, version, cpus, memory_bytes }) => html("div", {}, `${product || "Docker"} ${version}`, html("div", {}, muted(`${cpus} CPUs, ${bytes(memory_bytes)}`)));
 
 function memory({ memory_promised_bytes: promised, memory_allowance_bytes: allowance }) {
   return meter(promised, allowance, `${bytes(promised)} of ${bytes(allowance)}`);
+}
+
+function controls({ id: worker, state }) {
+  return state !== "draining" && [
+    state === "cordoned"
+      ? action("Uncordon", `Let the worker ${worker} take jobs again?`, "POST", "uncordon", { worker })
+      : action("Cordon", `Cordon the worker ${worker}? It takes no new job or session, and serves the sessions that it has.`, "POST", "cordon", { worker }),
+    action("Drain", `Drain the worker ${worker}? It finishes its jobs, hands on its leased sessions and snapshots, and stops.`, "POST", "drain", { worker }),
+  ];
 }
 
 export async function workers(get) {
@@ -19,5 +28,6 @@ export async function workers(get) {
     count("Sessions", (worker) => worker.scopes),
     count("Finished", (worker) => worker.finished),
     ["Up", (worker) => age(worker.started), "figure"],
+    ["", controls, "figure"],
   ], "No worker is connected. Start one with the worker command."));
 }

@@ -56,6 +56,6 @@ end
 
 -- Returns a worker with a new scope's image and room for the scope, if this one lacks the image.
 local function owner_with_image(job, worker)
-  if not job.image or job.engine or has_image(worker, job) then return nil end
+  if not job.image or has_image(worker, job) then return nil end
   return least_busy_holder(job, true)
 end
