@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandq/sandq/internal/fleet"
@@ -21,10 +22,11 @@ var errUnanswered = errors.New("no answer")
 // agent uses one leased session through the HTTP API, and keeps a model of what that must hold. Any error
 // but errUnanswered means that sandq has broken a promise.
 type agent struct {
-	name, sandbox string
-	client        testenv.Client
-	random        *rand.Rand
-	counts        map[string]int
+	name, sandbox, session string
+	drains                 *atomic.Int64
+	client                 testenv.Client
+	random                 *rand.Rand
+	counts                 map[string]int
 	// sequence numbers the operations. A write makes a file that is named after its number.
 	sequence int
 
@@ -36,6 +38,16 @@ type agent struct {
 	expires time.Time
 	// destroyed is set once the test itself has removed the container: the one excuse for a loss.
 	destroyed bool
+
+	// paused is set while the session should be. mayPause is set once a pause has had no answer: it may yet happen.
+	paused, mayPause bool
+	// drainsSeen is the count from before the latest job that was answered, and saved is set by a pause without memory
+	// since then: the two excuses for a new container. A job with no answer may have been the one to be told of that.
+	drainsSeen       int64
+	saved, mayBeTold bool
+	// snapshot is the id of the agent's latest, and inSnapshot the writes that it must have.
+	snapshot   string
+	inSnapshot map[string]bool
 }
 
 // step makes one operation, chosen at random.
@@ -45,6 +57,16 @@ func (a *agent) step() error {
 	switch n := a.random.IntN(200); {
 	case a.container == "":
 		name, operation = "create", a.create
+	case a.paused && n < 120:
+		name, operation = "stay paused", a.stayPaused
+	case a.paused:
+		name, operation = "resume", a.resume
+	case n >= 194:
+		name, operation = "pause", a.pause
+	case n >= 186 && a.sandbox == "machine" && (a.snapshot == "" || n%2 == 0):
+		name, operation = "snapshot", a.takeSnapshot
+	case n >= 186 && a.sandbox == "machine":
+		name, operation = "fork", a.fork
 	case n < 4:
 		name, operation = "close", a.close
 	case n < 5:
@@ -89,6 +111,9 @@ func (a *agent) call(method, path, body string, into any) (status int, _ error) 
 	case status == 0 || status == http.StatusBadGateway || status == http.StatusServiceUnavailable ||
 		status == http.StatusGatewayTimeout:
 		return status, fmt.Errorf("%w: %d %s", errUnanswered, status, answer)
+	case status == http.StatusConflict && a.mayPause:
+		a.paused = true
+		return status, fmt.Errorf("%w: %d %s", errUnanswered, status, answer)
 	case status >= 300:
 		return status, fmt.Errorf("%s %s: %d %s", method, path, status, answer)
 	case into != nil:
@@ -99,7 +124,7 @@ func (a *agent) call(method, path, body string, into any) (status int, _ error) 
 
 // path names the session's route. Both tenants use the same names.
 func (a *agent) path(route string) string {
-	return "/v1/sessions/agent/user/" + a.sandbox + route + "?sandbox=" + a.sandbox
+	return "/v1/sessions/agent/user/" + a.session + route + "?sandbox=" + a.sandbox
 }
 
 // lifetime grows with each operation, so that a lease that may have been extended is never shorter.
@@ -147,6 +172,7 @@ func (a *agent) close() error {
 		a.gone[name] = true
 	}
 	a.container, a.written, a.destroyed = "", map[string]bool{}, false
+	a.paused, a.saved = false, false
 	return err
 }
 
@@ -203,19 +229,24 @@ func (a *agent) write() error {
 func (a *agent) runJob() error {
 	name := strconv.Itoa(a.sequence)
 	job, err := json.Marshal(jobs.Job{
-		Sandbox: a.sandbox, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "agent", User: "user", Session: a.sandbox},
+		Sandbox: a.sandbox, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "agent", User: "user", Session: a.session},
 		Language: "sh", Code: fmt.Sprintf("mkdir -p /tmp/kept && cd /tmp/kept && echo %[1]s >%[1]s && cat *", name),
 	})
 	if err != nil {
 		return err
 	}
 	var result jobs.Result
+	drains, mayBeTold := a.drains.Load(), a.mayBeTold
+	a.mayBeTold = true
 	if _, err := a.call(http.MethodPost, "/v1/jobs?wait=true", string(job), &result); err != nil {
 		return err
 	}
 	switch {
 	case result.ErrorField == "require_state":
 		return a.lose(result.Error)
+	case result.ErrorField == "session" && a.mayPause:
+		a.paused = true
+		return fmt.Errorf("%w: %s", errUnanswered, result.Error)
 	case result.StateLost:
 		return a.lose(fmt.Sprintf("state_lost, with %s: %s", result.Status, result.Error))
 	case result.Status == jobs.Lost || result.Status == jobs.Error || result.Status == jobs.Expired ||
@@ -225,9 +256,16 @@ func (a *agent) runJob() error {
 		return errUnanswered
 	case result.Status != jobs.Succeeded:
 		return fmt.Errorf("a fault became the verdict %s: %s %s", result.Status, result.Error, result.Stderr)
-	case a.container != "" && a.container != result.Sandbox.Container:
+	case a.container == "" || a.container == result.Sandbox.Container:
+	case !result.Sandbox.Restored && !mayBeTold:
 		return fmt.Errorf("the job ran in container %.12s, in silence", result.Sandbox.Container)
+	case !a.saved && !a.mayPause && a.drainsSeen%2 == 0 && a.drainsSeen == a.drains.Load():
+		return fmt.Errorf("the session was restored in container %.12s, for no reason", result.Sandbox.Container)
+	default:
+		a.counts["restored"]++
+		a.destroyed = false // whatever was destroyed, it was not this one
 	}
+	a.drainsSeen, a.saved, a.mayBeTold = drains, false, false
 	a.container, a.written[name] = result.Sandbox.Container, true
 	return a.compare(strings.Fields(result.Stdout))
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/sandq/sandq/internal/testenv/loopback"
 )
 
-// sessionFaults harm no container, so none of them may cost a session anything.
+// sessionFaults harm no container, so none of them may cost a session a file. Only those that drain may cost it
+// its processes.
 var sessionFaults = []fault{
 	{"kill a worker", func(d *deployment, victim int, random *rand.Rand) {
 		before := d.settle()
@@ -24,7 +25,7 @@ var sessionFaults = []fault{
 			time.Sleep(100 * time.Millisecond)
 		}
 	}},
-	{"drain a worker", drainWorker},
+	{"drain the workers of an engine, one after the other", drainEngine},
 	{"freeze a worker, and thaw it once others have its sessions", func(d *deployment, victim int, random *rand.Rand) {
 		d.freeze(victim)
 		pause(random, 4*time.Second)

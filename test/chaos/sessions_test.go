@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -34,9 +36,13 @@ tokens:
 
 func TestALeasedSessionKeepsEveryWriteWhileItsContainerLives(t *testing.T) {
 	t.Parallel()
-	d := deploy(t, 2, strings.Replace(sessionSandboxes, "MACHINE", testenv.TaskImage(t, ""), 1))
+	d := deployOnTwoEngines(t, strings.Replace(sessionSandboxes, "MACHINE", testenv.TaskImage(t, ""), 1))
 	agents, random := d.startAgents(), rand.New(rand.NewPCG(*seed, 0))
-	schedule := shuffled(sessionFaults, random)
+	faults := sessionFaults
+	if *cycles > 1 && d.elsewhere != nil {
+		faults = slices.Concat(faults, moveFaults)
+	}
+	schedule := shuffled(faults, random)
 	share := (*operationCount-1)/(len(schedule)*len(agents)) + 1
 
 	for _, fault := range schedule {
@@ -46,7 +52,7 @@ func TestALeasedSessionKeepsEveryWriteWhileItsContainerLives(t *testing.T) {
 
 	counts := map[string]int{}
 	for _, a := range agents {
-		require.NoError(t, a.close())
+		require.NoError(t, a.finish(), a.name)
 		counts["all"] += a.sequence
 		for name, count := range a.counts {
 			counts[name] += count
@@ -55,6 +61,18 @@ func TestALeasedSessionKeepsEveryWriteWhileItsContainerLives(t *testing.T) {
 	t.Log(counts)
 	assert.GreaterOrEqual(t, counts["all"]-counts["unanswered"], *operationCount/2, "operations that were answered")
 	d.eventually("no closed session has a container", func(context.Context) bool { return len(d.owners()) == 0 })
+}
+
+// deployOnTwoEngines has two workers on the tests' engine and, where oci can run, a third on another.
+func deployOnTwoEngines(t *testing.T, sandboxes string) *deployment {
+	switch {
+	case testenv.Engine() != "oci":
+		return deploy(t, 2, sandboxes)
+	case *secondEngine == "docker":
+		return deploy(t, 3, sandboxes, "SANDQ_ENGINE=docker")
+	}
+	return deploy(t, 3, sandboxes,
+		"SANDQ_SHARED_IMAGES="+os.Getenv("SANDQ_ENGINE_DIR"), "SANDQ_ENGINE_DIR="+testenv.OtherEngine(t))
 }
 
 func (d *deployment) startAgents() (agents []*agent) {
@@ -66,7 +84,7 @@ func (d *deployment) startAgents() (agents []*agent) {
 		client := testenv.Client{URL: "http://" + address, Token: "token-of-the-" + tenant + "-tenant-0123456789"}
 		for _, sandbox := range []string{"default", "second", "machine"} {
 			a := &agent{
-				name: tenant + "'s " + sandbox, sandbox: sandbox, client: client,
+				name: tenant + "'s " + sandbox, sandbox: sandbox, session: sandbox, client: client, drains: &d.drains,
 				random: rand.New(rand.NewPCG(*seed, uint64(1+len(agents)))),
 				counts: map[string]int{}, written: map[string]bool{}, gone: map[string]bool{},
 			}
@@ -110,7 +128,7 @@ func (a *agent) work(share int, underWay chan<- struct{}, over *atomic.Bool) (er
 	if err != nil || a.container == "" {
 		return err
 	}
-	if err := insist(a.runJob); err != nil {
+	if err := insist(a.resumeAndRun); err != nil {
 		return fmt.Errorf("%s, after the fault: %w", a.name, err)
 	}
 	return nil
