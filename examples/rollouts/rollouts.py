@@ -1,9 +1,11 @@
 """Plays 30 scripted rollouts at once on two slots, kills the worker halfway, and grades every patch by its tests.
 
-run.sh builds the task images and runs this. The edits in TASKS stand for a model's.
+With --replace-engine, the worker is drained instead, and its engine replaced by a new one of the kind oci, which
+needs Linux. run.sh builds the task images and runs this. The edits in TASKS stand for a model's.
 """
 from __future__ import annotations
 
+import argparse
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -37,9 +39,15 @@ TASKS = [
 ]
 
 
+SERVE = "sleep 1800 >/dev/null 2>&1 & echo $! > /tmp/server.pid"
+
+
 def shell(session: sandq.Session, script: str, **fields: Any) -> str:
     """Runs one step. Each is safe to repeat, so one that was running when its worker died may run again."""
     result = session.run(command=["bash", "-ec", script], merge_output=True, retries=1, **fields)
+    if result.sandbox.restored:  # it has moved, with its files but not its processes
+        shell(session, SERVE)
+        return shell(session, script, **fields)
     if result.status != "succeeded":
         raise RuntimeError(f"{session.name}: {script!r} ended as {result.status}: {result.error or result.stdout}")
     return result.stdout
@@ -50,7 +58,7 @@ def play(client: sandq.Client, number: int, task: Task, edit: str, halfway: thre
     file = f"{task.name}.py"
     with client.create_session(f"rollout-{number}", image=task.image, lifetime_seconds=1800) as session:
         source = shell(session, f"cat {file}")
-        shell(session, "id tester || useradd tester; sleep 1800 >/dev/null 2>&1 & echo $! > /tmp/server.pid")
+        shell(session, f"id tester || useradd tester; {SERVE}")
         halfway.wait()
         shell(session, f"python3 -m py_compile {file}", files={file: source.replace(task.bug, edit)})
         shell(session, f"echo 'rollout {number}' > NOTES; sleep 0.3")
@@ -72,9 +80,14 @@ def grade(client: sandq.Client, task: Task, patch: str) -> bool:
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replace-engine", action="store_true")
+    replace = parser.parse_args().replace_engine
     with Stack(Path(__file__).with_name("sandq.yaml")) as stack, sandq.Client(stack.url) as client:
-        # The kill comes a moment after every rollout has begun, while their next steps are running.
-        restart = threading.Timer(1, stack.restart_worker)
+        if replace:
+            stack.prepare_engine([task.image for task in TASKS])
+        # The fault comes a moment after every rollout has begun, while their next steps are running.
+        restart = threading.Timer(1, stack.replace_engine if replace else stack.restart_worker)
         halfway = threading.Barrier(ROLLOUTS, action=restart.start)
 
         def rollout(number: int) -> tuple[bool, bool, bool]:
@@ -90,7 +103,8 @@ def main() -> int:
         with ThreadPoolExecutor(ROLLOUTS) as threads:
             intact, right, passed = zip(*threads.map(rollout, range(ROLLOUTS)))
         restart.join()
-        print(f"{stack.resumed()} sessions were resumed after the worker was killed")
+        fault = "engine was replaced" if replace else "worker was killed"
+        print(f"{stack.resumed()} sessions were resumed after the {fault}")
     print(f"{sum(intact)} of {ROLLOUTS} patches are intact")
     print(f"{sum(passed)} passed their tests, and {sum(right)} were right")
     return 0 if all(intact) and passed == right else 1

@@ -47,12 +47,28 @@ class Stack:
         self._worker.wait()
         self._worker = self._start_worker("second")
 
+    def prepare_engine(self, images: list[str]) -> None:
+        """Gives a second engine the images, as a registry would."""
+        with subprocess.Popen(["docker", "save", *images], stdout=subprocess.PIPE) as save:
+            command = ["sandq", *self._second_engine(), "images", "import", "-"]
+            subprocess.run(command, stdin=save.stdout, stdout=subprocess.DEVNULL, env=self._env, check=True)
+
+    def replace_engine(self) -> None:
+        """Nothing uses the first engine once its worker has stopped."""
+        first, self._worker = self._worker, self._start_worker("second", *self._second_engine())
+        first.terminate()
+        first.wait()
+
+    def _second_engine(self) -> list[str]:
+        return ["--engine", "oci", "--engine-dir", str(self._folder / "engine")]
+
     def resumed(self) -> int:
         return (self._folder / "second").read_text().count("resumed a session")
 
-    def _start_worker(self, name: str) -> subprocess.Popen[bytes]:
+    def _start_worker(self, name: str, *flags: str) -> subprocess.Popen[bytes]:
         # Thirty budgets of 1 GiB fit in four, since an idle session counts for what it uses.
-        return self._start(name, "taking jobs", "sandq", "worker", "--concurrency", "2", "--memory-allowance", "4GiB")
+        command = ["sandq", "worker", "--concurrency", "2", "--memory-allowance", "4GiB", *flags]
+        return self._start(name, "taking jobs", *command)
 
     def _start(self, name: str, ready: str, *command: str) -> subprocess.Popen[bytes]:
         log = self._folder / name

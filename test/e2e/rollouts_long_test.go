@@ -16,6 +16,12 @@ func TestTheRolloutsExampleKeepsEveryPatchThroughAKilledWorker(t *testing.T) {
 		testenv.Output(t, filepath.Join(testenv.Root(), "examples", "rollouts", "run.sh")))
 }
 
+func TestTheRolloutsExampleKeepsEveryPatchWhileItsEngineIsReplaced(t *testing.T) {
+	testenv.OnOCI(t)
+	assert.Regexp(t, `^[1-9]\d* sessions were resumed after the engine.*\n30 of 30 patches are intact\n24 passed their tests, and 24 were right$`,
+		testenv.Output(t, filepath.Join(testenv.Root(), "examples", "rollouts", "run.sh"), "--replace-engine"))
+}
+
 func TestTmuxWorksInBothProfiles(t *testing.T) {
 	s := embedded(t).with("SANDQ_IMAGE=" + testenv.Image(t, "repository"))
 	for _, settings := range []string{"{}", "{profile: machine}"} {
