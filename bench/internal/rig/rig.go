@@ -33,7 +33,12 @@ type EngineFlag struct {
 
 // Provide copies images from Docker to the engine.
 func Provide(ctx context.Context, engine string, images ...string) error {
-	if engine == sandbox.EngineDocker {
+	return ProvideTo(ctx, sandbox.Host{Engine: engine}, images...)
+}
+
+// ProvideTo is Provide for a host's engine.
+func ProvideTo(ctx context.Context, host sandbox.Host, images ...string) error {
+	if host.Engine == sandbox.EngineDocker {
 		return nil
 	}
 	save := exec.CommandContext(ctx, "docker", append([]string{"save"}, images...)...)
@@ -44,7 +49,7 @@ func Provide(ctx context.Context, engine string, images ...string) error {
 	if err != nil {
 		return err
 	}
-	_, err = sandbox.ImportImages(ctx, sandbox.Definition{Engine: engine}, sandbox.Host{}, archive, "")
+	_, err = sandbox.ImportImages(ctx, sandbox.Definition{Engine: host.Engine}, host, archive, "")
 	_ = archive.Close()
 	if err := errors.Join(err, save.Wait()); err != nil {
 		return fmt.Errorf("copying %q from Docker: %w", images, err)
