@@ -77,3 +77,4 @@ bench: build services ## Measure speed and capacity against their baselines
 	go run ./bench/network --image "$$(scripts/image.sh admin)"
 	go run ./bench/capacity
 	go run ./bench/files --image "$$(scripts/image.sh plain)"
+	go run ./bench/moves --image "$$(scripts/image.sh plain)" --image "$$(scripts/image.sh tools)"

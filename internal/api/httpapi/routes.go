@@ -136,6 +136,7 @@ func (s *Server) addRoutes() {
 	r.addFusionRoutes()
 	r.addScoreRoutes()
 	r.addImageRoutes()
+	r.addWorkerRoutes()
 	add(r, route{pattern: "GET /healthz", id: "health", summary: "Answer while the process lives"}, says("ok"))
 	add(r, route{pattern: "GET /readyz", id: "ready", summary: "Answer 200 while jobs can be accepted"}, s.ready)
 

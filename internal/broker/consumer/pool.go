@@ -21,6 +21,8 @@ type Pool interface {
 	Offers() []fleet.Offer
 	Engines() []fleet.Engine
 	Methods(worker string) fleet.Table
+	Sandboxes() []*sandbox.Sandbox
+	SetPeers(peers pool.Peers)
 	// Reap removes the containers of workers that are not alive.
 	Reap(ctx context.Context, alive func(worker string) bool) (removed int, err error)
 	// Discard removes a container that no worker holds, with its services. One that has gone is no error.
@@ -54,7 +56,9 @@ func (p dockerPool) Submit(ctx context.Context, job jobs.Job, options pool.Optio
 
 func (p dockerPool) Offers() (offers []fleet.Offer) {
 	for _, s := range p.Sandboxes() {
-		offers = append(offers, fleet.Offer{Policy: s.Policy(), MaxScopes: s.Definition().MaxScopes, Engine: s.EngineKey()})
+		offers = append(offers, fleet.Offer{
+			Policy: s.Policy(), MaxScopes: s.Definition().MaxScopes, Engine: s.EngineKey(), FormerEngine: s.FormerEngineKey(),
+		})
 	}
 	return offers
 }

@@ -36,7 +36,7 @@ type Enqueue struct {
 
 	Images fleetcmd.Images `cmd:"" help:"List the images that jobs may name, or pull them ahead."`
 
-	Workers   fleetcmd.Workers     `cmd:"" help:"List the workers."`
+	Workers   fleetcmd.Workers     `cmd:"" help:"List, cordon or drain workers."`
 	Queues    fleetcmd.Queues      `cmd:"" help:"Show each sandbox's backlog."`
 	Sessions  sessioncmd.Sessions  `cmd:"" help:"List, create, extend, snapshot or close sessions."`
 	Snapshots sessioncmd.Snapshots `cmd:"" help:"List or delete snapshots of sessions."`

@@ -20,10 +20,11 @@ local function best_owner(job)
   return best
 end
 
--- Whether a job from before the drain still runs, so that the worker has to stay anyway.
-local function has_earlier_job()
+-- Whether a draining worker runs a job of one of its sessions; see Member.ServeWhile.
+local function still_serves(session)
+  if not session.grace then return args.serve_while >= 0 end
   for _, token in ipairs(call('HVALS', P .. 'held:' .. worker)) do
-    if tonumber(token) <= (args.serve_while or 0) then return true end
+    if tonumber(token) <= args.serve_while then return true end
   end
   return false
 end
@@ -48,13 +49,11 @@ local function claim_session(job)
   if session.state == 'away' or session.owner ~= worker then return dispatch(job) end
   -- Any worker with room may have a saved session.
   if state == 'draining' and session.state == 'saved' then return await_room(job) end
-  -- A cordoned or draining worker starts no session. A draining one leaves the jobs of a session that
-  -- outlives it to the worker that resumes it.
   if state ~= 'ready' and not has_container(session) then
     unplace(session)
     return dispatch(job, true)
   end
-  if state == 'draining' and session.grace and not has_earlier_job() then return hold(job) end
+  if state == 'draining' and not still_serves(session) then return hold(job) end
   session.used = math.floor(now)
   session.claimed = math.max(session.used, session.epoch + 1, (session.claimed or 0) + 1)
   save_session(session)
