@@ -238,6 +238,7 @@ func (u *unpacker) next() error {
 	}
 	entry := wire.FileEntry{
 		Path: header.Name, Mode: int(header.Mode & 0o7777), ModifiedMicroseconds: header.ModTime.UnixMicro(),
+		UID: max(0, header.Uid), GID: max(0, header.Gid),
 	}
 	switch header.Typeflag {
 	case tar.TypeXGlobalHeader: // as from "git archive"

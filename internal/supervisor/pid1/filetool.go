@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -83,6 +84,10 @@ func (t *fileTool) do(action, name, argument string) (err error) {
 		return t.write(name, number)
 	case wire.ToolUnpack:
 		err = t.unpack(name)
+	case wire.ToolPlace:
+		err = t.place(name, argument)
+	case wire.ToolResolve:
+		name, err = filepath.EvalSymlinks(name)
 	case wire.ToolSetMetadata:
 		err = replaceMetadata(name, strings.Split(argument, "\n"), t.buffer)
 	case wire.ToolWatch:

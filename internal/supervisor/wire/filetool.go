@@ -17,6 +17,10 @@ const (
 	ToolWrite  = "write" // with a mode; its stdin is the bare content
 	ToolPack   = "pack"
 	ToolUnpack = "unpack"
+	// ToolPlace unpacks with the entries' owners, or with the one that is its argument.
+	ToolPlace = "place"
+	// ToolResolve is ToolStat of what a path leads to.
+	ToolResolve = "resolve"
 	// ToolSetMetadata replaces a file's metadata. Its argument has a line for each key and for each value.
 	ToolSetMetadata = "metadata"
 	// ToolWatch records a folder's changes, and those below it if "true". It runs as an ordinary
