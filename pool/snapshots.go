@@ -3,10 +3,12 @@ package pool
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -20,9 +22,32 @@ const (
 	snapshotExpiryInterval = time.Minute
 )
 
+// snapshotCancelled is a [fleet.ErrConflict].
+type snapshotCancelled struct{}
+
+func (snapshotCancelled) Error() string        { return "the snapshot was deleted before it was ready" }
+func (snapshotCancelled) Is(target error) bool { return target == fleet.ErrConflict }
+
+// pendingSnapshot is one that is being taken, or waits for its session's running job.
+type pendingSnapshot struct {
+	sandbox.Snapshot
+	tenant string
+	cancel context.CancelCauseFunc
+	done   chan struct{}
+}
+
 // SaveSnapshot saves the files of a machine's session or invocation, waiting for its running job to
-// end first. A zero lifetime means a day.
-func (p *Pool) SaveSnapshot(ctx context.Context, key string, lifetime limits.Seconds) (none sandbox.Snapshot, _ error) {
+// end first. A zero lifetime means a day. Meanwhile the snapshot is listed, and deleting it cancels it. If the
+// context or the session ends first, nothing is left.
+func (p *Pool) SaveSnapshot(ctx context.Context, key string, lifetime limits.Seconds) (sandbox.Snapshot, error) {
+	return p.SaveSnapshotOnce(ctx, key, lifetime, "")
+}
+
+// SaveSnapshotOnce is [Pool.SaveSnapshot] for a caller who may ask again, with the same random token, if the
+// answer is lost. It then gets the same snapshot.
+func (p *Pool) SaveSnapshotOnce(
+	ctx context.Context, key string, lifetime limits.Seconds, token string,
+) (none sandbox.Snapshot, _ error) {
 	if err := jobs.ValidateLifetime("lifetime_seconds", lifetime); err != nil {
 		return none, err
 	}
@@ -35,36 +60,100 @@ func (p *Pool) SaveSnapshot(ctx context.Context, key string, lifetime limits.Sec
 		return none, err
 	}
 	defer leave()
-	need := warmpool.Need[*pooledContainer]{Session: s, MustExist: true, Tenant: record.Tenant}
-	hold, err := s.sandbox.containers.Acquire(ctx, need)
-	if errors.Is(err, warmpool.ErrGone) {
-		return none, ErrNoSession
-	} else if err != nil {
-		return none, err
+	how := sandbox.Saving{
+		ID: s.sandbox.SnapshotID(cmp.Or(token, rand.Text())), Tenant: record.Tenant,
+		Lifetime: cmp.Or(lifetime, defaultSnapshotLifetime).Duration(),
 	}
-	defer hold.Release(true)
-	return hold.Container.SaveSnapshot(ctx, record.Tenant, cmp.Or(lifetime, defaultSnapshotLifetime).Duration())
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	now := time.Now().UTC().Truncate(time.Millisecond)
+	pending := &pendingSnapshot{tenant: how.Tenant, cancel: cancel, done: make(chan struct{})}
+	pending.Snapshot = sandbox.Snapshot{
+		ID: how.ID, Sandbox: record.Sandbox, State: sandbox.SnapshotSaving, Created: now, Expires: now.Add(how.Lifetime),
+	}
+	for {
+		earlier, taken := p.pendingSnapshots.LoadOrStore(how.ID, pending)
+		if !taken {
+			break
+		}
+		if err := earlier.(*pendingSnapshot).await(ctx); err != nil {
+			return none, err
+		}
+	}
+	defer close(pending.done)
+	defer p.pendingSnapshots.Delete(how.ID)
+	snapshot, err := s.saveSnapshot(ctx, how)
+	if errors.Is(context.Cause(ctx), snapshotCancelled{}) {
+		return none, snapshotCancelled{}
+	}
+	return snapshot, err
 }
 
-// Snapshots lists a tenant's snapshots, the newest first.
+func (s *session) saveSnapshot(ctx context.Context, how sandbox.Saving) (sandbox.Snapshot, error) {
+	snapshot, err := s.sandbox.Snapshot(ctx, how.Tenant, how.ID)
+	if !errors.Is(err, sandbox.ErrNoSnapshot) {
+		return snapshot, err
+	}
+	hold, err := s.sandbox.containers.Acquire(ctx, warmpool.Need[*pooledContainer]{
+		Session: s, MustExist: true, Tenant: how.Tenant,
+	})
+	if errors.Is(err, warmpool.ErrGone) {
+		return snapshot, ErrNoSession
+	} else if err != nil {
+		return snapshot, err
+	}
+	defer hold.Release(true)
+	snapshot, err = hold.Container.Save(ctx, how)
+	if err != nil && !hold.Container.Alive() {
+		return snapshot, ErrNoSession
+	}
+	return snapshot, err
+}
+
+func (pending *pendingSnapshot) await(ctx context.Context) error {
+	select {
+	case <-pending.done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Snapshots lists a tenant's snapshots, the newest first, with those that are still being taken.
 func (p *Pool) Snapshots(ctx context.Context, tenant string) (all []sandbox.Snapshot, _ error) {
+	for _, value := range p.pendingSnapshots.Range {
+		if pending := value.(*pendingSnapshot); pending.tenant == tenant {
+			all = append(all, pending.Snapshot)
+		}
+	}
+	pending := slices.Clone(all)
 	err := p.eachMachine(ctx, func(machine *sandbox.Sandbox) error {
 		some, err := machine.Snapshots(ctx, tenant)
-		all = append(all, some...)
+		all = append(all, slices.DeleteFunc(some, func(ready sandbox.Snapshot) bool {
+			return slices.ContainsFunc(pending, func(other sandbox.Snapshot) bool { return other.ID == ready.ID })
+		})...)
 		return err
 	})
 	slices.SortFunc(all, func(a, b sandbox.Snapshot) int { return b.Created.Compare(a.Created) })
 	return all, err
 }
 
-// DeleteSnapshot deletes one of the tenant's snapshots, or fails with [sandbox.ErrNoSnapshot].
+// DeleteSnapshot deletes or cancels one of the tenant's snapshots, or fails with [sandbox.ErrNoSnapshot].
 func (p *Pool) DeleteSnapshot(ctx context.Context, tenant, id string) error {
 	outcome := sandbox.ErrNoSnapshot
+	if value, found := p.pendingSnapshots.Load(id); found && value.(*pendingSnapshot).tenant == tenant {
+		value.(*pendingSnapshot).cancel(snapshotCancelled{})
+		outcome = value.(*pendingSnapshot).await(ctx) // it may get ready even so
+	}
 	err := p.eachMachine(ctx, func(machine *sandbox.Sandbox) error {
-		if errors.Is(outcome, sandbox.ErrNoSnapshot) {
-			outcome = machine.DeleteSnapshot(ctx, tenant, id)
+		manifest, err := machine.Manifest(ctx, tenant, id)
+		if err == nil && manifest.Kind != sandbox.KindSession {
+			outcome, err = nil, machine.DeleteSnapshot(ctx, tenant, id)
 		}
-		return nil
+		if errors.Is(err, sandbox.ErrNoSnapshot) {
+			return nil
+		}
+		return err
 	})
 	return cmp.Or(err, outcome)
 }
@@ -87,20 +176,18 @@ func (p *Pool) eachMachine(ctx context.Context, visit func(*sandbox.Sandbox) err
 }
 
 // keepExpiringSnapshots removes expired snapshots in the background, until the pool closes.
-func (p *Pool) keepExpiringSnapshots(machine *sandbox.Sandbox) {
+func (p *Pool) keepExpiringSnapshots(opened *sandbox.Sandbox) {
 	ctx, leave, err := p.enter(context.Background())
 	if err != nil {
 		return
 	}
 	go func() {
 		defer leave()
-		for ctx.Err() == nil {
-			if err := machine.ExpireSnapshots(ctx); err != nil && ctx.Err() == nil {
+		// Only a machine starts at once: a command that runs one job should not pay for this.
+		due := opened.Definition().Profile == jobs.ProfileMachine
+		for ; due || fleet.Sleep(ctx, snapshotExpiryInterval); due = false {
+			if err := opened.ExpireSnapshots(ctx); err != nil && ctx.Err() == nil {
 				p.config.Logger.Warn("could not remove expired snapshots", "error", err)
-			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(snapshotExpiryInterval):
 			}
 		}
 	}()
@@ -116,7 +203,8 @@ func (r *run) startFromSnapshot(ctx context.Context, request *sandbox.Request) e
 	snapshot, err := r.sandbox.Snapshot(ctx, r.job.Tenant, request.Snapshot)
 	if errors.Is(err, sandbox.ErrNoSnapshot) {
 		return refuse("lease.snapshot",
-			"sandbox %q has no such snapshot: it has expired or was deleted, or no worker runs on its engine", r.job.Sandbox)
+			"sandbox %q has no such snapshot: it has expired or was deleted, or no worker runs on an engine that has it",
+			r.job.Sandbox)
 	} else if err != nil {
 		return err
 	}

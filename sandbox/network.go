@@ -18,8 +18,6 @@ var (
 	ErrTooManyConnections = supervisor.ErrTooManyConnections
 	// ErrConnReset means that a [Conn] was broken off, by its peer or with the container's stream.
 	ErrConnReset = supervisor.ErrConnReset
-	// ErrOldSupervisor means that an earlier release started the container, so it carries no connections.
-	ErrOldSupervisor = supervisor.ErrOldSupervisor
 )
 
 // CheckNetwork returns a [*jobs.FieldError] for a session's rules that are wider than the sandbox's,

@@ -67,27 +67,20 @@ func TestAContainerWithDockerOptionsIsAttachedAgainFromInside(t *testing.T) {
 	assert.Equal(t, []string{c.ID()}, testenv.Containers(t, s.host.Instance))
 }
 
-func TestAMachineThatTheLastReleaseLeasedIsResumed(t *testing.T) {
+func TestAMachineThatTheLastReleaseLeasedStartsAgainFromItsFiles(t *testing.T) {
 	t.Parallel()
 	def, host := DefaultMachine("default"), Host{Instance: testenv.Instance(t)}
-	def.Engine, def.Image = EngineDocker, testenv.Image(t, "plain")
+	def.Engine, def.Image, def.Environment = EngineDocker, testenv.Image(t, "plain"), map[string]string{"SET": "1"}
 	id := testenv.StartOldMachine(t, host.Instance, def.Image, testenv.OldSettings)
-	_, _, err := openAs(t, def, host).Resume(t.Context(), id, 0)
+	k := openKeeper(t, def, host)
+	_, err := k.Reap(t.Context(), func(string) bool { return false })
+	require.NoError(t, err)
+	_, _, err = k.Resume(t.Context(), id, 0)
 	require.ErrorIs(t, err, ErrOtherSettings)
 
-	def.Environment = map[string]string{"SET": "1"}
-	relay := relayed(t, &def)
-	s := openAs(t, def, host)
-	_, err = s.Reap(t.Context(), func(string) bool { return false })
+	saved, err := k.SaveContainer(t.Context(), id, 0, Saving{Kind: KindSession, Tenant: tenant, Lifetime: time.Hour})
 	require.NoError(t, err)
-	c, request, err := s.Resume(t.Context(), id, 0)
-	require.NoError(t, err)
-	assert.Equal(t, limits.GiB, request.Budget.Memory)
-	require.NoError(t, c.Keep(t.Context(), time.Now().Add(time.Hour), time.Minute))
-	assert.Equal(t, "kept []", succeed(t, c, shell("echo $(cat /note) [$SECRET]")))
-
-	cut(t, relay, c)
-	assert.Equal(t, "kept []", succeed(t, c, shell("echo $(cat /note) [$SECRET]")))
-	require.NoError(t, c.Remove())
-	assert.Empty(t, testenv.Containers(t, host.Instance))
+	require.NoError(t, k.RemoveContainer(t.Context(), id))
+	assert.Equal(t, limits.GiB, saved.Source.Budget.Memory)
+	assert.Equal(t, "kept []", k.sh(k.from(saved.ID), "echo $(cat /note) [$SECRET]"))
 }

@@ -6,17 +6,10 @@ import (
 	"github.com/sandq/sandq/internal/engine"
 )
 
-// Snapshot is the files of a machine at one moment, kept on its engine.
-type Snapshot = engine.Snapshot
-
 var (
-	// ErrNoSnapshot means that the tenant has no snapshot of that id, or that it has expired.
-	ErrNoSnapshot = engine.ErrNoSnapshot
-	// ErrDiskFull means that a snapshot does not fit in the host's ImageDisk.
-	ErrDiskFull = engine.ErrDiskFull
-	// ErrNotResumable means that a container has gone, or was made with other settings.
+	// ErrNotResumable means that a container has gone, or was made with other settings or by an earlier release.
 	ErrNotResumable = engine.ErrNotResumable
-	// ErrOtherSettings is the latter. The container is left as it is.
+	// ErrOtherSettings is the latter. The container is left as it is, for [Sandbox.SaveContainer].
 	ErrOtherSettings = engine.ErrOtherSettings
 	// ErrDetached means that the connection to a kept container is cut. Its files and processes stay.
 	ErrDetached = engine.ErrDetached
@@ -58,48 +51,4 @@ func (s *Sandbox) Resume(ctx context.Context, containerID string, owner int64) (
 		return nil, Request{}, ErrNotResumable
 	}
 	return resumer.Resume(ctx, containerID, owner)
-}
-
-// Snapshots lists a tenant's snapshots of this sandbox's sessions, the newest first.
-func (s *Sandbox) Snapshots(ctx context.Context, tenant string) ([]Snapshot, error) {
-	store, err := part[engine.SnapshotStore](s)
-	if err != nil {
-		return nil, err
-	}
-	return store.Snapshots(ctx, tenant)
-}
-
-// Snapshot finds one of [Sandbox.Snapshots].
-func (s *Sandbox) Snapshot(ctx context.Context, tenant, id string) (Snapshot, error) {
-	store, err := part[engine.SnapshotStore](s)
-	if err != nil {
-		return Snapshot{}, err
-	}
-	return store.Snapshot(ctx, tenant, id)
-}
-
-// DeleteSnapshot removes one of [Sandbox.Snapshots]. Sessions that started from it go on.
-func (s *Sandbox) DeleteSnapshot(ctx context.Context, tenant, id string) error {
-	store, err := part[engine.SnapshotStore](s)
-	if err != nil {
-		return err
-	}
-	return store.DeleteSnapshot(ctx, tenant, id)
-}
-
-// ExpireSnapshots removes the engine's expired and deleted snapshots, to free their disk space.
-func (s *Sandbox) ExpireSnapshots(ctx context.Context) error {
-	store, err := part[engine.SnapshotStore](s)
-	if err != nil {
-		return err
-	}
-	return store.ExpireSnapshots(ctx)
-}
-
-// EngineKey is the prefix that identifies this engine in snapshot ids.
-func (s *Sandbox) EngineKey() string {
-	if store, ok := s.engine.(engine.SnapshotStore); ok {
-		return store.EngineKey()
-	}
-	return ""
 }

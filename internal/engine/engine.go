@@ -60,15 +60,20 @@ type ImageStore interface {
 	Images(ctx context.Context, tenant string, pull []string) ([]imageinfo.ImageStatus, error)
 }
 
-// SnapshotStore is an engine that keeps snapshots. Its handles are [SnapshotSaver]s.
+// SnapshotStore is an engine that keeps snapshots, and exchanges them with others. Its handles are [Saver]s.
+// Package sandbox explains each method.
 type SnapshotStore interface {
-	// EngineKey is the prefix that identifies this engine in snapshot ids.
 	EngineKey() string
-	// Snapshots lists a tenant's snapshots of this sandbox's sessions, the newest first.
-	Snapshots(ctx context.Context, tenant string) ([]Snapshot, error)
-	Snapshot(ctx context.Context, tenant, id string) (Snapshot, error)
+	SaveContainer(ctx context.Context, containerID string, owner int64, how Saving) (Snapshot, error)
+	CopySnapshot(ctx context.Context, from Request, how Saving) (Snapshot, error)
+	// Origin describes the snapshot or the image that a request would start from.
+	Origin(ctx context.Context, of Request) (Origin, error)
+	Manifests(ctx context.Context) ([]Manifest, error)
+	Manifest(ctx context.Context, tenant, id string) (Manifest, error)
+	ExportLayer(ctx context.Context, tenant, id, layer string, to io.Writer) error
+	// ImportSnapshot takes a valid manifest.
+	ImportSnapshot(ctx context.Context, manifest Manifest, open LayerSource) error
 	DeleteSnapshot(ctx context.Context, tenant, id string) error
-	// ExpireSnapshots removes expired and deleted snapshots that are no longer in use.
 	ExpireSnapshots(ctx context.Context) error
 }
 
@@ -91,6 +96,8 @@ var (
 	ErrOtherSettings = fmt.Errorf("%w: the sandbox's settings have changed", ErrNotResumable)
 	// ErrNoSnapshot means that the tenant has no snapshot of that id, or that it has expired.
 	ErrNoSnapshot = errors.New("no such snapshot")
+	// ErrNoBase means that an engine can get the image under a snapshot's layers neither by name nor from its source.
+	ErrNoBase = errors.New("the engine lacks the snapshot's image")
 	// ErrDiskFull means that the host's ImageDisk would be passed even with every idle image removed.
 	ErrDiskFull = errors.New("the disk limit for images is reached")
 	// ErrUnsupported means that the engine lacks an optional part.
@@ -126,15 +133,4 @@ type ContainerInfo struct {
 	CPU         float64      `json:"cpu"`
 	Memory      limits.Bytes `json:"memory_bytes"`
 	MemoryLimit limits.Bytes `json:"memory_limit_bytes"`
-}
-
-// Snapshot is the files of a machine at one moment.
-type Snapshot struct {
-	ID      string       `json:"id"`
-	Sandbox string       `json:"sandbox"`
-	Bytes   limits.Bytes `json:"bytes" doc:"What it adds to the image that its session started from."`
-	Created time.Time    `json:"created"`
-	Expires time.Time    `json:"expires"`
-	// Source is the request of the container that it was taken from.
-	Source Request `json:"-"`
 }

@@ -56,9 +56,13 @@ type Reattacher interface {
 	Reattach(ctx context.Context, command []string) (Stream, error)
 }
 
-// SnapshotSaver is the [Handle] of a [SnapshotStore].
-type SnapshotSaver interface {
-	SaveSnapshot(ctx context.Context, tenant string, lifetime time.Duration) (Snapshot, error)
+// Saver is the [Handle] of a [SnapshotStore]. Its methods are called one at a time.
+type Saver interface {
+	// Freeze and Thaw are safe to repeat.
+	Freeze(ctx context.Context) error
+	Thaw(ctx context.Context) error
+	// Save needs a frozen container. It may call packed once it has read the files.
+	Save(ctx context.Context, how Saving, packed func()) (Snapshot, error)
 }
 
 // LayerSaver is a [Handle] that can save files as the layer that its [Request] names.

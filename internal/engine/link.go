@@ -122,13 +122,11 @@ func (c *Container) tellLease(ctx context.Context, l *link) error {
 	c.mu.Lock()
 	lease := *c.lease
 	c.mu.Unlock()
-	if lease.inherited || c.sharesStream() {
+	if lease.inherited {
 		return nil
 	}
 	return l.conn.Keep(ctx, c.parts.Takeover.Secret, lease.until, max(lease.grace, minGrace))
 }
-
-func (c *Container) sharesStream() bool { return c.parts.Takeover.Secret == "" }
 
 // LetGo makes Remove leave the container running, if another worker may resume it.
 func (c *Container) LetGo() {
@@ -247,11 +245,7 @@ func (c *Container) attach(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 	l := &link{stream: stream}
-	if c.sharesStream() {
-		l.conn, err = supervisor.ResumeShared(ctx, stream, stream, stream.Abort, p.Supervisor, c.ID())
-	} else {
-		l.conn, err = supervisor.Resume(ctx, stream, stream, stream.Abort, p.supervisorConfig(), p.Takeover)
-	}
+	l.conn, err = supervisor.Resume(ctx, stream, stream, stream.Abort, p.supervisorConfig(), p.Takeover)
 	if err == nil {
 		err = c.tellLease(ctx, l)
 	}

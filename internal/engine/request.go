@@ -57,4 +57,6 @@ type Request struct {
 	Snapshot string
 	// NoRoute asks for a container that goes out only through the proxy, though its sandbox is unrestricted.
 	NoRoute bool `json:",omitzero"`
+	// Pod is set for the machines of a session that brings services.
+	Pod Pod `json:",omitzero"`
 }

@@ -12,15 +12,6 @@ import (
 
 const longestLayerStep = 15 * time.Minute
 
-// SaveSnapshot saves a machine's files. Its processes are paused meanwhile.
-func (c *Container) SaveSnapshot(ctx context.Context, tenant string, lifetime time.Duration) (Snapshot, error) {
-	saver, ok := c.parts.Handle.(SnapshotSaver)
-	if !ok {
-		return Snapshot{}, ErrUnsupported
-	}
-	return saver.SaveSnapshot(ctx, tenant, lifetime)
-}
-
 // HasLayer reports whether the container has the layer that its request named.
 func (c *Container) HasLayer() bool {
 	saver, ok := c.parts.Handle.(LayerSaver)

@@ -2,9 +2,7 @@ package supervisor
 
 import (
 	"bufio"
-	"bytes"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -12,12 +10,6 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/supervisor/wire"
-)
-
-const (
-	// maxStale caps how much output meant for the previous worker is skipped on a shared stream.
-	maxStale           = 16 << 20
-	sharedPingInterval = 2 * time.Second
 )
 
 // Takeover is what a worker presents when it brings a supervisor a new stream.
@@ -34,7 +26,7 @@ func StreamCommand(secret string) []string { return []string{Program, "stream", 
 func (c *Conn) Done() <-chan struct{} { return c.broken }
 
 // Keep makes the supervisor outlive its stream. Without one, it exits grace after until, or after it
-// lost the stream if that is later. It must not be used on a stream from [ResumeShared].
+// lost the stream if that is later.
 func (c *Conn) Keep(ctx context.Context, secret string, until time.Time, grace time.Duration) error {
 	pending := &call{answered: make(chan struct{})}
 	id, registered := c.register(pending)
@@ -88,49 +80,4 @@ func (c *Conn) awaitRemains(frames io.Reader) error {
 		c.hasInterpreter[name] = true
 	}
 	return nil
-}
-
-// ResumeShared is [Resume] for the supervisor of an earlier release, whose workers all attach to its
-// one stdin and stdout. Either may be in the middle of a frame, so each end skips to a string that it
-// knows. That supervisor exits if it hears nothing for its grace period.
-func ResumeShared(
-	ctx context.Context, stdin io.Writer, stdout io.Reader, abort func(), config Config, containerID string,
-) (*Conn, error) {
-	return connect(ctx, stdin, stdout, abort, config, func(c *Conn, frames *bufio.Reader) error {
-		marker, challenge := sha256.Sum256([]byte("resume "+containerID)), []byte(rand.Text())
-		if err := c.write(wire.Append(marker[:], wire.Resume, wire.Version, challenge)); err != nil {
-			return err
-		}
-		go c.keepPinging()
-		if err := skipPast(frames, challenge); err != nil {
-			return err
-		}
-		return c.awaitRemains(frames)
-	})
-}
-
-func skipPast(stream *bufio.Reader, text []byte) error {
-	for range maxStale {
-		next, err := stream.Peek(len(text))
-		if err != nil {
-			return err
-		}
-		if bytes.Equal(next, text) {
-			_, err = stream.Discard(len(text))
-			return err
-		}
-		_, _ = stream.Discard(1)
-	}
-	return wire.ErrProtocol
-}
-
-func (c *Conn) keepPinging() {
-	for ticks := time.Tick(sharedPingInterval); ; {
-		select {
-		case <-ticks:
-			c.sendPing()
-		case <-c.broken:
-			return
-		}
-	}
 }

@@ -27,9 +27,6 @@ var (
 	ErrTooManyConnections = fmt.Errorf("the container has %d connections to its ports already", wire.MaxDialled)
 	// ErrConnReset means that a [Tunnel] was broken off, by its peer or with the stream.
 	ErrConnReset = errors.New("the connection was reset")
-	// ErrOldSupervisor means that the container's supervisor carries no connections.
-	ErrOldSupervisor = errors.New(
-		"the container was started by an earlier release, so it has no ports and no proxy: start a new session")
 )
 
 // tunnels is the worker's end of all the connections that one stream carries. Nothing in it blocks the
@@ -71,10 +68,7 @@ func (c *Conn) Accept() (*Tunnel, error) {
 
 // Dial connects to a port on the container's loopback.
 func (c *Conn) Dial(ctx context.Context, port int) (*Tunnel, error) {
-	switch {
-	case !c.abilities.Tunnels:
-		return nil, ErrOldSupervisor
-	case port < 1 || port > 65535 || c.isProxy(port): // whoever may see a port may not use the credentials
+	if port < 1 || port > 65535 || c.isProxy(port) { // whoever may see a port may not use the credentials
 		return nil, ErrPortClosed
 	}
 	t, err := c.tunnels.dial(port)
@@ -110,9 +104,6 @@ func (c *Conn) isProxy(port int) bool {
 
 // Ports lists, in order, the ports on which [Conn.Dial] would find a listener.
 func (c *Conn) Ports(ctx context.Context) ([]int, error) {
-	if !c.abilities.Tunnels {
-		return nil, ErrOldSupervisor
-	}
 	frames, err := c.Call(ctx, wire.Request{Op: wire.OpPorts}, nil)
 	if err != nil {
 		return nil, err

@@ -1,7 +1,9 @@
 package testenv
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -123,21 +125,25 @@ func Settings(t testing.TB, instance string) (text string) {
 	return text
 }
 
-// SnapshotParts has an entry for each image or layer that an instance's snapshots keep on the tests'
+// SnapshotParts has an entry for each record, layer or image that an instance's snapshots keep on either
 // engine. It holds any variables that are stored with that.
 func SnapshotParts(t testing.TB, instance string) (parts []string) {
 	t.Helper()
-	if Engine() == "oci" {
-		records := readFiles(t, ociPath("images", "snapshots", "*.json"))
-		layers := readFiles(t, ociPath("images", "layers", "*", "layer.json"))
-		return slices.DeleteFunc(append(records, layers...), func(text string) bool {
-			return !strings.Contains(text, instance)
-		})
+	records := readFiles(t, ociPath("images", "snapshots", "*.json"))
+	layers := readFiles(t, ociPath("images", "layers", "*", "layer.json"))
+	parts = slices.DeleteFunc(append(records, layers...), func(text string) bool {
+		return !strings.Contains(text, instance)
+	})
+	if Engine() == "oci" && dockerAddress() == "" {
+		return parts
 	}
-	ids := Output(t, "docker", "images", "--all", "--quiet", "--filter", "label=sandq.instance="+instance)
-	for id := range strings.FieldsSeq(ids) {
-		variables, _ := exec.Command("docker", "inspect", "--format", "{{.Config.Env}}", id).Output() // it may have gone
-		parts = append(parts, string(variables))
+	query := url.Values{"all": {"1"}, "filters": {`{"label": ["sandq.instance=` + instance + `"]}`}}.Encode()
+	var volumes struct{ Volumes []json.RawMessage }
+	var images []json.RawMessage
+	askDocker(t, "/volumes?"+query, &volumes)
+	askDocker(t, "/images/json?"+query, &images)
+	for _, part := range append(images, volumes.Volumes...) {
+		parts = append(parts, string(part))
 	}
 	return parts
 }

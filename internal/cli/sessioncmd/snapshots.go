@@ -9,12 +9,13 @@ import (
 
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/sandbox"
 )
 
 // Snapshots is the grammar of "sandq snapshots". With no Redis, it looks at those of an embedded server.
 type Snapshots struct {
 	List   listSnapshots   `cmd:"" default:"withargs" help:"List a tenant's snapshots."`
-	Delete deleteSnapshots `cmd:"" help:"Delete snapshots. Sessions that started from them go on."`
+	Delete deleteSnapshots `cmd:"" help:"Delete or cancel snapshots. Sessions that started from them go on."`
 }
 
 type owner struct {
@@ -39,9 +40,13 @@ func (c *listSnapshots) Run(ctx context.Context, app *cli.App) error {
 	case c.Flags.JSON:
 		return app.PrintJSON(append([]service.Snapshot{}, snapshots...))
 	}
-	return cli.PrintTable(app, snapshots, "ID\tSANDBOX\tSIZE\tCREATED\tEXPIRES", func(s service.Snapshot) []any {
-		return []any{s.ID, s.Sandbox, humanize.IBytes(uint64(s.Bytes)), humanize.Time(s.Created),
-			humanize.Time(s.Expires)}
+	const heading = "ID\tSANDBOX\tSIZE\tCREATED\tEXPIRES"
+	return cli.PrintTable(app, snapshots, heading, func(s service.Snapshot) []any {
+		size := humanize.IBytes(uint64(s.Bytes))
+		if s.State == sandbox.SnapshotSaving {
+			size = string(s.State)
+		}
+		return []any{s.ID, s.Sandbox, size, humanize.Time(s.Created), humanize.Time(s.Expires)}
 	})
 }
 

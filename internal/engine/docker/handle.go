@@ -36,7 +36,7 @@ type handle struct {
 var _ interface {
 	engine.Handle
 	engine.Reattacher
-	engine.SnapshotSaver
+	engine.Saver
 	engine.LayerSaver
 	engine.Namer
 } = (*handle)(nil)

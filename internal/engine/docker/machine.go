@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+
+	"github.com/sandq/sandq/internal/engine"
 )
 
 // imageSettings are an image's user, working directory and variables.
@@ -27,9 +29,7 @@ func (h *handle) readImage(ctx context.Context) (*imageSettings, error) {
 	case found.Config == nil:
 		return &imageSettings{}, nil
 	}
-	// A snapshot's image lists unset variables as bare names; see imageConfig.
-	env := slices.DeleteFunc(found.Config.Env, func(variable string) bool { return !strings.Contains(variable, "=") })
-	return &imageSettings{found.Config.User, found.Config.WorkingDir, env}, nil
+	return &imageSettings{found.Config.User, found.Config.WorkingDir, engine.ReadConfig(found.Config).Env}, nil
 }
 
 // mayHaveQuota reports whether the storage driver may support a per-container disk quota. It

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
 
 	"github.com/sandq/sandq/internal/engine"
 )
@@ -44,17 +45,27 @@ func resumable(name string, labels map[string]string) bool {
 
 // underOwnName calls act with the container's present name, unless it has gone or has a later owner.
 func (h *handle) underOwnName(ctx context.Context, act func(name string) error) error {
+	found, err := h.inspectOwn(ctx)
+	if err != nil {
+		return err
+	}
+	return act(found.Name)
+}
+
+// inspectOwn fails as underOwnName does. The name that it gives has no slash.
+func (h *handle) inspectOwn(ctx context.Context) (container.InspectResponse, error) {
 	e := h.topology.engine
 	found, err := e.ContainerInspect(ctx, h.id)
 	switch {
 	case errdefs.IsNotFound(err) || (err == nil && !found.State.Running):
-		return engine.ErrGone
+		return found, engine.ErrGone
 	case err != nil:
-		return e.Failed("inspecting a container", err)
+		return found, e.Failed("inspecting a container", err)
 	case parseName(found.Name).owner > h.owner:
-		return engine.ErrFencedOff
+		return found, engine.ErrFencedOff
 	}
-	return act(strings.TrimPrefix(found.Name, "/"))
+	found.Name = strings.TrimPrefix(found.Name, "/")
+	return found, nil
 }
 
 func (h *handle) rename(ctx context.Context, change func(*ownedName)) error {

@@ -40,10 +40,10 @@ const (
 	roleCompiler = "compiler"
 	roleService  = "service"
 	roleNetwork  = "network"
-	// roleProxy is found only beside the leased containers of earlier releases.
-	roleProxy = "proxy"
 	// roleStream brings a supervisor a new stream.
 	roleStream = "stream"
+	// roleFiles saves, stores or sends a layer.
+	roleFiles = "files"
 	// roleStaging is never started: files are only copied into it.
 	roleStaging = "staging"
 )
@@ -56,7 +56,7 @@ func (t *topology) labels(role string) map[string]string {
 	return map[string]string{
 		labelManaged: "true", labelInstance: t.host.Instance, labelDeployment: t.host.Deployment,
 		labelWorker: t.host.Worker, labelProcess: t.machine + ":" + strconv.Itoa(os.Getpid()),
-		labelRole: role, labelSandbox: t.spec.Name, labelTopology: t.id,
+		labelRole: role, labelSandbox: t.spec.Name, labelTopology: t.id, labelEngine: t.identity,
 		labelHandover: "", labelOldHandover: "", // or they might be inherited from the image
 	}
 }
@@ -119,10 +119,11 @@ func (s *Sandbox) reapOnce(ctx context.Context, alive func(worker string) bool) 
 	return len(deadContainers) + len(deadNetworks), false, s.engine.RemoveAll(ctx, deadContainers, deadNetworks)
 }
 
-// anchors reports whether a container is the running one of its topology in which steps run.
+// anchors reports whether a container is the running one of its topology in which steps run, or a tool.
 func anchors(c *container.Summary) bool {
 	role := c.Labels[labelRole]
-	return (role == roleSandbox || role == roleCompiler) && (c.State == "running" || c.State == "paused")
+	return (role == roleSandbox || role == roleCompiler || role == roleFiles) &&
+		(c.State == "running" || c.State == "paused")
 }
 
 func listedName(c *container.Summary) string { return strings.TrimPrefix(cmp.Or(c.Names...), "/") }

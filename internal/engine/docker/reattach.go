@@ -28,12 +28,9 @@ func (h *handle) Reattach(ctx context.Context, command []string) (engine.Stream,
 	}
 	var stream *daemon.Stream
 	err := h.underOwnName(ctx, func(name string) (err error) {
-		switch {
-		case h.Secret == "":
-			stream, err = t.attach(ctx, name)
-		case t.plain():
+		if t.plain() {
 			stream, err = h.streamBeside(ctx, command)
-		default:
+		} else {
 			stream, err = h.streamInside(ctx, name, command)
 		}
 		return err
@@ -82,12 +79,9 @@ func (t *topology) rediscover(ctx context.Context) (private *bridge, _ error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.containers, t.proxies, t.networks = nil, nil, nil
+	t.containers, t.networks = nil, nil
 	for _, c := range containers {
 		t.containers = append(t.containers, c.ID)
-		if c.Labels[labelRole] == roleProxy {
-			t.proxies = append(t.proxies, c.ID)
-		}
 	}
 	for _, n := range networks {
 		t.networks = append(t.networks, n.Name)

@@ -34,6 +34,10 @@ func (s *Sandbox) Resume(ctx context.Context, id string, owner int64) (*engine.C
 	if err != nil {
 		return nil, engine.Request{}, err
 	}
+	// The supervisor of an earlier release has no secret. Its session starts again, from its files.
+	if h.Settings != s.spec.Digest() || h.Secret == "" {
+		return nil, engine.Request{}, engine.ErrOtherSettings
+	}
 	c, err := h.takeOver(ctx, found, owner)
 	if errors.Is(err, engine.ErrGone) {
 		err = fmt.Errorf("%w: it has gone", engine.ErrNotResumable)
@@ -58,29 +62,30 @@ func (s *Sandbox) findResumable(ctx context.Context, id string) (*handle, *conta
 	if !s.owns(labels) || !resumable(found.Name, labels) || json.Unmarshal([]byte(text), &h.handover) != nil {
 		return nil, nil, fmt.Errorf("%w: no worker of this deployment left it to be resumed", engine.ErrNotResumable)
 	}
-	if h.Settings != s.spec.Digest() {
-		return nil, nil, engine.ErrOtherSettings
-	}
 	return h, &found, nil
+}
+
+// claim makes this process the container's owner.
+func (h *handle) claim(ctx context.Context, found *container.InspectResponse, owner int64) error {
+	h.owner = owner
+	if owner == 0 {
+		h.owner = parseName(found.Name).owner + 1
+	}
+	return h.Protect(ctx)
 }
 
 func (h *handle) takeOver(
 	ctx context.Context, found *container.InspectResponse, owner int64,
 ) (*engine.Container, error) {
 	t := h.topology
-	h.owner = owner
-	if owner == 0 {
-		h.owner = parseName(found.Name).owner + 1
+	if err := h.claim(ctx, found, owner); err != nil {
+		return nil, err
 	}
-	if err := h.Protect(ctx); err != nil {
+	if err := h.Thaw(ctx); err != nil { // the former owner may have left it frozen
 		return nil, err
 	}
 	private, err := t.rediscover(ctx)
 	if err != nil {
-		return nil, err
-	}
-	// The supervisor of an earlier release cannot use a proxy any more. Its bridge goes with the container.
-	if err := t.engine.RemoveAll(ctx, t.proxies, nil); err != nil {
 		return nil, err
 	}
 	h.private = private

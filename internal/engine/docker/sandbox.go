@@ -7,9 +7,11 @@ package docker
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/moby/sys/userns"
 
 	"github.com/sandq/sandq/internal/egress"
@@ -28,6 +30,11 @@ type Sandbox struct {
 	engine  *daemon.Engine
 	images  *images.Store
 	machine string
+	// identity is the value of labelEngine. Prepare sets it if Dial found none.
+	identity string
+	// unfit has the layers that no image can hold, and making a channel for each image that is being made.
+	unfit  *lru.Cache[string, bool]
+	making sync.Map
 
 	volume   supervisorVolume
 	bytecode *bytecode.Images
@@ -60,11 +67,17 @@ func Dial(ctx context.Context, spec engine.Spec, host engine.Host) (*Sandbox, er
 		return nil, err
 	}
 	life, end := context.WithCancel(context.Background())
-	return &Sandbox{
+	s := &Sandbox{
 		spec: spec, host: host, engine: connected, life: life, end: end,
 		images: newImageStore(connected, host), machine: machineID(connected.Address),
 		bytecode: bytecode.New(host.Logger),
-	}, nil
+	}
+	s.unfit, _ = lru.New[string, bool](4096)
+	s.images.Layers = s.heldBytes
+	if err := s.readIdentity(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
 }
 
 // Enforceable fails if the engine cannot enforce the spec.
@@ -75,6 +88,9 @@ func (s *Sandbox) Prepare(
 	ctx context.Context, hostVariables []string, policy *egress.Policy,
 ) (imageID string, err error) {
 	s.hostVariables, s.egress = hostVariables, policy
+	if err := s.provideIdentity(ctx); err != nil {
+		return "", err
+	}
 	if s.spec.Workspace != nil {
 		// A worker that is itself in a container of a rootless engine has the same ids as the jobs.
 		s.workspace, err = workspace.Open(&s.spec, s.engine.Rootless && !userns.RunningInUserNS(), s.host.Logger)
@@ -122,7 +138,11 @@ func (s *Sandbox) Build(ctx context.Context, rebuild bool) (names []string, err 
 }
 
 // Info describes the engine as it was at [Dial].
-func (s *Sandbox) Info() engine.Info { return s.engine.Describe() }
+func (s *Sandbox) Info() engine.Info {
+	info := s.engine.Describe()
+	info.ID = s.EngineKey()
+	return info
+}
 
 // Ping reports whether the engine answers.
 func (s *Sandbox) Ping(ctx context.Context) error {

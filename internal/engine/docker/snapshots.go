@@ -1,216 +1,175 @@
 package docker
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
+	"io"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/sandq/sandq/internal/engine"
-
-	"github.com/containerd/errdefs"
-	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/filters"
-	"github.com/docker/docker/api/types/image"
-
-	"github.com/sandq/sandq/internal/engine/docker/images"
-	"github.com/sandq/sandq/internal/supervisor/wire"
-	"github.com/sandq/sandq/internal/text"
-	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
 )
 
-// A snapshot is stored as an image, with all its metadata in labels. Deleting it removes its tag.
-const (
-	snapshotRepository  = "sandq-snapshot"
-	labelSnapshot       = "sandq.snapshot"
-	labelSnapshotBytes  = "sandq.snapshot.bytes"
-	labelSnapshotRecord = "sandq.snapshot.record"
-)
-
-type snapshotRecord struct {
-	Format   int `json:"v"`
-	Tenant   string
-	Snapshot engine.Snapshot
-	Source   engine.Request
-
-	imageID string
-}
-
-// EngineKey is the prefix that identifies this engine in snapshot ids.
-func (s *Sandbox) EngineKey() string { return text.Digest(s.engine.System.ID)[:8] }
-
-// SaveSnapshot saves a machine's files as an image. Its processes are paused meanwhile.
-func (h *handle) SaveSnapshot(ctx context.Context, tenant string, lifetime time.Duration) (engine.Snapshot, error) {
-	t := h.topology
-	switch volumes := h.handover.Image.Volumes; {
-	case h.machine == nil:
-		return engine.Snapshot{}, t.spec.NotAMachine()
-	case len(volumes) > 0:
-		reason := fmt.Sprintf("a snapshot would lack the files in the image's volumes, %.200q", volumes)
-		return engine.Snapshot{}, &jobs.FieldError{Field: "image", Reason: reason}
-	}
-	size, err := h.DiskSize(ctx)
-	if err == nil {
-		err = t.images.MakeRoom(ctx, max(size, 1))
-	}
-	if err != nil {
-		return engine.Snapshot{}, err
-	}
-	config, err := h.imageConfig(ctx)
-	if err != nil {
-		return engine.Snapshot{}, err
-	}
-	snapshot := t.spec.NewSnapshot(t.EngineKey(), lifetime)
-	snapshot.Bytes = size
-	record, err := json.Marshal(snapshotRecord{Format: 1, Tenant: tenant, Snapshot: snapshot, Source: h.Request})
-	if err != nil {
-		return engine.Snapshot{}, err
-	}
-	config.Labels = map[string]string{
-		labelSnapshot: snapshot.ID, labelSnapshotBytes: strconv.FormatInt(int64(size), 10),
-		labelSnapshotRecord: string(record),
-		labelInstance:       t.host.Instance, labelDeployment: t.host.Deployment, labelManaged: "true",
-		labelHandover: "", labelOldHandover: "",
-	}
-	options := container.CommitOptions{Reference: snapshotRepository + ":" + snapshot.ID, Config: config, Pause: true}
-	err = h.underOwnName(ctx, func(name string) error {
-		_, err := t.engine.ContainerCommit(ctx, name, options)
-		return err
-	})
-	return snapshot, t.engine.Failed("saving a snapshot", err)
-}
-
-// imageConfig returns the config to commit a snapshot with: that of the original image. The engine
-// would merge in the container's other variables, so each is listed as a bare name, which unsets
-// it.
-func (h *handle) imageConfig(ctx context.Context) (*container.Config, error) {
-	found, err := h.topology.engine.ContainerInspect(ctx, h.id)
-	if err != nil {
-		return nil, h.topology.engine.Failed("inspecting a container", err)
-	}
-	m := h.machine
-	config := &container.Config{User: m.user, WorkingDir: cmp.Or(m.folder, wire.JobFolder), Env: slices.Clone(m.env)}
-	for _, variable := range found.Config.Env {
-		name, _, _ := strings.Cut(variable, "=")
-		if !slices.ContainsFunc(m.env, func(own string) bool { return strings.HasPrefix(own, name+"=") }) {
-			config.Env = append(config.Env, name)
+// Manifests implements [engine.SnapshotStore].
+func (s *Sandbox) Manifests(ctx context.Context) (manifests []engine.Manifest, _ error) {
+	records, err := s.listRecords(ctx, labelManifest)
+	committed, committedErr := s.listCommitted(ctx)
+	seen := map[string]bool{}
+	for _, r := range slices.Concat(records, committed) {
+		key := s.host.SnapshotKey(r.Tenant, r.Snapshot.ID)
+		if !s.owns(r.labels) || seen[key] || (r.volume != "" && r.labels[labelKey] == "") {
+			continue
+		}
+		seen[key] = true
+		if s.spec.Shows(&r.Manifest) {
+			manifests = append(manifests, r.Manifest)
 		}
 	}
-	return config, nil
+	return manifests, errors.Join(err, committedErr)
 }
 
-// readSnapshot parses an image's snapshot record. current is false if the image is not a snapshot,
-// or is a deleted or expired one.
-func readSnapshot(listed *image.Summary) (record snapshotRecord, current bool) {
-	if json.Unmarshal([]byte(listed.Labels[labelSnapshotRecord]), &record) != nil {
-		return record, false
+// Manifest implements [engine.SnapshotStore].
+func (s *Sandbox) Manifest(ctx context.Context, tenant, id string) (engine.Manifest, error) {
+	found, err := s.findSnapshot(ctx, tenant, id)
+	return found.Manifest, err
+}
+
+func (s *Sandbox) findSnapshot(ctx context.Context, tenant, id string) (storedSnapshot, error) {
+	label := labelKey + "=" + s.host.SnapshotKey(tenant, id)
+	found, err := s.listRecords(ctx, label)
+	if err == nil && len(found) == 0 { // it may have been replaced during the listing
+		found, err = s.listRecords(ctx, label)
 	}
-	record.Snapshot.Source, record.imageID = record.Source, listed.ID
-	return record, slices.ContainsFunc(listed.RepoTags, record.isTag) && time.Now().Before(record.Snapshot.Expires)
-}
-
-// isTag reports whether tag is this snapshot's, with or without the registry host that Podman adds.
-func (r *snapshotRecord) isTag(tag string) bool {
-	return strings.HasSuffix("/"+tag, "/"+snapshotRepository+":"+r.Snapshot.ID)
-}
-
-func (s *Sandbox) listSnapshots(ctx context.Context, label string) ([]image.Summary, error) {
-	listed, err := s.engine.ImageList(ctx, image.ListOptions{Filters: filters.NewArgs(filters.Arg("label", label))})
-	return listed, s.engine.Failed("listing snapshots", err)
-}
-
-// Snapshots lists a tenant's snapshots of this sandbox's sessions, the newest first.
-func (s *Sandbox) Snapshots(ctx context.Context, tenant string) (snapshots []engine.Snapshot, _ error) {
-	records, err := s.ownSnapshots(ctx, tenant, labelSnapshot)
-	for i := range records {
-		snapshots = append(snapshots, records[i].Snapshot)
+	if err == nil && len(found) == 0 {
+		found, err = s.findCommitted(ctx, tenant, id)
 	}
-	slices.SortFunc(snapshots, func(a, b engine.Snapshot) int { return b.Created.Compare(a.Created) })
-	return snapshots, err
-}
-
-func (s *Sandbox) ownSnapshots(ctx context.Context, tenant, label string) (records []snapshotRecord, _ error) {
-	listed, err := s.listSnapshots(ctx, label)
-	for i := range listed {
-		record, current := readSnapshot(&listed[i])
-		if current && s.owns(listed[i].Labels) && record.Tenant == tenant && record.Snapshot.Sandbox == s.spec.Name {
-			records = append(records, record)
-		}
-	}
-	return records, err
-}
-
-// Snapshot finds one of [Sandbox.Snapshots].
-func (s *Sandbox) Snapshot(ctx context.Context, tenant, id string) (engine.Snapshot, error) {
-	record, err := s.findSnapshot(ctx, tenant, id)
-	return record.Snapshot, err
-}
-
-func (s *Sandbox) findSnapshot(ctx context.Context, tenant, id string) (snapshotRecord, error) {
-	found, err := s.ownSnapshots(ctx, tenant, labelSnapshot+"="+id)
-	if err != nil {
-		return snapshotRecord{}, err
-	}
-	if len(found) == 0 {
-		return snapshotRecord{}, engine.ErrNoSnapshot
+	switch {
+	case err != nil:
+		return storedSnapshot{}, err
+	case len(found) == 0 || !s.spec.Shows(&found[0].Manifest):
+		return storedSnapshot{}, engine.ErrNoSnapshot
 	}
 	return found[0], nil
 }
 
-// DeleteSnapshot untags a snapshot. Its layers stay for as long as a session or a later snapshot uses them.
+// baseImage names the image under the snapshot's layers.
+func (r *storedSnapshot) baseImage() string {
+	if r.image != "" {
+		return r.image
+	}
+	return baseTag(&r.Base)
+}
+
+// DeleteSnapshot removes a snapshot. Its layers stay for as long as a session or a later snapshot uses them.
 func (s *Sandbox) DeleteSnapshot(ctx context.Context, tenant, id string) error {
-	if _, err := s.Snapshot(ctx, tenant, id); err != nil {
+	if _, err := s.findSnapshot(ctx, tenant, id); err != nil {
 		return err
 	}
-	return s.removeImage(ctx, snapshotRepository+":"+id, true)
+	records, err := s.listRecords(ctx, labelKey+"="+s.host.SnapshotKey(tenant, id))
+	committed, committedErr := s.findCommitted(ctx, tenant, id)
+	if len(committed) > 0 {
+		committedErr = s.removeImage(ctx, committedRepository+":"+id, true)
+	}
+	for i := range records {
+		err = errors.Join(err, s.removeVolume(ctx, records[i].volume))
+	}
+	if err := errors.Join(err, committedErr); err != nil {
+		return err
+	}
+	if err := s.collect(ctx); err != nil {
+		s.host.Logger.Warn("could not free a deleted snapshot's disk space yet", "error", err)
+	}
+	return nil
 }
 
-// ExpireSnapshots removes expired and deleted snapshots that are no longer in use, whichever
-// instance made them.
+// ExpireSnapshots removes expired snapshots, whichever instance made them, and all layers that nothing uses.
 func (s *Sandbox) ExpireSnapshots(ctx context.Context) error {
-	listed, err := s.listSnapshots(ctx, labelSnapshot)
-	for i := range listed {
-		// Skip an image that somebody built from a snapshot: it inherits the labels, but has another tag.
-		record, current := readSnapshot(&listed[i])
-		foreign := slices.ContainsFunc(listed[i].RepoTags, func(tag string) bool {
-			return tag != "<none>:<none>" && !record.isTag(tag)
-		})
-		if !current && !foreign && record.Format == 1 {
-			err = errors.Join(err, s.removeImage(ctx, listed[i].ID, false))
+	return errors.Join(s.collect(ctx), s.expireCommitted(ctx))
+}
+
+// source describes what a request would start from as if it were a snapshot.
+func (s *Sandbox) source(ctx context.Context, r engine.Request) (found storedSnapshot, _ error) {
+	if r.SnapshotID() != "" {
+		found, err := s.findSnapshot(ctx, r.Tenant, r.SnapshotID())
+		if err == nil && !r.Admits(&found.Manifest) {
+			return storedSnapshot{}, engine.ErrNoSnapshot
 		}
+		return found, err
 	}
-	return err
-}
-
-// removeImage removes an image. Without force, one that is in use stays, and that is no error.
-func (s *Sandbox) removeImage(ctx context.Context, name string, force bool) error {
-	_, err := s.engine.ImageRemove(ctx, name, image.RemoveOptions{Force: force, PruneChildren: true})
-	if errdefs.IsNotFound(err) || (errdefs.IsConflict(err) && !force) {
-		return nil
+	image, err := s.imageFor(ctx, r)
+	if err == nil {
+		found.Source = r
+		found.Origin, found.image, err = s.originOf(ctx, image)
 	}
-	return s.engine.Failed("removing a snapshot", err)
+	return found, err
 }
 
-// snapshotImage is the image of a request that names a snapshot.
-func (s *Sandbox) snapshotImage(ctx context.Context, r engine.Request) (*images.Image, error) {
-	record, err := s.findSnapshot(ctx, r.Tenant, r.Snapshot)
-	return &images.Image{ID: record.imageID, Name: snapshotRepository + ":" + r.Snapshot}, err
+// Origin implements [engine.SnapshotStore].
+func (s *Sandbox) Origin(ctx context.Context, of engine.Request) (engine.Origin, error) {
+	found, err := s.source(ctx, of)
+	return found.Origin, err
 }
 
-// refuseSnapshot rejects a snapshot named as a job's image. A broad pattern in allowed_images would
-// otherwise expose another tenant's files.
-func (s *Sandbox) refuseSnapshot(ctx context.Context, picked *images.Image) error {
-	found, err := s.engine.ImageInspect(ctx, picked.ID)
+// CopySnapshot implements [engine.SnapshotStore].
+func (s *Sandbox) CopySnapshot(ctx context.Context, from engine.Request, how engine.Saving) (engine.Snapshot, error) {
+	source, err := s.source(ctx, from)
+	if err != nil {
+		return engine.Snapshot{}, err
+	}
+	m, err := s.spec.NewManifest(s.EngineKey(), how, source.Source, source.Origin)
+	if err != nil {
+		return engine.Snapshot{}, err
+	}
+	m.Snapshot.Bytes = source.Snapshot.Bytes
+	err = s.keep(ctx, &m, func() (limits.Bytes, error) {
+		if _, err := s.source(ctx, from); err != nil { // it was not deleted before the draft held its layers
+			return 0, err
+		}
+		return 0, s.holdBase(ctx, &m.Base, source.baseImage())
+	})
+	return m.Describe(), err
+}
+
+// ExportLayer implements [engine.SnapshotStore].
+func (s *Sandbox) ExportLayer(ctx context.Context, tenant, id, layer string, to io.Writer) error {
+	found, err := s.findSnapshot(ctx, tenant, id)
 	switch {
-	case errdefs.IsNotFound(err):
-		return fmt.Errorf("%w: %w", errImageGone, err)
-	case err == nil && found.Config != nil && found.Config.Labels[labelSnapshot] != "":
-		return &jobs.FieldError{Field: "image", Reason: "is a snapshot; name one of your own as the lease's snapshot"}
+	case err != nil:
+		return err
+	case found.HasLayer(layer):
+		return s.sendLayer(ctx, layer, to)
+	case layer != found.Base.LayerID():
+		return engine.ErrNoSnapshot
 	}
-	return s.engine.Failed("inspecting an image", err)
+	base, err := s.inspectBase(ctx, found.baseImage())
+	if err != nil {
+		return err
+	}
+	return s.sendImage(ctx, base.Image, to)
+}
+
+// ImportSnapshot implements [engine.SnapshotStore].
+func (s *Sandbox) ImportSnapshot(ctx context.Context, m engine.Manifest, open engine.LayerSource) error {
+	m.Layers = slices.Clone(m.Layers)
+	most := s.host.LargestLayer(m.Kind)
+	return s.keep(ctx, &m, func() (limits.Bytes, error) {
+		added, err := s.provideBase(ctx, &m.Base, most, func(to io.Writer) error {
+			return open.Copy(ctx, m.Base.LayerID(), to)
+		})
+		if err != nil {
+			return 0, engine.Within("the snapshot's image", err)
+		}
+		sizes, err := s.wholeLayers(ctx)
+		for i := 0; i < len(m.Layers) && err == nil; i++ {
+			layer := &m.Layers[i]
+			layer.Bytes = sizes[layer.ID]
+			if layer.Bytes == 0 {
+				layer.Bytes, err = s.keepLayer(ctx, layer.ID, most, func(to io.Writer) error {
+					return open.Copy(ctx, layer.ID, to)
+				})
+				added += layer.Bytes
+			}
+		}
+		return added, err
+	})
 }

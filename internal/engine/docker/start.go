@@ -36,10 +36,18 @@ func (s *Sandbox) Start(ctx context.Context, r engine.Request) (*engine.Containe
 }
 
 func (s *Sandbox) startOnce(ctx context.Context, r engine.Request) (*engine.Container, error) {
+	if r.SnapshotID() != "" {
+		return s.startSnapshot(ctx, r)
+	}
 	image, err := s.imageFor(ctx, r)
 	if err != nil {
 		return nil, err
 	}
+	return s.startFastest(ctx, r, image)
+}
+
+// startFastest starts a container from an image, or from one that was derived from it for speed.
+func (s *Sandbox) startFastest(ctx context.Context, r engine.Request, image *images.Image) (*engine.Container, error) {
 	if r.Layer != "" {
 		return s.startLayered(ctx, r, image)
 	}
@@ -50,10 +58,7 @@ func (s *Sandbox) startOnce(ctx context.Context, r engine.Request) (*engine.Cont
 }
 
 func (s *Sandbox) imageFor(ctx context.Context, r engine.Request) (*images.Image, error) {
-	switch {
-	case r.Snapshot != "":
-		return s.snapshotImage(ctx, r)
-	case r.Image == "":
+	if r.Image == "" {
 		return s.images.Get(ctx, s.spec.Image)
 	}
 	image, err := s.images.Get(ctx, engine.ImageSource{Image: r.Image})

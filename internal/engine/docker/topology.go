@@ -38,9 +38,7 @@ type topology struct {
 	mu         sync.Mutex // guards the lists
 	containers []string
 	networks   []string
-	// proxies are those of the containers that rediscover found to be an earlier release's proxies.
-	proxies []string
-	streams []*daemon.Stream
+	streams    []*daemon.Stream
 }
 
 func (s *Sandbox) newTopology() *topology {

@@ -245,11 +245,11 @@ func savesSnapshots(d *deployment) {
 	c := d.start(w, engine.Request{})
 	assert.Equal(d, loopbackAnswer, d.prints(c, python(supervisor.Python, onlyLoopback)))
 	d.prints(c, shell("head -c 1M /dev/zero >/saved; echo 127.0.0.9 own >>/etc/hosts; getent hosts own"))
-	snapshot, err := c.SaveSnapshot(d.Context(), "tenant", time.Hour)
+	snapshot, err := c.Save(d.Context(), engine.Saving{Tenant: "tenant", Lifetime: time.Hour})
 	require.NoError(d, err)
 	d.Cleanup(func() { assert.NoError(d, store.DeleteSnapshot(context.Background(), "tenant", snapshot.ID)) })
 	assert.GreaterOrEqual(d, snapshot.Bytes, limits.MiB)
-	_, err = store.Snapshot(d.Context(), "stranger", snapshot.ID)
+	_, err = store.Manifest(d.Context(), "stranger", snapshot.ID)
 	require.ErrorIs(d, err, engine.ErrNoSnapshot)
 
 	copied := d.start(w, engine.Request{Tenant: "tenant", Snapshot: snapshot.ID})

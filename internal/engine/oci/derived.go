@@ -11,25 +11,12 @@ import (
 	"github.com/sandq/sandq/internal/engine/oci/layers"
 )
 
-// savedFiles is the part of a handle that saves files as layers.
+// savedFiles is the part of a handle that saves a compiler's files as a layer.
 type savedFiles struct {
 	images  *imageStore
 	request engine.Request
 	// base is the image that the container was started from.
 	base *layers.Image
-	// changes has no folder unless the container is a machine.
-	changes layers.Upper
-}
-
-var _ interface {
-	engine.SnapshotSaver
-	engine.LayerSaver
-} = (*savedFiles)(nil)
-
-func (s *imageStore) savedFilesOf(
-	r engine.Request, image *layers.Image, upper string, freeze func(context.Context) (thaw func(), err error),
-) *savedFiles {
-	return &savedFiles{images: s, request: r, base: image, changes: layers.Upper{Folder: upper, Freeze: freeze}}
 }
 
 func (f *savedFiles) layerKey() string { return f.images.spec.LayerKey(f.base.ID, f.request) }

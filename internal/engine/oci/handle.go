@@ -29,8 +29,8 @@ type handle struct {
 	lock   *os.File
 	stream atomic.Pointer[stream]
 	kills  killLog
-	// pausing is held while the container is paused.
-	pausing sync.Mutex
+	// stopped are the processes that Freeze stopped, for lack of a cgroup.
+	stopped []int
 
 	mu     sync.Mutex // guards the rest
 	stderr lastWords
@@ -40,19 +40,13 @@ type handle struct {
 var _ interface {
 	engine.Handle
 	engine.Reattacher
-	engine.SnapshotSaver
+	engine.Saver
 	engine.LayerSaver
 	engine.Namer
 } = (*handle)(nil)
 
 func (s *Sandbox) newHandle(f folder, r *record, image *layers.Image) *handle {
-	h := &handle{sandbox: s, folder: f, record: r}
-	var upper string
-	if r.Supervisor.Machine != nil {
-		upper = f.path("upper")
-	}
-	h.savedFiles = s.savedFilesOf(r.Request, image, upper, h.freeze)
-	return h
+	return &handle{sandbox: s, folder: f, record: r, savedFiles: &savedFiles{s.imageStore, r.Request, image}}
 }
 
 func (h *handle) parts(variables []string) engine.Parts {

@@ -198,8 +198,7 @@ func TestABusyMachineStandsStillForASnapshot(t *testing.T) {
 		log, _ := os.ReadFile(h.path("upper/log"))
 		return len(log)
 	}
-	_, err = h.freeze(t.Context())
-	require.NoError(t, err)
+	require.NoError(t, h.Freeze(t.Context()))
 	frozen := size()
 	time.Sleep(200 * time.Millisecond)
 	assert.Equal(t, frozen, size())

@@ -32,10 +32,7 @@ type imageStore struct {
 
 type startFunc func(context.Context, engine.Request, *layers.Image) (*engine.Container, error)
 
-var _ interface {
-	engine.ImageStore
-	engine.SnapshotStore
-} = (*imageStore)(nil)
+var _ engine.ImageStore = (*imageStore)(nil)
 
 func newImageStore(spec engine.Spec, host engine.Host, start startFunc) (*imageStore, error) {
 	store, err := openLayers(host)
@@ -114,9 +111,20 @@ func (s *imageStore) startContainer(ctx context.Context, r engine.Request) (*eng
 
 func (s *imageStore) startOnce(ctx context.Context, r engine.Request) (*engine.Container, error) {
 	image, err := s.imageFor(ctx, r)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
+	}
+	if r.SnapshotID() != "" {
+		return s.startSnapshot(ctx, r, image)
+	}
+	return s.startFastest(ctx, r, image)
+}
+
+// startFastest starts a container from an image, or from one that was derived from it for speed.
+func (s *imageStore) startFastest(
+	ctx context.Context, r engine.Request, image *layers.Image,
+) (*engine.Container, error) {
+	switch {
 	case r.Layer != "":
 		if layered, err := s.store.Derived(s.spec.LayerKey(image.ID, r)); err == nil {
 			image = layered
@@ -129,8 +137,11 @@ func (s *imageStore) startOnce(ctx context.Context, r engine.Request) (*engine.C
 
 func (s *imageStore) imageFor(ctx context.Context, r engine.Request) (*layers.Image, error) {
 	switch {
-	case r.Snapshot != "":
-		image, _, err := s.findSnapshot(r.Tenant, r.Snapshot)
+	case r.SnapshotID() != "":
+		image, manifest, err := s.findSnapshot(r.Tenant, r.SnapshotID())
+		if err == nil && !r.Admits(&manifest) {
+			return nil, engine.ErrNoSnapshot
+		}
 		return image, err
 	case r.Image != "":
 		return s.pulls.Get(ctx, engine.ImageSource{Image: r.Image})

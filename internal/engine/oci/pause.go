@@ -18,28 +18,30 @@ import (
 // pausedMark is in a container's folder while it may be paused, so that another process can thaw it.
 const pausedMark = "paused"
 
-// freeze stops all of the container's processes until thaw is called.
-func (h *handle) freeze(ctx context.Context) (thaw func(), err error) {
-	h.pausing.Lock()
-	if err := errors.Join(h.stillOurs(), os.WriteFile(h.path(pausedMark), nil, 0o600)); err != nil {
-		h.pausing.Unlock()
-		return nil, err
+// Freeze implements [engine.Saver].
+func (h *handle) Freeze(ctx context.Context) error {
+	if err := h.stillOurs(); err != nil {
+		return err
 	}
-	var stopped []int
-	if h.Cgroup == "" {
-		stopped, err = shim.StopTree(h.pid)
-	} else {
-		err = h.Cgroup.freeze(ctx)
+	if err := os.WriteFile(h.path(pausedMark), nil, 0o600); err != nil {
+		return err
 	}
-	thaw = func() {
-		h.thaw(h.record, stopped)
-		h.pausing.Unlock()
+	if h.Cgroup != "" {
+		return h.Cgroup.freeze(ctx)
 	}
-	if err != nil {
-		thaw()
-		return nil, err
+	stopped, err := shim.StopTree(h.pid)
+	h.stopped = append(h.stopped, stopped...)
+	return err
+}
+
+// Thaw implements [engine.Saver].
+func (h *handle) Thaw(context.Context) error {
+	if err := h.stillOurs(); err != nil {
+		return err
 	}
-	return thaw, nil
+	h.thaw(h.record, h.stopped)
+	h.stopped = nil
+	return nil
 }
 
 // thaw undoes any freeze. Without a cgroup, it continues the stopped processes, or all if they are not known.

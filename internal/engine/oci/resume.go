@@ -25,6 +25,9 @@ func (s *Sandbox) Resume(ctx context.Context, id string, owner int64) (*engine.C
 	if err != nil {
 		return nil, engine.Request{}, err
 	}
+	if h.Settings != s.spec.Digest() {
+		return nil, engine.Request{}, engine.ErrOtherSettings
+	}
 	c, err := h.takeOver(ctx, owner)
 	if errors.Is(err, engine.ErrGone) {
 		err = errHasGone
@@ -51,8 +54,6 @@ func (s *Sandbox) findResumable(id string) (*handle, error) {
 		return nil, errHasGone
 	case !protected || r.Deployment != s.host.Deployment:
 		return nil, fmt.Errorf("%w: no worker of this deployment left it to be resumed", engine.ErrNotResumable)
-	case r.Settings != s.spec.Digest():
-		return nil, engine.ErrOtherSettings
 	case r.PIDs != ownPIDs():
 		return nil, fmt.Errorf("%w: it runs in another pid namespace", engine.ErrNotResumable)
 	}
@@ -63,7 +64,8 @@ func (s *Sandbox) findResumable(id string) (*handle, error) {
 	return s.newHandle(f, r, image), nil
 }
 
-func (h *handle) takeOver(ctx context.Context, owner int64) (_ *engine.Container, err error) {
+// claim makes this process the container's owner.
+func (h *handle) claim(ctx context.Context, owner int64) (err error) {
 	h.owner, h.pid = owner, h.init().pid()
 	if owner == 0 {
 		token, _ := h.token()
@@ -71,9 +73,15 @@ func (h *handle) takeOver(ctx context.Context, owner int64) (_ *engine.Container
 		h.owner = former + 1
 	}
 	if err := h.Protect(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	if h.lock, err = h.hold(); err == nil {
+	h.lock, err = h.hold()
+	return err
+}
+
+func (h *handle) takeOver(ctx context.Context, owner int64) (*engine.Container, error) {
+	err := h.claim(ctx, owner)
+	if err == nil {
 		h.stderr.File, err = h.init().open(unix.O_RDONLY)
 	}
 	if err == nil {
@@ -82,7 +90,7 @@ func (h *handle) takeOver(ctx context.Context, owner int64) (_ *engine.Container
 	if err != nil {
 		return nil, err
 	}
-	h.thaw(h.record, nil)                      // the former owner may have died while it saved a snapshot
+	h.thaw(h.record, nil)                      // the former owner may have left it frozen
 	if err := h.startRouter(ctx); err != nil { // a service manager may have ended it with that worker
 		h.sandbox.host.Logger.Warn("a resumed container has no network", "container", h.id(), "error", err)
 	}

@@ -64,7 +64,7 @@ func (t Tree) SourceDigest() (string, error) {
 	// The language version picks the runtime's defaults; x/sys is the only dependency.
 	versions := regexp.MustCompile(`(?m)^go \d+\.\d+|golang\.org/x/sys v\S+`).FindAll(module, -1)
 	fmt.Fprintf(digest, "%q %q %q", flags, variables, versions)
-	for _, folder := range []string{"pid1", "wire"} {
+	for _, folder := range []string{"changes", "pid1", "wire"} {
 		entries, err := os.ReadDir(t.path(folder))
 		if err != nil {
 			return "", err

@@ -23,6 +23,8 @@ func runTool(name string, args []string) (err error) {
 		_, err = os.Stdout.Write(readFirst(args))
 	case name == "extend" && len(args) > 0:
 		err = extend(args[0], args[1:])
+	case name == "changes" && len(args) > 1:
+		err = runChanges(args[0], args[1:])
 	default:
 		err = errors.New("unknown tool " + name)
 	}

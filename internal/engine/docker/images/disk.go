@@ -17,8 +17,28 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// Snapshots are images in this repository, labelled with their size and their instance.
+// An earlier release's snapshots are images in this repository. They, and the bases that came from another
+// engine, are labelled with their size and their instance.
 const snapshotRepository, labelSnapshotBytes, labelInstance = "sandq-snapshot", "sandq.snapshot.bytes", "sandq.instance"
+
+// BaseRepository has a tag for each image that a snapshot's layers lie on, and LayersRepository the images that
+// were made of such layers.
+const BaseRepository, LayersRepository = "sandq-base", "sandq-layers"
+
+// TagsIn picks the tags of sandq's own repositories.
+func TagsIn(tags []string, repositories ...string) (picked []string) {
+	for _, tag := range tags {
+		if slices.Contains(repositories, repositoryOf(tag)) {
+			picked = append(picked, shortTag(tag))
+		}
+	}
+	return picked
+}
+
+// MadeTags picks the tags of the images that sandq can make again.
+func MadeTags(tags []string) []string {
+	return TagsIn(tags, append([]string{LayersRepository}, helperRepositories...)...)
+}
 
 // helperRepositories hold the images that sandq derives from another for speed. They are evicted
 // with their base.
@@ -40,6 +60,11 @@ func (s *Store) MakeRoom(ctx context.Context, more limits.Bytes) error {
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
 	all, snapshots, err := s.inventory(ctx)
+	if err == nil && s.Layers != nil {
+		var layers limits.Bytes
+		layers, err = s.Layers(ctx)
+		snapshots += layers
+	}
 	if err != nil {
 		return s.engine.Failed("measuring images", err)
 	}
@@ -65,7 +90,7 @@ func (s *Store) remove(ctx context.Context, p *pulled) error {
 	return nil
 }
 
-// inventory lists the instance's pulled images, and sums the sizes of its snapshots.
+// inventory lists the instance's pulled images, and sums the sizes of the images that only its snapshots need.
 func (s *Store) inventory(ctx context.Context) (all []*pulled, snapshots limits.Bytes, _ error) {
 	listed, err := s.engine.ImageList(ctx, image.ListOptions{All: true})
 	if err != nil {
@@ -83,9 +108,10 @@ func (s *Store) inventory(ctx context.Context) (all []*pulled, snapshots limits.
 		one := &listed[i]
 		children[one.ParentID] = append(children[one.ParentID], one)
 		size, err := strconv.ParseInt(one.Labels[labelSnapshotBytes], 10, 64)
-		isSnapshot := func(tag string) bool { return repositoryOf(tag) == snapshotRepository }
-		if err == nil && size > 0 && one.Labels[labelInstance] == s.Instance &&
-			slices.ContainsFunc(one.RepoTags, isSnapshot) {
+		// One that was deleted has no tag, and stays for as long as a container or a later one lies on it.
+		untagged := !slices.ContainsFunc(one.RepoTags, func(tag string) bool { return tag != "<none>:<none>" })
+		held := untagged || len(TagsIn(one.RepoTags, snapshotRepository, BaseRepository)) > 0
+		if err == nil && size > 0 && one.Labels[labelInstance] == s.Instance && held {
 			snapshots += limits.Bytes(size)
 		}
 	}
@@ -171,7 +197,7 @@ func spreadRest(layers map[string]int64, listed *image.Summary) {
 }
 
 func (p *pulled) addDescendants(parent *image.Summary, children map[string][]*image.Summary, inUse map[string]bool) {
-	p.Needed = p.Needed || inUse[parent.ID]
+	p.Needed = p.Needed || inUse[parent.ID] || len(TagsIn(parent.RepoTags, BaseRepository)) > 0
 	for _, child := range children[parent.ID] {
 		if len(child.RepoTags) != 1 || !slices.Contains(helperRepositories, repositoryOf(child.RepoTags[0])) {
 			p.Needed = true

@@ -15,6 +15,7 @@ import (
 	"github.com/sandq/sandq/internal/engine"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/image"
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/sandq/sandq/internal/engine/docker/daemon"
@@ -32,6 +33,9 @@ type Image struct {
 	Volumes []string
 	// Architecture is empty if it is not known.
 	Architecture string
+	// Origin is set for a snapshot's image, and Base is then the id of the image under its layers.
+	Origin *engine.Origin `json:",omitempty"`
+	Base   string         `json:",omitempty"`
 }
 
 // Store is the images of one engine.
@@ -46,6 +50,8 @@ type Store struct {
 	// their total size. Set these before the first use.
 	Instance  string
 	DiskLimit limits.Bytes
+	// Layers, which may be nil, measures what the instance's snapshots take beside their bases.
+	Layers func(context.Context) (limits.Bytes, error)
 
 	// trimming is held while images are removed.
 	trimming sync.Mutex
@@ -106,6 +112,11 @@ func (s *Store) obtain(ctx context.Context, from engine.ImageSource) (*Image, er
 	if err != nil {
 		return nil, s.engine.Failed("inspecting image "+name, err)
 	}
+	return Describe(&found, name), nil
+}
+
+// Describe reads what the engine says of an image.
+func Describe(found *image.InspectResponse, name string) *Image {
 	result := &Image{ID: found.ID, Name: name, Architecture: found.Architecture}
 	if found.Config != nil {
 		result.User = found.Config.User
@@ -118,5 +129,5 @@ func (s *Store) obtain(ctx context.Context, from engine.ImageSource) (*Image, er
 			result.Volumes = append(result.Volumes, path.Join("/", volume))
 		}
 	}
-	return result, nil
+	return result
 }

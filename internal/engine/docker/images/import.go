@@ -26,7 +26,7 @@ func Import(ctx context.Context, baseURL string, from io.Reader, tag string) (na
 	defer archive.Close()
 	for i := range archive.Images {
 		image := &archive.Images[i]
-		if err := load(ctx, connected, image); err != nil {
+		if err := Load(ctx, connected, image); err != nil {
 			return names, fmt.Errorf("image %s: %w", image.Names[0], err)
 		}
 		names = append(names, image.Names...)
@@ -34,7 +34,8 @@ func Import(ctx context.Context, baseURL string, from io.Reader, tag string) (na
 	return names, nil
 }
 
-func load(ctx context.Context, connected *daemon.Engine, image *imagefile.Image) error {
+// Load gives the engine one image.
+func Load(ctx context.Context, connected *daemon.Engine, image *imagefile.Image) error {
 	archive, writer := io.Pipe()
 	defer func() { _ = archive.Close() }()
 	go func() { _ = writer.CloseWithError(image.WriteDocker(writer)) }()

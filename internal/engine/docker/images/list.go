@@ -41,6 +41,6 @@ func (s *Store) List(ctx context.Context) (map[string]int64, error) {
 // isOwnTag reports whether a tag is internal to sandq, and so must not be listed. A snapshot's tag
 // holds its id, which only its tenant may know.
 func isOwnTag(tag string) bool {
-	own := append([]string{markRepository, snapshotRepository}, helperRepositories...)
+	own := append([]string{markRepository, snapshotRepository, BaseRepository, LayersRepository}, helperRepositories...)
 	return strings.HasPrefix(tag, "<none>") || slices.Contains(own, repositoryOf(tag))
 }

@@ -33,6 +33,9 @@ func (s *Store) mark(name string) string { return s.markPrefix() + text.Digest(n
 // pulled, Use calls waiting before the pull and done after it.
 func (s *Store) Use(ctx context.Context, name string, waiting func() (done func())) (release func(), err error) {
 	spelled, name := name, imageinfo.Canonical(name)
+	if len(TagsIn([]string{name}, snapshotRepository, BaseRepository, LayersRepository)) > 0 {
+		return nil, errSnapshot() // and no registry is asked for it
+	}
 	release = s.Hold(name)
 	if checked, _ := s.checked.Get(name); time.Since(checked) < useResolution {
 		return release, nil
@@ -59,14 +62,16 @@ func (s *Store) ensure(ctx context.Context, spelled, name string, waiting func()
 		return s.engine.Failed("inspecting image "+name, err)
 	// A broad allowed_images pattern can match a snapshot's tag or id.
 	case found.Config != nil && found.Config.Labels[labelSnapshotBytes] != "":
-		return &jobs.FieldError{
-			Field: "image", Reason: "is a snapshot, from which only its tenant can create a session",
-		}
+		return errSnapshot()
 	default:
 		s.recordUse(ctx, name)
 	}
 	s.checked.Add(name, time.Now())
 	return nil
+}
+
+func errSnapshot() error {
+	return &jobs.FieldError{Field: "image", Reason: "is a snapshot, from which only its tenant can create a session"}
 }
 
 // recordUse fails harmlessly for an image that we did not pull, since that has no mark.

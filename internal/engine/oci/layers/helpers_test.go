@@ -9,16 +9,20 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/oci/shim"
+	"github.com/sandq/sandq/internal/supervisor/changes"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -161,9 +165,16 @@ func (c container) snapshot(t testing.TB, s *Store, id string) *Image {
 	t.Helper()
 	base, err := Held(c.folder)
 	require.NoError(t, err)
-	upper := Upper{filepath.Join(c.folder, "upper"), func(context.Context) (func(), error) { return func() {}, nil }}
-	describe := func(limits.Bytes) ([]byte, error) { return []byte("{}"), nil }
-	require.NoError(t, s.SaveSnapshot(t.Context(), id, base, upper, describe))
+	made := *base
+	made.ID, made.Base, made.Layers = id, base.origin(), append(slices.Clone(base.Layers), "own-"+id)
+	draft, err := s.Draft(&made)
+	require.NoError(t, err)
+	defer draft.Close()
+	made.Bytes, err = draft.Add(t.Context(), engine.Layer{ID: "own-" + id}, limits.GiB, func(to io.Writer) error {
+		return Pack(t.Context(), to, []changes.Tree{Tree(filepath.Join(c.folder, "upper"))}, nil)
+	})
+	require.NoError(t, err)
+	require.NoError(t, draft.Publish(id, &made))
 	image, err := s.Snapshot(id)
 	require.NoError(t, err)
 	return image

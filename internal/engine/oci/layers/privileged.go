@@ -19,13 +19,6 @@ var (
 			}
 			return measure(ctx, folder)
 		})
-	copyInShim = shim.Register("layers.copy",
-		func(ctx context.Context, folders struct{ From, To string }, _ []*os.File) (limits.Bytes, error) {
-			if err := copyUpper(ctx, folders.From, folders.To); err != nil {
-				return 0, err
-			}
-			return measure(ctx, folders.To)
-		})
 	measureInShim = shim.Register("layers.measure",
 		func(ctx context.Context, folder string, _ []*os.File) (limits.Bytes, error) {
 			return measure(ctx, folder)

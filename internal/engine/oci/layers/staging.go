@@ -89,8 +89,10 @@ func (st *staging) provide(
 	if layer, err = fill(filepath.Join(folder, "fs")); err != nil {
 		return layer, err
 	}
-	if err := syncFiles(folder); err != nil {
-		return layer, err
+	if !exists(filepath.Join(folder, streamFile)) { // that is synced alone, which is quicker
+		if err := syncFiles(folder); err != nil {
+			return layer, err
+		}
 	}
 	if err := writeJSON(filepath.Join(folder, "layer.json"), layer); err != nil {
 		return layer, err

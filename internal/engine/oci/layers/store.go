@@ -3,7 +3,7 @@
 //
 // Under the engine's folder, it keeps:
 //
-//	images/layers/ID/     a layer: its files in fs, and layer.json
+//	images/layers/ID/     a layer: its files in fs, or a session's as a stream, and layer.json
 //	images/names/         a record for each name; its modification time is the last use
 //	images/derived/       a record for each image that sandq made from another
 //	images/snapshots/     a record for each snapshot
@@ -31,6 +31,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/opencontainers/go-digest"
 
+	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/oci/shim"
 	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/limits"
@@ -84,6 +85,8 @@ type Image struct {
 	Derived string `json:"derived,omitempty"`
 	// Base is the id of the pulled or imported image under a snapshot.
 	Base string `json:"base,omitempty"`
+	// Origin is set for a snapshot's image, and for those derived from one.
+	Origin *engine.Origin `json:"origin,omitempty"`
 	// Snapshot is what the engine keeps about a snapshot.
 	Snapshot json.RawMessage `json:"snapshot,omitempty"`
 }
