@@ -78,7 +78,7 @@ func NewStore(connected *daemon.Engine, progress io.Writer) *Store {
 
 // Has reports whether the engine has the image, so that Get would neither pull nor build.
 func (s *Store) Has(ctx context.Context, from engine.ImageSource) (bool, error) {
-	name, err := Tag(from)
+	name, err := pulls.Tag(from)
 	if err != nil {
 		return false, err
 	}
@@ -93,14 +93,11 @@ func (s *Store) obtain(ctx context.Context, from engine.ImageSource) (*Image, er
 	defer s.changed.Store(true) // the listing may be older than the image
 	name := from.Image
 	if from.Folder != "" {
-		r, err := readRecipe(from.Folder, from.Args, 0)
-		if err == nil {
-			err = s.build(ctx, r)
-		}
+		built, err := s.buildFolder(ctx, from)
 		if err != nil {
 			return nil, err
 		}
-		name = r.tag
+		name = built
 	}
 	found, err := s.engine.ImageInspect(ctx, name)
 	if errdefs.IsNotFound(err) && from.Folder == "" {
