@@ -2,7 +2,9 @@ package jobs
 
 import (
 	"regexp"
+	"strconv"
 
+	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -34,6 +36,8 @@ func (j *Job) validatePlace() error {
 func (p *Policy) grantMachine(job *Job) error {
 	field := ""
 	switch {
+	case p.Profile == ProfileMachine && job.Lease != nil:
+		return p.grantServices(job.Lease.Services)
 	case p.Profile == ProfileMachine:
 		return nil
 	case job.User != "":
@@ -42,8 +46,40 @@ func (p *Policy) grantMachine(job *Job) error {
 		field = "budget.disk_bytes"
 	case job.Lease != nil && job.Lease.Snapshot != "":
 		field = "lease.snapshot"
+	case job.Lease != nil && len(job.Lease.Services) > 0:
+		field = "lease.services"
 	default:
 		return nil
 	}
 	return invalid(field, "needs a sandbox with profile: machine, which %q is not", p.Sandbox)
+}
+
+// grantServices holds each service to what the sandbox grants a session.
+func (p *Policy) grantServices(services []Service) error {
+	ceiling := p.Budget
+	ceiling.Memory = p.MaxMemory()
+	for i := range services {
+		service, field := &services[i], "lease.services."+strconv.Itoa(i)
+		if service.Image != "" && imageinfo.SnapshotOf(service.Image) == "" && !p.AllowsImage(service.Image) {
+			return invalid(field+".image", "%q matches none of the allowed_images of sandbox %q", service.Image, p.Sandbox)
+		}
+		if err := inBudget(service.Budget.Within(ceiling)); err != nil {
+			return under(field, err)
+		}
+	}
+	if !p.AllowsServices(services) {
+		return invalid("lease.services", "sandbox %q has max_services %d", p.Sandbox, p.MaxServices)
+	}
+	return nil
+}
+
+// AllowsServices reports whether a session may have so many machines.
+func (p *Policy) AllowsServices(services []Service) bool {
+	machines := 0
+	for i := range services {
+		if !services[i].Main {
+			machines++
+		}
+	}
+	return p.Profile == ProfileMachine && machines <= p.MaxServices
 }

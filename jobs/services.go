@@ -19,14 +19,16 @@ const (
 	maxAliases      = 16
 )
 
+// ServiceProcess is the id of a service's program among the processes of its machine.
+const ServiceProcess = "service"
+
 // Service is a program that a session brings, such as a database. It runs in a machine of its own, which shares the
 // session's network, and starts and ends with the session.
 type Service struct {
 	// Name and Aliases are host names in all of the session's machines.
 	Name    string   `json:"name"`
 	Aliases []string `json:"aliases,omitempty"`
-	// Main runs the program in the session's own machine, so it has no Image, Environment or Budget. With no
-	// Command, only the entrypoint runs.
+	// Main runs the program in the session's own machine, so it has no Image, Environment or Budget.
 	Main bool `json:"main,omitempty"`
 	// Image is allowed or built, as a job's is. Empty means the sandbox's.
 	Image       string            `json:"image,omitempty"`
@@ -50,7 +52,7 @@ type Service struct {
 // Readiness is a command that succeeds once a service is ready. With no command, it is ready at once.
 type Readiness struct {
 	Command []string `json:"command,omitempty"`
-	// It is tried every second, for TimeoutSeconds each time, until WithinSeconds have passed. Both are 30 by default.
+	// It is tried at least every second, for TimeoutSeconds each time, until WithinSeconds have passed. Both are 30 by default.
 	TimeoutSeconds limits.Seconds `json:"timeout_seconds,omitempty"`
 	WithinSeconds  limits.Seconds `json:"within_seconds,omitempty"`
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/internal/text"
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/sandbox"
 	"github.com/sandq/sandq/warmpool"
 )
@@ -54,6 +55,9 @@ type pooledContainer struct {
 	request sandbox.Request
 	// checkers is set for a job with a checker or an interactor.
 	checkers *checkerContainer
+	// services are the machines that a session has brought, by name. They are set before anything else can see it.
+	services       map[string]*sandbox.Container
+	servicesMemory limits.Bytes
 }
 
 func newSandboxes(definitions []sandbox.Definition) (map[string]*lazySandbox, error) {
@@ -142,15 +146,19 @@ func (p *Pool) rules(s *openSandbox) warmpool.Rules[*pooledContainer] {
 }
 
 func (s *openSandbox) kind(request sandbox.Request) warmpool.Kind[*pooledContainer] {
-	if request.Compiler || (s.Anonymous() && request.Snapshot == "") {
+	if request.Compiler || (s.Anonymous() && request.Snapshot == "" && request.Pod.Services == "") {
 		request.Tenant, request.ScopeKey = "", ""
 	}
 	return warmpool.Kind[*pooledContainer]{
 		Name:      fmt.Sprintf("%#v", request),
-		Footprint: s.Footprint(request),
+		Footprint: s.Footprint(request) + s.servicesFootprint(&request),
 		Start: func(ctx context.Context) (*pooledContainer, error) {
 			container, err := s.Start(ctx, request)
-			return &pooledContainer{Container: container, request: request}, err
+			started := &pooledContainer{Container: container, request: request}
+			if err == nil {
+				err = s.startServices(ctx, started)
+			}
+			return started, err
 		},
 	}
 }

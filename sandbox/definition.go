@@ -66,6 +66,9 @@ type Definition struct {
 	Network   Network    `yaml:"network"`
 	Services  []Service  `yaml:"services"`
 	Workspace *Workspace `yaml:"workspace"`
+	// MaxServices is how many machines a session may bring besides its own; nil means 8. It only rejects
+	// jobs, so it is left out of the revision hashes.
+	MaxServices *int `yaml:"max_services" json:"-"`
 
 	// Environment is set for every job. EnvAllowlist names variables whose
 	// values are taken from the worker's own environment.

@@ -139,6 +139,10 @@ func (s *Sandbox) RemoveContainer(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	beside, _ := s.Beside(ctx, name)
+	for _, id := range beside {
+		_ = inspector.RemoveContainer(ctx, id) // one that stays ends with its lease
+	}
 	return inspector.RemoveContainer(ctx, name)
 }
 

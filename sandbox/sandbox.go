@@ -147,7 +147,7 @@ func (d *Definition) policy(imageID string) (jobs.Policy, error) {
 		Sandbox: d.Name, Scope: d.Scope, AllowedScopes: d.AllowedScopes, AllowedImages: d.AllowedImages,
 		TimeoutSeconds: d.TimeoutSeconds, MaxOutputBytes: d.MaxOutputBytes, Budget: d.Budget,
 		NetworkPolicy: d.NetworkPolicy,
-		Profile:       d.Profile,
+		Profile:       d.Profile, MaxServices: d.maxServices(),
 		MemoryCeiling: d.MemoryCeiling, OutputCeiling: d.OutputCeiling,
 		// Docker options can mount or connect anything.
 		SideEffects: d.NetworkPolicy != jobs.NetworkNone || writesWorkspace || len(d.DockerOptions) > 0,

@@ -15,6 +15,10 @@ func (d *Definition) validateProfile() error {
 		demand(d.Profile == "" || d.isMachine(), "profile", "%.80q is unknown; the only profile is %q", d.Profile, jobs.ProfileMachine),
 		demand(d.Budget.Disk == 0 || d.isMachine(), "budget.disk_bytes", noDisk),
 		demand(d.CompileBudget.Disk == 0, "compile_budget.disk_bytes", noDisk),
+		demand(valueOr(d.MaxServices, 0) == 0 || d.hasRoomForPods(), "max_services",
+			"needs profile: machine, and a sandbox that has no services and names no network"),
+		demand(d.maxServices() >= 0 && d.maxServices() <= jobs.MaxServices, "max_services",
+			"must be from 0 to %d", jobs.MaxServices),
 	)
 	for i := range d.Services {
 		err = cmp.Or(err, demand(d.Services[i].Budget.Disk == 0, fmt.Sprintf("services[%d].budget.disk_bytes", i), noDisk))

@@ -30,6 +30,10 @@ func (s *Spec) NetworkOf(r Request) Network {
 	switch {
 	case r.Compiler:
 		return Network{Policy: jobs.NetworkNone}
+	case r.Pod.Beside != "":
+		shared := s.NetworkOf(Request{NoRoute: r.NoRoute})
+		shared.Name = "container:" + r.Pod.Beside
+		return shared
 	case r.NoRoute && s.Network.Policy == jobs.NetworkUnrestricted:
 		return Network{Policy: jobs.NetworkAllowlist, Internal: true, SubnetPool: s.Network.SubnetPool}
 	}
@@ -42,7 +46,7 @@ func (s *Spec) ProxyEnv(r Request, policy *egress.Policy, direct ...string) []st
 	if s.NetworkOf(r).Policy != jobs.NetworkAllowlist {
 		return nil
 	}
-	direct = append([]string{supervisor.Hostname}, direct...)
+	direct = slices.Concat([]string{supervisor.Hostname}, direct, strings.Fields(r.Pod.Hosts))
 	for _, service := range s.Services {
 		direct = slices.Concat(direct, []string{service.Name}, service.Aliases)
 	}
@@ -52,7 +56,7 @@ func (s *Spec) ProxyEnv(r Request, policy *egress.Policy, direct ...string) []st
 // supervisorConfig makes the supervisor listen for the proxy, if the container has one.
 func (p *Parts) supervisorConfig() supervisor.Config {
 	config := p.Supervisor
-	if p.Network == jobs.NetworkAllowlist {
+	if p.Network == jobs.NetworkAllowlist && p.Request.Pod.Beside == "" {
 		for _, variable := range p.Egress.Env(proxyAddress, nil, TrustBundle) {
 			name, _, _ := strings.Cut(variable, "=")
 			config.ProxyVariables = append(config.ProxyVariables, name)

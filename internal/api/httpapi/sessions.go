@@ -21,6 +21,7 @@ type SessionPath struct {
 	Session    string `path:"session"`
 	Invocation string `query:"invocation" doc:"Names one of the session's invocations instead."`
 	Sandbox    string `query:"sandbox" default:"default"`
+	Service    string `query:"service" doc:"For processes and files: names the machine of one of the session's services instead."`
 }
 
 type sessionFilter struct {
@@ -39,6 +40,7 @@ func (r router) addSessionRoutes() {
 	}, r.listSessions)
 	r.addLeaseRoutes(session)
 	r.addNetworkRoutes(session)
+	r.addComposeRoute()
 	add(r, route{
 		pattern: "DELETE " + session, id: "close-session", summary: "Remove a session's container",
 	}, r.closeSession)
@@ -56,6 +58,9 @@ func (p *SessionPath) job(ctx context.Context) (jobs.Job, error) {
 	job := jobs.Job{
 		Command: []string{"true"}, Sandbox: p.Sandbox, Scope: jobs.ScopeSession,
 		Identity: jobs.Identity{Agent: p.Agent, User: p.User, Session: p.Session, Invocation: p.Invocation},
+	}
+	if p.Service != "" {
+		return job, invalid("query.service", "only the routes of processes and files take it")
 	}
 	if p.Invocation != "" {
 		job.Scope = jobs.ScopeInvocation

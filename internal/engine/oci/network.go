@@ -75,7 +75,7 @@ var detach = shim.Register("detach", func(_ context.Context, argv []string, file
 // loopback, unless it has one.
 func (h *handle) startRouter(ctx context.Context) error {
 	router := h.router()
-	if h.policy() != jobs.NetworkUnrestricted || router.running() {
+	if h.policy() != jobs.NetworkUnrestricted || h.Request.Pod.Beside != "" || router.running() {
 		return nil
 	}
 	if err := errors.Join(os.RemoveAll(string(router)), os.Mkdir(string(router), 0o700)); err != nil {
