@@ -48,6 +48,8 @@ type Service interface {
 	CloseSession(ctx context.Context, scopeKey string) error
 	// Inside reaches the processes and files of the caller's session or invocation.
 	Inside(caller Caller, scopeKey string) *inside.Session
+	// InsideService is Inside for the machine of one of the session's services, if it names one.
+	InsideService(caller Caller, scopeKey, service string) *inside.Session
 	// Durable reports whether jobs and sessions outlast this process.
 	Durable() bool
 	// Ready returns nil while jobs can be accepted.
