@@ -9,7 +9,6 @@ import (
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/internal/text"
 	"github.com/sandq/sandq/jobs"
-	"github.com/sandq/sandq/sandbox"
 	"github.com/sandq/sandq/warmpool"
 )
 
@@ -72,7 +71,7 @@ func (e *executor) acquire(ctx context.Context, need judge.Need) error {
 		}
 		return ctx.Err()
 	}
-	request := sandbox.Request{Budget: r.sandbox.definition.CompileBudget, Image: r.job.Image, Compiler: true}
+	request := r.bareRequest(r.sandbox.definition.CompileBudget)
 	if need.Prepare != nil {
 		request.Layer = text.Digest(need.Prepare...)
 	}

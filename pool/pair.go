@@ -28,7 +28,7 @@ func (r *run) programKind(request sandbox.Request) warmpool.Kind[*pooledContaine
 	}
 	// The checkers get a bare container with the sandbox's budget, not the job's, and enough
 	// scratch space for a case's input, output and answer.
-	second := sandbox.Request{Budget: r.sandbox.definition.Budget, Image: r.job.Image, Compiler: true}
+	second := r.bareRequest(r.sandbox.definition.Budget)
 	second.Budget.Scratch = max(second.Budget.Scratch, second.Budget.Memory/2)
 	pair, start := alone, r.sandbox.Start
 	pair.Name += " with checkers"

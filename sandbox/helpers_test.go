@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/sandq/sandq/internal/engine/docker/images"
+	"github.com/sandq/sandq/internal/engine/pulls"
 	"github.com/sandq/sandq/internal/supervisor"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/limits"
@@ -100,7 +100,7 @@ func succeed(t testing.TB, c *Container, step supervisor.Step) string {
 // forget removes the image of a folder's present content when the test ends.
 func forget(t *testing.T, folder string, args map[string]string) (tag string) {
 	t.Helper()
-	tag, err := images.Tag(engine.ImageSource{Folder: folder, Args: args})
+	tag, err := pulls.Tag(engine.ImageSource{Folder: folder, Args: args})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = exec.Command("docker", "image", "rm", tag).Run() })
 	return tag

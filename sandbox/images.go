@@ -18,6 +18,9 @@ type ImageStatus = imageinfo.ImageStatus
 // UseImage pulls an image if the engine lacks it, and protects it from eviction under
 // [Host].ImageDisk until release is called. It calls waiting before a pull, and done after it.
 func (s *Sandbox) UseImage(ctx context.Context, name string, waiting func() (done func())) (release func(), err error) {
+	if imageinfo.SnapshotOf(name) != "" { // no registry has a built image
+		return func() {}, nil
+	}
 	store, err := part[engine.ImageStore](s)
 	if err != nil {
 		return nil, err
