@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandq/sandq/internal/engine/docker/daemon"
+	"github.com/sandq/sandq/internal/engine/pulls"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -59,9 +60,9 @@ func TestAMissingImageIsPulledOnceWithTheSavedLogin(t *testing.T) {
 func TestATagFollowsContentAndNothingElse(t *testing.T) {
 	folder := testenv.BuildContext(t, "FROM scratch", "kept", "1", "ignored", "1", ".dockerignore", "\ufeffignored\r\n")
 	tag := func(args map[string]string) string {
-		r, err := readRecipe(folder, args, 0)
+		r, err := pulls.ReadRecipe(engine.ImageSource{Folder: folder, Args: args})
 		require.NoError(t, err)
-		return r.tag
+		return r.Tag
 	}
 	first := tag(nil)
 	require.NoError(t, os.Chtimes(filepath.Join(folder, "kept"), time.Unix(1, 0), time.Unix(1, 0)))
@@ -73,14 +74,14 @@ func TestATagFollowsContentAndNothingElse(t *testing.T) {
 }
 
 func TestABaseThatNamesItselfIsRefused(t *testing.T) {
-	_, err := readRecipe(testenv.BuildContext(t, "# sandq:base BASE=.\r\nFROM $BASE"), nil, 0)
+	_, err := pulls.ReadRecipe(engine.ImageSource{Folder: testenv.BuildContext(t, "# sandq:base BASE=.\r\nFROM $BASE")})
 	assert.ErrorContains(t, err, "in a circle")
 }
 
 func TestTheBrowserImageIsBuiltOnTheAgentImage(t *testing.T) {
-	agent, err := readRecipe("../../../../images/agent", nil, 0)
+	agent, err := pulls.ReadRecipe(engine.ImageSource{Folder: "../../../../images/agent"})
 	require.NoError(t, err)
-	browser, err := readRecipe("../../../../images/browser", nil, 0)
+	browser, err := pulls.ReadRecipe(engine.ImageSource{Folder: "../../../../images/browser"})
 	require.NoError(t, err)
-	assert.Equal(t, map[string]string{"AGENT_IMAGE": agent.tag}, browser.args)
+	assert.Equal(t, map[string]string{"AGENT_IMAGE": agent.Tag}, browser.Args)
 }
