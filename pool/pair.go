@@ -65,7 +65,7 @@ func (c *pooledContainer) Remove() error {
 	if c.checkers != nil {
 		removing.Go(func() { otherErr = c.checkers.Remove() })
 	}
-	err := c.Container.Remove()
+	err := errors.Join(c.removeServices(), c.Container.Remove())
 	removing.Wait()
 	return errors.Join(err, otherErr)
 }
