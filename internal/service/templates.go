@@ -2,10 +2,7 @@ package service
 
 import (
 	"context"
-	"fmt"
-	"maps"
-	"slices"
-	"sync"
+	"time"
 
 	"github.com/sandq/sandq/internal/fleet"
 )
@@ -18,6 +15,17 @@ type TemplateStore interface {
 	Template(ctx context.Context, caller Caller, name string) (fleet.Template, error)
 	Templates(ctx context.Context, caller Caller) ([]fleet.Template, error)
 	DeleteTemplate(ctx context.Context, caller Caller, name string) error
+	Notes
+}
+
+// Notes is the part of a [Service] through which the servers that build images share their work.
+type Notes interface {
+	// SaveNote keeps a small value for a time, in place of any of the same name.
+	SaveNote(ctx context.Context, caller Caller, name string, note []byte, lifetime time.Duration) error
+	// Note returns nil if there is none.
+	Note(ctx context.Context, caller Caller, name string) ([]byte, error)
+	// TryLock returns nil if another holds the lock. A lock ends with its holder's process.
+	TryLock(ctx context.Context, caller Caller, name string) (unlock func(), _ error)
 }
 
 // SaveTemplate implements [TemplateStore].
@@ -40,54 +48,17 @@ func (q *Queue) DeleteTemplate(ctx context.Context, caller Caller, name string) 
 	return q.Store.DeleteTemplate(ctx, caller.Tenant, name)
 }
 
-// localTemplates is the embedded mode's [TemplateStore].
-type localTemplates struct {
-	templatesMutex sync.Mutex
-	templates      map[string]map[string]fleet.Template // by tenant and name
+// SaveNote implements [Notes].
+func (q *Queue) SaveNote(ctx context.Context, caller Caller, name string, note []byte, lifetime time.Duration) error {
+	return q.Store.SaveNote(ctx, caller.Tenant, name, note, lifetime)
 }
 
-// lockTemplates returns the caller's templates that have not expired.
-func (l *localTemplates) lockTemplates(caller Caller) (own map[string]fleet.Template, unlock func()) {
-	l.templatesMutex.Lock()
-	if l.templates == nil {
-		l.templates = map[string]map[string]fleet.Template{}
-	}
-	if l.templates[caller.Tenant] == nil {
-		l.templates[caller.Tenant] = map[string]fleet.Template{}
-	}
-	own = l.templates[caller.Tenant]
-	maps.DeleteFunc(own, func(_ string, template fleet.Template) bool { return template.Expired() })
-	return own, l.templatesMutex.Unlock
+// Note implements [Notes].
+func (q *Queue) Note(ctx context.Context, caller Caller, name string) ([]byte, error) {
+	return q.Store.Note(ctx, caller.Tenant, name)
 }
 
-func (l *localTemplates) SaveTemplate(_ context.Context, caller Caller, template fleet.Template) error {
-	own, unlock := l.lockTemplates(caller)
-	defer unlock()
-	if _, replaces := own[template.Name]; !replaces && len(own) >= fleet.MaxTemplates {
-		return fleet.ErrTooManyTemplates
-	}
-	own[template.Name] = template
-	return nil
-}
-
-func (l *localTemplates) Template(_ context.Context, caller Caller, name string) (fleet.Template, error) {
-	own, unlock := l.lockTemplates(caller)
-	defer unlock()
-	if template, found := own[name]; found {
-		return template, nil
-	}
-	return fleet.Template{}, fmt.Errorf("template %.130q: %w", name, fleet.ErrNotFound)
-}
-
-func (l *localTemplates) Templates(_ context.Context, caller Caller) ([]fleet.Template, error) {
-	own, unlock := l.lockTemplates(caller)
-	defer unlock()
-	return slices.Collect(maps.Values(own)), nil
-}
-
-func (l *localTemplates) DeleteTemplate(_ context.Context, caller Caller, name string) error {
-	own, unlock := l.lockTemplates(caller)
-	defer unlock()
-	delete(own, name)
-	return nil
+// TryLock implements [Notes].
+func (q *Queue) TryLock(ctx context.Context, caller Caller, name string) (func(), error) {
+	return q.Store.TryLock(ctx, caller.Tenant, name)
 }

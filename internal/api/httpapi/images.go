@@ -34,6 +34,7 @@ func (r router) addImageRoutes() {
 		summary: "Start pulling images on every worker of a sandbox",
 		status:  http.StatusAccepted, takes: jsonOf[pullRequest](r),
 	}, r.pullImages)
+	r.addBuildRoutes()
 }
 
 func (s *Server) listImages(ctx context.Context, input *imagesInput) (*reply[imageList], error) {

@@ -19,6 +19,9 @@ type Images struct {
 	List   listImages   `cmd:"" default:"withargs" help:"List a sandbox's allowed images on each worker."`
 	Pull   pullImages   `cmd:"" help:"Pull images on every worker of a sandbox, ahead of their jobs."`
 	Import importImages `cmd:"" help:"Load what docker save wrote, or an OCI archive, into this host's engine."`
+	Build  buildImage   `cmd:"" help:"Build a Dockerfile in a sandbox, for a tenant's jobs and sessions."`
+	Tags   listTags     `cmd:"" help:"List a tenant's built images."`
+	Delete deleteTags   `cmd:"" help:"Delete built images. Sessions that started from them go on."`
 }
 
 type imageFlags struct {
