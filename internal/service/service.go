@@ -37,6 +37,7 @@ type Service interface {
 	Jobs
 	Batches
 	Images
+	Builds
 	Leases
 	Networks
 	TemplateStore

@@ -23,6 +23,7 @@ func Over(p *pool.Pool, worker string) fleet.Table {
 	h.addSessions(table)
 	h.addNetwork(table)
 	h.addContainers(table)
+	h.addBuilds(table)
 	fleet.Images.Handle(table, h.images)
 	fleet.PullImages.Handle(table, h.pullImages)
 	return table
