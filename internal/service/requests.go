@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"slices"
@@ -70,13 +71,19 @@ func (r requests) InsideService(caller Caller, scopeKey, service string) *inside
 // CreateSnapshot waits for the session's running job. A zero lifetime means a day.
 func (r requests) CreateSnapshot(
 	ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds,
-) (snapshot Snapshot, _ error) {
-	err := r.router.askOwner(ctx, caller, scopeKey, func(worker fleet.Callee, session fleet.SessionRef) (err error) {
-		snapshot, err = methods.SaveSnapshot.Call(
-			ctx, worker, fleet.SessionLifetime{SessionRef: session, Lifetime: lifetime},
-		)
-		return err
-	})
+) (snapshot Snapshot, err error) {
+	const attempts = 3 // its worker may restart, and the token keeps that from making two
+	request := fleet.SessionLifetime{Lifetime: lifetime, Token: rand.Text()}
+	for range attempts {
+		err = r.router.askOwner(ctx, caller, scopeKey, func(worker fleet.Callee, session fleet.SessionRef) (err error) {
+			request.SessionRef = session
+			snapshot, err = methods.SaveSnapshot.Call(ctx, worker, request)
+			return err
+		})
+		if !errors.Is(err, fleet.ErrLost) {
+			break
+		}
+	}
 	return snapshot, missing(err, ErrNoSession)
 }
 
