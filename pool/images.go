@@ -24,7 +24,7 @@ func (p *Pool) askWithImage(r *run) slotWait {
 		}
 		err := r.fetchSnapshot(ctx, waiting)
 		if err == nil && r.job.Image != "" {
-			r.releaseImage, err = r.sandbox.UseImage(ctx, r.job.Image, waiting)
+			r.releaseImage, err = r.useImage(ctx, waiting)
 		}
 		if err != nil {
 			return nil, imageError{err}
