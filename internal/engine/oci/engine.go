@@ -92,7 +92,7 @@ func openEngineDir(dir string) error {
 
 // Enforceable fails if the host lacks something, or the spec asks for what only Docker has.
 func (s *Sandbox) Enforceable() error {
-	if err := errors.Join(s.refuseBuilds(), refuseSettings(&s.spec)); err != nil {
+	if err := refuseSettings(&s.spec); err != nil {
 		return err
 	}
 	var lacks []error

@@ -60,21 +60,6 @@ func (s *imageStore) close() {
 	}
 }
 
-// refuseBuilds fails if the spec has an image that must be built.
-func (s *imageStore) refuseBuilds() error {
-	for _, from := range s.spec.Sources() {
-		if from.Folder != "" {
-			return refuseBuild(from.Folder)
-		}
-	}
-	return nil
-}
-
-func refuseBuild(folder string) error {
-	return fmt.Errorf("docker_path: the oci engine cannot build %s. Build it where there is Docker, bring it here "+
-		"with `docker save` and `sandq images import`, or through a registry, and name it as image", folder)
-}
-
 // prepareImages gets the spec's images, and returns the id of the sandbox's own.
 func (s *imageStore) prepareImages(ctx context.Context) (id string, err error) {
 	all, err := s.pulls.GetAll(ctx, s.spec.Sources())
@@ -152,7 +137,11 @@ func (s *imageStore) imageFor(ctx context.Context, r engine.Request) (*layers.Im
 // obtain finds an image, and pulls it if the store lacks it.
 func (s *imageStore) obtain(ctx context.Context, from engine.ImageSource) (*layers.Image, error) {
 	if from.Folder != "" {
-		return nil, refuseBuild(from.Folder)
+		name, err := s.buildFolder(ctx, from, false)
+		if err != nil {
+			return nil, err
+		}
+		return s.store.Find(name)
 	}
 	image, err := s.store.Find(from.Image)
 	if !errors.Is(err, layers.ErrNoImage) {
@@ -186,10 +175,14 @@ func (s *imageStore) makeRoom(more limits.Bytes) error {
 	return s.store.Trim(func(disk pulls.Disk) error { return s.pulls.Evict(disk, more) })
 }
 
-// MissingImages lists the images that Prepare would pull.
+// MissingImages lists the images that Prepare would pull, and the folders that it would build.
 func (s *imageStore) MissingImages(context.Context) (missing []string, _ error) {
 	for _, from := range s.spec.Sources() {
-		if _, err := s.store.Find(from.Image); errors.Is(err, layers.ErrNoImage) {
+		name, err := pulls.Tag(from)
+		if err == nil {
+			_, err = s.store.Find(name)
+		}
+		if errors.Is(err, layers.ErrNoImage) {
 			missing = append(missing, from.String())
 		} else if err != nil {
 			return nil, err
@@ -198,14 +191,19 @@ func (s *imageStore) MissingImages(context.Context) (missing []string, _ error) 
 	return missing, nil
 }
 
-// Build pulls the spec's images, and returns their names.
-func (s *imageStore) Build(ctx context.Context, _ bool) (names []string, _ error) {
-	sources := s.spec.Sources()
-	if _, err := s.pulls.GetAll(ctx, sources); err != nil {
-		return nil, err
-	}
-	for _, from := range sources {
-		names = append(names, from.Image)
+// Build pulls or builds the spec's images, and returns their names.
+func (s *imageStore) Build(ctx context.Context, rebuild bool) (names []string, err error) {
+	for _, from := range s.spec.Sources() {
+		name := from.Image
+		if from.Folder != "" {
+			name, err = s.buildFolder(ctx, from, rebuild)
+		} else {
+			_, err = s.pulls.GetAll(ctx, []engine.ImageSource{from})
+		}
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, name)
 	}
 	return names, nil
 }

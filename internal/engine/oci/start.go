@@ -136,7 +136,11 @@ func (h *handle) startJob(ctx context.Context) (_ *engine.Container, err error) 
 	if err != nil {
 		return nil, err
 	}
-	order.Bundle, err = s.bundle(lockdown, h.record, nil, binds, "")
+	network, err := h.sharedNetwork()
+	if err != nil {
+		return nil, err
+	}
+	order.Bundle, err = s.bundle(lockdown, h.record, nil, binds, network)
 	if err != nil {
 		return nil, err
 	}
