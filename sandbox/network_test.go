@@ -240,10 +240,16 @@ func TestAMachineWithNoPythonUsesTheProxyEvenUnderSudo(t *testing.T) {
 	allowing(&def, api, mirror)
 	c := start(t, open(t, def), Request{})
 
-	assert.Regexp(t, `^true \*+$`, succeed(t, c, shell(
+	succeed(t, c, shell(`useradd dev && echo 'dev ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/dev`))
+	asDev := func(script string) supervisor.Step {
+		step := shell(script)
+		step.User = "dev"
+		return step
+	}
+	assert.Regexp(t, `^true \*+$`, succeed(t, c, asDev(
 		`! command -v python3 && sudo sh -c 'curl -sS -H "X-Key: $API_KEY" https://`+api+`'`)))
-	assert.Equal(t, "hello", succeed(t, c, shell(`set -e; rm -f /etc/apt/sources.list.d/*
-echo "deb [trusted=yes] http://`+mirror+` ./" >/etc/apt/sources.list
+	assert.Equal(t, "hello", succeed(t, c, asDev(`set -e; sudo rm -f /etc/apt/sources.list.d/*
+echo "deb [trusted=yes] http://`+mirror+` ./" | sudo tee /etc/apt/sources.list >&2
 sudo apt-get update >&2; sudo apt-get install -y greeter >&2; cat /etc/greeting`)))
 	assert.Equal(t, "local", succeed(t, c, shell(`perl -MIO::Socket::INET -e '
 $server = IO::Socket::INET->new(LocalPort => 8000, Listen => 1); exit if fork;

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sandq/sandq/internal/supervisor"
+	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
 // JobEnv is the environment of a container that runs steps. imageEnv is a machine's image's, and
@@ -20,10 +21,10 @@ func (s *Spec) JobEnv(r Request, cpus int, imageEnv []string, imagePath string) 
 	return slices.Concat(supervisor.Env(cores, memory), installerVariables(imagePath), toolVariables, own)
 }
 
-// machineVariables are defaults that the image's own variables override. EMAIL is for a git too old
-// for GIT_CONFIG_SYSTEM.
+// machineVariables are defaults that the image's own variables override. A git of another prefix, such as
+// conda's, would not read the file to which the supervisor adds its defaults. EMAIL is for one too old to be told.
 var machineVariables = []string{
-	"PIP_BREAK_SYSTEM_PACKAGES=1", "GIT_CONFIG_SYSTEM=" + supervisor.GitConfig, "EMAIL=sandq@" + supervisor.Hostname,
+	"PIP_BREAK_SYSTEM_PACKAGES=1", "GIT_CONFIG_SYSTEM=" + wire.SystemGitConfig, "EMAIL=sandq@" + supervisor.Hostname,
 }
 
 // installerVariables make pip and npm install under $HOME, since the root is read-only. The

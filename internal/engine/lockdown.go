@@ -15,7 +15,7 @@ import (
 
 // Lockdown is what a container is allowed, on every engine. Beyond it, a container has its own
 // namespaces, no swap, no core dumps, no way to gain privileges, and Docker's default devices, masked
-// paths, seccomp filter and AppArmor profile.
+// paths, seccomp filter and AppArmor profile. For a machine, an engine adds [SetUID] if it can.
 type Lockdown struct {
 	User Account
 	// Budget gives its CPU, memory and pids.
@@ -36,9 +36,12 @@ type Lockdown struct {
 // inspect its process.
 var StreamUser = Account{UID: 65533, GID: 65533}
 
-// machineCapabilities are needed by package managers, for switching user, and by the supervisor to
-// kill any user's processes.
-var machineCapabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID", "KILL"}
+// machineCapabilities are among those of "docker run". Package managers need them, and servers such as sshd
+// to confine themselves, and the supervisor to kill any user's processes.
+var machineCapabilities = []string{
+	"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID", "KILL",
+	"SYS_CHROOT", "SETFCAP", "SETPCAP", "NET_BIND_SERVICE",
+}
 
 // NewLockdown is what every container starts from, whatever its role. It covers the image's volumes,
 // which would be unlimited space on the host's disk.

@@ -24,8 +24,9 @@ const (
 	Volume = wire.Volume
 	// Program is the supervisor there. With no arguments it must be PID 1; see pid1/tools.go for the rest.
 	Program = wire.Program
-	// GitConfig is there too, for GIT_CONFIG_SYSTEM.
+	// GitConfig is there too, for GIT_CONFIG_SYSTEM where the root is read-only.
 	GitConfig = wire.OwnFolder + "/gitconfig"
+	gitConfig = "[include]\n\tpath = " + wire.GitDefaults + "\n\tpath = " + wire.SystemGitConfig + "\n"
 	// DistVariable names a folder to use in place of dist, for tests of a supervisor that is being changed.
 	DistVariable = "SANDQ_SUPERVISOR_DIST"
 )
@@ -33,8 +34,8 @@ const (
 //go:embed dist/*.gz python/*.py python/_sandq/*.py
 var embedded embed.FS
 
-//go:embed gitconfig
-var gitConfig []byte
+//go:embed gitdefaults
+var gitDefaults []byte
 
 // CompileLibrary is a command that writes a tar of the .pyc files that Python's standard library lacks.
 func CompileLibrary() []string {
@@ -63,8 +64,8 @@ func FilesFor(architecture string) (*Files, error) {
 	}
 	digest := sha256.New()
 	digest.Write(compressed)
-	digest.Write(gitConfig)
-	_, _ = fmt.Fprint(digest, hostFiles)
+	digest.Write(gitDefaults)
+	_, _ = fmt.Fprint(digest, gitConfig, hostFiles)
 	err = errors.Join(err, walkPython(func(name string, content []byte) error {
 		_, err := fmt.Fprintf(digest, "%q %q", name, content)
 		return err
@@ -110,7 +111,8 @@ func (f *Files) Archive() (io.Reader, error) {
 	}
 	return &packed, errors.Join(
 		walkPython(add),
-		add("/"+path.Base(GitConfig), gitConfig),
+		add("/"+path.Base(GitConfig), []byte(gitConfig)),
+		add("/"+path.Base(wire.GitDefaults), gitDefaults),
 		add("/hosts", []byte(hostFiles["hosts"])),
 		add("/hostname", []byte(hostFiles["hostname"])),
 		add("/"+path.Base(Program), program),

@@ -27,6 +27,9 @@ func (h *handle) blueprint(outer *bridge) (b *blueprint, folder string, err erro
 	if !h.Request.Compiler {
 		folder, err = t.addJobSettings(b, h.Request, h.private, outer)
 	}
+	if h.machine != nil {
+		t.allowSetUID(b)
+	}
 	return b, folder, err
 }
 

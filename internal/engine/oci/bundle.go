@@ -38,7 +38,11 @@ func (s *Sandbox) bundle(
 	l *engine.Lockdown, r *record, arguments []string, binds []specs.Mount, network string,
 ) (_ *specs.Spec, err error) {
 	var capabilities []string
-	for _, name := range l.Capabilities {
+	names, setUID := l.Capabilities, s.setUID(r)
+	if setUID != nil {
+		names = slices.Concat(names, setUID.Capabilities)
+	}
+	for _, name := range names {
 		capabilities = append(capabilities, "CAP_"+strings.TrimPrefix(strings.ToUpper(name), "CAP_"))
 	}
 	b := &specs.Spec{
@@ -49,7 +53,7 @@ func (s *Sandbox) bundle(
 			Capabilities: &specs.LinuxCapabilities{
 				Bounding: capabilities, Permitted: capabilities, Effective: capabilities,
 			},
-			NoNewPrivileges: true, ApparmorProfile: s.appArmor,
+			NoNewPrivileges: setUID == nil, ApparmorProfile: s.appArmor,
 			// A core dump may be handed to a program on the host.
 			Rlimits: []specs.POSIXRlimit{{Type: "RLIMIT_CORE"}},
 		},
@@ -82,6 +86,10 @@ func (s *Sandbox) bundle(
 	} else {
 		s.limitByCgroup(b, budget, r.Cgroup)
 	}
+	if setUID != nil {
+		b.Linux.Seccomp, err = seccomp.LoadProfile(setUID.Profile, b)
+		return b, err
+	}
 	b.Linux.Seccomp, err = seccomp.GetDefaultProfile(b)
 	if err != nil {
 		return nil, err
@@ -89,6 +97,14 @@ func (s *Sandbox) bundle(
 	// The supervisor refuses the calls of 32-bit programs anyway, and their tables are most of the filter's cost.
 	b.Linux.Seccomp.Architectures = nil
 	return b, nil
+}
+
+// setUID is nil but for a machine. gVisor loads no profile, and a machine with one user has no other to become.
+func (s *Sandbox) setUID(r *record) *engine.SetUID {
+	if r.Supervisor.Machine == nil || s.runtime.gVisor() || onlyRoot() {
+		return nil
+	}
+	return engine.NewSetUID(true) // its only links are loopback and its own router
 }
 
 // confinesRoot reports whether jobs are their container's root only for want of another user. They then own

@@ -93,7 +93,7 @@ func inOwnMounts(act func() error) error {
 }
 
 func (l *launching) prepare() error {
-	if err := mountRoot(l.Folder, l.Lower); err != nil {
+	if err := mountRoot(l.Folder, l.Lower, rootFlags(l.Bundle)); err != nil {
 		return err
 	}
 	if l.Workspace != "" {
@@ -127,7 +127,18 @@ func sameIDs(file string) (mappings []specs.LinuxIDMapping) {
 	return mappings
 }
 
-func mountRoot(f folder, lower string) error {
+// rootFlags lets set-uid programs work where the bundle does, and then also devices, if a cgroup says which.
+func rootFlags(b *specs.Spec) uintptr {
+	switch {
+	case b.Process.NoNewPrivileges:
+		return unix.MS_NODEV | unix.MS_NOSUID
+	case b.Linux.CgroupsPath == "":
+		return unix.MS_NODEV
+	}
+	return 0
+}
+
+func mountRoot(f folder, lower string, flags uintptr) error {
 	for _, name := range []string{"root", "upper", "work"} {
 		if err := os.Mkdir(f.path(name), 0o755); err != nil {
 			return err
@@ -145,7 +156,7 @@ func mountRoot(f folder, lower string) error {
 		options += ",redirect_dir=off"
 	}
 	mount := func(options string) error {
-		return unix.Mount("overlay", "../root", "overlay", unix.MS_NODEV|unix.MS_NOSUID, options)
+		return unix.Mount("overlay", "../root", "overlay", flags, options)
 	}
 	// Unless it is volatile, its end syncs the host's whole disk. No container outlives the host anyway.
 	err := mount(options + ",volatile")

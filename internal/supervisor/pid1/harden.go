@@ -23,16 +23,17 @@ func harden(config *wire.Config, marks markLimit) error {
 	if err != nil {
 		return during("starting threads", err)
 	}
-	rules := append(rulesForAll(threads), rulesToKeepMarks(marks.resource)...)
-	if !config.OwnSeccomp {
-		rules = append(rules, rulesOfDocker()...)
+	if config.Machine && engineFilters() {
+		err = during("outranking jobs", outrankJobs())
+	} else {
+		err = during("filtering system calls", installFilter(assemble(rulesFor(config, threads, marks))))
 	}
 	return errors.Join(
+		err,
 		during("dropping signal handlers", dropHandlers()),
 		// A process that is not dumpable cannot be read or traced, even by its own user.
 		during("becoming unreadable", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)),
 		during("setting limits", setLimits(config)),
-		during("filtering system calls", installFilter(assemble(rules))),
 	)
 }
 
@@ -55,6 +56,7 @@ func dropHandlers() error {
 }
 
 func setLimits(config *wire.Config) error {
+	const maxOpenFiles = 1 << 20 // some engines allow a billion, and some programs close each in turn
 	var stack, files unix.Rlimit
 	err := errors.Join(unix.Getrlimit(unix.RLIMIT_STACK, &stack), unix.Getrlimit(unix.RLIMIT_NOFILE, &files))
 	if err != nil {
@@ -64,8 +66,11 @@ func setLimits(config *wire.Config) error {
 		stack.Cur = min(uint64(config.StackBytes), stack.Max)
 	}
 	if config.OpenFiles > 0 {
-		files.Max = min(uint64(config.OpenFiles), files.Max)
-		files.Cur = files.Max
+		files.Cur = min(uint64(config.OpenFiles), files.Max)
+		if !config.Machine { // a machine's servers may ask for more
+			files.Max = files.Cur
+		}
+		files.Max = min(files.Max, maxOpenFiles)
 		if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 			return err
 		}

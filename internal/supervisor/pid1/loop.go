@@ -94,6 +94,9 @@ func (s *supervisor) greet(hello wire.Frame) (err error) {
 	if err != nil {
 		return err
 	}
+	if s.config.Machine {
+		prepareMachine(&s.config)
+	}
 	s.tunnels, err = newTunnels(&s.stream, &s.config)
 	if err != nil {
 		return err

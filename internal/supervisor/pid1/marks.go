@@ -11,17 +11,15 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
 // In a session, a step's processes must be told from those of other steps. So each step has a mark:
 // a unique value of a hard rlimit that the kernel does not enforce, lower than all earlier marks.
 // It survives fork, setsid and exec, and cannot be raised again. A job's own change of that limit
 // succeeds and does nothing; see rulesToKeepMarks.
-const (
-	firstMark = 1 << 60
-	// markKey, as a fifth argument that prlimit does not have, tells the filter that the call is ours.
-	markKey = 0x6d61726b
-)
+const firstMark = 1 << 60
 
 // markLimit is the rlimit that holds marks, and its row in /proc/PID/limits.
 type markLimit struct {
@@ -46,7 +44,7 @@ func (c *children) mark(pid int) (uint64, error) {
 	set := func() error {
 		limit := unix.Rlimit{Cur: c.lastMark, Max: c.lastMark}
 		_, _, errno := unix.RawSyscall6(unix.SYS_PRLIMIT64,
-			uintptr(pid), uintptr(c.markLimit.resource), uintptr(unsafe.Pointer(&limit)), 0, markKey, 0)
+			uintptr(pid), uintptr(c.markLimit.resource), uintptr(unsafe.Pointer(&limit)), 0, wire.MarkKey, 0)
 		if errno != 0 {
 			return errno
 		}

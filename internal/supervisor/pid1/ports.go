@@ -97,11 +97,3 @@ func listeningPorts() (ports []byte) {
 	}
 	return ports
 }
-
-// keepUnderSudo stops a machine's sudo, even one that is installed later, from dropping the variables.
-func keepUnderSudo(names []string) {
-	const folder = "/etc/sudoers.d"
-	_ = os.Mkdir(folder, 0o755)
-	_ = os.Remove(folder + "/sandq") // a snapshot may have anything there
-	_ = os.WriteFile(folder+"/sandq", []byte(`Defaults env_keep += "`+strings.Join(names, " ")+"\"\n"), 0o440)
-}

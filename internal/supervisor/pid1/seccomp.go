@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
 // rule makes a system call return errno, without running, if all its conditions hold.
@@ -53,7 +55,20 @@ func rulesToProtect(threads ...int) (rules []rule) {
 	)
 }
 
-// rulesForAll is the filter of the supervisor, which every job inherits, on top of the engine's.
+// rulesFor is the filter of the supervisor, which every job inherits, on top of the engine's. Where set-uid
+// programs work there is none, and the engine's profile has such rules; see engine.SetUID.
+func rulesFor(config *wire.Config, threads []int, marks markLimit) []rule {
+	rules := append(rulesForAll(threads), rulesToKeepMarks(marks.resource)...)
+	if config.Machine { // sshd takes this to mean that the kernel has no audit log, which it may not write in
+		audit := append(argumentIs(0, unix.AF_NETLINK), argumentIs(2, unix.NETLINK_AUDIT)...)
+		rules = append(rules, rule{unix.SYS_SOCKET, unix.EINVAL, audit})
+	}
+	if !config.OwnSeccomp {
+		rules = append(rules, rulesOfDocker()...)
+	}
+	return rules
+}
+
 func rulesForAll(threads []int) []rule {
 	const ioprioOfUser, setNonBlocking = 3, 0x5421
 	rules := append(rulesToProtect(threads...),
@@ -82,7 +97,7 @@ func rulesForAll(threads []int) []rule {
 // limit itself.
 func rulesToKeepMarks(resource int) []rule {
 	const noNewLimit = 0
-	setByAJob := slices.Concat(argumentIs(1, resource), argumentIsNot(2, noNewLimit), argumentIsNot(4, markKey))
+	setByAJob := slices.Concat(argumentIs(1, resource), argumentIsNot(2, noNewLimit), argumentIsNot(4, wire.MarkKey))
 	return []rule{{unix.SYS_PRLIMIT64, 0, setByAJob}, {unix.SYS_SETRLIMIT, 0, argumentIs(0, resource)}}
 }
 

@@ -33,9 +33,6 @@ func newTunnels(stream *stream, config *wire.Config) (ts *tunnels, err error) {
 	if len(config.ProxyVariables) == 0 {
 		return ts, nil
 	}
-	if config.Machine {
-		keepUnderSudo(config.ProxyVariables)
-	}
 	ts.listener, err = listenForProxy()
 	return ts, during("listening for the proxy", err)
 }

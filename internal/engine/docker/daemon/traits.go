@@ -25,6 +25,8 @@ type Traits struct {
 	SELinux bool
 	// Seccomp says how to get system calls filtered.
 	Seccomp Seccomp
+	// OwnSeccomp is set if the engine's default profile is a file of its operator's.
+	OwnSeccomp bool
 }
 
 // Seccomp is the state of an engine's system call filter.
@@ -79,6 +81,7 @@ func traitsOf(info *system.Info, version *types.Version) Traits {
 	switch profile, built := option("seccomp"); {
 	case built && profile != "profile=unconfined":
 		traits.Seccomp = SeccompByDefault
+		traits.OwnSeccomp = profile != "profile=default" && profile != "profile=builtin"
 	case built && !traits.Podman && versions.GreaterThanOrEqualTo(version.APIVersion, builtinSeccompAPI):
 		traits.Seccomp = SeccompOnRequest
 	default:

@@ -27,6 +27,7 @@ func TestAnEngineIsKnownByWhatItSaysOfItself(t *testing.T) {
 			`"DockerRootDir": "/var/snap/docker/common/var-lib-docker", "SecurityOptions": ["name=apparmor", "name=seccomp,profile=builtin"]`, ``,
 			Traits{Snap: true},
 		},
+		"its own profile":   {`"SecurityOptions": ["name=seccomp,profile=/etc/docker/strict.json"]`, ``, Traits{OwnSeccomp: true}},
 		"SELinux":           {`"SecurityOptions": ["name=seccomp,profile=builtin", "name=selinux"]`, ``, Traits{SELinux: true}},
 		"rootless":          {`"SecurityOptions": ["name=seccomp,profile=builtin", "name=rootless"]`, ``, Traits{Rootless: true, Remapped: true}},
 		"userns-remap":      {`"SecurityOptions": ["name=seccomp,profile=builtin", "name=userns"]`, ``, Traits{Remapped: true}},
