@@ -27,6 +27,11 @@ type PoolFlags struct {
 	BuiltinDockerPath string `kong:"-"`
 	// BuiltinRuntimes adds the sandboxes of [AddRuntimes] where neither a file nor a flag names an image.
 	BuiltinRuntimes bool `kong:"-"`
+	// BuiltinMachine makes the sandbox a machine that allows any image, where no file defines it. With
+	// EveryJobHasAnImage, it pulls none of its own.
+	BuiltinMachine, EveryJobHasAnImage bool `kong:"-"`
+	// Builtin, if set, adjusts the sandbox where no file defines it.
+	Builtin func(*sandbox.Definition) `kong:"-"`
 }
 
 // ImageDiskFlag is for a command that may pull jobs' images.
@@ -71,8 +76,16 @@ func (a *App) Backend(ctx context.Context, flags PoolFlags) (service.Service, er
 	if err != nil {
 		return nil, err
 	}
+	if defined.Path == "" && flags.BuiltinMachine {
+		if err := a.makeMachine(ctx, &defined.Sandboxes[0], !flags.EveryJobHasAnImage); err != nil {
+			return nil, err
+		}
+	}
 	if defined.Path == "" && flags.BuiltinTimeout != 0 {
 		defined.Sandboxes[0].TimeoutSeconds = flags.BuiltinTimeout
+	}
+	if defined.Path == "" && flags.Builtin != nil {
+		flags.Builtin(&defined.Sandboxes[0])
 	}
 	if defined.Path == "" && a.Image == "" && flags.BuiltinDockerPath != "" {
 		defined.Sandboxes[0].Image, defined.Sandboxes[0].DockerPath = "", flags.BuiltinDockerPath
