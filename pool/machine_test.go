@@ -77,11 +77,7 @@ func TestAMachineIsItsImageAsItWasBuilt(t *testing.T) {
 	})
 	t.Run("no snapshot lacks a volume", func(t *testing.T) {
 		snapshot, err := p.SaveSnapshot(t.Context(), p.Sessions()[0].Key, 0)
-		if testenv.Engine() == sandbox.EngineDocker {
-			require.ErrorContains(t, err, "/data")
-			return
-		}
-		require.NoError(t, err, "on oci a volume is a plain folder")
+		require.NoError(t, err)
 		defer func() { assert.NoError(t, p.DeleteSnapshot(t.Context(), "", snapshot.ID)) }()
 		p.stdout(t, create("copy", jobs.Lease{Snapshot: snapshot.ID}))
 		assert.Equal(t, p.stdout(t, in(sh("cat /data/*"))), p.stdout(t, inSession("copy", sh("cat /data/*"))))

@@ -131,7 +131,7 @@ var remoteFileSystems = map[uint32]string{
 var tryOverlay = shim.Register("try overlay", func(_ context.Context, f folder, _ []*os.File) (struct{}, error) {
 	err := os.MkdirAll(f.path("lower/0"), 0o755)
 	if err == nil {
-		err = inOwnMounts(func() error { return mountRoot(f, "0", unix.MS_NODEV|unix.MS_NOSUID) })
+		err = inOwnMounts(func() error { return mountRoot(f, "0") })
 	}
 	return struct{}{}, errors.Join(err, os.RemoveAll(string(f)))
 })

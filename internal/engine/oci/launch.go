@@ -93,7 +93,7 @@ func inOwnMounts(act func() error) error {
 }
 
 func (l *launching) prepare() error {
-	if err := mountRoot(l.Folder, l.Lower, rootFlags(l.Bundle)); err != nil {
+	if err := mountRootWith(l.Folder, l.Lower, rootFlags(l.Bundle)); err != nil {
 		return err
 	}
 	if l.Workspace != "" {
@@ -131,14 +131,18 @@ func sameIDs(file string) (mappings []specs.LinuxIDMapping) {
 func rootFlags(b *specs.Spec) uintptr {
 	switch {
 	case b.Process.NoNewPrivileges:
-		return unix.MS_NODEV | unix.MS_NOSUID
+		return inertRoot
 	case b.Linux.CgroupsPath == "":
 		return unix.MS_NODEV
 	}
 	return 0
 }
 
-func mountRoot(f folder, lower string, flags uintptr) error {
+const inertRoot = unix.MS_NODEV | unix.MS_NOSUID
+
+func mountRoot(f folder, lower string) error { return mountRootWith(f, lower, inertRoot) }
+
+func mountRootWith(f folder, lower string, flags uintptr) error {
 	for _, name := range []string{"root", "upper", "work"} {
 		if err := os.Mkdir(f.path(name), 0o755); err != nil {
 			return err
