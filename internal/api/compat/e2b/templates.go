@@ -137,7 +137,7 @@ func (c *client) build(w http.ResponseWriter, r *http.Request) error {
 	case err != nil:
 		return refuse(http.StatusNotFound, "build %.80q not found", r.PathValue("build"))
 	case len(request.Steps) > 0:
-		return errBuildSteps
+		return notOffered("template builds with steps", "build the image yourself, and name it with from_image")
 	case request.StartCmd != "" || request.ReadyCmd != "":
 		return notOffered("a template's start command", "run it in the background once the sandbox is created")
 	case len(request.FromImageRegistry) > 0:
