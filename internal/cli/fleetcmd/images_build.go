@@ -47,7 +47,7 @@ func (b *buildImage) Run(ctx context.Context, app *cli.App) error {
 	if !b.Quiet {
 		request.Log = func(text string) { _, _ = io.WriteString(app.Stderr, text) }
 	}
-	backend, err := app.Backend(ctx, cli.PoolFlags{Disk: b.Disk})
+	backend, err := app.Backend(ctx, cli.PoolFlags{Disk: b.Disk, BuiltinMachine: true, EveryJobHasAnImage: true})
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ type deleteTags struct {
 }
 
 func (d *deleteTags) Run(ctx context.Context, app *cli.App) error {
-	backend, err := app.Backend(ctx, cli.PoolFlags{})
+	backend, err := app.Backend(ctx, cli.PoolFlags{BuiltinMachine: true, EveryJobHasAnImage: true})
 	if err != nil {
 		return err
 	}
