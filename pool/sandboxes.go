@@ -146,7 +146,7 @@ func (p *Pool) rules(s *openSandbox) warmpool.Rules[*pooledContainer] {
 }
 
 func (s *openSandbox) kind(request sandbox.Request) warmpool.Kind[*pooledContainer] {
-	if request.Compiler || (s.Anonymous() && request.Snapshot == "" && request.Pod.Services == "") {
+	if request.SnapshotID() == "" && (request.Compiler || (s.Anonymous() && request.Pod.Services == "")) {
 		request.Tenant, request.ScopeKey = "", ""
 	}
 	return warmpool.Kind[*pooledContainer]{
