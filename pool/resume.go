@@ -82,6 +82,9 @@ func (s *openSandbox) takeOver(ctx context.Context, record sessions.Record, cont
 		err = container.SetNetwork(rulesOf(&record))
 	}
 	if err == nil {
+		err = s.resumeServices(ctx, container, record.Term)
+	}
+	if err == nil {
 		err = taken.keep(ctx)
 	}
 	if err == nil && record.Paused {

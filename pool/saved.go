@@ -202,7 +202,7 @@ func (s *session) restoring(
 	source := &snapshot.Source
 	request := sandbox.Request{
 		Budget: source.Budget.Or(s.sandbox.definition.Budget), Image: source.Image, Environment: source.Environment,
-		Tenant: record.Tenant, ScopeKey: record.Key, Snapshot: record.Saved,
+		Tenant: record.Tenant, ScopeKey: record.Key, Snapshot: record.Saved, Pod: source.Pod,
 		NoRoute: rulesOf(record) != nil && s.sandbox.policy.NetworkPolicy == jobs.NetworkUnrestricted,
 	}
 	return warmpool.Need[*pooledContainer]{Kind: s.sandbox.kind(request), Session: s, Tenant: record.Tenant}, nil

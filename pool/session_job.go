@@ -133,7 +133,7 @@ func (r *run) sessionKind(ctx context.Context) (kind warmpool.Kind[*pooledContai
 	request, record := r.programRequest(), r.stay.session.read()
 	request.NoRoute = rulesOf(&record) != nil && r.sandbox.policy.NetworkPolicy == jobs.NetworkUnrestricted
 	if r.job.Lease != nil {
-		request.Environment = sandbox.JoinEnvironment(r.job.Lease.Environment)
+		request.Environment, request.Pod = sandbox.JoinEnvironment(r.job.Lease.Environment), podOf(r.job.Lease.Services)
 		if err := r.startFromSnapshot(ctx, &request); err != nil {
 			return kind, err
 		}
@@ -208,6 +208,8 @@ func fitsSession(job *jobs.Job, fixed *sandbox.Request) error {
 		return refuse("lease.snapshot", "the %s exists, and did not start from it", job.Scope)
 	case !hasEnvironment(fixed, sandbox.JoinEnvironment(lease.Environment)):
 		return refuse("lease.environment", "the %s exists, and has another", job.Scope)
+	case len(lease.Services) > 0 && podOf(lease.Services) != fixed.Pod:
+		return refuse("lease.services", "the %s exists, and has others", job.Scope)
 	}
 	return nil
 }

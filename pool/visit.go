@@ -81,6 +81,13 @@ func (p *Pool) visit(tenant, key string) (_ *session, allowed context.Context, e
 // Call passes a call about processes or files to the supervisor of a tenant's session. It fails as
 // [Pool.Absence] does, or with the container's error, or with [ErrCallCut].
 func (p *Pool) Call(ctx context.Context, tenant, key string, request wire.Request, input []byte) ([]byte, error) {
+	return p.CallService(ctx, tenant, key, "", request, input)
+}
+
+// CallService is [Pool.Call] for the machine of one of the session's services, if it names one.
+func (p *Pool) CallService(
+	ctx context.Context, tenant, key, service string, request wire.Request, input []byte,
+) ([]byte, error) {
 	follows := request.Op == wire.OpAwait || request.Op == wire.OpRead || request.Op == wire.OpHold
 	s, allowed, err := p.visit(tenant, key)
 	if errors.Is(err, ErrDormant) && follows {
@@ -95,6 +102,10 @@ func (p *Pool) Call(ctx context.Context, tenant, key string, request wire.Reques
 	if err != nil {
 		return nil, err
 	}
+	machine, err := s.container.machine(service)
+	if err != nil {
+		return nil, err
+	}
 	if !follows {
 		s.change(func(*sessions.Record) { s.calls.active++ })
 		defer s.change(func(*sessions.Record) { s.calls.active, s.calls.last = s.calls.active-1, time.Now() })
@@ -102,7 +113,7 @@ func (p *Pool) Call(ctx context.Context, tenant, key string, request wire.Reques
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(allowed, cancel)()
-	frames, err := s.container.Call(ctx, request, input)
+	frames, err := machine.Call(ctx, request, input)
 	// An answer that came as the container froze may be of a write that its saved files lack.
 	if allowed.Err() != nil {
 		return nil, ErrCallCut

@@ -33,8 +33,10 @@ func addInside[I, O any, P interface {
 }
 
 func (s *Server) inside(ctx context.Context, input *SessionPath) (*inside.Session, error) {
-	job, err := input.job(ctx)
-	return s.config.Service.Inside(s.caller(ctx), job.ScopeKey()), err
+	session := *input
+	session.Service = ""
+	job, err := session.job(ctx)
+	return s.config.Service.InsideService(s.caller(ctx), job.ScopeKey(), input.Service), err
 }
 
 // insideProblems gives each kind of failure a code, since several share a status.
@@ -74,6 +76,8 @@ func insideProblem(err error, places map[string]string) error {
 		status, detail.Location, detail.Message = http.StatusUnprocessableEntity, "body."+field.Field, field.Reason
 		if place, elsewhere := places[field.Field]; elsewhere {
 			detail.Location = place
+		} else if field.Field == "service" {
+			detail.Location = "query.service"
 		}
 	}
 	switch status {

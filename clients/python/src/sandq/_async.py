@@ -11,6 +11,7 @@ from . import _fleet
 from ._api import API, Operation, Request
 from ._async_handles import AsyncJob, AsyncSession
 from ._batch import CONCURRENCY, Batch, JobLike
+from ._build import AsyncBuilds
 from ._connections import Connections
 from ._job import JobAPI, submit
 from ._records import ImageStatus, SessionInfo, Snapshot
@@ -21,7 +22,7 @@ from ._session import SessionAPI
 T = TypeVar("T")
 
 
-class AsyncClient:
+class AsyncClient(AsyncBuilds):
     """As `Client`, for one event loop. Cancelling a task cancels its job."""
 
     def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 60) -> None:
@@ -60,13 +61,13 @@ class AsyncClient:
         env: Mapping[str, str] | None = None, labels: Mapping[str, str] | None = None,
         budget: Mapping[str, Any] | None = None, wait_seconds: float | None = None,
         network: Mapping[str, Any] | None = None, auto_pause: Mapping[str, Any] | None = None,
-        auto_resume: bool = False, **defaults: Any,
+        auto_resume: bool = False, services: Iterable[Mapping[str, Any]] | None = None, **defaults: Any,
     ) -> AsyncSession:
         api = SessionAPI(self._api, name, agent, user, sandbox, defaults)
         await self._drive(api.create({
             "image": image, "snapshot": snapshot, "lifetime_seconds": lifetime_seconds, "environment": env,
             "labels": labels, "budget": budget, "timeout_seconds": wait_seconds, "network": network,
-            "auto_pause": auto_pause, "auto_resume": auto_resume,
+            "auto_pause": auto_pause, "auto_resume": auto_resume, "services": services and list(services),
         }))
         return AsyncSession(self._drive, api)
 

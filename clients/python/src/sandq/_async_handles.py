@@ -73,6 +73,9 @@ class AsyncSession:
             command, terminal, cwd=cwd, user=user, env=env, stdin=stdin, merge_output=merge_output,
             timeout_seconds=timeout_seconds, id=id)))
 
+    def service(self, name: str) -> AsyncSession:
+        return AsyncSession(self._drive, self._api.service(name))
+
     def process(self, id: str) -> AsyncProcess:
         return AsyncProcess(self._drive, self._api.process(id))
 

@@ -1,6 +1,7 @@
 """A session's operations, for both clients."""
 from __future__ import annotations
 
+import copy
 import os
 import uuid
 from typing import IO, Any, Mapping, Sequence, Union
@@ -43,6 +44,11 @@ class SessionAPI:
             settings = {**settings, "snapshot": settings["snapshot"].id}
         yield from self._api.call(Request("PUT", self._path, self._params, as_json(settings)))
         self._requires_state = self._begun = self._leased = True
+
+    def service(self, name: str) -> SessionAPI:
+        service = copy.copy(self)
+        service._params, service._begun = {**self._params, "service": name}, True
+        return service
 
     def info(self) -> Operation[SessionInfo]:
         return read_session((yield from self._api.ask(Request("GET", self._path, self._params))))
@@ -95,6 +101,8 @@ class SessionAPI:
         return job
 
     def _job(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        if "service" in self._params:
+            raise ValueError("a service runs no jobs: start a process in it")
         job = {**self._defaults, **given(fields), **self._place}
         is_python = "code" in job and job.get("language", "python").lower() in PYTHON
         if is_python and not job.keys() & {"tests", "test_code", "args", "user"}:

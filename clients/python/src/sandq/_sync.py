@@ -11,6 +11,7 @@ import httpx
 from . import _fleet
 from ._api import API, CANCEL_PAUSES, Operation
 from ._batch import CONCURRENCY, Batch, JobLike
+from ._build import Builds
 from ._connections import Connections
 from ._job import JobAPI, submit
 from ._records import ImageStatus, SessionInfo, Snapshot
@@ -22,7 +23,7 @@ from ._sync_handles import Job, Session
 T = TypeVar("T")
 
 
-class Client:
+class Client(Builds):
     """A connection to `sandq serve`, which threads may share, and which survives a fork and pickling.
 
     `url` and `token` default to SANDQ_URL and SANDQ_TOKEN. During an outage, it retries for `retry_seconds`.
@@ -75,13 +76,13 @@ class Client:
                        labels: Mapping[str, str] | None = None, budget: Mapping[str, Any] | None = None,
                        wait_seconds: float | None = None, network: Mapping[str, Any] | None = None,
                        auto_pause: Mapping[str, Any] | None = None, auto_resume: bool = False,
-                       **defaults: Any) -> Session:
+                       services: Iterable[Mapping[str, Any]] | None = None, **defaults: Any) -> Session:
         """Starts a leased session, which is never evicted. If the fleet is full, it waits for room."""
         api = SessionAPI(self._api, name, agent, user, sandbox, defaults)
         self._drive(api.create({
             "image": image, "snapshot": snapshot, "lifetime_seconds": lifetime_seconds, "environment": env,
             "labels": labels, "budget": budget, "timeout_seconds": wait_seconds, "network": network,
-            "auto_pause": auto_pause, "auto_resume": auto_resume,
+            "auto_pause": auto_pause, "auto_resume": auto_resume, "services": services and list(services),
         }))
         return Session(self._drive, api)
 

@@ -88,6 +88,10 @@ class Session:
             command, terminal, cwd=cwd, user=user, env=env, stdin=stdin, merge_output=merge_output,
             timeout_seconds=timeout_seconds, id=id)))
 
+    def service(self, name: str) -> Session:
+        """Returns a handle to the machine of one of its services, for processes and files only."""
+        return Session(self._drive, self._api.service(name))
+
     def process(self, id: str) -> Process:
         """Returns a handle to a process that was started earlier, by any client."""
         return Process(self._drive, self._api.process(id))
