@@ -20,7 +20,7 @@ type Proxy struct {
 	tasks       sync.WaitGroup
 	lose, fatal atomic.Pointer[[]byte]
 
-	requests, connections atomic.Int64
+	requests, connections, carried atomic.Int64
 
 	mu               sync.Mutex // guards the rest
 	thawed           *sync.Cond
@@ -29,6 +29,9 @@ type Proxy struct {
 	open []context.CancelFunc
 	// bytesLeft, if positive, is how many more bytes pass before a cut.
 	bytesLeft int
+	// rate, if positive, is in bytes a second. freeAt is when all that the link has taken will have crossed.
+	rate   int
+	freeAt time.Time
 }
 
 // NewProxy adds the delay to each of the server's replies and messages.
@@ -69,6 +72,27 @@ func (p *Proxy) SetTarget(target string) { p.target.Store(&target) }
 
 // SetDelay changes the delay of the replies that come from now on.
 func (p *Proxy) SetDelay(delay time.Duration) { p.delay.Store(int64(delay)) }
+
+// SetRate makes all connections share a link of so many bytes a second.
+func (p *Proxy) SetRate(rate int) { p.change(func() { p.rate = rate }) }
+
+// Carried counts the bytes of both directions.
+func (p *Proxy) Carried() int { return int(p.carried.Load()) }
+
+// cross waits for the bytes' turn on the link.
+func (p *Proxy) cross(count int) {
+	p.carried.Add(int64(count))
+	p.mu.Lock()
+	if now := time.Now(); p.rate > 0 {
+		if p.freeAt.Before(now) {
+			p.freeAt = now
+		}
+		p.freeAt = p.freeAt.Add(time.Duration(count) * time.Second / time.Duration(p.rate))
+	}
+	due := p.freeAt
+	p.mu.Unlock()
+	time.Sleep(time.Until(due))
+}
 
 func (p *Proxy) change(change func()) {
 	p.mu.Lock()
@@ -195,6 +219,7 @@ func (p *Proxy) forward(ctx context.Context, to, from socket, inspect func([]byt
 		for {
 			n, err := from.Read(buffer)
 			p.admit(n)
+			p.cross(n)
 			if err != nil {
 				return
 			}
