@@ -53,7 +53,8 @@ type Container struct {
 	monitoring sync.Once
 	jobBegan   chan struct{}
 	// memory is the last measured memory use.
-	memory atomic.Int64
+	memory  atomic.Int64
+	history history
 	// keeping is held while the supervisor is told of a lease, so that the last word is the newest.
 	keeping chan struct{}
 	// freezing is held during Freeze, Thaw and Save. frozen is set from Freeze to Thaw.
@@ -138,6 +139,9 @@ func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.E
 		return supervisor.Exit{}, err
 	}
 	c.beginServing()
+	if refusal := c.refuseForDisk(ctx, &step); refusal != nil {
+		return *refusal, nil
+	}
 	began := time.Now()
 	c.parts.Demand.note(&step)
 	step.Scrub = step.Scrub && c.reusable()
@@ -154,8 +158,6 @@ func (c *Container) Run(ctx context.Context, step supervisor.Step) (supervisor.E
 	c.drop(l)
 	state := c.awaitOutcome()
 	switch why := c.Interruption(); {
-	case errors.Is(why, errDiskOverrun):
-		return killed, nil
 	case why != nil:
 		return exit, why
 	case state == FencedOff:
@@ -197,7 +199,9 @@ func (c *Container) RunSeries(
 // Call sends the supervisor a request about processes or files, independently of any running step.
 func (c *Container) Call(ctx context.Context, request wire.Request, input []byte) ([]byte, error) {
 	c.beginServing()
-	return overLink(ctx, c, func(conn *supervisor.Conn) ([]byte, error) { return conn.Call(ctx, request, input) })
+	return overLink(ctx, c, func(conn *supervisor.Conn) ([]byte, error) {
+		return c.callWithinDisk(ctx, conn, request, input)
+	})
 }
 
 // Remove removes the container, with its services and networks. It has its own deadline, and

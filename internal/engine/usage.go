@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	// How often usage is polled: busyInterval while a machine runs a job, otherwise idleInterval.
+	// How often usage is polled: busyInterval while a machine runs a job, and for idleInterval after it
+	// started a process or wrote to its disk; otherwise idleInterval.
 	busyInterval, idleInterval = 250 * time.Millisecond, 2 * time.Second
 	longestMeasurement         = 2 * time.Minute
 	// idleHeadroom is added to an idle container's reservation, on top of 125% of its measured memory.
@@ -33,39 +34,51 @@ func (c *Container) IdleMemory() limits.Bytes {
 }
 
 // readUsage skips a reading that fails: that says nothing of the container.
-func (c *Container) readUsage() {
+func (c *Container) readUsage() (_ Sample, read bool) {
 	_, l, _ := c.current()
 	if l == nil || c.frozen.Load() {
-		return
+		return Sample{}, false
 	}
 	ctx, cancel := context.WithTimeout(c.life, longestMeasurement)
 	defer cancel()
 	usage, err := l.conn.Usage(ctx)
 	if err != nil {
-		return
+		return Sample{}, false
 	}
 	c.memory.Store(int64(min(usage.Memory, c.parts.Request.Budget.Memory)))
 	if c.disk != nil {
-		c.disk.note(ctx, usage.DiskUsed)
+		c.disk.note(ctx, usage)
 	}
+	return c.record(&usage), true
 }
 
 func (c *Container) monitor() {
-	for {
+	for last := time.Now(); ; {
 		interval := idleInterval
-		if c.disk != nil && c.disk.stopJob.Load() != nil {
+		if c.disk != nil && c.disk.isBusy() {
 			interval = busyInterval
 		}
 		select {
 		case <-c.life.Done():
 			return
 		case <-c.jobBegan:
-		case <-time.After(interval):
+		case <-time.After(interval - time.Since(last)):
 			c.readUsage()
 			if c.disk != nil {
 				c.disk.review(c.life)
 			}
+			last = time.Now()
 		}
+	}
+}
+
+// wakeMonitor is for a machine that starts a program.
+func (c *Container) wakeMonitor() {
+	c.disk.activeAt.Store(new(time.Now()))
+	c.disk.ran.Store(true)
+	select {
+	case c.jobBegan <- struct{}{}:
+	default:
 	}
 }
 
@@ -79,11 +92,7 @@ func (c *Container) watchJob(ctx context.Context) (_ context.Context, ended func
 	disk := c.disk
 	disk.overrun.Store(false) // an earlier overrun was not this job's doing
 	disk.stopJob.Store(&stop)
-	disk.ranJob.Store(true)
-	select {
-	case c.jobBegan <- struct{}{}:
-	default:
-	}
+	c.wakeMonitor()
 	return ctx, func() {
 		c.readUsage()
 		disk.stopJob.Store(nil)

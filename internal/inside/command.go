@@ -37,6 +37,8 @@ type Command struct {
 	Terminal Size
 	// Timeout, if positive, is how long it may run before it is killed with its descendants.
 	Timeout time.Duration
+	// Followed says that [Session.Follow] comes next, so that no output is lost before it does.
+	Followed bool
 }
 
 // Size is a terminal's size.
@@ -60,7 +62,7 @@ var validID = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$`)
 func (c *Command) request() (wire.Request, error) {
 	request := wire.Request{
 		Op: wire.OpStart, Process: cmp.Or(c.ID, "p"+strings.ToLower(rand.Text()[:11])),
-		Argv: c.Argv, Dir: c.Dir, User: c.User,
+		Argv: c.Argv, Dir: c.Dir, User: c.User, Follows: c.Followed,
 		OpenInput: c.Stdin, MergeOutput: c.MergeOutput, Terminal: wire.Size(c.Terminal), Timeout: c.Timeout,
 	}
 	if c.Terminal != (Size{}) {

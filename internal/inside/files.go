@@ -31,10 +31,12 @@ var errTooLarge = fmt.Errorf("%w: the limit is %v", ErrTooLarge, Largest)
 type Files struct {
 	session *Session
 	user    string
+	// privileged is set only by MakeFolderAnywhere.
+	privileged bool
 }
 
 // Files makes no call. Any user but the default, which is empty, needs a machine.
-func (s *Session) Files(user string) Files { return Files{s, user} }
+func (s *Session) Files(user string) Files { return Files{session: s, user: user} }
 
 // Entry describes a file, a folder or a link.
 type Entry struct {
@@ -147,6 +149,12 @@ func (f Files) List(ctx context.Context, folder string, depth int) ([]Entry, err
 // MakeFolder makes its parents too. One that exists is [fs.ErrExist].
 func (f Files) MakeFolder(ctx context.Context, name string) (Entry, error) {
 	return only(f.entries(ctx, wire.ToolMake, name, "", nil))
+}
+
+// MakeFolderAnywhere is [Files.MakeFolder], but in a machine the user needs no permission.
+func (f Files) MakeFolderAnywhere(ctx context.Context, name string) (Entry, error) {
+	f.privileged = true
+	return f.MakeFolder(ctx, name)
 }
 
 // Move renames, making the new name's parents. It replaces a file, or a folder that is empty.

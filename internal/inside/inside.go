@@ -83,6 +83,8 @@ func (s *Session) call(ctx context.Context, request wire.Request, input []byte) 
 		return nil, ErrTaken
 	case wire.InputFull:
 		return nil, errInputFull
+	case wire.NoSpace:
+		return nil, fmt.Errorf("%w: %s", ErrNoSpace, quote(a.Detail))
 	case wire.Busy:
 		return nil, fmt.Errorf("%w: %s", ErrBusy, quote(a.Detail))
 	default:

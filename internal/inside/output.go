@@ -2,6 +2,7 @@ package inside
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -73,7 +74,24 @@ func (s *Session) Follow(ctx context.Context, id string, offset int64, handle fu
 	if offset < 0 {
 		return Process{}, invalid("offset", "must not be negative")
 	}
-	for request := about(id, wire.OpRead, wire.LongestWait); ; {
+	process, err := s.follow(ctx, id, offset, handle)
+	if err != nil && !errors.Is(err, ErrNoSession) {
+		// The process need wait no longer. If this call is lost, it waits out its hold.
+		ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), longestDrop)
+		defer stop()
+		_, _ = s.call(ctx, about(id, wire.OpHold, 0), nil)
+	}
+	return process, err
+}
+
+func following(id string, op wire.Op) wire.Request {
+	request := about(id, op, wire.LongestWait)
+	request.Follows = true
+	return request
+}
+
+func (s *Session) follow(ctx context.Context, id string, offset int64, handle func(Chunk) error) (Process, error) {
+	for request := following(id, wire.OpRead); ; {
 		request.Offset = offset
 		a, err := s.callUntilReached(ctx, request)
 		if err != nil {
@@ -97,7 +115,7 @@ func (s *Session) deliver(ctx context.Context, id string, chunks []Chunk, handle
 		for ticks := time.Tick(wire.Hold / 5); ; {
 			select {
 			case <-ticks:
-				_, _ = s.call(ctx, about(id, wire.OpHold, 0), nil) // the next read meets any failure
+				_, _ = s.call(ctx, following(id, wire.OpHold), nil) // the next read meets any failure
 			case <-ctx.Done():
 				return
 			}

@@ -21,9 +21,10 @@ type Process struct {
 	Running  bool      `json:"running"`
 	ExitCode *int      `json:"exit_code" doc:"Null while it runs, and if a signal ended it."`
 	Signal   string    `json:"signal,omitempty"`
-	// TimedOut and OutOfMemory say why the signal was SIGKILL, if either does.
+	// These say why it, or the last command of its shell, got SIGKILL, if any does.
 	TimedOut    bool  `json:"timed_out"`
 	OutOfMemory bool  `json:"out_of_memory"`
+	OutOfDisk   bool  `json:"out_of_disk"`
 	OutputBytes int64 `json:"output_bytes" doc:"The offset of the end of its output so far."`
 }
 
@@ -36,8 +37,9 @@ func processOf(state *wire.ProcessState) Process {
 	case !state.Ended:
 	case state.Signal != 0:
 		p.Signal, p.TimedOut, p.OutOfMemory = wire.SignalName(state.Signal), state.TimedOut, state.OutOfMemory
+		p.OutOfDisk = state.OutOfDisk
 	default:
-		p.ExitCode = &state.Code
+		p.ExitCode, p.OutOfMemory = &state.Code, state.OutOfMemory
 	}
 	return p
 }

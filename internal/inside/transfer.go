@@ -48,7 +48,7 @@ func (f Files) run(ctx context.Context, action, name, argument string, input io.
 	}
 	t := &transfer{session: f.session, request: wire.Request{
 		Op: wire.OpTransfer, Process: rand.Text(), Argv: []string{action, name, argument},
-		User: f.user, OpenInput: input != nil, Wait: wire.LongestWait,
+		User: f.user, Privileged: f.privileged, OpenInput: input != nil, Wait: wire.LongestWait,
 	}}
 	t.ctx, t.cancel = context.WithCancel(ctx)
 	var filling, sending bytes.Buffer
@@ -112,6 +112,8 @@ func toolsEnd(state *wire.ProcessState, said string) error {
 	switch {
 	case state.OutOfMemory:
 		return fmt.Errorf("%w: its memory is full", ErrNoSpace)
+	case state.OutOfDisk:
+		return fmt.Errorf("%w: it has used up its budget.disk_bytes", ErrNoSpace)
 	case state.Signal != 0:
 		return fmt.Errorf("%w: something in the session ended the call with %s",
 			ErrUnreachable, wire.SignalName(state.Signal))

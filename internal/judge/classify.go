@@ -67,7 +67,7 @@ func (r *run) classifyFor(ctx context.Context, s *source, c Container, end *endi
 		outcome.ExitCode = new(notFoundCode)
 		outcome.Stderr = strings.ToValidUTF8(end.Detail, "\uFFFD") + "\n"
 	case end.OverranDisk:
-		end.set(jobs.OutOfDisk, "the machine has used up its budget.disk_bytes, %v", budget.Disk)
+		end.set(jobs.OutOfDisk, "the machine has used up its budget.disk_bytes, %v%s", budget.Disk, end.Detail)
 		if outcome.ExitCode == nil || *outcome.ExitCode == 0 {
 			outcome.ExitCode, outcome.Signal = new(128+killSignal), wire.SignalName(killSignal)
 		}

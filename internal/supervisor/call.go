@@ -98,24 +98,58 @@ func (c *Conn) takeAnswer(frame wire.Frame) error {
 // Usage is a container's own report of what it uses.
 type Usage struct {
 	// Memory excludes the page cache. It is zero if the container cannot read it.
-	Memory limits.Bytes
+	Memory, Cache limits.Bytes
 	// DiskUsed is of the whole file system that holds the container's root.
 	DiskUsed limits.Bytes
+	// Written grows as a machine's programs write to disks. Scratch is what any other container has in /tmp.
+	Written, Scratch limits.Bytes
+	CPU              time.Duration
 }
 
 // Usage asks the supervisor for the container's usage, concurrently with any step.
 func (c *Conn) Usage(ctx context.Context) (Usage, error) {
-	frames, err := c.Call(ctx, wire.Request{Op: wire.OpMeasure}, nil)
+	outcome, err := c.ask(ctx, wire.Request{Op: wire.OpMeasure})
+	return Usage{
+		Memory: limits.Bytes(outcome.MemoryBytes), Cache: limits.Bytes(outcome.CacheBytes), CPU: outcome.CPU,
+		DiskUsed: limits.Bytes(outcome.DiskBytes), Written: limits.Bytes(outcome.WrittenBytes),
+		Scratch: limits.Bytes(outcome.ScratchBytes),
+	}, err
+}
+
+// StopWriters is [wire.OpStopWriters].
+func (c *Conn) StopWriters(ctx context.Context, least limits.Bytes) error {
+	_, err := c.ask(ctx, wire.Request{Op: wire.OpStopWriters, Offset: int64(least)})
+	return err
+}
+
+// Slack is [wire.OpMeasureSlack].
+func (c *Conn) Slack(ctx context.Context) (limits.Bytes, error) {
+	const largest = 1 << 50 // so that no sum with it overflows
+	outcome, err := c.ask(ctx, wire.Request{Op: wire.OpMeasureSlack, Wait: wire.LongestWait})
+	return limits.Bytes(min(outcome.DiskBytes, largest)), err
+}
+
+func (c *Conn) ask(ctx context.Context, request wire.Request) (wire.Outcome, error) {
+	frames, err := c.Call(ctx, request, nil)
 	if err != nil {
-		return Usage{}, err
+		return wire.Outcome{}, err
 	}
-	var outcome wire.Outcome
-	frame, _, err := wire.Cut(frames)
-	if err != nil || frame.Kind != wire.Answer || wire.Decode(frame.Payload, &outcome) != nil {
-		return Usage{}, wire.ErrProtocol
-	}
+	outcome := OutcomeOf(frames)
 	if outcome.Refusal != wire.NoRefusal {
-		return Usage{}, fmt.Errorf("the container was not measured: %s", printable(outcome.Detail))
+		return wire.Outcome{}, fmt.Errorf("the container refused a call: %s", printable(outcome.Detail))
 	}
-	return Usage{limits.Bytes(outcome.MemoryBytes), limits.Bytes(outcome.DiskBytes)}, nil
+	return outcome, nil
+}
+
+// OutcomeOf reads the end of a call's answer. One that makes no sense is a refusal.
+func OutcomeOf(frames []byte) (outcome wire.Outcome) {
+	for {
+		frame, rest, err := wire.Cut(frames)
+		if err == nil && frame.Kind == wire.Answer && wire.Decode(frame.Payload, &outcome) == nil {
+			return outcome
+		} else if err != nil || len(rest) == 0 || frame.Kind == 0 {
+			return wire.Outcome{Refusal: wire.Invalid, Detail: wire.ErrProtocol.Error()}
+		}
+		frames = rest
+	}
 }

@@ -51,7 +51,7 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 // handle is the entry point of every request. It applies the slow-client limits and
 // authentication before routing.
 func (s *Server) handle(raw http.ResponseWriter, r *http.Request) {
-	w := newPacedWriter(raw, s.config.Patience, s.budget)
+	w := s.newPacedWriter(raw)
 	c := &call{
 		request: r, arrived: time.Now(), body: newPacedBody(raw, r, s.config.Patience), length: r.ContentLength,
 		memory: memory.Share{Budget: s.budget},

@@ -153,6 +153,8 @@ func transferProblem(err error) error {
 		return inURL(err)
 	case failure.Status == jobs.Expired:
 		return huma.Error504GatewayTimeout(err.Error())
+	case failure.Status == jobs.OutOfDisk:
+		return insideProblem(fmt.Errorf("%w: %s", inside.ErrNoSpace, failure.Reason), nil)
 	case failure.Status.IsVerdict():
 		return huma.Error422UnprocessableEntity(err.Error())
 	default:

@@ -67,12 +67,18 @@ type pacedWriter struct {
 	pace   pace
 	budget *memory.Budget
 	status int
+	server *Server
+	// stallsOf is the tenant, once the client may stall.
+	stallsOf *string
 }
 
-func newPacedWriter(w http.ResponseWriter, patience time.Duration, budget *memory.Budget) *pacedWriter {
+func (s *Server) newPacedWriter(w http.ResponseWriter) *pacedWriter {
 	// A receiver's progress shows only as socket buffers empty, in large steps.
-	credit := 3 * patience
-	return &pacedWriter{w, pace{credit, credit, http.NewResponseController(w).SetWriteDeadline}, budget, http.StatusOK}
+	credit := 3 * s.config.Patience
+	return &pacedWriter{
+		ResponseWriter: w, pace: pace{credit, credit, http.NewResponseController(w).SetWriteDeadline},
+		budget: s.budget, status: http.StatusOK, server: s,
+	}
 }
 
 func (w *pacedWriter) WriteHeader(status int) {
@@ -82,6 +88,13 @@ func (w *pacedWriter) WriteHeader(status int) {
 }
 
 func (w *pacedWriter) Write(data []byte) (written int, _ error) {
+	if w.stallsOf != nil {
+		err := w.writeThroughStalls(func() (err error) {
+			written, err = w.ResponseWriter.Write(data)
+			return err
+		})
+		return written, err
+	}
 	if size := limits.Bytes(len(data)); size > memory.SmallBody {
 		w.budget.Add(-size)
 		defer w.budget.Add(size)

@@ -82,6 +82,7 @@ func (s *Server) followProcess(
 			response.SetStatus(http.StatusNoContent)
 			return
 		}
+		response.BodyWriter().(*pacedWriter).AllowStalls(s.caller(ctx).Tenant)
 		s.streamEvents(ctx, response, func(ctx context.Context, stream *eventStream) {
 			events := processEvents{stream: stream, held: inside.Chunk{Offset: offset}}
 			process, err := session.Follow(ctx, input.ID, offset, events.take)

@@ -76,6 +76,7 @@ type Server struct {
 	e2b    *e2b.Handler
 	ports  *ports.Gateway
 	faults faultLog
+	stalls stalls
 
 	// waiting and backlog hold the callers that need a verdict.
 	waiting *waiting.Requests

@@ -147,6 +147,8 @@ func stateOf(process *inside.Process) string {
 		return "timed out"
 	case process.OutOfMemory:
 		return "ran out of memory"
+	case process.OutOfDisk:
+		return "was stopped, since the disk is full"
 	case process.ExitCode != nil:
 		return fmt.Sprintf("ended with exit code %d", *process.ExitCode)
 	default:

@@ -57,6 +57,7 @@ type SnapshotRef struct {
 
 func (h host) addSessions(table fleet.Table) {
 	Inside.Handle(table, h.inside)
+	Samples.HandleRepeatable(table, h.samples)
 	fleet.CloseSession.Handle(table, func(ctx context.Context, session fleet.SessionRef) (fleet.None, error) {
 		return fleet.None{}, h.pool.CloseSession(ctx, session.Key, session.Epoch)
 	})

@@ -63,6 +63,8 @@ func exitAs(process *inside.Process) error {
 		exit.Err = errors.New("the process was killed at its timeout")
 	case process.OutOfMemory:
 		exit.Err = errors.New("the process ran out of memory")
+	case process.OutOfDisk:
+		exit.Err = errors.New("the process was stopped: its machine has used up budget.disk_bytes")
 	}
 	return exit
 }

@@ -63,3 +63,6 @@ func (h *handle) folderSize(ctx context.Context, folder string) (size limits.Byt
 		size += limits.Bytes(header.Size)
 	}
 }
+
+// CountsLengths implements [engine.LengthCounter].
+func (h *handle) CountsLengths() {}

@@ -12,10 +12,8 @@ import (
 
 const (
 	// maxInput caps the input that is buffered for a process.
-	maxInput = 2 * wire.MaxData
-	// transferIdleTimeout is how long a transfer is kept after the last call about it.
-	transferIdleTimeout = 2 * time.Minute
-	endOfText           = 4 // Control-D
+	maxInput  = 2 * wire.MaxData
+	endOfText = 4 // Control-D
 )
 
 // bgProcess is a background process that a call has started. It has a step's streams and mark, but
@@ -27,10 +25,10 @@ type bgProcess struct {
 	transfer bool
 	history  history
 	// wanted is the highest offset that a reader has asked for. Output from there on is not
-	// overwritten until wire.Hold after calledAt; the process blocks instead.
-	wanted   int64
-	calledAt time.Time
-	deadline time.Time
+	// overwritten before heldUntil; the process blocks instead.
+	wanted               int64
+	calledAt, followedAt time.Time
+	deadline             time.Time
 	// dropped is true once the transfer is finished or cancelled.
 	dropped bool
 	// callers counts the calls about it that await their answers.
@@ -59,10 +57,12 @@ func (p *bgProcess) supervise(t *task) {
 		p.leftovers = append(p.leftovers, open...)
 	}
 	p.state.Ended, p.state.Code, p.state.Signal = true, p.ending.Code, p.ending.Signal
-	p.state.OutOfMemory = !killed && p.ending.Signal == int(unix.SIGKILL) && p.counters.oomKills() > oomKills
+	// A shell reports the kill of its command as an exit code.
+	diedOfKill := p.ending.Signal == int(unix.SIGKILL) || p.ending.Code == 128+int(unix.SIGKILL)
+	p.state.OutOfMemory = !killed && diedOfKill && p.counters.oomKills() > oomKills
 	if p.transfer {
 		for !p.unwanted() {
-			t.wait(p.calledAt.Add(transferIdleTimeout))
+			t.wait(p.calledAt.Add(wire.TransferIdle))
 		}
 		p.forget(p)
 	} else {
@@ -71,7 +71,7 @@ func (p *bgProcess) supervise(t *task) {
 }
 
 func (p *bgProcess) unwanted() bool {
-	return p.transfer && (p.dropped || time.Since(p.calledAt) >= transferIdleTimeout)
+	return p.transfer && (p.dropped || time.Since(p.calledAt) >= wire.TransferIdle)
 }
 
 // wake reschedules the process's task, after a call has changed what it is waiting for.
@@ -82,9 +82,9 @@ func (p *bgProcess) serveStreams() {
 	p.feed()
 	wakeAt := p.deadline
 	if p.transfer {
-		wakeAt = p.calledAt.Add(transferIdleTimeout)
+		wakeAt = p.calledAt.Add(wire.TransferIdle)
 	} else if p.room() == 0 {
-		wakeAt = earliest(wakeAt, p.calledAt.Add(wire.Hold))
+		wakeAt = earliest(wakeAt, p.heldUntil())
 	}
 	p.pump(p.task, p, wakeAt)
 }
@@ -107,12 +107,21 @@ func (p *bgProcess) endInput() {
 	}
 }
 
+// heldUntil is when the process stops waiting for its readers.
+func (p *bgProcess) heldUntil() time.Time {
+	until := p.calledAt.Add(wire.Hold)
+	if followed := p.followedAt.Add(wire.FollowerHold); followed.After(until) {
+		return followed
+	}
+	return until
+}
+
 // room is how much output the history takes now.
 func (p *bgProcess) room() int {
 	switch {
 	case p.transfer:
 		return 0
-	case time.Since(p.calledAt) >= wire.Hold:
+	case !time.Now().Before(p.heldUntil()):
 		return wire.Chunk
 	}
 	return min(wire.Chunk, p.history.room(p.wanted))
@@ -120,10 +129,10 @@ func (p *bgProcess) room() int {
 
 func (p *bgProcess) awaitRoom() {
 	for p.room() == 0 && !p.stopped {
-		p.task.wait(p.calledAt.Add(wire.Hold))
+		p.task.wait(p.heldUntil())
 	}
 	if p.room() == 0 { // a kill does not wait for a slow reader
-		p.calledAt = never
+		p.calledAt, p.followedAt = never, never
 	}
 }
 

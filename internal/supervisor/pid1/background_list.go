@@ -113,6 +113,7 @@ func (p *bgProcess) start(request *wire.Request) wire.Outcome {
 	}
 	if p.transfer {
 		cmd.argv, cmd.env, cmd.dir = wire.ToolCommand(p.config.Folder, request.Argv...), wire.ToolEnv(), "/"
+		cmd.privileged = request.Privileged
 	} else if err := enterable(cmd.dir); err != nil {
 		return invalid("cwd", err)
 	}
@@ -179,7 +180,7 @@ func (s *supervisor) forgetOld() {
 			continue
 		}
 		count, size = count+1, size+p.history.end-p.history.start
-		beingRead := max(0, p.wanted) < p.history.end && time.Since(p.calledAt) < wire.Hold
+		beingRead := max(0, p.wanted) < p.history.end && time.Now().Before(p.heldUntil())
 		if count > maxEndedUnread || ((count > maxEnded || size > maxEndedOutput) && !beingRead && p.callers == 0) {
 			s.forget(p)
 		}

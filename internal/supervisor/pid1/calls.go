@@ -40,7 +40,7 @@ func (s *supervisor) takeCall(frame wire.Frame) error {
 		return wire.ErrProtocol
 	}
 	if request.Op == wire.OpMeasure { // answered without a task, so that polling does not count as activity
-		usage := wire.Outcome{MemoryBytes: s.counters.memoryUsed(), DiskBytes: diskUsed()}
+		usage := s.usage()
 		s.stream.send(wire.Answer, c.id, wire.Encode(&usage))
 		s.stream.flushSoon()
 		return nil
@@ -49,7 +49,7 @@ func (s *supervisor) takeCall(frame wire.Frame) error {
 	switch transfer := request.Op == wire.OpTransfer; {
 	case len(request.Argv) > 0 && (transfer || request.Op == wire.OpStart):
 		c.subject, c.outcome = s.startBackground(request)
-	case request.Op != wire.OpList && request.Op != wire.OpPorts:
+	case request.Op != wire.OpList && request.Op < wire.OpPorts:
 		c.subject = s.findBackground(request.Process, transfer)
 		if c.subject == nil {
 			c.outcome.Refusal = wire.NoProcess
@@ -111,19 +111,31 @@ func (c *call) run(t *task) {
 		c.describe(p)
 		p.callers--
 	} else {
-		c.awaitRoom()
-		if c.request.Op == wire.OpPorts {
-			c.stream.send(wire.Ports, c.id, listeningPorts())
-		}
-		for _, p := range c.background {
-			if c.request.Op == wire.OpList && !p.transfer {
-				c.describe(p)
-			}
-		}
+		c.actOnContainer()
 	}
 	c.stream.send(wire.Answer, c.id, wire.Encode(&c.outcome))
 	c.stream.flushSoon()
 	c.calls--
+}
+
+func (c *call) actOnContainer() {
+	c.awaitRoom()
+	switch c.request.Op {
+	case wire.OpPorts:
+		c.stream.send(wire.Ports, c.id, listeningPorts())
+	case wire.OpStopWriters:
+		c.stopWriters()
+	case wire.OpMeasureSlack:
+		root, _ := openFolder(unix.AT_FDCWD, "/")
+		defer release(&root)
+		c.outcome.DiskBytes = c.slack(root, 0)
+	case wire.OpList:
+		for _, p := range c.background {
+			if !p.transfer {
+				c.describe(p)
+			}
+		}
+	}
 }
 
 func (c *call) describe(p *bgProcess) {
@@ -133,6 +145,12 @@ func (c *call) describe(p *bgProcess) {
 
 func (c *call) act(p *bgProcess) {
 	ended := func() bool { return p.state.Ended }
+	if c.request.Follows {
+		p.followedAt = time.Now()
+	} else if c.request.Op == wire.OpHold {
+		p.followedAt = never
+		p.wake()
+	}
 	switch op := c.request.Op; {
 	case op == wire.OpTransfer:
 		c.transfer(p)

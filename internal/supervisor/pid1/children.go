@@ -148,6 +148,8 @@ type command struct {
 	// terminal makes the first of them its controlling terminal.
 	terminal bool
 	account  *account
+	// privileged lets a machine's user pass over files' permissions.
+	privileged bool
 }
 
 func (c *children) start(cmd command) (*process, error) {
@@ -160,6 +162,9 @@ func (c *children) start(cmd command) (*process, error) {
 	attributes.Sys = &syscall.SysProcAttr{Setsid: true, Setctty: cmd.terminal}
 	if cmd.account != nil {
 		attributes.Sys.Credential = &cmd.account.Credential
+		if cmd.privileged && cmd.account.Uid != 0 {
+			attributes.Sys.AmbientCaps = []uintptr{unix.CAP_DAC_OVERRIDE}
+		}
 		// The child changes user while it still shares our memory, which resets our dumpable flag
 		// to the host's default.
 		defer func() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }()

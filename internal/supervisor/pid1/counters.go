@@ -32,21 +32,15 @@ func openCounters(root string) counters {
 
 // memoryUsed is the container's memory use without the page cache, which the kernel can reclaim. It
 // is zero if it cannot be read.
-func memoryUsed(root string) int64 {
+func memoryUsed(root string) (used, cache int64) {
 	total, details, prefix := root+"/memory.current", root+"/memory.stat", "\n"
 	if unix.Access(total, unix.R_OK) != nil {
 		total, details, prefix = root+"/memory/memory.usage_in_bytes", root+"/memory/memory.stat", "\ntotal_"
 	}
-	used := numberAfter(readShort(unix.AT_FDCWD, total), "")
+	used = numberAfter(readShort(unix.AT_FDCWD, total), "")
 	text := readShort(unix.AT_FDCWD, details)
-	return max(0, used-numberAfter(text, prefix+"inactive_file ")-numberAfter(text, prefix+"active_file "))
-}
-
-// diskUsed is the space used on the whole file system that holds the container's root.
-func diskUsed() int64 {
-	var status unix.Statfs_t
-	_ = unix.Statfs("/", &status)
-	return int64(status.Blocks-status.Bfree) * status.Bsize
+	cache = numberAfter(text, prefix+"inactive_file ") + numberAfter(text, prefix+"active_file ")
+	return max(0, used-cache), cache
 }
 
 // missing returns a reason for each counter that is unavailable, for [wire.Abilities].
@@ -63,10 +57,10 @@ func (c counters) missing() (cpu, memory string) {
 // countCPU reports whether a step's CPU time is known. Without a cgroup, it is summed over its processes.
 func (c counters) countCPU() bool { return c.cpu != none || c.watch != nil }
 
-func (c counters) memoryUsed() int64 {
+func (c counters) memoryUsed() (used, cache int64) {
 	if c.watch != nil {
-		used, _ := c.watch.measure(true)
-		return used
+		used, _ = c.watch.measure(true)
+		return used, 0
 	}
 	return memoryUsed(cgroupRoot)
 }

@@ -145,6 +145,7 @@ func (w *watcher) takeUpload(kind wire.Change, changed string) bool {
 		return false
 	case strings.HasPrefix(upload, uploadOfNew):
 		w.note(wire.Created, changed)
+		w.note(wire.AttributesChanged, changed) // E2B's clients count on the change of owner that its server makes
 	}
 	w.note(wire.Written, changed)
 	return true

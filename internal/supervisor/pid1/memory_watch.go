@@ -150,7 +150,7 @@ func (w *memoryWatch) measureProcess(pid string, exactly bool) (own, shared int6
 		return 0, 0
 	}
 	// This splits each page among its sharers.
-	defer w.actAsOwner(pid)()
+	defer actAsOwner(w.proc, pid)()
 	rollup := readShort(w.proc, pid+"/smaps_rollup")
 	share := own
 	if bytes.Contains(rollup, []byte("\nPss_Anon:")) {
@@ -166,9 +166,9 @@ func (w *memoryWatch) measureProcess(pid string, exactly bool) (own, shared int6
 }
 
 // actAsOwner reads files as a process's user: even a machine's root cannot look into another's process.
-func (w *memoryWatch) actAsOwner(pid string) (restore func()) {
+func actAsOwner(proc int, pid string) (restore func()) {
 	var owner unix.Stat_t
-	if os.Getuid() != 0 || unix.Fstatat(w.proc, pid, &owner, 0) != nil || owner.Uid|owner.Gid == 0 {
+	if os.Getuid() != 0 || unix.Fstatat(proc, pid, &owner, 0) != nil || owner.Uid|owner.Gid == 0 {
 		return func() {}
 	}
 	_, _ = unix.Setfsgid(int(owner.Gid)), unix.Setfsuid(int(owner.Uid))
@@ -191,10 +191,7 @@ func (w *memoryWatch) anotherThread(pid string) string {
 // stored is the size of all files in memory and System V segments.
 func (w *memoryWatch) stored() (size int64) {
 	for _, mount := range w.mounts {
-		var status unix.Statfs_t
-		if unix.Statfs(mount, &status) == nil {
-			size += int64(status.Blocks-status.Bfree) * status.Bsize
-		}
+		size += spaceUsed(mount)
 	}
 	const resident = 14
 	for row := range bytes.Lines(readShort(w.proc, "sysvipc/shm")) {
@@ -214,7 +211,7 @@ func (w *memoryWatch) countUnnamed(pids []int, exactly bool) int64 {
 	w.unnamed = 0
 	seen := map[uint64]bool{}
 	for _, pid := range pids {
-		restore := w.actAsOwner(strconv.Itoa(pid))
+		restore := actAsOwner(w.proc, strconv.Itoa(pid))
 		folder, _ := openFolder(w.proc, strconv.Itoa(pid)+"/fd")
 		names, _ := list(folder)
 		for _, name := range names {

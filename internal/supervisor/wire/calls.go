@@ -18,12 +18,16 @@ const (
 	// Hold is how long after its start, or a read, a process with a full output buffer blocks for
 	// its reader. After that, the oldest output is overwritten.
 	Hold = 5 * time.Second
+	// FollowerHold takes its place after a call that Follows, so that an outage loses no output.
+	FollowerHold = 90 * time.Second
+	// TransferIdle is how long a transfer is kept after the last call about it.
+	TransferIdle = 2 * time.Minute
 )
 
 // Op says what a call does.
 type Op int
 
-// The operations. All but the first three and the last are about the process that the request names.
+// The operations. All but the first three and the last three are about the process that the request names.
 const (
 	OpStart Op = iota
 	OpList
@@ -33,7 +37,7 @@ const (
 	OpAwait
 	// OpRead waits for output at Offset, and lets earlier output be overwritten.
 	OpRead
-	// OpHold renews the [Hold].
+	// OpHold renews the [Hold]. Unless it Follows, it ends the [FollowerHold].
 	OpHold
 	OpWrite
 	OpSignal
@@ -46,6 +50,11 @@ const (
 	OpTransfer
 	// OpPorts asks for a Ports frame: the listening TCP ports, in two bytes each.
 	OpPorts
+	// OpStopWriters kills the processes that write Offset bytes to a disk within half a second, but not
+	// those of the running step. Zero means every process.
+	OpStopWriters
+	// OpMeasureSlack asks how much more than their lengths a machine's changed files take, as DiskBytes.
+	OpMeasureSlack
 )
 
 // Request is the payload of Call.
@@ -59,8 +68,12 @@ type Request struct {
 	// OpenInput gives a new process a stdin to write to. EndInput closes that after the call's input.
 	OpenInput, EndInput bool
 	MergeOutput         bool
-	Terminal            Size
-	Signal              int
+	// Follows says that the caller means to read all of the process's output.
+	Follows bool
+	// Privileged lets a machine's file tool pass over permissions. What it makes is still the user's.
+	Privileged bool
+	Terminal   Size
+	Signal     int
 	// Timeout, if positive, bounds a new process's life. Wait bounds the call.
 	Timeout, Wait time.Duration
 	Offset        int64
@@ -69,10 +82,10 @@ type Request struct {
 }
 
 func (m *Request) fields(c *codec) {
-	choice(c, &m.Op, OpPorts)
+	choice(c, &m.Op, OpMeasureSlack)
 	c.texts(&m.Process, &m.Dir, &m.User)
 	c.lists(&m.Argv, &m.Env)
-	c.flags(&m.OpenInput, &m.EndInput, &m.MergeOutput)
+	c.flags(&m.OpenInput, &m.EndInput, &m.MergeOutput, &m.Follows, &m.Privileged)
 	m.Terminal.fields(c)
 	choice(c, &m.Signal, 64)
 	number(c, &m.Timeout)
@@ -98,6 +111,8 @@ const (
 	InputFull
 	// Invalid means that the request is wrong; Outcome.Field says where.
 	Invalid
+	// NoSpace is the worker's refusal of what would take a machine past its disk budget.
+	NoSpace
 )
 
 // Outcome is the payload of Answer.
@@ -109,18 +124,24 @@ type Outcome struct {
 	// Offset is that of the output that came with the answer. Done says that no more will follow.
 	Offset int64
 	Done   bool
-	// MemoryBytes and DiskBytes answer OpMeasure.
-	MemoryBytes, DiskBytes int64
+	// The rest answer OpMeasure.
+	MemoryBytes, DiskBytes                 int64
+	CacheBytes, WrittenBytes, ScratchBytes int64
+	CPU                                    time.Duration
 }
 
 func (m *Outcome) fields(c *codec) {
-	choice(c, &m.Refusal, Invalid)
+	choice(c, &m.Refusal, NoSpace)
 	c.texts(&m.Field, &m.Detail)
 	number(c, &m.Offset)
 	c.flags(&m.Done)
 	number(c, &m.Errno)
 	number(c, &m.MemoryBytes)
 	number(c, &m.DiskBytes)
+	number(c, &m.CacheBytes)
+	number(c, &m.WrittenBytes)
+	number(c, &m.ScratchBytes)
+	number(c, &m.CPU)
 }
 
 // ProcessState is the payload of State.
@@ -130,7 +151,8 @@ type ProcessState struct {
 	Argv                            []string
 	PID, Code, Signal               int
 	Terminal                        bool
-	Ended, TimedOut, OutOfMemory    bool
+	Ended, TimedOut                 bool
+	OutOfMemory, OutOfDisk          bool
 	StartedMicroseconds, OutputSize int64
 }
 
@@ -140,7 +162,7 @@ func (m *ProcessState) fields(c *codec) {
 	number(c, &m.PID)
 	choice(c, &m.Code, 255)
 	choice(c, &m.Signal, 127)
-	c.flags(&m.Terminal, &m.Ended, &m.TimedOut, &m.OutOfMemory)
+	c.flags(&m.Terminal, &m.Ended, &m.TimedOut, &m.OutOfMemory, &m.OutOfDisk)
 	number(c, &m.StartedMicroseconds)
 	number(c, &m.OutputSize)
 }

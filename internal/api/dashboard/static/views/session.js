@@ -29,8 +29,9 @@ function details({ session, container, endings, ports }) {
   });
 }
 
-function processState({ running, timed_out, out_of_memory, exit_code, signal }) {
+function processState({ running, timed_out, out_of_memory, out_of_disk, exit_code, signal }) {
   if (running) return badge("running");
+  if (out_of_disk) return badge("out_of_disk");
   if (timed_out || out_of_memory) return badge(timed_out ? "timed_out" : "out_of_memory");
   return exit_code === 0 ? badge("succeeded") : [badge("failed"), signal || `exit code ${exit_code}`];
 }
