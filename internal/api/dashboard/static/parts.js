@@ -9,7 +9,7 @@ const MOST_TEXT = 200_000;
 
 const TONES = {
   good: ["succeeded", "ready", "done", "passed"],
-  warn: ["failed", "compile_failed", "timed_out", "out_of_memory", "out_of_disk", "output_limit_exceeded", "wrong answer", "draining", "away"],
+  warn: ["failed", "compile_failed", "timed_out", "out_of_memory", "out_of_disk", "output_limit_exceeded", "wrong answer", "cordoned", "draining", "away"],
   bad: ["expired", "lost", "error", "unready", "evicted", "broken", "worker_lost", "state lost"],
   busy: ["running"],
 };
