@@ -75,7 +75,7 @@ func (h host) addSessions(table fleet.Table) {
 		if _, err := h.visit(request.SessionRef); err != nil {
 			return sandbox.Snapshot{}, err
 		}
-		snapshot, err := h.pool.SaveSnapshot(ctx, request.Key, request.Lifetime)
+		snapshot, err := h.pool.SaveSnapshotOnce(ctx, request.Key, request.Lifetime, request.Token)
 		return snapshot, ForCaller(err)
 	})
 	Snapshots.Handle(table, func(ctx context.Context, request SnapshotRef) ([]sandbox.Snapshot, error) {
