@@ -51,6 +51,8 @@ type Service interface {
 	Inside(caller Caller, scopeKey string) *inside.Session
 	// InsideService is Inside for the machine of one of the session's services, if it names one.
 	InsideService(caller Caller, scopeKey, service string) *inside.Session
+	// Samples gives what the caller's session has lately used, oldest first.
+	Samples(ctx context.Context, caller Caller, scopeKey string) ([]Sample, error)
 	// Durable reports whether jobs and sessions outlast this process.
 	Durable() bool
 	// Ready returns nil while jobs can be accepted.
