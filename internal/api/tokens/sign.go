@@ -28,6 +28,20 @@ func (s *Set) FindSigner(subject, signature string) (grant *Grant) {
 	return grant
 }
 
+// Signatures gives what each of a tenant's tokens would sign the subject with, and its grant.
+func (s *Set) Signatures(tenant, subject string) map[*Grant]string {
+	if s.Empty() {
+		return map[*Grant]string{Everything: s.Sign("", subject)}
+	}
+	all := map[*Grant]string{}
+	for _, entry := range s.entries {
+		if entry.grant.Tenant == tenant {
+			all[entry.grant] = sign(entry.hash, subject)
+		}
+	}
+	return all
+}
+
 func sign(key [sha256.Size]byte, subject string) string {
 	mac := hmac.New(sha256.New, key[:])
 	mac.Write([]byte(subject))

@@ -23,6 +23,7 @@ import (
 //   - The API key, "e2b_" and one of the server's tokens, is for the control routes.
 //   - The access token is for commands, files and cells. The SDKs do not send the key
 //     there. It is the sandbox's id signed with the key, so it ends with that key.
+//     A signed URL is a hash of it, for one path.
 //   - The traffic token is signed likewise, and opens the sandbox's ports.
 //   - The sandbox's id is all that the Python SDK sends to /contexts, and all that a public
 //     port needs. It has 128 random bits, and a checksum by which the server finds its tenant.
@@ -114,9 +115,7 @@ func (c *client) sandboxInPath(r *http.Request) (*sandbox, fleet.Session, error)
 // sandboxByToken is for the routes that take an access token.
 func (h *Handler) sandboxByToken(r *http.Request) (*sandbox, error) {
 	id, grant := r.Header.Get("E2b-Sandbox-Id"), tokens.Everything
-	if id == "" && r.URL.Query().Has("signature") {
-		return nil, notOffered("signed URLs", "use the SDK's files.read and files.write")
-	} else if id == "" {
+	if id == "" {
 		return nil, refuse(http.StatusBadRequest,
 			"the header E2b-Sandbox-Id is missing; use an SDK from November 2025 or later")
 	}
@@ -146,11 +145,7 @@ func (h *Handler) sandboxByID(r *http.Request) (*sandbox, error) {
 
 // anyTenantsSandbox returns nil for an id that no token could have made.
 func (h *Handler) anyTenantsSandbox(id string) *sandbox {
-	grants := h.Tokens.Grants()
-	if h.Tokens.Empty() {
-		grants = append(grants, tokens.Everything)
-	}
-	for _, grant := range grants {
+	for _, grant := range h.grants() {
 		if s := (&client{Handler: h, grant: grant}).sandbox(id); s != nil {
 			return s
 		}
@@ -168,7 +163,15 @@ func (s *sandbox) lookUp(ctx context.Context) (fleet.Session, error) {
 
 // hasEnded is needed since the record outlasts the lease for as long as the container takes to remove.
 func hasEnded(session *fleet.Session) bool {
-	return session.Lease == nil || time.Now().After(session.Lease.Expires)
+	lease := session.Lease
+	if lease == nil {
+		return true
+	}
+	end := lease.Expires
+	if lease.AutoPause != nil && !session.Paused {
+		end = end.Add(lease.AutoPause.Lifetime())
+	}
+	return time.Now().After(end)
 }
 
 func (s *sandbox) inside() *inside.Session { return s.Service.Inside(s.caller(), s.session.ScopeKey()) }

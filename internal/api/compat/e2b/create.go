@@ -46,6 +46,7 @@ func (l lifeRequest) lifetime() (limits.Seconds, error) {
 
 type createRequest struct {
 	lifeRequest
+	lifecycleRequest
 	TemplateID string            `json:"templateID"`
 	Metadata   map[string]string `json:"metadata"`
 	EnvVars    map[string]string `json:"envVars"`
@@ -57,7 +58,6 @@ type createRequest struct {
 		Host   string `json:"maskRequestHost"`
 	} `json:"network"`
 
-	AutoPause    bool              `json:"autoPause"`
 	MCP          map[string]any    `json:"mcp"`
 	IAM          map[string]any    `json:"iam"`
 	VolumeMounts []json.RawMessage `json:"volumeMounts"`
@@ -66,8 +66,6 @@ type createRequest struct {
 // unmet refuses what the caller asked for and would not get.
 func (q *createRequest) unmet() error {
 	switch {
-	case q.AutoPause:
-		return notOffered("pausing or memory snapshots", "leave out auto-pause, and set a longer timeout")
 	case len(q.MCP) > 0:
 		return notOffered("E2B's MCP gateway", "`sandq mcp` serves a sandbox over MCP")
 	case len(q.IAM) > 0:
@@ -95,6 +93,7 @@ func (q *createRequest) lease(template string) (lease jobs.Lease, err error) {
 	if q.Network.Host != "" {
 		lease.Labels[hostLabel] = q.Network.Host
 	}
+	q.apply(&lease)
 	lease.LifetimeSeconds, err = q.lifetime()
 	if err != nil {
 		return lease, err

@@ -25,6 +25,13 @@ func TestThroughRedis(t *testing.T) {
 		"refusals":  func(t *testing.T) { testWhatIsLackingIsRefusedByName(t, c.in(t), shared.in(t)) },
 		"ports":     func(t *testing.T) { testPorts(t, c.in(t)) },
 		"network":   func(t *testing.T) { testNetworkRules(t, c.in(t)) },
+		"signed":    func(t *testing.T) { testSignedURLs(t, c.in(t), shared.in(t)) },
+		"metrics":   func(t *testing.T) { testMetrics(t, c.in(t), shared.in(t)) },
+		"login":     func(t *testing.T) { testLoginShellsKeepTheImagesPath(t, c.in(t)) },
+		"kills":     func(t *testing.T) { testAKillIsExplained(t, c.in(t)) },
+		"pause":     func(t *testing.T) { testPausing(t, c.in(t)) },
+		"autopause": func(t *testing.T) { testAutoPauseWithoutMemory(t, c.in(t)) },
+		"openai":    func(t *testing.T) { testTheOpenAIAgentsSDKsDefaults(t, c.in(t)) },
 		"commands":  func(t *testing.T) { testCommands(t, shared.in(t)) },
 		"files":     func(t *testing.T) { testFiles(t, shared.in(t)) },
 		"watchers":  func(t *testing.T) { testWatchers(t, shared.in(t)) },
@@ -43,6 +50,7 @@ func TestEmbeddedWithNoTokens(t *testing.T) {
 	inside.with("Content-Type", "application/octet-stream").expect(http.StatusOK, "POST /files?path=n.txt&username=user", "21")
 	assert.Equal(t, "21", inside.asUser("user").run("cat n.txt"))
 	assert.Equal(t, "42", inside.execute(`{"code": "2 * int(open('n.txt').read())"}`)["result"]["text"])
+	assert.Equal(t, "21", c.expect(http.StatusOK, "GET /files?"+inside.signed("n.txt", "read", "user", 0).Encode(), ""))
 	testTemplatesNameImages(t, c)
 
 	c.with("Origin", "https://elsewhere.example").expect(http.StatusForbidden, "POST /sandboxes", `{}`)
@@ -185,16 +193,12 @@ func testWhatIsLackingIsRefusedByName(t *testing.T, c, inside caller) {
 		caller
 		request, body, name string
 	}{
-		{c, "POST " + sandbox + "/pause", `{"memory": true}`, "memory snapshots"},
 		{c, "POST " + sandbox + "/snapshots", `{"memory": true}`, "memory snapshots"},
-		{c, "POST /sandboxes", `{"autoPause": true}`, "pausing"},
 		{c, "POST /sandboxes", `{"network": {"allowOut": ["example.com"]}}`, "network rules"},
 		{c, "PUT " + sandbox + "/network", `{"denyOut": ["192.0.2.1"]}`, "network rules"},
 		{c, "POST /sandboxes", `{"volumeMounts": [{"name": "v"}]}`, "volumes"},
-		{c, "GET " + sandbox + "/metrics", "", "metrics"},
 		{c, "GET " + sandbox + "/logs", "", "this route"},
 		{c, "GET /templates/x/files/abc", "", "builds with steps"},
-		{c, "GET /files?path=a&signature=v1_x", "", "signed URLs"},
 		{inside.with("E2b-Sandbox-Port", "8000"), "GET /index.html", "", "exposed ports"},
 		{inside, "POST /execute", `{"code": "1", "language": "r"}`, "only Python"},
 	} {

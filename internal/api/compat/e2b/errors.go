@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 
+	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/jobs"
 )
@@ -47,6 +48,8 @@ var statuses = []struct {
 func (h *Handler) refusalFor(ctx context.Context, err error) *refusal {
 	if errors.Is(err, inside.ErrNoSession) {
 		err = errGone
+	} else if errors.Is(err, fleet.ErrPaused) {
+		err = errPaused
 	}
 	if chosen, ok := errors.AsType[*refusal](err); ok {
 		return chosen
@@ -72,13 +75,7 @@ func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) 
 
 // addRefusals names what E2B has and sandq lacks.
 func (h *Handler) addRefusals() {
-	noPause := notOffered("pausing or memory snapshots",
-		"create a snapshot, which keeps files, and start a sandbox from it")
 	for pattern, err := range map[string]error{
-		"POST /sandboxes/{sandbox}/pause":  noPause,
-		"POST /sandboxes/{sandbox}/resume": noPause,
-		"GET /sandboxes/{sandbox}/metrics": notOffered("a sandbox's metrics over time",
-			"the dashboard shows what it uses now"),
 		"GET /templates/{template}/files/{hash}": errBuildSteps,
 		"/volumes":                               errVolumes,
 		"/volumes/":                              errVolumes,

@@ -75,7 +75,27 @@ func (c *rpcCall) follow(
 	} else if ended.TimedOut {
 		return timedOut()
 	}
+	if why := whyKilled(&ended); why != "" { // the SDKs' exception shows stderr, and not the end's error
+		stream := inside.Stderr
+		if process.Terminal {
+			stream = "pty"
+		}
+		note := fmt.Appendf(nil, "[sandq: killed: %s]\n", why)
+		if err := emit(processEvent{Data: map[string][]byte{stream: note}}); err != nil {
+			return err
+		}
+	}
 	return emit(processEvent{End: endOf(&ended)})
+}
+
+func whyKilled(process *inside.Process) string {
+	switch {
+	case process.OutOfMemory:
+		return "out of memory"
+	case process.OutOfDisk:
+		return "out of disk space"
+	}
+	return ""
 }
 
 func endOf(process *inside.Process) *endEvent {
@@ -86,8 +106,8 @@ func endOf(process *inside.Process) *endEvent {
 	}
 	if end.ExitCode != 0 {
 		end.Error = end.Status
-		if process.OutOfMemory {
-			end.Error += " (out of memory)"
+		if why := whyKilled(process); why != "" {
+			end.Error += " (" + why + ")"
 		}
 	}
 	return end

@@ -53,6 +53,8 @@ func (s *sandbox) runCell(ctx context.Context, job jobs.Job, onOutput func(jobs.
 	}
 	if _, err := s.lookUp(ctx); errors.Is(err, errGone) || result.ErrorField == "require_state" {
 		return result, errGone
+	} else if result.ErrorField == "session" {
+		return result, errPaused
 	} else if result.Status == jobs.Rejected {
 		return result, result.Rejection()
 	}
@@ -70,8 +72,10 @@ func (h *Handler) execute(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if _, err := s.lookUp(r.Context()); err != nil {
+	if session, err := s.lookUp(r.Context()); err != nil {
 		return err
+	} else if asleep(&session) {
+		return errPaused
 	}
 	if err := job.Validate(); err != nil {
 		return err

@@ -90,8 +90,9 @@ func (c *rpcCall) stat(ctx context.Context, request *fileRequest) (*fileResponse
 	return c.respond(ctx, found, err)
 }
 
+// makeFolder needs no permission, as at E2B. The OpenAI Agents SDK makes /workspace as the default user.
 func (c *rpcCall) makeFolder(ctx context.Context, request *fileRequest) (*fileResponse, error) {
-	made, err := c.files().MakeFolder(ctx, request.Path)
+	made, err := c.files().MakeFolderAnywhere(ctx, request.Path)
 	return c.respond(ctx, made, err)
 }
 

@@ -2,7 +2,7 @@
 // work against sandq. An E2B sandbox is a leased session, and a template is one
 // of sandq's sandboxes or a tenant's name for an image or a snapshot.
 //
-// The package keeps no state, so any number of servers can share an address.
+// The package keeps no state but caches, so any number of servers can share an address.
 // What sandq does not offer is refused by name. docs/e2b.md is the manual.
 package e2b
 
@@ -10,6 +10,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -38,6 +39,9 @@ type Service interface {
 	Session(ctx context.Context, caller service.Caller, key string) (fleet.Session, error)
 	Sessions(context.Context, service.Caller) ([]fleet.Session, error)
 	ExtendSession(ctx context.Context, caller service.Caller, key string, life limits.Seconds) (fleet.Session, error)
+	PauseSession(ctx context.Context, caller service.Caller, key string, pause jobs.Pause) (fleet.Session, error)
+	ResumeSession(ctx context.Context, caller service.Caller, key string, life limits.Seconds) (fleet.Session, error)
+	Samples(ctx context.Context, caller service.Caller, key string) ([]service.Sample, error)
 	CloseSession(ctx context.Context, key string) error
 	SetNetwork(ctx context.Context, caller service.Caller, key string, rules *jobs.Network) (jobs.Network, error)
 
@@ -68,12 +72,13 @@ type Config struct {
 // Handler serves E2B's routes, and checks their credentials itself.
 type Handler struct {
 	Config
-	mux *http.ServeMux
+	mux     *http.ServeMux
+	signers signers
 }
 
 // New registers every route.
 func New(config Config) *Handler {
-	h := &Handler{config, http.NewServeMux()}
+	h := &Handler{Config: config, mux: http.NewServeMux()}
 	h.addSandboxRoutes()
 	h.addTemplateRoutes()
 	h.addSnapshotRoutes()
@@ -116,7 +121,10 @@ func (h *Handler) control(pattern string, serve func(*client, http.ResponseWrite
 		if err != nil {
 			return err
 		}
-		return serve(c, w, r)
+		if err = serve(c, w, r); errors.Is(err, fleet.ErrPaused) {
+			return refuse(http.StatusConflict, "%v", errPaused)
+		}
+		return err
 	})
 }
 

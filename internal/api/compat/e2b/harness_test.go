@@ -41,7 +41,17 @@ func definitions(t *testing.T) string {
 	return testenv.File(t, "sandq.yaml", fmt.Sprintf(`sandboxes:
   default: {image: %[1]q, spares: 0}
   online: {image: %[1]q, spares: 0, network_policy: allowlist, allowed_hosts: [a.invalid, b.invalid]}
-  base: {image: %[1]q, spares: 0, profile: machine, allowed_images: [%[2]q]}`, testenv.Image(t, "python"), testenv.Image(t, "plain")))
+  base: {image: %[1]q, spares: 0, profile: machine, allowed_images: [%[2]q, %[3]q]}
+  user: {image: %[1]q, spares: 0, profile: machine, user: nobody}
+  small: {image: %[2]q, spares: 0, profile: machine, budget: {memory_bytes: 64MiB, disk_bytes: 4MiB}}`,
+		testenv.Image(t, "python"), testenv.Image(t, "plain"), withOwnPath(t)))
+}
+
+// withOwnPath is an image with a program that only its PATH finds, and one that hides the system's.
+func withOwnPath(t *testing.T) string {
+	return testenv.BuildImage(t, "FROM "+testenv.Image(t, "python")+`
+RUN mkdir /opt/own && cd /opt/own && echo 'echo own tool' > mytool && chmod +x mytool && cp mytool python3
+ENV PATH=/opt/own:/usr/bin:/bin`)
 }
 
 // queued serves through Redis and a worker, and returns alice's client.
@@ -54,7 +64,7 @@ func queued(t *testing.T) caller {
 		"--redis", redis.URL, "--instance", instance, "--config", definitions(t), "--concurrency", "4", "--drain-seconds", "0", "--session-grace-seconds", "0")
 	testenv.Eventually(t, func(collect *assert.CollectT) {
 		served, _ := queue.Capacities(t.Context())
-		assert.Len(collect, served, 3)
+		assert.Len(collect, served, 5)
 	})
 	return serve(t, queue, true)
 }

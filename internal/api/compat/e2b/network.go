@@ -120,6 +120,10 @@ func (h *Handler) ServePort(w http.ResponseWriter, r *http.Request, host ports.H
 		ports.Refuse(w, http.StatusForbidden, "send the sandbox's traffic_access_token in e2b-traffic-access-token")
 		return
 	}
+	if asleep(&session) {
+		h.writeError(w, r, errPaused)
+		return
+	}
 	if mask := labels[hostLabel]; mask != "" {
 		r.Host = strings.ReplaceAll(mask, "${PORT}", strconv.Itoa(host.Port))
 	}

@@ -2,10 +2,12 @@ package e2b
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strconv"
 	"strings"
 
+	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/inside"
 )
 
@@ -75,7 +77,9 @@ func (c *rpcCall) startProcess(ctx context.Context, request *startRequest, send 
 	command := inside.Command{
 		Argv: append([]string{config.Cmd}, config.Args...), Env: config.Envs, Dir: config.Cwd, User: c.user,
 		Stdin: request.Stdin == nil || *request.Stdin, Terminal: request.PTY.size(), Timeout: timeLeft(ctx),
+		Followed: true,
 	}
+	keepImagePath(&command)
 	if request.PTY != nil && command.Terminal == (inside.Size{}) {
 		command.Terminal = inside.UsualSize
 	}
@@ -91,6 +95,11 @@ func (c *rpcCall) startProcess(ctx context.Context, request *startRequest, send 
 
 func (c *rpcCall) connectProcess(ctx context.Context, request *selection, send func(*processResponse) error) error {
 	process, err := c.inside().Process(ctx, request.id())
+	if errors.Is(err, fleet.ErrPaused) { // a look at one process never resumes a sandbox, but a listing may
+		if _, err = c.inside().Processes(ctx); err == nil {
+			process, err = c.inside().Process(ctx, request.id())
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -117,8 +126,8 @@ func (c *rpcCall) listProcesses(ctx context.Context, _ *empty) (*processList, er
 		if !process.Running || len(process.Argv) == 0 || process.IsWatcher() {
 			continue
 		}
-		info := processInfo{Config: processConfig{Cmd: process.Argv[0], Args: process.Argv[1:], Cwd: process.Dir},
-			PID: process.PID}
+		config := processConfig{Cmd: process.Argv[0], Args: asGiven(process.Argv[1:]), Cwd: process.Dir}
+		info := processInfo{Config: config, PID: process.PID}
 		if tag, tagged := strings.CutPrefix(process.ID, tagPrefix); tagged {
 			info.Tag = tag
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"connectrpc.com/connect"
@@ -78,6 +79,9 @@ type rpcCallKey struct{}
 
 func rpcCallOf(ctx context.Context) *rpcCall { return ctx.Value(rpcCallKey{}).(*rpcCall) }
 
+// followers may be read late: the SDKs read a background command's stream only once they wait for it.
+var followers = []string{"/process.Process/Start", "/process.Process/Connect"}
+
 // rpc checks the caller before Connect reads anything.
 func (h *Handler) rpc(procedure string, method http.Handler) {
 	h.mux.HandleFunc("POST "+procedure, func(w http.ResponseWriter, r *http.Request) {
@@ -85,6 +89,9 @@ func (h *Handler) rpc(procedure string, method http.Handler) {
 		if err != nil {
 			_ = connect.NewErrorWriter(rpcOptions).Write(w, r, h.rpcError(r.Context(), err))
 			return
+		}
+		if paced, ok := w.(interface{ AllowStalls(tenant string) }); ok && slices.Contains(followers, procedure) {
+			paced.AllowStalls(call.grant.Tenant)
 		}
 		method.ServeHTTP(flushing{w}, r.WithContext(context.WithValue(r.Context(), rpcCallKey{}, call)))
 	})

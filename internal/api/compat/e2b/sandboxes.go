@@ -11,7 +11,7 @@ import (
 	"github.com/sandq/sandq/limits"
 )
 
-// E2B has two states. A sandbox whose worker is away is paused: it has its files, and runs nothing new.
+// E2B has two states. A sandbox whose worker is away is paused too: it has its files, and runs nothing new.
 const running, paused = "running", "paused"
 
 func (h *Handler) addSandboxRoutes() {
@@ -23,7 +23,10 @@ func (h *Handler) addSandboxRoutes() {
 	h.control("GET /sandboxes/{sandbox}", (*client).describe)
 	h.control("DELETE /sandboxes/{sandbox}", (*client).kill)
 	h.control("POST /sandboxes/{sandbox}/timeout", (*client).setTimeout)
+	h.control("POST /sandboxes/{sandbox}/pause", (*client).pause)
+	h.control("POST /sandboxes/{sandbox}/resume", (*client).resume)
 	h.control("PUT /sandboxes/{sandbox}/network", (*client).updateNetwork)
+	h.control("GET /sandboxes/{sandbox}/metrics", (*client).metrics)
 	h.handle("GET /health", h.health)
 }
 
@@ -36,11 +39,12 @@ type detail struct {
 	DiskSizeMB int64             `json:"diskSizeMB"`
 	State      string            `json:"state"`
 	Metadata   map[string]string `json:"metadata"`
+	Lifecycle  lifecycle         `json:"lifecycle"`
 }
 
 func (s *sandbox) detail(session *fleet.Session) detail {
 	lease, state := session.Lease, running
-	if session.State == fleet.SessionAway {
+	if session.Paused || session.State == fleet.SessionAway {
 		state = paused
 	}
 	metadata, budget := map[string]string{}, lease.Budget
@@ -51,6 +55,7 @@ func (s *sandbox) detail(session *fleet.Session) detail {
 	return detail{
 		s.names(lease.Labels), lease.Created, lease.Expires, int(math.Ceil(budget.CPU)),
 		int64(budget.Memory / limits.MiB), int64(cmp.Or(budget.Disk, budget.Scratch) / limits.MiB), state, metadata,
+		lifecycleOf(lease),
 	}
 }
 
@@ -81,7 +86,7 @@ func (c *client) readLifetime(r *http.Request) (limits.Seconds, error) {
 	return request.lifetime()
 }
 
-// connect never shortens the sandbox's life.
+// connect resumes a paused sandbox, and never shortens the life of a running one.
 func (c *client) connect(w http.ResponseWriter, r *http.Request) error {
 	lifetime, err := c.readLifetime(r)
 	if err != nil {
@@ -90,6 +95,12 @@ func (c *client) connect(w http.ResponseWriter, r *http.Request) error {
 	s, session, err := c.sandboxInPath(r)
 	if err != nil {
 		return err
+	}
+	if session.Paused {
+		if _, err := c.Service.ResumeSession(r.Context(), c.caller(), session.Key, lifetime); err != nil {
+			return err
+		}
+		return writeJSON(w, http.StatusCreated, s.created(session.Lease.Labels))
 	}
 	// If the worker is away, the extension tells whether it may still come back.
 	left := limits.Seconds(time.Until(session.Lease.Expires).Seconds())
@@ -111,6 +122,9 @@ func (c *client) setTimeout(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if session.Paused { // or this would cut the pause short, and lose the sandbox
+		return fleet.ErrPaused
+	}
 	_, err = c.Service.ExtendSession(r.Context(), c.caller(), session.Key, lifetime)
 	return noContent(w, err)
 }
@@ -125,8 +139,14 @@ func (h *Handler) health(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	session, err := s.lookUp(r.Context())
-	if err == nil && session.State == fleet.SessionAway {
+	switch {
+	case err != nil:
+	case asleep(&session):
+		err = errPaused
+	case session.State == fleet.SessionAway:
 		err = refuse(http.StatusBadGateway, "the sandbox is paused until a worker resumes it")
+	case session.Paused:
+		_, err = h.Service.ResumeSession(r.Context(), s.caller(), session.Key, 0)
 	}
 	return noContent(w, err)
 }

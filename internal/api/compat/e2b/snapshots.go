@@ -135,11 +135,14 @@ func (c *client) fork(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	template := fleet.Template{Sandbox: snapshot.Sandbox, Snapshot: snapshot.ID}
-	forks := make([]forked, request.Count)
+	parent, forks := session.Lease, make([]forked, request.Count)
 	var starting sync.WaitGroup
 	for i := range forks {
 		starting.Go(func() {
-			lease := jobs.Lease{LifetimeSeconds: lifetime, Labels: session.Lease.Labels, Network: session.Lease.Network}
+			lease := jobs.Lease{
+				LifetimeSeconds: lifetime, Labels: parent.Labels, Network: parent.Network,
+				AutoPause: parent.AutoPause, AutoResume: parent.AutoResume,
+			}
 			if answer, err := c.start(ctx, template, lease); err != nil {
 				forks[i].Error = c.refusalFor(ctx, err)
 			} else {

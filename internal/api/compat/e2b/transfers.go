@@ -17,7 +17,11 @@ import (
 const maxParts = 10_000
 
 func (h *Handler) filesFor(r *http.Request) (none inside.Files, _ error) {
-	s, err := h.sandboxByToken(r)
+	find := h.sandboxByToken
+	if r.URL.Query().Has("signature") {
+		find = h.sandboxBySignature
+	}
+	s, err := find(r)
 	if err != nil {
 		return none, err
 	}

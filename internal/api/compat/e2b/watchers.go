@@ -3,8 +3,10 @@ package e2b
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 
+	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
@@ -82,6 +84,9 @@ func (c *rpcCall) watchFolder(ctx context.Context, request *watchRequest, send f
 		return err
 	}
 	defer func() {
+		if errors.Is(err, fleet.ErrPaused) { // closing it could resume the sandbox
+			return
+		}
 		closing, stop := context.WithTimeout(context.WithoutCancel(ctx), c.Patience)
 		defer stop()
 		_ = watcher.Close(closing) // at worst, it ends with the sandbox
