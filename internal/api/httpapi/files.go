@@ -34,7 +34,7 @@ type FilePath struct {
 // viaJob reports whether the transfer runs as a job, behind the session's earlier ones, rather than
 // as a direct call to the supervisor.
 func (p *FilePath) viaJob() bool {
-	return !path.IsAbs(p.Path) && !strings.HasPrefix(p.Path, "~/") && p.AsUser == ""
+	return !path.IsAbs(p.Path) && !strings.HasPrefix(p.Path, "~/") && p.AsUser == "" && p.Service == ""
 }
 
 type uploadInput struct {
@@ -77,22 +77,22 @@ func (s *Server) upload(ctx context.Context, input *uploadInput) (*reply[uploade
 }
 
 func (s *Server) uploadDirect(ctx context.Context, input *uploadInput) (*reply[uploaded], error) {
-	job, err := input.job(ctx)
+	session, err := s.inside(ctx, &input.SessionPath)
 	if err != nil {
 		return nil, err
 	}
+	job, _ := input.job(ctx) // it fails only for a service, whose session an upload never starts
 	job.Image, job.RequireState = input.Image, input.RequireState
 	mode, _ := strconv.ParseUint(input.Mode, 8, 32)
 	reused := true
 	entry, err := s.streamBody(ctx, inside.Largest, func(body io.Reader) (_ inside.Entry, err error) {
-		if !input.RequireState || input.Image != "" {
+		if input.Service == "" && (!input.RequireState || input.Image != "") {
 			reused, err = service.EnsureSession(ctx, s.config.Service, s.caller(ctx), job)
 			if err != nil {
 				return inside.Entry{}, transferProblem(err)
 			}
 		}
-		files := s.config.Service.Inside(s.caller(ctx), job.ScopeKey()).Files(input.AsUser)
-		return files.Write(ctx, input.Path, body, uint32(mode))
+		return session.Files(input.AsUser).Write(ctx, input.Path, body, uint32(mode))
 	})
 	return &reply[uploaded]{uploaded{entry.Path, int(entry.Size), reused}}, insideProblem(err, filePlaces)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/supervisor/wire"
+	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 	"github.com/sandq/sandq/sandbox"
 )
@@ -94,10 +95,11 @@ func (h host) inside(ctx context.Context, call InsideRequest) (Frames, error) {
 	if h.replaced(call.SessionRef) {
 		return Frames{}, fleet.ErrNotFound
 	}
-	frames, err := h.pool.Call(ctx, call.Tenant, call.Key, request, call.Input)
+	frames, err := h.pool.CallService(ctx, call.Tenant, call.Key, call.Service, request, call.Input)
 	switch {
 	case errors.Is(err, pool.ErrNoSession), errors.Is(err, pool.ErrPaused), errors.Is(err, pool.ErrDormant):
 		err = ForCaller(err)
+	case errors.As(err, new(*jobs.FieldError)): // no such service
 	case err != nil && ctx.Err() == nil:
 		err = fmt.Errorf("%w: %w", fleet.ErrLost, err)
 	}
