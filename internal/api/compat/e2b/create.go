@@ -163,11 +163,15 @@ func (c *client) start(ctx context.Context, template fleet.Template, lease jobs.
 	request.Session.Image, request.Session.Budget = template.Image, template.Budget
 	request.Lease.Snapshot = template.Snapshot
 	_, _, err := c.Service.CreateSession(ctx, c.caller(), request)
-	if ctx.Err() != nil { // nobody will ever learn its id
+	started := err == nil
+	if started {
+		err = s.runStartCommand(ctx, template.Start)
+	}
+	if ctx.Err() != nil || (started && err != nil) { // nobody will ever learn its id
 		closing, stop := context.WithTimeout(context.WithoutCancel(ctx), c.Patience)
 		defer stop()
 		_ = c.Service.CloseSession(closing, s.session.ScopeKey()) // or else its lease ends it
-		err = ctx.Err()
+		err = cmp.Or(ctx.Err(), err)
 	} else if _, failed := errors.AsType[*service.StartError](err); failed {
 		err = refuse(http.StatusInternalServerError, "%v", err)
 	}

@@ -142,7 +142,7 @@ func testTemplatesNameImages(t *testing.T, c caller) {
 	path := "/templates/" + build["templateID"].(string) + "/builds/" + build["buildID"].(string)
 
 	assert.Contains(t, c.expect(http.StatusBadRequest, "POST /v2"+path, `{"fromImage": "other:1"}`), "image")
-	assert.Contains(t, c.expect(http.StatusNotImplemented, "POST /v2"+path, `{"fromImage": "`+plain+`", "steps": [{"type": "RUN"}]}`), "steps")
+	assert.Contains(t, c.expect(http.StatusNotImplemented, "POST /v2"+path, `{"fromImage": "`+plain+`", "steps": [{"type": "SHELL"}]}`), "steps")
 	c.expect(http.StatusNotFound, "GET "+path+"/status", "")
 	c.expect(http.StatusAccepted, "POST /v2"+path, `{"fromImage": "`+plain+`", "steps": []}`)
 	assert.Equal(t, "ready", c.object(http.StatusOK, "GET "+path+"/status?logsOffset=0", "")["status"])
@@ -198,7 +198,6 @@ func testWhatIsLackingIsRefusedByName(t *testing.T, c, inside caller) {
 		{c, "PUT " + sandbox + "/network", `{"denyOut": ["192.0.2.1"]}`, "network rules"},
 		{c, "POST /sandboxes", `{"volumeMounts": [{"name": "v"}]}`, "volumes"},
 		{c, "GET " + sandbox + "/logs", "", "this route"},
-		{c, "GET /templates/x/files/abc", "", "builds with steps"},
 		{inside.with("E2b-Sandbox-Port", "8000"), "GET /index.html", "", "exposed ports"},
 		{inside, "POST /execute", `{"code": "1", "language": "r"}`, "only Python"},
 	} {

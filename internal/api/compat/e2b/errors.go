@@ -76,13 +76,12 @@ func (h *Handler) writeError(w http.ResponseWriter, r *http.Request, err error) 
 // addRefusals names what E2B has and sandq lacks.
 func (h *Handler) addRefusals() {
 	for pattern, err := range map[string]error{
-		"GET /templates/{template}/files/{hash}": errBuildSteps,
-		"/volumes":                               errVolumes,
-		"/volumes/":                              errVolumes,
-		"/sandboxes/":                            errOtherRoute,
-		"/v2/sandboxes/":                         errOtherRoute,
-		"/templates":                             errOtherRoute,
-		"/templates/":                            errOtherRoute,
+		"/volumes":       errVolumes,
+		"/volumes/":      errVolumes,
+		"/sandboxes/":    errOtherRoute,
+		"/v2/sandboxes/": errOtherRoute,
+		"/templates":     errOtherRoute,
+		"/templates/":    errOtherRoute,
 	} {
 		h.control(pattern, func(*client, http.ResponseWriter, *http.Request) error { return err })
 	}
