@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"strings"
 
@@ -67,11 +68,13 @@ func (f *File) Size(ctx context.Context) (limits.Bytes, error) {
 		return 0, err
 	}
 	entry, err := f.Jobs.Inside(f.Caller, job.ScopeKey()).Files("").Stat(ctx, "./"+f.Path)
-	if _, refused := errors.AsType[*jobs.FieldError](err); refused || (err == nil && entry.Type != "file") {
-		return 0, ErrNoFile
-	}
-	if errors.Is(err, inside.ErrNoSession) {
+	_, refused := errors.AsType[*jobs.FieldError](err)
+	switch {
+	case errors.Is(err, inside.ErrNoSession):
 		return 0, ErrNoSession
+	case refused, errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission), errors.Is(err, inside.ErrNotFolder),
+		err == nil && entry.Type != "file":
+		return 0, ErrNoFile
 	}
 	return limits.Bytes(entry.Size), err
 }
