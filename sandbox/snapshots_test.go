@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -83,14 +84,22 @@ func (k keeper) manifest(id string) (sent Manifest) {
 	return sent
 }
 
+func (k keeper) source(id string) LayerSource {
+	return func(ctx context.Context, layer string) (io.ReadCloser, error) {
+		stream, writer := io.Pipe()
+		var exporting sync.WaitGroup
+		exporting.Go(func() { _ = writer.CloseWithError(k.ExportLayer(ctx, tenant, id, layer, writer)) })
+		k.t.Cleanup(exporting.Wait)
+		return stream, nil
+	}
+}
+
 // send moves a snapshot, and returns the layers that travelled.
 func (k keeper) send(id string, to keeper) (layers []string) {
 	k.t.Helper()
 	open := func(ctx context.Context, layer string) (io.ReadCloser, error) {
 		layers = append(layers, layer)
-		stream, writer := io.Pipe()
-		go func() { _ = writer.CloseWithError(k.ExportLayer(ctx, tenant, id, layer, writer)) }()
-		return stream, nil
+		return k.source(id)(ctx, layer)
 	}
 	require.NoError(k.t, to.ImportSnapshot(k.t.Context(), k.manifest(id), open))
 	return layers
@@ -119,7 +128,7 @@ func (k keeper) edit(c *Container, seed int, odd bool, folders ...string) string
 	k.t.Helper()
 	k.run(c, append([]string{"python3", "-c", treeScript, "edit", strconv.Itoa(seed), fmt.Sprint(odd)}, folders...)...)
 	described := k.describe(c, folders...)
-	require.Greater(k.t, strings.Count(described, "\n"), 10)
+	require.Greater(k.t, strings.Count(described, "\n"), 5)
 	return described
 }
 
@@ -194,7 +203,9 @@ func TestEachMoveOfRandomEditsEqualsItsSource(t *testing.T) {
 		{docker, KindSnapshot, false, 1}, {oci, KindSnapshot, false, 1}, {docker, KindSession, true, 1},
 		{oci, KindSession, true, 1}, {other, KindSnapshot, true, 4}, {docker, KindSnapshot, false, 2},
 	} {
-		want := at.edit(c, firstSeed()+50+round, move.odd, "/tree", "/volume")
+		at.edit(c, firstSeed()+50+round, false, "/tree", "/volume")
+		at.edit(c, firstSeed()+70+round, move.odd, "/volume") // some storage drivers have no odd names elsewhere
+		want := at.describe(c, "/tree", "/volume")
 		id := at.save(c, move.kind)
 		require.NoError(t, c.Remove())
 		assert.Len(t, at.send(id, move.to), move.layers, "round %d: only what the receiver lacks travels", round)
@@ -202,6 +213,28 @@ func TestEachMoveOfRandomEditsEqualsItsSource(t *testing.T) {
 		at, c = move.to, move.to.from(id)
 		require.Equal(t, want, at.describe(c, "/tree", "/volume"), "round %d", round)
 	}
+
+	if testenv.Output(t, "docker", "info", "--format", "{{.Driver}}") == "fuse-overlayfs" {
+		c = oci.from("")
+		oci.sh(c, "touch /.wh.note")
+		id := oci.save(c, KindSession)
+		err := docker.ImportSnapshot(t.Context(), oci.manifest(id), oci.source(id))
+		assert.ErrorContains(t, err, "/.wh.note", "what could not start there does not move there")
+	}
+}
+
+func TestASnapshotOutlivesItsCopyAmongSharedImages(t *testing.T) {
+	t.Parallel()
+	testenv.OnOCI(t)
+	def := machineOn(EngineOCI, testenv.TaskImage(t, ""))
+	source := openKeeper(t, def, Host{})
+	sharing := openKeeper(t, def, Host{EngineDir: filepath.Join(t.TempDir(), "engine"), SharedImages: source.host.EngineDir})
+	c := source.from("")
+	source.sh(c, "echo kept >/note")
+	id := source.save(c, KindSession)
+	assert.Len(t, source.send(id, sharing), 1)
+	require.NoError(t, source.DeleteSnapshot(t.Context(), tenant, id))
+	assert.Equal(t, "kept", sharing.sh(sharing.from(id), "cat /note"))
 }
 
 func TestAnImageTravelsToAnEngineThatCannotGetIt(t *testing.T) {

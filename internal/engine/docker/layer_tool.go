@@ -7,7 +7,9 @@ package docker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"path"
 	"strconv"
 	"strings"
 
@@ -106,18 +108,19 @@ func readSize(stream *daemon.Stream) (limits.Bytes, error) {
 
 // keepLayer stores the stream that write produces, if it is whole.
 func (s *Sandbox) keepLayer(
-	ctx context.Context, layer string, most limits.Bytes, write func(io.Writer) error,
+	ctx context.Context, m *engine.Manifest, layer string, write func(io.Writer) error,
 ) (size limits.Bytes, _ error) {
 	image, err := s.images.Get(ctx, s.spec.Image)
 	if err != nil {
 		return 0, err
 	}
+	most := s.host.LargestLayer(m.Kind)
 	b := s.toolBlueprint(image, changes.ToolKeep, layerStream, strconv.FormatInt(int64(most), 10))
 	s.mountLayer(b, layer, false)
 	err = s.runTool(ctx, image, b, func(tool *daemon.Stream) error {
 		// The tool would wait for the rest of a stream that was cut, so it is checked here too.
 		stream, written := engine.Pipe(write)
-		_, err := changes.Copy(tool, stream, int64(most))
+		err := s.checkNames(changes.NewReader(io.TeeReader(stream, tool), int64(most)), &m.Config)
 		if failure := written(); err == nil {
 			err = failure
 		}
@@ -127,6 +130,32 @@ func (s *Sandbox) keepLayer(
 		return err
 	})
 	return size, err
+}
+
+// checkNames reads a whole stream, and refuses one that no container here could have. fuse-overlayfs keeps some
+// names for itself, though not in a volume or a tmpfs.
+func (s *Sandbox) checkNames(stream *changes.Reader, config *engine.ImageConfig) error {
+	for inTmpfs := false; ; {
+		e, err := stream.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if e.Depth == 0 {
+			inTmpfs = e.Kind == changes.Way
+		}
+		if inTmpfs || s.engine.System.Driver != "fuse-overlayfs" || !strings.HasPrefix(e.Name, whiteout) {
+			continue
+		}
+		name, inVolume := "/"+stream.Path(), false
+		for volume := range config.Volumes {
+			inVolume = inVolume || strings.HasPrefix(name, path.Join("/", volume)+"/")
+		}
+		if !inVolume {
+			return fmt.Errorf("the engine's storage driver, fuse-overlayfs, cannot have a file named %.200q", name)
+		}
+	}
 }
 
 // sendLayer writes a stored layer's stream.

@@ -164,7 +164,7 @@ func (s *Sandbox) ImportSnapshot(ctx context.Context, m engine.Manifest, open en
 			layer := &m.Layers[i]
 			layer.Bytes = sizes[layer.ID]
 			if layer.Bytes == 0 {
-				layer.Bytes, err = s.keepLayer(ctx, layer.ID, most, func(to io.Writer) error {
+				layer.Bytes, err = s.keepLayer(ctx, &m, layer.ID, func(to io.Writer) error {
 					return open.Copy(ctx, layer.ID, to)
 				})
 				added += layer.Bytes

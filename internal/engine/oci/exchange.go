@@ -69,7 +69,7 @@ func (s *imageStore) ImportSnapshot(ctx context.Context, m engine.Manifest, open
 	if err != nil {
 		return err
 	}
-	return s.keep(ctx, &m, base, func(layer string, to io.Writer) error { return open.Copy(ctx, layer, to) })
+	return s.keep(ctx, &m, base, true, func(layer string, to io.Writer) error { return open.Copy(ctx, layer, to) })
 }
 
 // findBase returns an image with the same layers or, if the store lacks any, one whose only layer is all of them.

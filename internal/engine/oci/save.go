@@ -57,7 +57,10 @@ func (h *handle) Save(ctx context.Context, how engine.Saving, packed func()) (en
 		return engine.Snapshot{}, err
 	}
 	// The layer's stream ends in another goroutine, but before keep returns.
-	err = s.keep(ctx, &m, base, func(_ string, to io.Writer) error {
+	err = s.keep(ctx, &m, base, false, func(layer string, to io.Writer) error {
+		if layer != m.Layers[len(m.Layers)-1].ID {
+			return layers.ErrNoImage
+		}
 		defer packed()
 		return h.pack(ctx, to)
 	})

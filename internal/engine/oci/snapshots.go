@@ -162,7 +162,8 @@ func (s *imageStore) startSnapshot(
 // keep gives a manifest a record. write produces the stream of each layer that the store lacks, the base's
 // too if that is one layer of ours. If anything fails, nothing is left.
 func (s *imageStore) keep(
-	ctx context.Context, m *engine.Manifest, base *layers.Image, write func(layer string, to io.Writer) error,
+	ctx context.Context, m *engine.Manifest, base *layers.Image, imported bool,
+	write func(layer string, to io.Writer) error,
 ) error {
 	name := layers.SnapshotPrefix + m.Snapshot.ID
 	draft, err := s.store.Draft(imageOf(m.Origin, base, name))
@@ -170,6 +171,9 @@ func (s *imageStore) keep(
 		return &jobs.FieldError{Field: "snapshot", Reason: err.Error()}
 	} else if err != nil {
 		return err
+	}
+	if imported {
+		draft.Unshare()
 	}
 	err = s.addLayers(ctx, draft, m, base, write)
 	if err == nil {
@@ -249,7 +253,7 @@ func (s *imageStore) CopySnapshot(
 	m, err := s.spec.NewManifest(s.engineKey, how, source.Source, origin)
 	if err == nil {
 		m.Snapshot.Bytes = source.Snapshot.Bytes
-		err = s.keep(ctx, &m, base, func(string, io.Writer) error { return engine.ErrNoSnapshot })
+		err = s.keep(ctx, &m, base, false, func(string, io.Writer) error { return engine.ErrNoSnapshot })
 	}
 	return m.Describe(), err
 }

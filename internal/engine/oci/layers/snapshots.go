@@ -33,6 +33,9 @@ func (s *Store) Draft(image *Image) (*Draft, error) {
 	return &Draft{st}, err
 }
 
+// Unshare makes [Draft.Add] disregard the shared store, whose owner may delete a snapshot at any time.
+func (d *Draft) Unshare() { d.staging.unshared = true }
+
 // Folder is for the caller's own files, and goes with the draft.
 func (d *Draft) Folder() string { return d.staging.folder }
 

@@ -19,6 +19,8 @@ type staging struct {
 	store  *Store
 	folder string
 	lock   *flock.Flock
+	// unshared makes provide disregard the shared store.
+	unshared bool
 }
 
 func (s *Store) stage(image *Image) (st *staging, err error) {
@@ -79,7 +81,7 @@ func (st *staging) provide(
 		return layer, err
 	}
 	defer func() { _ = lock.Close() }()
-	if folder := s.findLayer(id); folder != "" {
+	if folder := s.findLayer(id); folder != "" && (!st.unshared || folder == s.path(layersFolder, id)) {
 		return readLayer(folder)
 	}
 	folder := filepath.Join(st.folder, id)
