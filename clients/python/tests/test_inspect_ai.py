@@ -1,6 +1,7 @@
 """The provider against a real server. inspect_ai is not in Debian, so its few types are stood in for."""
 import asyncio
 import importlib
+import os
 import sys
 from collections import namedtuple
 from types import SimpleNamespace
@@ -8,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 import sandq
-from sandq._compose import Service, read_service
+
+IMAGE = os.environ.get("SANDQ_TEST_IMAGE")
 
 
 class Environment:
@@ -31,13 +33,14 @@ def provider(monkeypatch):
     monkeypatch.setitem(sys.modules, "inspect_ai.util", SimpleNamespace(
         SandboxEnvironment=Environment, ComposeConfig=Compose, SandboxEnvironmentLimits=limits,
         ExecResult=namedtuple("ExecResult", "success returncode stdout stderr"), OutputLimitExceededError=TooLarge,
-        sandboxenv=lambda name: lambda kind: kind, is_compose_yaml=lambda name: False, parse_compose_yaml=None))
+        sandboxenv=lambda name: lambda kind: kind))
     return importlib.import_module("sandq.inspect_ai").SandqEnvironment
 
 
 def test_a_sample_runs_commands_and_moves_files(provider):
     async def sample():
-        config = Compose(environment=["WHO=${SAMPLE_METADATA_NAME}"], working_dir="/tmp", network_mode="none")
+        config = Compose(environment=["WHO=${SAMPLE_METADATA_NAME}"], working_dir="/tmp", network_mode="none",
+                         command="tail -f /dev/null", init=True, stop_grace_period="1s")
         environments = await provider.sample_init("task", config, {"name": "me"})
         sandbox = environments["main"]
         try:
@@ -61,7 +64,7 @@ def test_a_sample_runs_commands_and_moves_files(provider):
                 with pytest.raises(error):
                     await call()
 
-            await sandbox._session.close()
+            await sandbox._machine.session.close()
             for call in [lambda: sandbox.exec(["true"]), lambda: sandbox.read_file("missing")]:
                 with pytest.raises(sandq.SandqError):  # neither an exit code nor a missing file
                     await call()
@@ -71,25 +74,44 @@ def test_a_sample_runs_commands_and_moves_files(provider):
     asyncio.run(sample())
 
 
-def test_a_dockerfile_is_refused(provider):
-    with pytest.raises(ValueError, match="does not build"):
-        asyncio.run(provider.sample_init("task", "Dockerfile", {}))
+def outputs(provider, config, *commands):
+    """Runs each command in the service that it is paired with."""
+    async def sample():
+        environments = await provider.sample_init("task", config, {"id": 7})
+        try:
+            return list(environments), [(await environments[name].exec(["bash", "-c", command])).stdout
+                                        for name, command in commands]
+        finally:
+            await provider.sample_cleanup("task", config, environments, False)
+
+    return asyncio.run(sample())
 
 
-def test_a_compose_service_becomes_a_session(monkeypatch):
+def test_a_dockerfile_is_built(provider, monkeypatch, tmp_path):
+    monkeypatch.setenv("SANDQ_INSPECT_SANDBOX", "machine")
+    (tmp_path / "Dockerfile").write_text(f"FROM {IMAGE}\nWORKDIR /made\nRUN echo built > file\n")
+    assert outputs(provider, str(tmp_path / "Dockerfile"), ("default", "cat file")) == (["default"], ["built\n"])
+
+
+def test_each_service_is_an_environment_and_the_default_is_first(provider, monkeypatch, tmp_path):
+    monkeypatch.setenv("SANDQ_INSPECT_SANDBOX", "machine")
     monkeypatch.setenv("PASSED", "on")
-    written = {"image": "task-${SAMPLE_METADATA_ID}:${UNSET:-latest}", "command": "tail -f /dev/null", "init": True,
-               "environment": {"PASSED": None, "UNSET": None, "PRICE": "$$1"}, "mem_limit": "1.5gb", "cpus": 2}
-    assert read_service({"services": {"default": written}}, {"id": 7}) == Service(
-        image="task-7:latest", env={"PASSED": "on", "PRICE": "$1"}, budget={"memory_bytes": 3 << 29, "cpu": 2})
+    (tmp_path / "compose.yaml").write_text(f"""
+services:
+  a-server:
+    image: {IMAGE}
+    command: python3 -m http.server 8000
+    environment:
+      - PASSED
+      - ID=${{SAMPLE_METADATA_ID}}
+    healthcheck: {{test: [CMD, bash, -c, "</dev/tcp/localhost/8000"]}}
+  default: {{image: "{IMAGE}", command: tail -f /dev/null, mem_limit: 0.25gb}}
+""")
+    assert outputs(provider, str(tmp_path / "compose.yaml"), ("a-server", "echo $PASSED $ID"),
+                   ("default", "</dev/tcp/a-server/8000 && echo reached $ID")) == (
+        ["default", "a-server"], ["on 7\n", "reached\n"])
 
 
-@pytest.mark.parametrize("services, named", [
-    ({"a": {}, "b": {}}, "one service"), ({"a": {"build": "."}}, "build"), ({"a": {"volumes": ["x:/x"]}}, "volumes"),
-    ({"a": {"command": "nginx"}}, "nginx"), ({"a": {"network_mode": "host"}}, "network_mode"),
-    ({"a": {"image": "${UNSET}"}}, "UNSET"), ({"a": {"image": "${A:?why}"}}, "form"),
-    ({"a": {"mem_limit": "lots"}}, "lots"),
-])
-def test_what_a_session_cannot_honour_is_refused_by_name(services, named):
-    with pytest.raises(ValueError, match=named):
-        read_service({"services": services}, {})
+def test_what_a_session_cannot_honour_is_refused_by_name(provider):
+    with pytest.raises(ValueError, match="services.main.devices"):
+        asyncio.run(provider.sample_init("task", Compose(image=IMAGE, devices=["/dev/fuse"]), {}))
