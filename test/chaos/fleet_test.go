@@ -48,18 +48,18 @@ type deployment struct {
 	store   *store.Store
 	client  *queue.Client
 	workers []*exec.Cmd
-	// elsewhere has the settings that put the last worker on an engine of its own, if any.
-	elsewhere []string
+	// engines has each worker's own settings, if the last one has an engine of its own.
+	engines [][]string
 	// drains rises before and after each drain, so it is odd during one.
 	drains atomic.Int64
 	log    *os.File
 }
 
 // deploy gives the workers these sandboxes, in which %[1]s is an image and %[2]s a folder.
-func deploy(t *testing.T, workers int, sandboxes string, elsewhere ...string) *deployment {
+func deploy(t *testing.T, workers int, sandboxes string, engines ...[]string) *deployment {
 	folder := t.TempDir()
 	d := &deployment{t: t, instance: testenv.Instance(t), workspace: filepath.Join(folder, "work"), config: filepath.Join(folder, "sandq.yaml")}
-	d.elsewhere = elsewhere
+	d.engines = engines
 	require.NoError(t, os.Mkdir(d.workspace, 0o700))
 	require.NoError(t, os.Chmod(d.workspace, 0o777))
 	require.NoError(t, os.WriteFile(filepath.Join(d.workspace, "marks"), nil, 0o600))
@@ -103,8 +103,8 @@ func (d *deployment) settings() []string {
 func (d *deployment) start(i int) {
 	worker := exec.Command(testenv.Binary(d.t, "sandq"), "worker", "--concurrency", "2", "--wait-seconds", "60")
 	worker.Env = append(os.Environ(), d.settings()...)
-	if i == len(d.workers)-1 {
-		worker.Env = append(worker.Env, d.elsewhere...)
+	if d.engines != nil {
+		worker.Env = append(worker.Env, d.engines[i]...)
 	}
 	worker.Stderr = d.log
 	require.NoError(d.t, worker.Start())

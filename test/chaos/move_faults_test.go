@@ -17,7 +17,7 @@ import (
 func (d *deployment) sides(victim int) (own, others []int) {
 	last := len(d.workers) - 1
 	for i := range d.workers {
-		if i == victim || (d.elsewhere != nil && i != last && victim != last) {
+		if i == victim || (d.engines != nil && i != last && victim != last) {
 			own = append(own, i)
 		} else {
 			others = append(others, i)

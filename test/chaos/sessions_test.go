@@ -39,7 +39,7 @@ func TestALeasedSessionKeepsEveryWriteWhileItsContainerLives(t *testing.T) {
 	d := deployOnTwoEngines(t, strings.Replace(sessionSandboxes, "MACHINE", testenv.TaskImage(t, ""), 1))
 	agents, random := d.startAgents(), rand.New(rand.NewPCG(*seed, 0))
 	faults := sessionFaults
-	if *cycles > 1 && d.elsewhere != nil {
+	if *cycles > 1 && d.engines != nil {
 		faults = slices.Concat(faults, moveFaults)
 	}
 	schedule := shuffled(faults, random)
@@ -63,16 +63,19 @@ func TestALeasedSessionKeepsEveryWriteWhileItsContainerLives(t *testing.T) {
 	d.eventually("no closed session has a container", func(context.Context) bool { return len(d.owners()) == 0 })
 }
 
-// deployOnTwoEngines has two workers on the tests' engine and, where oci can run, a third on another.
+// deployOnTwoEngines has two workers on one engine and, where oci can run, a third on another.
 func deployOnTwoEngines(t *testing.T, sandboxes string) *deployment {
-	switch {
-	case testenv.Engine() != "oci":
+	if testenv.Engine() != "oci" {
 		return deploy(t, 2, sandboxes)
-	case *secondEngine == "docker":
-		return deploy(t, 3, sandboxes, "SANDQ_ENGINE=docker")
 	}
-	return deploy(t, 3, sandboxes,
-		"SANDQ_SHARED_IMAGES="+os.Getenv("SANDQ_ENGINE_DIR"), "SANDQ_ENGINE_DIR="+testenv.OtherEngine(t))
+	folder := func() []string {
+		return []string{"SANDQ_SHARED_IMAGES=" + os.Getenv("SANDQ_ENGINE_DIR"), "SANDQ_ENGINE_DIR=" + testenv.OtherEngine(t)}
+	}
+	first, second := folder(), []string{"SANDQ_ENGINE=docker"}
+	if *secondEngine != "docker" {
+		second = folder()
+	}
+	return deploy(t, 3, sandboxes, first, first, second)
 }
 
 func (d *deployment) startAgents() (agents []*agent) {
