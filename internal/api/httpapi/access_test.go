@@ -28,7 +28,7 @@ func operations(t *testing.T, s *testServer, token string) map[string]operation 
 	document := decode[struct {
 		Paths map[string]map[string]operation
 	}](t, s.do("", "GET /openapi.json", nil), http.StatusOK)
-	names := strings.NewReplacer("{id}", "mine", "{agent}", "a", "{user}", "u", "{session}", "mine", "{token}", token, "{port}", "80")
+	names := strings.NewReplacer("{id}", "mine", "{agent}", "a", "{user}", "u", "{session}", "mine", "{token}", token, "{port}", "80", "{worker}", "w")
 	found := map[string]operation{}
 	for path, methods := range document.Paths {
 		for method, described := range methods {
