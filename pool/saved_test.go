@@ -88,6 +88,9 @@ func TestChangedSettingsRestoreASessionFromItsFiles(t *testing.T) {
 }
 
 func TestAPauseWithoutMemoryFreesTheRoomAndKeepsTheFiles(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts and saves several containers")
+	}
 	t.Parallel()
 	inBothProfiles(t, func(t *testing.T, open func(...adjustment) fixture) {
 		p := open(func(_ *pool.Config, d *sandbox.Definition) { d.MaxScopes = 1 })
@@ -118,6 +121,9 @@ func TestAPauseWithoutMemoryFreesTheRoomAndKeepsTheFiles(t *testing.T) {
 }
 
 func TestAFrozenSessionGoesOnAfterwardsEvenInAnotherPool(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts and saves several containers")
+	}
 	t.Parallel()
 	first := newMachines(t, outliving)
 	// It notes each second in which it has run.
@@ -150,6 +156,9 @@ func TestAFrozenSessionGoesOnAfterwardsEvenInAnotherPool(t *testing.T) {
 }
 
 func TestALeaseCanEndInAPauseWhichTheNextJobEnds(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts and saves several containers")
+	}
 	t.Parallel()
 	p := newMachines(t)
 	for name, how := range map[string]jobs.Pause{"frozen": {}, "saved": filesOnly} {

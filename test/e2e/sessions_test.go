@@ -35,6 +35,9 @@ func TestAKilledCreateStartsNoSession(t *testing.T) {
 }
 
 func TestASessionIsPausedAndResumedByCommand(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts and saves several containers")
+	}
 	t.Parallel()
 	s := queued(t)
 	s.worker()

@@ -32,6 +32,9 @@ func (r *rig) stopMachineWorker(w *worker, p *pool.Pool) {
 }
 
 func TestASessionOutlivesAChangeOfSettings(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts and saves several containers")
+	}
 	r := newMachineRig(t)
 	old, oldPool := r.machineWorker(time.Minute)
 	r.run(leasing(inShell("s", "echo kept > note")))
@@ -70,6 +73,9 @@ func TestASavedSessionResumesOnWhicheverWorkerHasRoom(t *testing.T) {
 }
 
 func TestSavedFilesWaitForAWorkerAndOutliveRedis(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts and saves several containers")
+	}
 	r := newMachineRig(t)
 	old, oldPool := r.machineWorker(time.Minute)
 	for _, name := range []string{"s", "closed", "expired"} {
