@@ -98,6 +98,9 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 	}
 	for _, token := range []string{bob, operator} {
 		for line, described := range operations(t, s, token) {
+			if strings.Contains(line, "/v1/workers") { // which belong to no tenant, and have a test of their own
+				continue
+			}
 			if described.OperationID == "upload-file" {
 				line += "&require_state=true"
 			}
