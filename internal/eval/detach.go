@@ -32,7 +32,12 @@ func (e *Evaluation) Detach(
 	if err != nil {
 		return 0, batch.Summary{}, err
 	}
-	everyPart := func(items []batch.Item[*Sample]) []batch.Item[*Sample] { return items }
+	everyPart := func(items []batch.Item[*Sample]) []batch.Item[*Sample] {
+		if items[0].Value.emptyPatch() {
+			return nil
+		}
+		return items
+	}
 	all := batch.Batch[*Sample]{Backend: e.Backend, Stderr: e.Stderr, Items: r.stream(everyPart)}
 	return all.Detach(ctx, id, to)
 }

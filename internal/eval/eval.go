@@ -17,6 +17,7 @@ import (
 	"github.com/sandq/sandq/internal/batch"
 	"github.com/sandq/sandq/internal/eval/format"
 	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/internal/eval/swebench"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -49,6 +50,9 @@ type Evaluation struct {
 	Fresh       bool
 	// Observe sees each sample, in input order.
 	Observe func(Scored)
+	// Reports, if set, gets each of SWE-bench's predictions, under the RunID of its source's Index.
+	Reports *swebench.Reports
+	RunID   func(source int) string
 
 	// tally and facts are kept from one call of Run to the next.
 	tally *Tally
@@ -79,7 +83,10 @@ func (e *Evaluation) newRun(ctx context.Context) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	if e.Stored != nil {
+	if err := e.Problems.requireMachine(&policy); err != nil {
+		return nil, err
+	}
+	if e.Stored != nil && !e.Problems.patched { // an instance has an image of its own
 		e.Stored.image = policy.Image
 	}
 	r := &run{Evaluation: e, judging: judging{settings: e.Settings, policy: policy}}
@@ -119,6 +126,7 @@ func (e *Evaluation) Run(ctx context.Context) (*Tally, error) {
 		Kept: func(sample *Sample, line []byte) error {
 			verdict, err := readVerdict(line)
 			if err == nil {
+				r.addToReports(sample, &verdict, true)
 				r.record(sample, verdict)
 			}
 			return err
@@ -175,7 +183,8 @@ func (r *run) encode(sample *Sample, result *jobs.Result) ([]byte, error) {
 	if len(sample.earlierRuns) > 0 && result.Status.IsVerdict() {
 		verdict = firstOf(append(sample.earlierRuns, verdict))
 	}
-	r.record(sample, verdict)
+	r.addToReports(sample, &verdict, false)
+	r.record(sample, verdict.WithoutLog())
 	return resultLine(sample, verdict, r.Extract)
 }
 
@@ -242,7 +251,11 @@ func (r *run) firstPart(items []batch.Item[*Sample]) []batch.Item[*Sample] {
 func (r *run) items(sample *Sample, number int) []batch.Item[*Sample] {
 	item := batch.Item[*Sample]{Line: sample.line, Err: sample.err, Value: sample, Basis: sample.row}
 	var parts []jobs.Job
-	if item.Err == nil {
+	if sample.emptyPatch() {
+		parts = []jobs.Job{{Command: []string{"true"}}}
+		r.place(&parts[0], 0)
+		note{Settled: true}.attach(&parts[0])
+	} else if item.Err == nil {
 		parts, item.Basis, item.Err = r.prepare(sample, number)
 	}
 	if item.Err != nil {
@@ -275,6 +288,9 @@ func (r *run) prepare(sample *Sample, number int) (parts []jobs.Job, basis []byt
 	sample.key = fmt.Sprintf("%d.%d.%.12x", sample.file.index, number, hash.Sum(nil))
 	p := &sample.plan
 	_, _ = fmt.Fprintln(hash, p.moreMemory, p.owedMemory, p.owedTime, r.AllCases, r.Extract, max(1, r.Repeat))
+	if _, failed := (&judge.Options{Expected: expected}).ReferenceFailure(); failed {
+		hash.Write([]byte("doubted")) // so that it runs again once the reference passes
+	}
 	basis = fmt.Appendf(nil, "%d %x %s", judgingRevision, hash.Sum(nil), []byte(sample.row))
 	for i := range parts {
 		r.arm(sample, problem, expected, parts, i)

@@ -152,7 +152,7 @@ func (r *run) tasksToCompute(ctx context.Context) (tasks []*task) {
 		if err != nil || ctx.Err() != nil {
 			break // the run itself will get there, and report it
 		}
-		if t := sample.task; sample.err == nil && t.runsReference && !seen[t] {
+		if t := sample.task; sample.err == nil && t.runsReference && !seen[t] && !sample.emptyPatch() {
 			tasks, seen[t] = append(tasks, t), true
 		}
 	}
@@ -187,7 +187,10 @@ func (r *run) keepExpected(ran *reference, result *jobs.Result) error {
 	defer close(ran.done)
 	tests, _ := judge.ReferenceOf(problem.Tests)
 	values, err := tests.Expected(result)
-	if err != nil {
+	if err != nil && ran.task.patched {
+		ran.err = fmt.Errorf("the gold patch of %.100q did not run: %w", ran.task.id, err)
+		return nil
+	} else if err != nil {
 		ran.err = fmt.Errorf("the reference solution of %.100q gave no expected values: %w", ran.task.id, err)
 		return nil
 	}

@@ -21,7 +21,7 @@ const (
 )
 
 // originFields say which model or run wrote a sample.
-var originFields = []string{"model", "model_name", "model_id", "run"}
+var originFields = []string{"model", "model_name", "model_id", modelField, "run"}
 
 func labelsOf(fields *dataset.Fields, names []string) []string {
 	const longest = 200

@@ -110,7 +110,7 @@ var (
 
 // missingModule names the module or header that a sample failed for, or nothing.
 func missingModule(verdict *judge.Verdict) string {
-	if verdict.Outcome == judge.Passed {
+	if verdict.Outcome == judge.Passed || verdict.SWEBench != nil { // whose gold patch speaks for the image
 		return ""
 	}
 	if match := notFound.FindStringSubmatch(verdict.Result + "\n" + verdict.Details); match != nil {

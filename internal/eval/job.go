@@ -2,6 +2,7 @@ package eval
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/sandq/sandq/internal/eval/format"
 	"github.com/sandq/sandq/internal/eval/judge"
@@ -52,7 +53,7 @@ func (s *Settings) plan(problem *format.Problem, policy *jobs.Policy) plan {
 	p := plan{memory: s.Memory, Options: judge.Options{
 		Timeout: cmp.Or(s.Timeout, min(problem.Timeout, policy.TimeoutSeconds)), Forced: s.Timeout != 0,
 		AllCases: s.AllCases, Compare: s.Compare, Tolerance: s.Tolerance, MaxOutput: policy.MaxOutputBytes,
-		MaxTimeout: policy.TimeoutSeconds,
+		OutputCeiling: policy.MaxOutput(), MaxTimeout: policy.TimeoutSeconds,
 	}}
 	if !p.Forced && p.Timeout < problem.Timeout {
 		p.owedTime = problem.Timeout
@@ -71,6 +72,14 @@ func (s *Settings) plan(problem *format.Problem, policy *jobs.Policy) plan {
 		p.moreMemory = granted
 	}
 	return p
+}
+
+// allowedMemory words owedMemory.
+func (p *plan) allowedMemory() string {
+	if p.owedMemory == format.AnyMemory {
+		return "any amount"
+	}
+	return p.owedMemory.String()
 }
 
 // place leaves timeout_seconds unset, which gives the most that the sandbox grants.
@@ -139,6 +148,9 @@ func (j *judging) nextPart(sample *Sample, last note, result *jobs.Result) (*job
 
 // verdict gives none where the sandbox, and not the sample, fell short.
 func (j *judging) verdict(sample *Sample, result *jobs.Result) (judge.Verdict, error) {
+	if sample.emptyPatch() {
+		return judge.EmptyPatch(), nil
+	}
 	if !result.Status.IsVerdict() {
 		return judge.NoVerdict("%s: %s", result.Status, result.Error), nil
 	}
@@ -155,22 +167,32 @@ func (j *judging) verdict(sample *Sample, result *jobs.Result) (judge.Verdict, e
 	if j.training || verdict.Outcome == judge.Passed {
 		return verdict, nil
 	}
-	referenceFailure, referenceFailed := options.ReferenceFailure()
-	switch lacked := j.image.explains(problem, &verdict); {
-	case verdict.Outcome == judge.OutOfMemory && sample.plan.owedMemory != 0:
-		return judge.NoVerdict("out of memory in a sandbox that grants %v, where the benchmark allows %v; "+
-			"raise its memory_bytes, or make a limit count with --memory",
-			j.policy.MaxMemory(), sample.plan.owedMemory), nil
-	case verdict.Outcome == judge.TimedOut && sample.plan.owedTime != 0:
-		return judge.NoVerdict("timed out in a sandbox that grants %v, where the benchmark allows %v; "+
-			"raise its timeout_seconds, or make a limit count with --timeout",
-			options.Timeout, sample.plan.owedTime), nil
-	case lacked != "":
-		return judge.NoVerdict("%s", lacked), nil
-	case referenceFailed:
-		return judge.NoVerdict("%s%s", referenceAlsoFails, referenceFailure), nil
+	if doubt := j.doubt(sample, problem, &verdict, &options); doubt != "" {
+		unscored := judge.NoVerdict("%s", doubt)
+		unscored.SWEBench = verdict.SWEBench
+		return unscored, nil
 	}
 	return verdict, nil
+}
+
+// doubt says how the sandbox may have caused a failure, or nothing.
+func (j *judging) doubt(sample *Sample, problem *format.Problem, verdict *judge.Verdict, options *judge.Options) string {
+	referenceFailure, referenceFailed := options.ReferenceFailure()
+	switch lacked := j.image.explains(problem, verdict); {
+	case verdict.Outcome == judge.OutOfMemory && sample.plan.owedMemory != 0:
+		return fmt.Sprintf("out of memory in a sandbox that grants %v, where the benchmark allows %v; "+
+			"raise its memory_bytes, or make a limit count with --memory",
+			j.policy.MaxMemory(), sample.plan.allowedMemory())
+	case verdict.Outcome == judge.TimedOut && sample.plan.owedTime != 0:
+		return fmt.Sprintf("timed out in a sandbox that grants %v, where the benchmark allows %v; "+
+			"raise its timeout_seconds, or make a limit count with --timeout",
+			options.Timeout, sample.plan.owedTime)
+	case lacked != "":
+		return lacked
+	case referenceFailed:
+		return referenceAlsoFails + referenceFailure
+	}
+	return ""
 }
 
 const referenceAlsoFails = "the problem's reference solution also fails in this sandbox: "

@@ -29,6 +29,12 @@ func rowsOf(record jsontext.Value, field string) iter.Seq[jsontext.Value] {
 	if err != nil {
 		return alone
 	}
+	if predictions := keyedPredictions(fields); predictions != nil {
+		return predictions
+	}
+	if field == "" && hasPatch(fields) {
+		return alone
+	}
 	candidates := listFields
 	if field != "" {
 		candidates = [][2]string{{field, field}}

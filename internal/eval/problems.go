@@ -45,6 +45,8 @@ type Problems struct {
 	// formats and unused count the problems of each format, and with each field that was not applied.
 	formats, unused names
 	rows            int
+	// patched is true if any task is.
+	patched bool
 
 	records spool
 	cache   *cache[*task, *format.Problem]
@@ -73,6 +75,8 @@ type task struct {
 	computed bool
 	// runsReference is true if its reference solution runs before any sample, for that reason or as a check.
 	runsReference bool
+	// patched is true if its samples are patches, as in SWE-bench.
+	patched bool
 	// labels has its value for each field of GroupBy.
 	labels []string
 }
@@ -161,7 +165,7 @@ func (ps *Problems) add(record *dataset.Record) (err error) {
 	if t.excluded {
 		return nil
 	}
-	ps.inOrder = append(ps.inOrder, t)
+	ps.inOrder, ps.patched = append(ps.inOrder, t), ps.patched || t.patched
 	if t.err != nil {
 		ps.unusable = append(ps.unusable, fmt.Sprintf("%s: %v", t.place, t.err))
 		return nil
@@ -198,11 +202,15 @@ func (ps *Problems) describe(t *task, fields *dataset.Fields) *format.Problem {
 	}
 	if t.id == "" && t.err == nil {
 		t.err = errors.New("task_id must be a string or a number")
+		if problem.Format == format.SWEBench {
+			t.err = errors.New("instance_id must be a string or a number")
+		}
 	}
 	if problem.Format == format.MultiPLE {
 		t.language = problem.Language
 	}
 	t.references, t.labels = len(problem.References), labelsOf(fields, ps.GroupBy)
+	t.patched = problem.Format == format.SWEBench
 	_, t.computed = problem.Tests.(*judge.EvalPlus)
 	_, t.runsReference = judge.ReferenceOf(problem.Tests)
 	return problem

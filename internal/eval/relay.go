@@ -20,6 +20,9 @@ type relay struct {
 
 // Submit implements [admit.Backend].
 func (r *relay) Submit(ctx context.Context, job jobs.Job, _ func(jobs.Chunk)) (admit.Pending, error) {
+	if noteOf(job.Metadata).Settled {
+		return ended{result: jobs.Unrun(&job, jobs.Succeeded, "")}, nil
+	}
 	c := &chain{relay: r, first: job, sequence: sequence{job: job}}
 	if sample, found := r.samples.Load(noteOf(job.Metadata).Key); found {
 		c.sample = sample.(*Sample)
@@ -101,6 +104,9 @@ func (c *chain) repeat(whole *jobs.Result) (*jobs.Result, error) {
 		return whole, nil
 	}
 	verdict, err := c.relay.run.verdict(c.sample, whole)
+	if len(c.sample.earlierRuns) > 0 {
+		verdict = verdict.WithoutLog()
+	}
 	c.sample.earlierRuns = append(c.sample.earlierRuns, verdict)
 	c.job, c.sum = c.first, nil
 	return nil, err

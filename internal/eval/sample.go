@@ -16,6 +16,7 @@ import (
 	"github.com/sandq/sandq/internal/eval/extract"
 	"github.com/sandq/sandq/internal/eval/format"
 	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/internal/eval/swebench"
 	"github.com/sandq/sandq/internal/language/pyvalue"
 )
 
@@ -25,7 +26,10 @@ type Sample struct {
 	row  jsontext.Value
 	line int
 	file file
-	id   string
+	// source is the Index of its Source, and model its model_name_or_path.
+	source int
+	model  string
+	id     string
 	// task is nil if the id is missing or unknown.
 	task *task
 	// err is why the sample cannot be scored.
@@ -78,6 +82,7 @@ func (ps *Problems) Samples(source Source) iter.Seq2[*Sample, error] {
 				return
 			}
 			for sample := range ps.samplesOf(&record, &source) {
+				sample.source = source.Index
 				if ps.ByFile {
 					sample.file = file{source.Index, source.Path}
 				}
@@ -116,6 +121,7 @@ func (s *Sample) read(row jsontext.Value, ps *Problems, source *Source) error {
 		return err
 	}
 	s.row, s.labels, s.origins = row, labelsOf(fields, ps.GroupBy), labelsOf(fields, originFields)
+	s.model = dataset.Label(fields.Peek(modelField))
 	s.prompt, _ = dataset.Text(fields.Peek("prompt"))
 	language, _ := dataset.Text(fields.Peek("language"))
 	s.language = format.LanguageName(language)
@@ -135,7 +141,11 @@ func (s *Sample) read(row jsontext.Value, ps *Problems, source *Source) error {
 const certainIDs = 3
 
 func (s *Sample) findTask(fields *dataset.Fields, ps *Problems) error {
-	for i, name := range format.IDFields {
+	names, certain := format.IDFields, certainIDs
+	if ps.patched {
+		names, certain = append([]string{format.InstanceID}, names...), certain+1
+	}
+	for i, name := range names {
 		id := dataset.Label(fields.Peek(name))
 		if id == "" {
 			continue
@@ -148,7 +158,7 @@ func (s *Sample) findTask(fields *dataset.Fields, ps *Problems) error {
 			return fmt.Errorf(`task %.100q is in several languages; give the sample a "language"`, id)
 		}
 		s.id = cmp.Or(s.id, id)
-		if i < certainIDs {
+		if i < certain {
 			return fmt.Errorf("task %.100q is not in the problem file", s.id)
 		}
 	}
@@ -164,13 +174,16 @@ func (s *Sample) findTask(fields *dataset.Fields, ps *Problems) error {
 		}
 	}
 	if s.id == "" {
-		return errors.New("task_id must be a string or a number")
+		return errors.New(names[0] + " must be a string or a number")
 	}
 	return fmt.Errorf("task %.100q is not in the problem file", s.id)
 }
 
 func (s *Sample) findText(fields *dataset.Fields, source *Source) error {
 	names := codeFields
+	if s.task.patched {
+		names = append([]string{patchField}, names...)
+	}
 	if source.Field != "" {
 		names = []string{source.Field}
 	} else if source.Replies {
@@ -185,6 +198,10 @@ func (s *Sample) findText(fields *dataset.Fields, source *Source) error {
 	switch {
 	case source.Field != "":
 		return fmt.Errorf("the sample has no %.100q, as a string", source.Field)
+	case s.task.patched && hasPatch(fields) && fields.Peek(patchField) == nil: // null is an empty patch
+		return nil
+	case s.task.patched:
+		return errors.New(`a prediction needs "model_patch", as a string; --code-field names another field`)
 	case fields.Has(replyFields...) && !source.Replies:
 		return errors.New("the sample has a model's reply but no program; use --extract, or name its field with " +
 			"--code-field")
@@ -201,6 +218,8 @@ func (s *Sample) codeFor(problem *format.Problem, settings *Settings) judge.Code
 		code.Language = cmp.Or(s.language, problem.Language, format.LanguageName(settings.Language))
 	}
 	switch {
+	case settings.Extract && s.field != "" && problem.Format == format.SWEBench:
+		code.Text = swebench.PatchIn(s.text)
 	case settings.Extract && s.field != "":
 		task := extract.Task{Language: code.Language, Prompt: problem.Prompt, Entry: problem.Entry}
 		if problem.Language == "python" {
@@ -275,6 +294,9 @@ func (ps *Problems) CountReferences() (count int) {
 
 func (t *task) reference(solution *judge.Code) *Sample {
 	sample := &Sample{line: t.line, id: t.id, task: t, err: t.err}
+	if t.patched {
+		sample.model = "gold"
+	}
 	row := struct {
 		TaskID   jsontext.Value `json:"task_id,omitzero"`
 		Language string         `json:"language,omitzero"`

@@ -105,7 +105,7 @@ func (s Scorer) Group(ctx context.Context, row *Row) (*Group, error) {
 	planned := s.plan(g.problem, &s.Policy)
 	if planned.owedMemory != 0 {
 		g.Warnings = append(g.Warnings, fmt.Sprintf("the sandbox grants %v of memory, where the benchmark allows %v",
-			s.Policy.MaxMemory(), planned.owedMemory))
+			s.Policy.MaxMemory(), planned.allowedMemory()))
 	}
 	if planned.owedTime != 0 {
 		g.Warnings = append(g.Warnings, fmt.Sprintf("the sandbox grants %v, where the benchmark allows %v",
@@ -223,6 +223,9 @@ func (g *Group) Score(ctx context.Context, completion []byte, run Runner) (Rewar
 	if limits.Bytes(len(sample.code.Text)) > maxProgram {
 		return g.failure(judge.CompileFailed, fmt.Sprintf("the program is longer than %v", maxProgram)), nil
 	}
+	if g.problem.Format == format.SWEBench && sample.code.Text == "" {
+		return g.reward(judge.EmptyPatch()), nil
+	}
 	first, err := g.part(sample, 0)
 	if err != nil {
 		return Reward{}, err
@@ -263,7 +266,7 @@ func (g *Group) checkFailure(sample *Sample, verdict *judge.Verdict, result *job
 	switch plan := &sample.plan; {
 	case ranOutOfMemory(result) && plan.owedMemory != 0:
 		return refuse("ran out of memory in %v, where the benchmark allows %v; raise memory_ceiling_bytes, "+
-			"or make a limit count with the request's memory_bytes", g.policy.MaxMemory(), plan.owedMemory)
+			"or make a limit count with the request's memory_bytes", g.policy.MaxMemory(), plan.allowedMemory())
 	case timedOut && plan.owedTime != 0:
 		return refuse("timed out after %v, where the benchmark allows %v; raise timeout_seconds, "+
 			"or make a limit count with the request's run_timeout_seconds", plan.Timeout, plan.owedTime)

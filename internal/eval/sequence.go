@@ -18,6 +18,8 @@ type note struct {
 	Parts      int          `json:"parts,omitempty"`
 	Token      string       `json:"token,omitempty"`
 	MoreMemory limits.Bytes `json:"more_memory,omitzero"`
+	// Settled marks a job that stands for a sample whose verdict needs no run. It is never submitted.
+	Settled bool `json:"settled,omitempty"`
 }
 
 type metadata struct {

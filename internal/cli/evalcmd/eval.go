@@ -25,7 +25,7 @@ import (
 // Command is the grammar of "sandq eval".
 type Command struct {
 	Samples   []string `arg:"" optional:"" sep:"none" help:"JSON Lines or one JSON array, plain or gzipped; Parquet; or a folder of such files. \"-\" is stdin. Several are compared."`
-	Problems  []string `required:"" sep:"none" placeholder:"FILE" help:"HumanEval, MBPP, EvalPlus, LiveCodeBench, BigCodeBench, APPS, TACO, CodeContests, MultiPL-E, HumanEval-X, a trainer's rows or your own. May be a folder, or repeated."`
+	Problems  []string `required:"" sep:"none" placeholder:"FILE" help:"HumanEval, MBPP, EvalPlus, LiveCodeBench, BigCodeBench, APPS, TACO, CodeContests, MultiPL-E, HumanEval-X, SWE-bench, a trainer's rows or your own. May be a folder, or repeated."`
 	Reference bool     `help:"Score the problem file's own solutions instead of samples."`
 	K         []int    `short:"k" placeholder:"K" help:"The values of k in pass@k; by default 1,10,100, as far as the samples allow."`
 
@@ -52,6 +52,9 @@ type Command struct {
 	Language  string  `group:"Defaults for stdin/stdout problems" placeholder:"NAME" help:"The samples' language; by default python."`
 	Compare   string  `group:"Defaults for stdin/stdout problems" placeholder:"HOW" help:"lines (the default), exact, tokens or floats."`
 	Tolerance float64 `group:"Defaults for stdin/stdout problems" placeholder:"N" help:"For floats; by default 1e-6."`
+
+	RunID     string `group:"SWE-bench" placeholder:"NAME" help:"The run's name in the harness's reports; by default that of the predictions' file."`
+	ReportDir string `group:"SWE-bench" placeholder:"FOLDER" help:"Where to write those reports and logs; by default the current folder."`
 
 	// written are the results files from which a run can resume.
 	written []string
@@ -112,6 +115,9 @@ func (c *Command) Run(ctx context.Context, app *cli.App) error {
 	if c.Detach {
 		return c.detach(ctx, app, run)
 	}
+	if err := c.startReports(run); err != nil {
+		return err
+	}
 	page := report.New()
 	if c.Report != "" {
 		run.Observe = page.Add
@@ -122,7 +128,7 @@ func (c *Command) Run(ctx context.Context, app *cli.App) error {
 	} else if err != nil {
 		return err
 	}
-	return c.conclude(app, tally, page)
+	return errors.Join(finishReports(app, run), c.conclude(app, tally, page))
 }
 
 // prepare finds the mistakes in paths before any time is spent.
@@ -139,7 +145,7 @@ func (c *Command) prepare(app *cli.App) (*eval.Evaluation, error) {
 	}
 	if c.Reference && problems.CountReferences() == 0 {
 		problems.Close()
-		return nil, fmt.Errorf("%s has no solutions: --reference looks for canonical_solution, code or solutions",
+		return nil, fmt.Errorf("%s has no solutions: --reference looks for canonical_solution, code, solutions or patch",
 			strings.Join(c.Problems, ", "))
 	}
 	run := &eval.Evaluation{

@@ -4,16 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/sandq/sandq/internal/admit"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/eval"
+	"github.com/sandq/sandq/internal/eval/format"
 	"github.com/sandq/sandq/jobs"
 )
 
 // backend has the benchmark's own runtime, unless the user has chosen where samples run.
 func (c *Command) backend(ctx context.Context, app *cli.App, problems *eval.Problems) (admit.Backend, error) {
 	c.Pool.BuiltinTimeout = 3600 // a sample's many cases share it, and each has a limit of its own
+	c.Pool.BuiltinMachine = slices.Contains(problems.Formats(), format.SWEBench)
+	c.Pool.EveryJobHasAnImage = len(problems.Formats()) == 1
 	image := problems.Image(c.Language)
 	if image == "" || app.Redis != "" || app.Image != "" {
 		return app.Backend(ctx, c.Pool)

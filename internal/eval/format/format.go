@@ -71,6 +71,7 @@ func has(names ...string) func(*dataset.Fields) bool {
 // readers go from the most particular fields to the most common.
 func readers() []reader {
 	return []reader{
+		{isSWEBench, readSWEBench},
 		{has("base_input", "plus_input"), readEvalPlus},
 		{has("public_test_cases", "private_test_cases"), readLiveCodeBench},
 		{has("input_output"), readAPPS},
@@ -141,7 +142,11 @@ var IDFields = []string{"task_id", "question_id", "problem_id", "id", "problem",
 // ID returns the task's id and its JSON, or nothing.
 func ID(fields *dataset.Fields) (id string, written []byte) {
 	const longest = 300 // "problem" may be the statement
-	for _, name := range IDFields {
+	names := IDFields
+	if isSWEBench(fields) {
+		names = append([]string{InstanceID}, names...)
+	}
+	for _, name := range names {
 		if name == "name" && fields.Has("input_output") { // TACO names a few problems, and is known by row
 			break
 		}

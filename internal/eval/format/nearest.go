@@ -46,6 +46,7 @@ var layouts = []layout{
 	},
 	{kodCode, `"test_code" or "test", with pytest functions`, "test_code", "test_info subset gpt_difficulty trials"},
 	{aceCode, `"test_cases", a list of asserts`, "test_cases", "inferences context_messages question"},
+	{SWEBench, `"FAIL_TO_PASS" and "PASS_TO_PASS"`, "", "fail_to_pass pass_to_pass eval_script test_patch base_commit"},
 }
 
 // unknownLayout names the layout whose fields are most like the row's.

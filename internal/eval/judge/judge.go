@@ -25,8 +25,8 @@ type Options struct {
 	// Compare and Tolerance are for cases that do not choose for themselves.
 	Compare   jobs.Comparison
 	Tolerance float64
-	// MaxOutput is the sandbox's max_output_bytes.
-	MaxOutput limits.Bytes
+	// MaxOutput is the sandbox's max_output_bytes, and OutputCeiling the most that a job may ask for.
+	MaxOutput, OutputCeiling limits.Bytes
 	// MaxTimeout is the sandbox's timeout_seconds, which no limit of a job may pass.
 	MaxTimeout limits.Seconds
 	// Expected is what [Referenced.Expected] returned.

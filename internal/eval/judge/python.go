@@ -174,6 +174,9 @@ func ReferenceOf(tests Tests) (Referenced, bool) {
 	if python, isPython := tests.(*Python); isPython && python.Reference == nil {
 		return nil, false
 	}
+	if instance, isInstance := tests.(*SWEBench); isInstance && instance.Patch == "" {
+		return nil, false
+	}
 	referenced, has := tests.(Referenced)
 	return referenced, has
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/sandq/sandq/internal/eval/swebench"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -63,6 +64,17 @@ type Verdict struct {
 	// Base and Plus are EvalPlus's statuses.
 	Base string `json:"base_status,omitempty"`
 	Plus string `json:"plus_status,omitempty"`
+	// SWEBench is set for a patch whose job has run, or that is empty.
+	SWEBench *swebench.Grade `json:"swebench,omitempty"`
+}
+
+// WithoutLog is for keeping a verdict, since a log may be large.
+func (v Verdict) WithoutLog() Verdict {
+	if v.SWEBench != nil {
+		v.SWEBench = new(*v.SWEBench)
+		v.SWEBench.Log = ""
+	}
+	return v
 }
 
 // Share counts the cases that a sample passed.
