@@ -26,10 +26,12 @@ apply() {
 cd /testbed && saved=$(mktemp) && protected | tar -cf "$saved" --null -T - || exit
 if ! apply || ! protected | xargs -0 rm -f || ! tar -xf "$saved"; then
 	echo ">>>>> Patch Apply Failed$seal"
-	exit
+	exit 1
 fi
 rm "$saved"
 echo ">>>>> Applied Patch$seal"
 # The names of Django's tests depend on the order of its output, as it is with Python's usual buffers.
 unset PYTHONUNBUFFERED
-exec bash /eval.sh
+bash /eval.sh
+# Only a job that fails is told that the kernel has killed one of its processes for memory.
+exit 1
