@@ -8,6 +8,7 @@ import (
 	"github.com/sandq/sandq/internal/cli/fleetcmd"
 	"github.com/sandq/sandq/internal/cli/jobcmd"
 	"github.com/sandq/sandq/internal/cli/sessioncmd"
+	"github.com/sandq/sandq/internal/cli/taskcmd"
 )
 
 // Sandq is the program sandq.
@@ -27,6 +28,7 @@ type Enqueue struct {
 	Run   jobcmd.Run      `cmd:"" help:"Run one program, passing on its output and exit code."`
 	Batch jobcmd.Batch    `cmd:"" help:"Run a file of jobs, and write their results in order."`
 	Eval  evalcmd.Command `cmd:"" help:"Score model samples against a problem set: pass@k."`
+	Task  taskcmd.Command `cmd:"" help:"Run agent tasks in Harbor's format, and score them."`
 	Serve fleetcmd.Serve  `cmd:"" help:"Serve the HTTP API and the dashboard."`
 	MCP   fleetcmd.MCP    `cmd:"" name:"mcp" help:"Serve a sandbox to a model over MCP, on stdin and stdout."`
 
