@@ -13,11 +13,11 @@ GOOS=darwin go build ./cmd/...
 go run ./internal/supervisor/rebuild -check
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
-shellcheck scripts/*.sh test/engines/*.sh examples/rollouts/run.sh examples/slurm/score.sbatch .ci/run
+shellcheck scripts/*.sh internal/eval/swebench/apply.sh test/engines/*.sh examples/rollouts/run.sh examples/slurm/score.sbatch .ci/run
 # Debian's copies, which see the packages installed above.
 /usr/bin/flake8
 /usr/bin/mypy --strict --python-version 3.8 internal/supervisor/python/{main,cells,compile_library}.py
 /usr/bin/mypy --strict internal/eval/harness bench/speed
 /usr/bin/mypy --strict internal/judge/calls
 /usr/bin/mypy --strict --python-version 3.8 internal/judge/apart/python
-/usr/bin/mypy --config-file clients/python/pyproject.toml clients/python/src examples/python examples/rollouts/*.py examples/swebench
+/usr/bin/mypy --config-file clients/python/pyproject.toml clients/python/src examples/python examples/rollouts/*.py
