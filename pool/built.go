@@ -27,12 +27,17 @@ type Keeping struct {
 	Lasting bool `json:"lasting"`
 }
 
-// BuildCacheLifetime is how long a built image is kept, unless it is lasting.
-const BuildCacheLifetime = 7 * 24 * time.Hour
+const (
+	// BuildCacheLifetime is how long a built image is kept, unless it is lasting or its room is needed.
+	BuildCacheLifetime = 7 * 24 * time.Hour
+	// buildCacheGrace is how long a new one keeps its room, for the build or the jobs that it was made for.
+	buildCacheGrace = 15 * time.Minute
+	cacheNote       = "cache"
+)
 
 func (k *Keeping) saving(tenant string) sandbox.Saving {
 	how := sandbox.Saving{
-		Kind: sandbox.KindImage, Tenant: tenant, Config: &k.Config, Lifetime: BuildCacheLifetime, Note: "cache",
+		Kind: sandbox.KindImage, Tenant: tenant, Config: &k.Config, Lifetime: BuildCacheLifetime, Note: cacheNote,
 	}
 	if k.Lasting {
 		how.Lifetime, how.Note = 100*365*24*time.Hour, ""
@@ -56,7 +61,9 @@ func (p *Pool) DescribeImage(ctx context.Context, ref ImageRef) (description ima
 // CopyImage makes a built image of another image's files, and returns its name.
 func (p *Pool) CopyImage(ctx context.Context, ref ImageRef, how Keeping) (name string, _ error) {
 	err := p.withImage(ctx, ref, func(ctx context.Context, s *openSandbox, request sandbox.Request) error {
-		saved, err := s.CopySnapshot(ctx, request, how.saving(ref.Tenant))
+		saved, err := s.withRoom(ctx, func() (sandbox.Snapshot, error) {
+			return s.CopySnapshot(ctx, request, how.saving(ref.Tenant))
+		})
 		name = imageinfo.Built(saved.ID)
 		return err
 	})
@@ -97,7 +104,9 @@ func (p *Pool) withImage(
 		return refuse("image", "%.256q matches none of the allowed_images of sandbox %q", ref.Image, ref.Sandbox)
 	default:
 		release, err := s.UseImage(ctx, ref.Image, func() func() { return func() {} })
-		if err != nil {
+		if err != nil && ctx.Err() == nil && s.Ping(ctx) == nil { // so the engine is not to blame
+			return refuse("image", "%v", err)
+		} else if err != nil {
 			return err
 		}
 		defer release()
@@ -146,8 +155,36 @@ func (p *Pool) SaveImage(ctx context.Context, key string, how Keeping) (string, 
 		return "", err
 	}
 	defer hold.Release(true)
-	saved, err := hold.Container.Save(ctx, how.saving(record.Tenant))
+	saved, err := s.sandbox.withRoom(ctx, func() (sandbox.Snapshot, error) {
+		return hold.Container.Save(ctx, how.saving(record.Tenant))
+	})
 	return imageinfo.Built(saved.ID), err
+}
+
+// withRoom calls save again for as long as it meets the disk limit, and cached images can go. The older half goes
+// each time, since a try is costly and a layer stays until all the steps upon it have gone.
+func (s *openSandbox) withRoom(ctx context.Context, save func() (sandbox.Snapshot, error)) (sandbox.Snapshot, error) {
+	for {
+		saved, full := save()
+		if !errors.Is(full, sandbox.ErrDiskFull) {
+			return saved, full
+		}
+		cached, err := s.Manifests(ctx)
+		cached = slices.DeleteFunc(cached, func(m sandbox.Manifest) bool {
+			isNew := time.Until(m.Snapshot.Expires) > BuildCacheLifetime-buildCacheGrace
+			return m.Kind != sandbox.KindImage || m.Note != cacheNote || isNew
+		})
+		if err != nil || len(cached) == 0 {
+			return saved, full
+		}
+		slices.SortFunc(cached, func(a, b sandbox.Manifest) int { return a.Snapshot.Created.Compare(b.Snapshot.Created) })
+		for _, oldest := range cached[:(len(cached)+1)/2] {
+			err := s.DeleteSnapshot(ctx, oldest.Tenant, oldest.Snapshot.ID)
+			if err != nil && !errors.Is(err, sandbox.ErrNoSnapshot) {
+				return saved, errors.Join(full, err)
+			}
+		}
+	}
 }
 
 // bareRequest is for a compiler's or a checker's container, of the job's image.

@@ -95,11 +95,10 @@ func (h *buildHost) Find(ctx context.Context, name string) (build.Image, error) 
 	if refusal, ok := errors.AsType[*jobs.FieldError](err); ok {
 		return image, build.Errorf(build.Refused, "%s", refusal.Reason)
 	}
-	if err != nil {
-		if errors.Is(err, fleet.ErrNoWorker) || errors.Is(err, fleet.ErrLost) || IsUnavailable(err) || ctx.Err() != nil {
-			return image, err
-		}
+	if errors.Is(err, errNoImage) {
 		return image, build.Errorf(build.Refused, "%v", err)
+	} else if err != nil {
+		return image, err
 	}
 	policy, err := h.service.Policy(ctx, h.sandbox)
 	if err == nil && !policy.AllowsImage(image.Name) { // so it is the sandbox's own

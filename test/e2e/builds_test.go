@@ -77,7 +77,7 @@ func TestTheOCIEngineBuildsADockerPath(t *testing.T) {
 		assert.Equal(t, fmt.Sprintf("%s\ncopied\ngiven\n", s.instance), ran.stdout, ran.stderr)
 		assert.Equal(t, builds, strings.Count(ran.stderr, "Building "))
 	}
-	assert.Regexp(t, `^default\tsandq-build:\w+\n$`, s.enqueue("build", "--rebuild").stdout)
+	assert.Regexp(t, `^default\tsandq-build:\w+\n$`, s.startWorker("build", "--rebuild").wait().stdout)
 	s.write("app/Dockerfile", "FROM "+testenv.TaskImage(t, ""), "RUN --network=none exit 4")
-	assert.Contains(t, s.enqueue("build").stderr, "line 2: RUN --network=none exit 4: the command exited with code 4")
+	assert.Contains(t, s.startWorker("build").wait().stderr, "line 2: RUN --network=none exit 4: the command exited with code 4")
 }
