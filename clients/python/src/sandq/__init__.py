@@ -2,6 +2,7 @@
 from . import rewards
 from ._async import AsyncClient
 from ._async_handles import AsyncJob, AsyncProcess, AsyncSession
+from ._build import BuildError, BuiltImage
 from ._errors import APIError, AuthError, NotFoundError, OutputLostError, SandqError, UnavailableError
 from ._records import Chunk, Entry, ImageStatus, Lease, Network, Output, Port, ProcessInfo, SessionInfo, Snapshot
 from ._results import CaseResult, CellError, Compilation, Outcome, Placement, Result, Timing, Usage
@@ -10,8 +11,8 @@ from ._sync import Client
 from ._sync_handles import Job, Process, Session
 
 __all__ = [
-    "APIError", "AsyncClient", "AsyncJob", "AsyncProcess", "AsyncSession", "AuthError", "CaseResult", "CellError",
-    "Chunk", "Client", "Compilation", "Entry", "ImageStatus", "Job", "Lease", "Network", "NotFoundError", "Outcome",
-    "Output", "OutputLostError", "Placement", "Port", "Process", "ProcessInfo", "Result", "SandqError", "Score",
-    "Session", "SessionInfo", "Snapshot", "Timing", "UnavailableError", "Usage", "rewards",
+    "APIError", "AsyncClient", "AsyncJob", "AsyncProcess", "AsyncSession", "AuthError", "BuildError", "BuiltImage",
+    "CaseResult", "CellError", "Chunk", "Client", "Compilation", "Entry", "ImageStatus", "Job", "Lease", "Network",
+    "NotFoundError", "Outcome", "Output", "OutputLostError", "Placement", "Port", "Process", "ProcessInfo", "Result",
+    "SandqError", "Score", "Session", "SessionInfo", "Snapshot", "Timing", "UnavailableError", "Usage", "rewards",
 ]
