@@ -121,7 +121,22 @@ func (p *Project) load(ctx context.Context) (*types.Project, error) {
 	if err != nil {
 		return nil, err
 	}
+	if p.Harbor == nil {
+		allowNoImage(model)
+	}
 	return loader.ModelToProject(model, loader.ToOptions(&details, options), details)
+}
+
+// sandboxImage stands for the sandbox's own, since the library wants every service to name one.
+const sandboxImage = "(the sandbox's)"
+
+func allowNoImage(model map[string]any) {
+	services, _ := model["services"].(map[string]any)
+	for _, written := range services {
+		if service, ok := written.(map[string]any); ok && service["image"] == nil && service["build"] == nil {
+			service["image"] = sandboxImage
+		}
+	}
 }
 
 // envFile is empty if the project has no such file.

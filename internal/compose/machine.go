@@ -33,6 +33,9 @@ func (p *Project) machine(loaded *types.Project, name string) (Machine, error) {
 		Entrypoint: s.Entrypoint, Command: s.Command, Cwd: s.WorkingDir, User: s.User,
 		After: dependencies(loaded, name), Once: isAwaitedToEnd(loaded, name), Readiness: readiness(s.HealthCheck),
 	}}
+	if s.Image == sandboxImage {
+		machine.Service.Image = ""
+	}
 	prebuilt := p.Harbor != nil && p.Harbor.Image != "" && name == HarborMain
 	if b := s.Build; b != nil && !prebuilt {
 		if !isRelative(b.Context) {

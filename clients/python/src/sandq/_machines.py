@@ -89,14 +89,15 @@ class Project:
             return await self.client._drive(self.client._api.ask(Request("POST", "/v1/compose", content=body)))
         except APIError as error:
             if error.status == 422:
-                raise ValueError(f"the Compose file: {error.message}") from None
+                raise ValueError(f"the Compose file: {error.message.removeprefix('file: ')}") from None
             raise
 
     async def start(self, folder: Path, plan: Mapping[str, Any], *, labels: Mapping[str, str],
                     env: Mapping[str, str] | None = None, budget: Mapping[str, Any] | None = None,
                     network: Mapping[str, Any] | None = None) -> None:
         """Builds the images, and returns once every service is ready. The file's own settings take precedence."""
-        services = [{**machine["service"], "image": await self._image(folder, machine)} for machine in plan["machines"]]
+        services: list[dict[str, Any]] = [
+            {**machine["service"], "image": await self._image(folder, machine)} for machine in plan["machines"]]
         main = next(service for service in services if service.get("main"))
         settings: dict[str, Any] = {
             "image": main.pop("image") or None, "env": {**(env or {}), **main.pop("environment", {})},

@@ -137,7 +137,9 @@ class SandqEnvironment(BaseEnvironment):
     async def _with_rules(self, policy: Any, apply: Any) -> None:
         phases = [self.network_policy, policy, *getattr(self, "_phase_network_policies", ())]
         if all(_is_public(phase) for phase in phases):
-            return None if self._machines() else await apply(None)
+            if not self._machines():  # it starts with its sandbox's rules, and keeps them
+                await apply(None)
+            return
         hosts = list(policy.allowed_hosts)
         try:
             await apply(_WEB if _is_public(policy) else
