@@ -60,13 +60,15 @@ func TestTheTutorialsRunAsWritten(t *testing.T) {
 	}
 }
 
-// followTutorial changes only what another test could share: the port, the instance and its folder.
+// followTutorial changes only the images, and what another test could share: the port, the instance and its folder.
 func followTutorial(t *testing.T, page string) {
 	testenv.Output(t, filepath.Join(testenv.Root(), "scripts", "need.sh"), "curl", "python3-httpx", "python3-tqdm")
 	address := testenv.FreeAddr(t)
 	s := embedded(t).with("SANDQ_LISTEN="+address, "SANDQ_DATA_DIR=state", "SANDQ_DRAIN_SECONDS=1", "NO_PROXY=127.0.0.1")
 	s = s.with("PYTHONPATH="+filepath.Join(testenv.Root(), "clients", "python", "src"), "PYTHONDONTWRITEBYTECODE=1")
 	require.NoError(t, os.CopyFS(filepath.Join(s.folder, "examples"), os.DirFS(filepath.Join(testenv.Root(), "examples"))))
+	const dockerfile = "examples/tasks/top-words/environment/Dockerfile"
+	s.write(dockerfile, strings.Replace(s.read(dockerfile), "python:3.13-slim", testenv.Image(t, "python"), 1))
 	steps := stepsOf(strings.NewReplacer("127.0.0.1:8080", address, "~/.local/state/sandq/default", "state").Replace(page))
 	require.NotEmpty(t, steps)
 
