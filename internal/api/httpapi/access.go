@@ -30,7 +30,7 @@ const tokenPrefix = "/t/"
 var publicPaths = []string{"/", "/healthz", "/readyz", "/v1/ping", "/openapi.json"}
 
 // jsonTypes all need a CORS preflight, so a page of another site cannot send them.
-var jsonTypes = []string{"application/json", "application/x-ndjson", "application/jsonl"}
+var jsonTypes = []string{"application/json", "application/x-ndjson", "application/jsonl", "application/x-tar"}
 
 // call is what handlers know of their request.
 type call struct {
