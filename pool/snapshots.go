@@ -103,7 +103,7 @@ func (s *session) saveSnapshot(ctx context.Context, how sandbox.Saving) (sandbox
 		return snapshot, err
 	}
 	defer hold.Release(true)
-	snapshot, err = hold.Container.Save(ctx, how)
+	snapshot, err = s.sandbox.withRoom(ctx, func() (sandbox.Snapshot, error) { return hold.Container.Save(ctx, how) })
 	if err != nil && !hold.Container.Alive() {
 		return snapshot, ErrNoSession
 	}
