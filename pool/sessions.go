@@ -80,6 +80,16 @@ func (p *Pool) Keys(ended bool) (keys []string) {
 // CloseSession removes a session's container or saved files once its running job has ended, and forgets any loss.
 // It leaves an epoch later than the given one alone, so a close is safe to repeat.
 func (p *Pool) CloseSession(ctx context.Context, key string, epoch int64) error {
+	if s, record := p.sessions.find(key); s != nil && (epoch == AnyEpoch || record.Epoch <= epoch) {
+		s.change(func(record *sessions.Record) {
+			// From now on the lease's end stops the running job, where a pause would wait for it.
+			if record.Linger() > 0 {
+				lease := *record.Lease
+				lease.AutoPause, record.Lease = nil, &lease
+				record.Version++
+			}
+		})
+	}
 	if err := p.endSession(ctx, key, epoch, sessions.ByClose); err != nil {
 		return err
 	}
