@@ -123,10 +123,8 @@ func TestUploadsOverASlowLinkToRedisAreSentOnce(t *testing.T) {
 		t.Run(side, func(t *testing.T) {
 			t.Parallel()
 			s, link, workerLink := overLinks(t, usualPatience)
-			if side == "worker" {
-				link = workerLink
-			}
-			link.SetRate(rate)
+			map[string]*loopback.Proxy{"server": link, "worker": workerLink}[side].SetRate(rate)
+			before := link.Carried()
 			var sending sync.WaitGroup
 			for i := range uploads {
 				sending.Go(func() {
@@ -135,7 +133,7 @@ func TestUploadsOverASlowLinkToRedisAreSentOnce(t *testing.T) {
 				})
 			}
 			sending.Wait()
-			assert.Less(t, link.Carried(), uploads*size+wire.MaxData)
+			assert.Less(t, link.Carried()-before, uploads*size+wire.MaxData/2, "what the server has sent")
 			assert.Equal(t, fmt.Sprintln(uploads*size), s.sh(t, "cat /tmp/[0-9] | wc -c"))
 		})
 	}
