@@ -88,7 +88,6 @@ func (h *Handler) addRefusals() {
 }
 
 var (
-	errBuildSteps = notOffered("template builds with steps", "build the image yourself, and name it with from_image")
 	errVolumes    = notOffered("volumes", "give the sandbox a workspace in sandq.yaml")
 	errOtherRoute = notOffered("this route of E2B's API", "docs/e2b.md lists those that it does")
 )
