@@ -40,13 +40,20 @@ def remove(path: str) -> None:
 class Editor:
     def __init__(self, seed: int, odd: bool, roots: list[str]) -> None:
         self.random, self.odd, self.roots = random.Random(seed), odd, roots
+        # fuse-overlayfs hides a name that begins with .wh., and applies an edit of an image's hard link to any of its names.
+        with open("/proc/mounts") as mounts:
+            self.on_fuse = roots[0] == "/tree" and " / fuse.fuse-overlayfs " in mounts.read()
+        linked = [path for path in walk(roots[0]) if is_file(path) and os.lstat(path).st_nlink > 1]
+        self.spared = set(linked) if self.on_fuse else set()
 
     def old(self, wanted: Callable[[str], bool] = lambda _: True) -> str:
-        return self.random.choice([path for root in self.roots for path in walk(root) if wanted(path)])
+        paths = [path for root in self.roots for path in walk(root) if path not in self.spared]
+        return self.random.choice([path for path in paths if wanted(path)])
 
     def new(self) -> str:
         folder = self.random.choice(self.roots) if self.random.random() < 0.4 else self.old(is_folder)
-        path = os.path.join(folder, self.random.choice(NAMES + ODD_NAMES * self.odd))
+        odd = self.odd and not (self.on_fuse and folder.startswith("/tree"))
+        path = os.path.join(folder, self.random.choice(NAMES + ODD_NAMES * odd))
         remove(path)
         return path
 
@@ -139,7 +146,7 @@ def xattrs(path: str) -> list[tuple[str, bytes]]:
 
 
 def describe(roots: list[str]) -> None:
-    first_names: dict[tuple[int, int], str] = {}
+    first_names: dict[tuple[int, int, str], str] = {}
     for path in (path for root in roots for path in walk(root)):
         status = os.lstat(path)
         facts: list[object] = [path, stat.filemode(status.st_mode), status.st_uid, status.st_gid, xattrs(path)]
@@ -148,7 +155,8 @@ def describe(roots: list[str]) -> None:
         if is_file(path):
             with open(path, "rb") as file:
                 facts.append(hashlib.sha256(file.read()).hexdigest()[:12])
-            facts.append(first_names.setdefault((status.st_dev, status.st_ino), path))
+            # A file that an overlay has copied up may keep the number of its other names.
+            facts.append(first_names.setdefault((status.st_dev, status.st_ino, repr(facts[1:])), path))
         elif os.path.islink(path):
             facts.append(os.readlink(path))
         print(ascii(facts).replace("n" * 200, "n..."))

@@ -34,7 +34,9 @@ func (l *spooledLayer) close() { _ = l.file.Close() }
 
 // spoolLayer turns the stream that write produces into a tar archive. With ofImage, it leaves sockets out and
 // fills large holes, as a build does.
-func spoolLayer(write func(io.Writer) error, most limits.Bytes, ofImage bool) (*spooledLayer, error) {
+func spoolLayer(
+	write func(io.Writer) error, most limits.Bytes, config *engine.ImageConfig, ofImage bool,
+) (*spooledLayer, error) {
 	file, err := os.CreateTemp("", "sandq-layer-")
 	if err != nil {
 		return nil, err
@@ -43,7 +45,9 @@ func spoolLayer(write func(io.Writer) error, most limits.Bytes, ofImage bool) (*
 	digester := digest.Canonical.Digester()
 	buffered := bufio.NewWriterSize(io.MultiWriter(file, digester.Hash()), 256<<10)
 	stream, written := engine.Pipe(write)
-	c := converter{from: changes.NewReader(stream, int64(most)), to: tar.NewWriter(buffered), ofImage: ofImage}
+	c := converter{
+		from: changes.NewReader(stream, int64(most)), to: tar.NewWriter(buffered), config: config, ofImage: ofImage,
+	}
 	err = c.convert()
 	if failure := written(); err == nil {
 		err = errors.Join(failure, buffered.Flush())
@@ -59,6 +63,7 @@ func spoolLayer(write func(io.Writer) error, most limits.Bytes, ofImage bool) (*
 type converter struct {
 	from    *changes.Reader
 	to      *tar.Writer
+	config  *engine.ImageConfig
 	ofImage bool
 	// holes counts the zeros that stand for them.
 	holes int64
@@ -75,12 +80,24 @@ func (c *converter) convert() error {
 		if e.Kind == changes.Socket && c.ofImage {
 			e.Kind = changes.Deleted
 		}
-		if name := c.from.Path(); !fitsImage(e, name) {
+		name := c.from.Path()
+		// Docker fills a volume with a copy for each name.
+		if !fitsImage(e, name) || (e.Kind == changes.Link && !c.ofImage && inVolume(c.config, name)) {
 			return fmt.Errorf("%w: %.200q", errUnfit, name)
-		} else if err := c.add(e, name); err != nil {
+		}
+		if err := c.add(e, name); err != nil {
 			return err
 		}
 	}
+}
+
+func inVolume(config *engine.ImageConfig, name string) bool {
+	for volume := range config.Volumes {
+		if strings.HasPrefix("/"+name, path.Join("/", volume)+"/") {
+			return true
+		}
+	}
+	return false
 }
 
 var tarTypes = map[changes.Kind]byte{

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path"
 	"strconv"
 	"strings"
 
@@ -148,12 +147,8 @@ func (s *Sandbox) checkNames(stream *changes.Reader, config *engine.ImageConfig)
 		if inTmpfs || s.engine.System.Driver != "fuse-overlayfs" || !strings.HasPrefix(e.Name, whiteout) {
 			continue
 		}
-		name, inVolume := "/"+stream.Path(), false
-		for volume := range config.Volumes {
-			inVolume = inVolume || strings.HasPrefix(name, path.Join("/", volume)+"/")
-		}
-		if !inVolume {
-			return fmt.Errorf("the engine's storage driver, fuse-overlayfs, cannot have a file named %.200q", name)
+		if name := stream.Path(); !inVolume(config, name) {
+			return fmt.Errorf("the engine's storage driver, fuse-overlayfs, cannot have a file named %.200q", "/"+name)
 		}
 	}
 }

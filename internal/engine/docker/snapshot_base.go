@@ -81,7 +81,7 @@ func (s *Sandbox) provideBase(
 	} else if same != "" {
 		return 0, s.holdBase(ctx, base, same)
 	}
-	layer, err := spoolLayer(write, most, true)
+	layer, err := spoolLayer(write, most, &engine.ImageConfig{}, true)
 	if err != nil {
 		return 0, err
 	}

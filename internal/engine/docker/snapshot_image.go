@@ -137,7 +137,7 @@ func (s *Sandbox) makeImage(
 	var spooled []*spooledLayer
 	for i, layer := range o.Layers[made:] {
 		write := func(to io.Writer) error { return s.sendLayer(ctx, layer.ID, to) }
-		one, err := spoolLayer(write, s.host.LargestLayer(engine.KindSession), layer.Kind == engine.KindImage)
+		one, err := spoolLayer(write, s.host.LargestLayer(engine.KindSession), &o.Config, layer.Kind == engine.KindImage)
 		if errors.Is(err, errUnfit) {
 			s.unfit.Add(layer.ID, true)
 		}

@@ -23,7 +23,11 @@ func Pack(to io.Writer, trees ...Tree) error {
 	return w.Close()
 }
 
-type inode struct{ device, number uint64 }
+// inode has a time too, since a file that an overlay has copied up may keep the number of its other names.
+type inode struct {
+	device, number uint64
+	changed        unix.Timespec
+}
 
 type packer struct {
 	Tree
@@ -204,10 +208,11 @@ func (p *packer) packFile(v visit, e *Entry, path string, stat *unix.Stat_t) (er
 	if err := errors.Join(err, p.readXattrs(byPath(v.folder, e.Name), e)); err != nil {
 		return err
 	}
-	if first, seen := p.links[inode{stat.Dev, stat.Ino}]; seen {
+	identity := inode{stat.Dev, stat.Ino, stat.Ctim}
+	if first, seen := p.links[identity]; seen {
 		e.Kind, e.Target, e.Size = Link, first, 0
 	} else if stat.Nlink > 1 {
-		p.links[inode{stat.Dev, stat.Ino}] = path[1:]
+		p.links[identity] = path[1:]
 	}
 	if err := p.write(e); err != nil || e.Kind != File {
 		return err
