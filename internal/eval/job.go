@@ -176,7 +176,9 @@ func (j *judging) verdict(sample *Sample, result *jobs.Result) (judge.Verdict, e
 }
 
 // doubt says how the sandbox may have caused a failure, or nothing.
-func (j *judging) doubt(sample *Sample, problem *format.Problem, verdict *judge.Verdict, options *judge.Options) string {
+func (j *judging) doubt(
+	sample *Sample, problem *format.Problem, verdict *judge.Verdict, options *judge.Options,
+) string {
 	referenceFailure, referenceFailed := options.ReferenceFailure()
 	switch lacked := j.image.explains(problem, verdict); {
 	case verdict.Outcome == judge.OutOfMemory && sample.plan.owedMemory != 0:
