@@ -45,9 +45,10 @@ func TestWhatWorksUnderDockerRunWorksInAMachine(t *testing.T) {
 		{"ping", "root", `ping -c 1 127.0.0.1 >/dev/null; echo works`},
 		{"ping, by its file's capability", "dev", `getcap /bin/ping | grep -q net_raw; ping -c 1 127.0.0.1 >/dev/null; echo works`},
 		{"ping, with none", "dev", `cp /bin/ping ~; ~/ping -c 1 127.0.0.1 >/dev/null; echo works`},
-		{"chroot, with a device", "root", `mkdir -p /jail/dev; mknod /jail/dev/zero c 1 5; mkfifo /jail/dev/pipe
-			grep -q ' / fuse' /proc/mounts || head -c 1 /jail/dev/zero >/dev/null # FUSE has no devices
-			cp --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') /jail; chroot /jail /bin/sh -c 'test -c /dev/zero && echo works'`},
+		{"mknod", "root", `mkfifo /pipe; grep -q 4294967295 /proc/self/uid_map || { echo works; exit; } # not if rootless
+			mknod /zero c 1 5; grep -q ' / fuse' /proc/mounts || head -c 1 /zero >/dev/null; echo works # FUSE opens none`},
+		{"chroot", "root", `mkdir /jail
+			cp --parents /bin/sh $(ldd /bin/sh | grep -o '/[^ ]*') /jail; chroot /jail /bin/sh -c 'echo works'`},
 		{"setcap", "root", `cp /bin/cat /opt/cat; setcap cap_dac_override+ep /opt/cat; (umask 077; echo works >/opt/secret)
 			su dev -c '! cat /opt/secret 2>/dev/null && /opt/cat /opt/secret'`},
 		{"drop capabilities", "root", `setpriv --bounding-set -all echo works`},
