@@ -122,7 +122,7 @@ type ContainerInfo struct {
 	Name  string `json:"name"`
 	Image string `json:"image"`
 	State string `json:"state"`
-	// Role is "sandbox", "compiler", "service" or "stream". It and the next three
+	// Role is "sandbox", "compiler", "service", "stream" or "files". It and the next three
 	// are empty for a container that sandq did not start.
 	Role     string    `json:"role"`
 	Instance string    `json:"instance"`

@@ -10,7 +10,7 @@ import stat
 import sys
 from typing import Callable
 
-NAMES = ["a", "b", "c", "d", "e", ".hidden", "with space", "new\nline", "caf\u00e9", os.fsdecode(b"\xff\xfe"), "n" * 200]
+NAMES = ["a", "b", "c", "d", "e", ".hidden", "a space", "new\nline", "caf\u00e9", os.fsdecode(b"\xff\xfe"), "n" * 200]
 # An image's layer cannot have these, or a deletion of the last.
 ODD_NAMES = [".wh.a", ".wh.note", "n" * 255]
 
@@ -40,7 +40,7 @@ def remove(path: str) -> None:
 class Editor:
     def __init__(self, seed: int, odd: bool, roots: list[str]) -> None:
         self.random, self.odd, self.roots = random.Random(seed), odd, roots
-        # fuse-overlayfs hides a name that begins with .wh., and applies an edit of an image's hard link to any of its names.
+        # fuse-overlayfs hides names that begin with .wh., and applies an edit of a lower hard link to any of its names.
         with open("/proc/mounts") as mounts:
             self.on_fuse = roots[0] == "/tree" and " / fuse.fuse-overlayfs " in mounts.read()
         linked = [path for path in walk(roots[0]) if is_file(path) and os.lstat(path).st_nlink > 1]
@@ -121,7 +121,8 @@ class Editor:
 
     def set_xattr(self) -> None:
         path = self.old(lambda path: is_file(path) or is_folder(path))
-        os.setxattr(path, "user." + self.random.choice("xyz"), self.random.choice([b"1", b"\0\xff\n"] + [b""] * self.odd))
+        name = "user." + self.random.choice("xyz")
+        os.setxattr(path, name, self.random.choice([b"1", b"\0\xff\n"] + [b""] * self.odd))
 
     def remove_xattr(self) -> None:
         path = self.old(lambda path: bool(xattrs(path)))
