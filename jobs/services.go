@@ -52,7 +52,8 @@ type Service struct {
 // Readiness is a command that succeeds once a service is ready. With no command, it is ready at once.
 type Readiness struct {
 	Command []string `json:"command,omitempty"`
-	// It is tried at least every second, for TimeoutSeconds each time, until WithinSeconds have passed. Both are 30 by default.
+	// It is tried at least every second, for TimeoutSeconds each time, until WithinSeconds have passed.
+	// Both are 30 by default.
 	TimeoutSeconds limits.Seconds `json:"timeout_seconds,omitempty"`
 	WithinSeconds  limits.Seconds `json:"within_seconds,omitempty"`
 }

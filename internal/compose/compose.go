@@ -104,7 +104,8 @@ func (p *Project) load(ctx context.Context) (*types.Project, error) {
 		details.ConfigFiles = []types.ConfigFile{{Filename: "Harbor's defaults", Config: p.Harbor.base()}}
 	}
 	// With no content, the library would read a file of that name.
-	details.ConfigFiles = append(details.ConfigFiles, types.ConfigFile{Filename: "the file", Content: []byte(p.File + "\n")})
+	file := types.ConfigFile{Filename: "the file", Content: []byte(p.File + "\n")}
+	details.ConfigFiles = append(details.ConfigFiles, file)
 	options := []func(*loader.Options){func(o *loader.Options) {
 		o.SetProjectName("sandq", true)
 		// Each of these would read this host's files.

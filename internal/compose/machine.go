@@ -69,7 +69,8 @@ func isRelative(name string) bool {
 func copyOf(volume *types.ServiceVolumeConfig) (Build, error) {
 	switch {
 	case !isRelative(volume.Source):
-		return Build{}, fmt.Errorf("volumes: %q is a path of the host; a machine gets only copies of relative ones", volume.Source)
+		return Build{}, fmt.Errorf("volumes: %q is a path of the host; a machine gets only copies of relative ones",
+			volume.Source)
 	case slices.Contains([]string{"/etc/hosts", "/etc/hostname", "/etc/resolv.conf"}, volume.Target):
 		return Build{}, fmt.Errorf("volumes: %s belongs to the session's network", volume.Target)
 	}
@@ -79,7 +80,8 @@ func copyOf(volume *types.ServiceVolumeConfig) (Build, error) {
 		folder, name = source, "."
 	}
 	if strings.ContainsAny(name+volume.Target, `*?[$\"'`) {
-		return Build{}, fmt.Errorf("volumes: %q has a character that a Dockerfile's COPY would expand", name+":"+volume.Target)
+		return Build{}, fmt.Errorf("volumes: %q has a character that a Dockerfile's COPY would expand",
+			name+":"+volume.Target)
 	}
 	paths, _ := json.Marshal([]string{name, volume.Target})
 	inline := fmt.Sprintf("ARG %s\nFROM ${%[1]s}\nCOPY %s\n", BaseArgument, paths)
@@ -91,7 +93,8 @@ func (p *Project) environment(s *types.ServiceConfig, variables types.Mapping) (
 	for _, file := range s.EnvFiles {
 		name := path.Clean(file.Path)
 		if _, found := p.EnvFiles[name]; !found && bool(file.Required) {
-			return nil, fmt.Errorf("env_file: %q is missing; it must be beside the file, with env in its name", file.Path)
+			return nil, fmt.Errorf("env_file: %q is missing; it must be beside the file, with env in its name",
+				file.Path)
 		}
 		values, err := p.envFile(name, variables)
 		if err != nil {
@@ -124,13 +127,16 @@ func aliases(loaded *types.Project, name string) []string {
 
 func budget(s *types.ServiceConfig) limits.Budget {
 	own := limits.Budget{
-		CPU: cores(s.CPUS), Memory: limits.Bytes(s.MemLimit), PIDs: max(0, s.PidsLimit), Scratch: limits.Bytes(s.ShmSize),
+		CPU: cores(s.CPUS), Memory: limits.Bytes(s.MemLimit), PIDs: max(0, s.PidsLimit),
+		Scratch: limits.Bytes(s.ShmSize),
 	}
 	if s.Deploy == nil || s.Deploy.Resources.Limits == nil {
 		return own
 	}
 	most := s.Deploy.Resources.Limits
-	return own.Or(limits.Budget{CPU: cores(float32(most.NanoCPUs)), Memory: limits.Bytes(most.MemoryBytes), PIDs: most.Pids})
+	return own.Or(limits.Budget{
+		CPU: cores(float32(most.NanoCPUs)), Memory: limits.Bytes(most.MemoryBytes), PIDs: most.Pids,
+	})
 }
 
 // cores gives 0.1 for 0.1, which a plain conversion would put above a sandbox's 0.1.

@@ -15,9 +15,10 @@ var accepted = map[string]string{
 	"": "services networks volumes | name",
 	"service": "image build command entrypoint environment env_file working_dir user healthcheck depends_on links " +
 		"hostname container_name networks network_mode volumes cpus mem_limit pids_limit shm_size deploy cap_add " +
-		"privileged profiles | init restart stop_grace_period stop_signal ports expose labels annotations logging tty " +
-		"stdin_open attach pull_policy platform tmpfs mem_reservation memswap_limit cpu_shares develop",
-	"build":  "context dockerfile dockerfile_inline args target | labels tags cache_from cache_to no_cache pull platforms network",
+		"privileged profiles | init restart stop_grace_period stop_signal ports expose labels annotations logging " +
+		"tty stdin_open attach pull_policy platform tmpfs mem_reservation memswap_limit cpu_shares develop",
+	"build": "context dockerfile dockerfile_inline args target | " +
+		"labels tags cache_from cache_to no_cache pull platforms network",
 	"deploy": "resources replicas | restart_policy labels mode",
 }
 
@@ -73,22 +74,26 @@ func checkNetworks(loaded *types.Project, main string) (offline bool, _ error) {
 	offline = isOffline(loaded, main)
 	for _, name := range loaded.ServiceNames() {
 		s := loaded.Services[name]
-		if mode := s.NetworkMode; !slices.Contains([]string{"", "bridge", "none"}, mode) && !strings.HasPrefix(mode, "service:") {
+		mode := s.NetworkMode
+		if !slices.Contains([]string{"", "bridge", "none"}, mode) && !strings.HasPrefix(mode, "service:") {
 			return false, fmt.Errorf("services.%s.network_mode: a session cannot join %q", name, mode)
 		}
 		for network, place := range s.Networks {
 			if place != nil && place.Ipv4Address+place.Ipv6Address != "" {
-				return false, fmt.Errorf("services.%s.networks.%s: a service has no address of its own; use its name", name, network)
+				return false, fmt.Errorf("services.%s.networks.%s: a service has no address of its own; use its name",
+					name, network)
 			}
 		}
 		shared := slices.ContainsFunc(networksOf(loaded, name), func(network string) bool {
 			return slices.Contains(networksOf(loaded, main), network)
 		})
 		if name != main && !shared {
-			return false, fmt.Errorf("services.%s: it shares no network with %s, and a session has only one", name, main)
+			return false, fmt.Errorf("services.%s: it shares no network with %s, and a session has only one",
+				name, main)
 		}
 		if offline && !isOffline(loaded, name) {
-			return false, fmt.Errorf("services.%s: it has a way out that %s lacks, and a session has only one network", name, main)
+			return false, fmt.Errorf("services.%s: it has a way out that %s lacks, and a session has only one network",
+				name, main)
 		}
 	}
 	return offline, nil
@@ -106,7 +111,9 @@ func networksOf(loaded *types.Project, name string) []string {
 }
 
 func isOffline(loaded *types.Project, name string) bool {
-	return !slices.ContainsFunc(networksOf(loaded, name), func(network string) bool { return !loaded.Networks[network].Internal })
+	return !slices.ContainsFunc(networksOf(loaded, name), func(network string) bool {
+		return !loaded.Networks[network].Internal
+	})
 }
 
 // checkPorts refuses two services that say they listen on one port.
@@ -120,7 +127,8 @@ func checkPorts(loaded *types.Project) error {
 		for _, port := range ports {
 			port = strings.TrimSuffix(port, "/tcp")
 			if other := users[port]; other != "" && other != name {
-				return fmt.Errorf("services.%s: %s has port %s too, and a session's services share their ports", name, other, port)
+				return fmt.Errorf("services.%s: %s has port %s too, and a session's services share their ports",
+					name, other, port)
 			}
 			users[port] = name
 		}

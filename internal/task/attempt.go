@@ -230,7 +230,8 @@ func (a *attempt) agentCommand(s *step) (agentRun, error) {
 		input: append([]byte{}, decodeText(instruction)...),
 	}
 	const variable = "SANDQ_INSTRUCTION"
-	if text := string(run.input); limits.Bytes(len(variable+text)+2) < limits.MaxArgument && !strings.ContainsRune(text, 0) {
+	text := string(run.input)
+	if limits.Bytes(len(variable+text)+2) < limits.MaxArgument && !strings.ContainsRune(text, 0) {
 		run.env[variable] = text
 	}
 	return run, nil
@@ -263,7 +264,8 @@ func (a *attempt) runAgent(ctx context.Context, e *environment, s *step, result 
 	if err != nil {
 		return err
 	}
-	result.AgentExitCode, result.AgentTimedOut, result.AgentOutput = new(ended.ShellCode()), ended.TimedOut, ended.output
+	result.AgentExitCode, result.AgentTimedOut = new(ended.ShellCode()), ended.TimedOut
+	result.AgentOutput = ended.output
 	switch cpu := e.watch.ours[""].CPU; {
 	case ended.ShellCode() == 1 && strings.HasPrefix(ended.output, wire.ConfineFailed):
 		return fmt.Errorf("the agent did not start: %s", strings.TrimSpace(ended.output))

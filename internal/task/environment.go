@@ -233,8 +233,9 @@ func explainStart(err error) error {
 // create waits for room, and keeps the session's lease from ending until it is closed.
 func (e *environment) create(ctx context.Context, lease jobs.Lease) (err error) {
 	backend, key := e.attempt.Backend, e.session.ScopeKey()
+	request := service.SessionRequest{Session: e.session, Lease: lease}
 	for began := time.Now(); ; {
-		_, _, err = backend.CreateSession(ctx, service.Caller{}, service.SessionRequest{Session: e.session, Lease: lease})
+		_, _, err = backend.CreateSession(ctx, service.Caller{}, request)
 		if !errors.Is(err, fleet.ErrNoRoom) || time.Since(began) > longestRoomWait || !fleet.Sleep(ctx, time.Second) {
 			break
 		}
@@ -246,7 +247,8 @@ func (e *environment) create(ctx context.Context, lease jobs.Lease) (err error) 
 	ctx, e.stopRenewing = context.WithCancel(ctx)
 	e.renewing.Go(func() {
 		for fleet.Sleep(ctx, leaseSeconds.Duration()/10) {
-			_, _ = backend.ExtendSession(ctx, service.Caller{}, key, leaseSeconds) // if it has gone, the next call says so
+			// If it has gone, the next call says so.
+			_, _ = backend.ExtendSession(ctx, service.Caller{}, key, leaseSeconds)
 		}
 	})
 	return nil
@@ -292,7 +294,8 @@ func (e *environment) awaitHealth(ctx context.Context, check *healthcheck) error
 		return nil
 	}
 	command := inside.Command{
-		Argv: shell(check.Command), Dir: e.workdir, User: e.user, Timeout: valueOr(check.Timeout, usualTimeout).Duration(),
+		Argv: shell(check.Command), Dir: e.workdir, User: e.user,
+		Timeout: valueOr(check.Timeout, usualTimeout).Duration(),
 	}
 	for began, failures := time.Now(), 0; ; {
 		pause := valueOr(check.StartInterval, usualInterval)
@@ -319,7 +322,7 @@ func (e *environment) service(name string) (_ machine, user, folder string, _ er
 	}
 	at := slices.IndexFunc(e.services, func(s jobs.Service) bool { return s.Name == name })
 	if at < 0 {
-		return machine{}, "", "", fail(InvalidTask, "%s names the service %.64q, which the task lacks", settingsFile, name)
+		return machine{}, "", "", fail(InvalidTask, "the task has no service %.64q", name)
 	}
 	reached := e.attempt.Backend.InsideService(service.Caller{}, e.session.ScopeKey(), name)
 	return machine{reached}, e.services[at].User, e.services[at].Cwd, nil

@@ -82,7 +82,7 @@ func (v *verification) runGuarded(ctx context.Context) (_ Rewards, intact bool, 
 		return nil, true, err
 	}
 	links := map[string]string{}
-	for _, name := range []string{testsFolder, path.Join(verifierFolder, rewardText), path.Join(verifierFolder, rewardJSON)} {
+	for _, name := range []string{testsFolder, verifierFolder + "/" + rewardText, verifierFolder + "/" + rewardJSON} {
 		links[name] = fmt.Sprintf("/proc/%d/cwd/%s", holder.PID, path.Base(name))
 	}
 	if err := v.link(ctx, outer, links); err != nil {
@@ -103,8 +103,8 @@ func (v *verification) runGuarded(ctx context.Context) (_ Rewards, intact bool, 
 
 // isRace reports whether a file changed under a call.
 func isRace(err error) bool {
-	return slices.ContainsFunc([]error{fs.ErrExist, fs.ErrNotExist, inside.ErrNotEmpty, inside.ErrIsFolder, inside.ErrNotFolder},
-		func(kind error) bool { return errors.Is(err, kind) })
+	kinds := []error{fs.ErrExist, fs.ErrNotExist, inside.ErrNotEmpty, inside.ErrIsFolder, inside.ErrNotFolder}
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // link renames each into place, since a process may be creating that file over and over.
@@ -134,7 +134,9 @@ func (v *verification) linksHold(ctx context.Context, links map[string]string) (
 }
 
 // readReplaced reads the rewards as the tests would have left them without the links.
-func (v *verification) readReplaced(ctx context.Context, hidden string, links map[string]string) (Rewards, bool, error) {
+func (v *verification) readReplaced(
+	ctx context.Context, hidden string, links map[string]string,
+) (Rewards, bool, error) {
 	for _, name := range []string{rewardText, rewardJSON} {
 		usual := path.Join(verifierFolder, name)
 		if entry, _ := v.stat(ctx, usual); entry.Target == links[usual] {
@@ -156,7 +158,8 @@ func (m machine) linksToTests(ctx context.Context) (found []string, _ error) {
 	for _, top := range slices.Clone(entries) {
 		if top.Type == "folder" && !slices.Contains(systemFolders, top.Name) && !isBelow(supervisor.Program, top.Path) {
 			below, _ := m.Files(root).List(ctx, top.Path, depth) // it may be too large, or change meanwhile
-			entries = append(entries, slices.DeleteFunc(below, func(e inside.Entry) bool { return e.Type != "link" })...)
+			below = slices.DeleteFunc(below, func(e inside.Entry) bool { return e.Type != "link" })
+			entries = append(entries, below...)
 		}
 	}
 	for i := range entries {

@@ -51,8 +51,8 @@ func (w *watch) grant(policy *jobs.Policy, name string, asked limits.Budget) lim
 }
 
 // readCounters prints the kernel's counts of kills for memory, of refused forks, and of the network's failures.
-const readCounters = `cd /sys/fs/cgroup; for file in /proc/net/snmp memory.events memory/memory.oom_control pids.events ` +
-	`pids/pids.events; do while read -r line; do echo "$file $line"; done <$file; done 2>/dev/null`
+const readCounters = `cd /sys/fs/cgroup; for file in /proc/net/snmp memory.events memory/memory.oom_control ` +
+	`pids.events pids/pids.events; do while read -r line; do echo "$file $line"; done <$file; done 2>/dev/null`
 
 // counters are the machine's word, which its root could have forged. That can only cost it its own reward.
 type counters struct{ kills, refusedForks, unrouted int64 }
@@ -104,8 +104,8 @@ func (e *environment) audit(ctx context.Context) error {
 		if len(result.Denials) > 0 {
 			what = result.Denials[0].Host
 		}
-		e.attempt.doubt("it tried to reach %s, which the task allows and sandbox %q does not; --offline scores it anyway",
-			what, e.attempt.policy.Sandbox)
+		e.attempt.doubt("it tried to reach %s, which the task allows and sandbox %q does not; "+
+			"--offline scores it anyway", what, e.attempt.policy.Sandbox)
 	}
 	e.watch.unrouted = counted.unrouted
 	for name := range e.watch.ours {

@@ -140,7 +140,8 @@ func (r *Run) basis(i item, agentFiles string) string {
 		return ""
 	}
 	return fmt.Sprintf("%d %q %s %d %q %q %s %q %t %t %s", resultFormat, i.task.Name, i.task.digest, i.number,
-		r.Agent.Name, r.Agent.Command, agentFiles, r.variablesOf(i.task), r.Offline, r.ForceBuild, r.policy.VerdictRevision)
+		r.Agent.Name, r.Agent.Command, agentFiles, r.variablesOf(i.task), r.Offline, r.ForceBuild,
+		r.policy.VerdictRevision)
 }
 
 func (r *Run) noticeOnce(format string, args ...any) {

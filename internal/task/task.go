@@ -188,7 +188,8 @@ func (s *settings) steps(folder string) (steps []step, _ error) {
 			return nil, err
 		}
 		verifier := own.Verifier
-		verifier.phaseSettings, verifier.Env = verifier.or(s.Verifier.phaseSettings), merge(s.Verifier.Env, verifier.Env)
+		verifier.phaseSettings = verifier.or(s.Verifier.phaseSettings)
+		verifier.Env = merge(s.Verifier.Env, verifier.Env)
 		verifier.EnvironmentMode = cmp.Or(verifier.EnvironmentMode, s.Verifier.EnvironmentMode)
 		verifier.Environment = cmp.Or(verifier.Environment, s.Verifier.Environment)
 		verifier.Collect = slices.Concat(s.Verifier.Collect, verifier.Collect)

@@ -44,7 +44,7 @@ func (r *Run) expand(env map[string]string) (map[string]string, error) {
 		if hasDefault := parts[2] != ""; hasDefault && value == "" {
 			value = parts[3]
 		} else if !set {
-			return nil, fail(InvalidTask, "%s takes %s from your environment, which does not have it", settingsFile, parts[1])
+			return nil, fail(InvalidTask, "%s takes %s from your environment, which lacks it", settingsFile, parts[1])
 		}
 		expanded[key] = value
 	}

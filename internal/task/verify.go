@@ -163,7 +163,8 @@ func (v *verification) finishTests(ctx context.Context, id string) error {
 	case err != nil:
 		return err
 	case ended.TimedOut:
-		return fail(VerifierTimedOut, "the tests ran for more than %v seconds", valueOr(v.step.verifier.Seconds, usualVerifierSeconds))
+		return fail(VerifierTimedOut, "the tests ran for more than %v seconds",
+			valueOr(v.step.verifier.Seconds, usualVerifierSeconds))
 	case ended.Signal != "":
 		return fail(NoReward, "the tests were ended by %s", ended.Signal)
 	}
@@ -193,7 +194,9 @@ func (v *verification) readRewards(ctx context.Context, folder string) (Rewards,
 }
 
 // readReward returns nil if there is no such file.
-func (v *verification) readReward(ctx context.Context, name string, parse func([]byte) (Rewards, error)) (Rewards, error) {
+func (v *verification) readReward(
+	ctx context.Context, name string, parse func([]byte) (Rewards, error),
+) (Rewards, error) {
 	entry, err := v.stat(ctx, name)
 	switch {
 	case err != nil || entry.Type == "":

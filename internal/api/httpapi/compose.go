@@ -10,8 +10,9 @@ import (
 
 func (r router) addComposeRoute() {
 	add(r, route{
-		pattern: "POST /v1/compose", id: "read-compose", summary: "Turn a Compose file into builds and a session's services",
-		takes: jsonOf[compose.Project](r),
+		pattern: "POST /v1/compose", id: "read-compose",
+		summary: "Turn a Compose file into builds and a session's services",
+		takes:   jsonOf[compose.Project](r),
 	}, r.readCompose)
 }
 

@@ -98,7 +98,8 @@ func (c *Run) Run(ctx context.Context, app *cli.App) error {
 // prepare finds the mistakes in paths and variables before any time is spent.
 func (c *Run) prepare(app *cli.App) (_ *task.Run, err error) {
 	run := &task.Run{
-		Sandbox: c.Sandbox, Attempts: c.Attempts, Parallel: c.Pool.Concurrency, Offline: c.Offline, ForceBuild: c.ForceBuild,
+		Sandbox: c.Sandbox, Attempts: c.Attempts, Parallel: c.Pool.Concurrency,
+		Offline: c.Offline, ForceBuild: c.ForceBuild,
 		Agent: task.Agent{
 			Name: cmp.Or(c.Agent, task.Command), Command: c.AgentCommand, Files: c.AgentFiles, Seconds: c.AgentTimeout,
 			Env: map[string]string{},
