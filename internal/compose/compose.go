@@ -10,11 +10,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
-	"github.com/compose-spec/compose-go/v2/dotenv"
 	"github.com/compose-spec/compose-go/v2/loader"
-	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/sirupsen/logrus"
 
@@ -35,6 +32,9 @@ type Project struct {
 	EnvFiles  map[string]string `json:"env_files,omitempty" doc:"The text of .env and of each env_file, by path."`
 	// Harbor, if set, is what the file is laid over, as in a Harbor task.
 	Harbor *Harbor `json:"harbor,omitempty"`
+
+	// expanded counts the text that reading has made so far.
+	expanded limits.Bytes
 }
 
 // Plan is what a session needs to be the project.
@@ -111,9 +111,7 @@ func (p *Project) load(ctx context.Context) (*types.Project, error) {
 		// Each of these would read this host's files.
 		o.SkipInclude, o.SkipExtends, o.SkipResolveEnvironment, o.SkipResolveLabels = true, true, true, true
 		o.ResolvePaths = false
-		o.Interpolate.Substitute = func(written string, values template.Mapping) (string, error) {
-			return template.SubstituteWithOptions(written, values, template.WithoutLogging)
-		}
+		o.Interpolate.Substitute = p.substitute
 	}}
 	model, err := loader.LoadModelWithContext(ctx, details, options...)
 	if err == nil {
@@ -138,15 +136,6 @@ func allowNoImage(model map[string]any) {
 			service["image"] = sandboxImage
 		}
 	}
-}
-
-// envFile is empty if the project has no such file.
-func (p *Project) envFile(name string, variables map[string]string) (map[string]string, error) {
-	values, err := dotenv.ParseWithLookup(strings.NewReader(p.EnvFiles[name]), types.Mapping(variables).Resolve)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return values, nil
 }
 
 func (p *Project) plan(loaded *types.Project) (*Plan, error) {

@@ -142,6 +142,18 @@ func TestNothingOfThisHostIsRead(t *testing.T) {
 	assert.Equal(t, map[string]string{"B": ""}, plan.Machines[0].Service.Environment)
 }
 
+func TestASmallProjectCannotStandForAHugeOne(t *testing.T) {
+	large := strings.Repeat("x", 100_000)
+	for _, p := range []Project{
+		{File: withServices("a: {image: i}"), EnvFiles: map[string]string{".env": "A=x\n" + strings.Repeat("A=$A$A\n", 20)}},
+		{File: withServices("a: {image: '" + strings.Repeat("$A", 100) + "'}"), Variables: map[string]string{"A": large}},
+		{File: withServices("a: {image: i, command: [&x " + large + strings.Repeat(", *x", 100) + "]}")},
+	} {
+		_, err := Read(t.Context(), p)
+		assert.Regexp(t, "may have 64KiB|larger than the limit", err)
+	}
+}
+
 func FuzzAPlanHasOneMainAndStartsInOrder(f *testing.F) {
 	f.Add(shop)
 	for services := range refused {
