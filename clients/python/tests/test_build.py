@@ -32,7 +32,9 @@ def test_an_image_is_built_logged_used_and_deleted(client, base):
         client.delete_image(tag)
 
 
-@pytest.mark.parametrize("line, kind, output", [("RUN echo why; false", "failed", "why\n"), ("ONBUILD RUN a", "refused", "")])
+@pytest.mark.parametrize("line, kind, output", [
+    ("RUN echo why; false", "failed", "why\n"), ("ONBUILD RUN a", "refused", ""),
+])
 def test_a_build_that_gives_no_image_says_why(client, base, line, kind, output):
     with pytest.raises(sandq.BuildError, match="line 2") as raised:
         client.build_image(base(line), sandbox="machine")
