@@ -38,7 +38,8 @@ func (s *sandbox) runStartCommand(ctx context.Context, start fleet.StartCommand)
 		if err != nil || succeeded(&process) {
 			return err
 		}
-		if started, err := s.inside().Process(ctx, startProcess); err == nil && !started.Running && !succeeded(&started) {
+		started, err := s.inside().Process(ctx, startProcess)
+		if err == nil && !started.Running && !succeeded(&started) {
 			return refuse(http.StatusInternalServerError, "the template's start command failed")
 		}
 		if !fleet.Sleep(ctx, readyInterval) {

@@ -3,15 +3,17 @@ package e2b
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/sandq/sandq/internal/build"
 	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -19,8 +21,8 @@ import (
 // The SDKs' default templates mean sandq's default sandbox, unless they are defined.
 const baseTemplate, interpreterTemplate = "base", "code-interpreter-v1"
 
-// A build only records a name for an image. Its two requests may reach different
-// servers, so the ids that the first returns carry what the second needs.
+// A build's first two requests may reach different servers,
+// so the ids that the first returns carry what the second needs.
 const (
 	templatePrefix = "tpl-"
 	buildFormat    = "cpu%d-mb%d"
@@ -31,6 +33,8 @@ func (h *Handler) addTemplateRoutes() {
 	h.control("POST /v3/templates", (*client).requestBuild)
 	h.control("POST /v2/templates/{template}/builds/{build}", (*client).build)
 	h.control("GET /templates/{template}/builds/{build}/status", (*client).buildStatus)
+	h.control("GET /templates/{template}/files/{hash}", (*client).requestUpload)
+	h.handle("PUT /templates/{template}/files/{hash}", h.uploadForBuild)
 	h.control("DELETE /templates/{template...}", (*client).deleteTemplate)
 }
 
@@ -116,78 +120,91 @@ func (c *client) requestBuild(w http.ResponseWriter, r *http.Request) error {
 	if err := c.checkNewName(r.Context(), name); err != nil {
 		return err
 	}
+	id := fmt.Sprintf(buildFormat, request.CPUCount, request.MemoryMB) + "-" + strings.ToLower(rand.Text())
 	return writeJSON(w, http.StatusAccepted, map[string]any{
-		"templateID": templateID(name), "buildID": fmt.Sprintf(buildFormat, request.CPUCount, request.MemoryMB),
+		"templateID": templateID(name), "buildID": id,
 		"public": false, "names": []string{name}, "aliases": []string{name}, "tags": []string{},
 	})
 }
 
+type buildRequest struct {
+	FromImage, FromTemplate, StartCmd, ReadyCmd string
+	FromImageRegistry                           map[string]any
+	Steps                                       []templateStep
+	Force                                       bool
+}
+
 func (c *client) build(w http.ResponseWriter, r *http.Request) error {
-	var request struct {
-		FromImage, FromTemplate, StartCmd, ReadyCmd string
-		FromImageRegistry                           map[string]any
-		Steps                                       []json.RawMessage
-	}
+	var request buildRequest
 	if err := c.decode(r, &request); err != nil {
 		return err
 	}
+	template, err := c.templateToBuild(r, &request)
+	if err != nil {
+		return err
+	}
+	if len(request.Steps) > 0 || template.Built() {
+		steps := &recipe{c, template.Image, request.FromImage != "" || !template.Built(), request.Steps}
+		err = c.startBuild(r, service.BuildRequest{
+			Sandbox: template.Sandbox, Tag: template.Name, Budget: template.Budget, Start: template.Start,
+			Options: build.Options{Steps: steps.build, NoCache: request.Force},
+		})
+	} else if err = c.save(r.Context(), template); err == nil { // it is only a name for an image
+		err = c.newReport(r, template.Sandbox, "ready").save(r.Context())
+	}
+	if err == nil {
+		w.WriteHeader(http.StatusAccepted)
+	}
+	return err
+}
+
+// templateToBuild returns the template as it is before its steps.
+func (c *client) templateToBuild(r *http.Request, request *buildRequest) (none fleet.Template, _ error) {
 	ctx, name := r.Context(), templateName(r.PathValue("template"))
 	var cpus, megabytes uint16
 	switch _, err := fmt.Sscanf(r.PathValue("build"), buildFormat, &cpus, &megabytes); {
 	case err != nil:
-		return refuse(http.StatusNotFound, "build %.80q not found", r.PathValue("build"))
-	case len(request.Steps) > 0:
-		return notOffered("template builds with steps", "build the image yourself, and name it with from_image")
-	case request.StartCmd != "" || request.ReadyCmd != "":
-		return notOffered("a template's start command", "run it in the background once the sandbox is created")
+		return none, refuse(http.StatusNotFound, "build %.80q not found", r.PathValue("build"))
 	case len(request.FromImageRegistry) > 0:
-		return notOffered("registry credentials in a template", "log the workers in to the registry")
+		return none, notOffered("registry credentials in a template", "log the workers in to the registry")
 	}
-	if err := c.checkNewName(ctx, name); err != nil {
-		return err
+	if err := cmp.Or(checkSteps(request.Steps), c.checkNewName(ctx, name)); err != nil {
+		return none, err
+	}
+	if _, err := c.replaceable(ctx, name); err != nil {
+		return none, err
 	}
 	template, err := c.template(ctx, cmp.Or(request.FromTemplate, baseTemplate))
 	if err != nil {
-		return err
+		return none, err
 	}
 	if template.Snapshot != "" {
-		return notOffered("a template built from a snapshot", "create sandboxes from the snapshot itself")
+		return none, notOffered("a template built from a snapshot", "create sandboxes from the snapshot itself")
 	}
 	template.Name, template.Image, template.Created = name, cmp.Or(request.FromImage, template.Image), time.Now()
 	template.Budget = limits.Budget{CPU: float64(cpus), Memory: limits.Bytes(megabytes) * limits.MiB}
-	if err := c.checkGranted(ctx, &template); err != nil {
-		return err
+	if request.StartCmd != "" || request.ReadyCmd != "" {
+		template.Start = fleet.StartCommand{Command: request.StartCmd, Ready: request.ReadyCmd}
 	}
-	if err := c.save(ctx, template); err != nil {
-		return err
-	}
-	w.WriteHeader(http.StatusAccepted)
-	return nil
+	return template, c.checkGranted(ctx, &template, len(request.Steps) > 0)
 }
 
 // checkGranted fails a build whose sandboxes could never be created.
-func (c *client) checkGranted(ctx context.Context, template *fleet.Template) error {
+func (c *client) checkGranted(ctx context.Context, template *fleet.Template, hasSteps bool) error {
 	policy, err := c.Service.Policy(ctx, template.Sandbox)
 	if err != nil {
 		return err
 	}
 	trial := c.newSandbox(template.Sandbox).session
 	trial.Command, trial.Image, trial.Budget = []string{"true"}, template.Image, template.Budget
+	if hasSteps { // the builder checks the image, which may be the sandbox's own or a tag
+		trial.Image = ""
+	}
 	_, err = policy.Resolve(trial)
 	return err
 }
 
-func (c *client) buildStatus(w http.ResponseWriter, r *http.Request) error {
-	if _, err := c.template(r.Context(), r.PathValue("template")); err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, map[string]any{
-		"templateID": r.PathValue("template"), "buildID": r.PathValue("build"),
-		"status": "ready", "logs": []string{}, "logEntries": []string{},
-	})
-}
-
-// deleteTemplate also deletes a snapshot's files.
+// deleteTemplate also deletes a snapshot's files, or a built image.
 func (c *client) deleteTemplate(w http.ResponseWriter, r *http.Request) error {
 	ctx, name := r.Context(), templateName(r.PathValue("template"))
 	template, err := c.Service.Template(ctx, c.caller(), name)
@@ -198,17 +215,29 @@ func (c *client) deleteTemplate(w http.ResponseWriter, r *http.Request) error {
 		err = c.deleteFiles(ctx, template)
 	}
 	if err == nil {
-		err = c.Service.DeleteTemplate(ctx, c.caller(), name)
+		err = c.Service.Untag(ctx, c.caller(), template)
 	}
 	return noContent(w, err)
 }
 
-// save replaces the template of the same name, if the client could delete that.
+// replaceable returns the template of that name, if there is one, unless the client could not delete it.
+func (c *client) replaceable(ctx context.Context, name string) (fleet.Template, error) {
+	found, err := c.Service.Template(ctx, c.caller(), name)
+	if err == nil && !c.grant.Permits(found.Sandbox) {
+		err = refuse(http.StatusForbidden, "name: %q is taken, in a sandbox that this key may not use", name)
+	} else if errors.Is(err, fleet.ErrNotFound) {
+		err = nil
+	}
+	return found, err
+}
+
+// save replaces the template of the same name.
 func (c *client) save(ctx context.Context, template fleet.Template) error {
-	replaced, err := c.Service.Template(ctx, c.caller(), template.Name)
-	if err == nil && !c.grant.Permits(replaced.Sandbox) {
-		return refuse(http.StatusForbidden, "name: %q is taken, in a sandbox that this key may not use", template.Name)
-	} else if err != nil && !errors.Is(err, fleet.ErrNotFound) {
+	replaced, err := c.replaceable(ctx, template.Name)
+	if err == nil && replaced.Built() {
+		err = c.Service.Untag(ctx, c.caller(), replaced)
+	}
+	if err != nil {
 		return err
 	}
 	if err := c.Service.SaveTemplate(ctx, c.caller(), template); err != nil {
