@@ -177,7 +177,9 @@ func (s *openSandbox) withRoom(ctx context.Context, save func() (sandbox.Snapsho
 		if err != nil || len(cached) == 0 {
 			return saved, full
 		}
-		slices.SortFunc(cached, func(a, b sandbox.Manifest) int { return a.Snapshot.Created.Compare(b.Snapshot.Created) })
+		slices.SortFunc(cached, func(a, b sandbox.Manifest) int {
+			return a.Snapshot.Created.Compare(b.Snapshot.Created)
+		})
 		for _, oldest := range cached[:(len(cached)+1)/2] {
 			err := s.DeleteSnapshot(ctx, oldest.Tenant, oldest.Snapshot.ID)
 			if err != nil && !errors.Is(err, sandbox.ErrNoSnapshot) {
@@ -207,7 +209,8 @@ func (r *run) useImage(ctx context.Context, waiting func() func()) (release func
 	}
 	err = r.sandbox.checkBuilt(ctx, r.job.Tenant, id)
 	if errors.Is(err, sandbox.ErrNoSnapshot) {
-		err = refuse("image", "there is no such built image: it has expired or was deleted, or no worker runs on its engine")
+		err = refuse("image",
+			"there is no such built image: it has expired or was deleted, or no worker runs on its engine")
 	}
 	return nil, err
 }

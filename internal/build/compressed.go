@@ -83,7 +83,8 @@ func decompress(ctx context.Context, source *bufio.Reader) (plain io.Reader, rel
 	case bytes.HasPrefix(magic, []byte("BZh")) && bytes.HasSuffix(magic, []byte("1AY&SY")):
 		return bzip2.NewReader(source), func() {}, nil
 	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
-		decoder, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(uint64(maxWindow)))
+		window := zstd.WithDecoderMaxWindow(uint64(maxWindow))
+		decoder, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), window)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -225,7 +225,8 @@ func (s *stageState) expose(words []string, expand instructions.SingleWordExpand
 			first, firstErr := strconv.ParseUint(low, 10, 16)
 			last, lastErr := strconv.ParseUint(cmp.Or(high, low), 10, 16)
 			protocol = cmp.Or(strings.ToLower(protocol), "tcp")
-			if firstErr != nil || lastErr != nil || last < first || !slices.Contains([]string{"tcp", "udp", "sctp"}, protocol) {
+			known := slices.Contains([]string{"tcp", "udp", "sctp"}, protocol)
+			if firstErr != nil || lastErr != nil || last < first || !known {
 				return Errorf(Refused, "%.40q is not a port, such as 80 or 53/udp", port)
 			}
 			if len(s.Config.ExposedPorts)+int(last-first) >= maxPorts {

@@ -111,7 +111,8 @@ func (h *buildHost) Find(ctx context.Context, name string) (build.Image, error) 
 func (h *buildHost) Reconfigure(
 	ctx context.Context, from build.Image, config imageinfo.Config, lasting bool,
 ) (name string, _ error) {
-	request := methods.CopyImageRequest{ImageRef: h.ref(from.Name), Keeping: pool.Keeping{Config: config, Lasting: lasting}}
+	request := methods.CopyImageRequest{ImageRef: h.ref(from.Name)}
+	request.Config, request.Lasting = config, lasting
 	err := h.askAbout(ctx, from.Name, func(worker fleet.Callee) (err error) {
 		name, err = methods.CopyImage.Call(ctx, worker, request)
 		return err

@@ -77,7 +77,8 @@ func (h *buildHost) Start(ctx context.Context, from build.Image, offline bool) (
 func (h *buildHost) whileBusy(ctx context.Context, call func() error) error {
 	for told := false; ; told = true {
 		err := call()
-		if !errors.Is(err, fleet.ErrNoRoom) && !errors.Is(err, fleet.ErrTenantLimit) && !errors.Is(err, fleet.ErrQueueFull) {
+		full := errors.Is(err, fleet.ErrNoRoom) || errors.Is(err, fleet.ErrQueueFull)
+		if !full && !errors.Is(err, fleet.ErrTenantLimit) {
 			return err
 		}
 		if !told {
@@ -109,7 +110,8 @@ func (m *buildMachine) Run(ctx context.Context, job jobs.Job, output func([]byte
 	defer context.AfterFunc(m.life, stop)()
 	job.Sandbox, job.Scope, job.Identity = m.session.Sandbox, m.session.Scope, m.session.Identity
 	job.RequireState, job.MergeOutput, job.OnOutputLimit = true, true, jobs.OutputTruncate
-	request := Request{Caller: m.caller, Job: job, Discard: true, OnOutput: func(chunk jobs.Chunk) { output(chunk.Data) }}
+	request := Request{Caller: m.caller, Job: job, Discard: true}
+	request.OnOutput = func(chunk jobs.Chunk) { output(chunk.Data) }
 	err := m.whileBusy(ctx, func() (err error) {
 		result, err = m.service.Run(ctx, request)
 		return err
@@ -131,7 +133,8 @@ func (m *buildMachine) Files() inside.Files {
 // Save implements [build.Machine].
 func (m *buildMachine) Save(ctx context.Context, config imageinfo.Config, lasting bool) (name string, _ error) {
 	request := methods.SaveImageRequest{Keeping: pool.Keeping{Config: config, Lasting: lasting}}
-	err := m.router.askOwner(ctx, m.caller, m.session.ScopeKey(), func(owner fleet.Callee, ref fleet.SessionRef) (err error) {
+	key := m.session.ScopeKey()
+	err := m.router.askOwner(ctx, m.caller, key, func(owner fleet.Callee, ref fleet.SessionRef) (err error) {
 		request.SessionRef = ref
 		name, err = methods.SaveImage.Call(ctx, owner, request)
 		return err

@@ -71,7 +71,9 @@ func (q *Queue) DescribeImage(ctx context.Context, caller Caller, sandbox, image
 }
 
 // DescribeImage implements [Builds].
-func (e *Embedded) DescribeImage(ctx context.Context, caller Caller, sandbox, image string) (imageinfo.Description, error) {
+func (e *Embedded) DescribeImage(
+	ctx context.Context, caller Caller, sandbox, image string,
+) (imageinfo.Description, error) {
 	found, err := newBuildHost(e, e.router, caller, sandbox).describe(ctx, image)
 	return found.Description, err
 }

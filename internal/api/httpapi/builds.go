@@ -78,7 +78,8 @@ func (s *Server) buildRequest(ctx context.Context, input *buildInput) (request s
 	}
 	former, err := s.config.Service.Template(ctx, s.caller(ctx), fleet.TagName(input.Tag))
 	if err == nil && !grant.Permits(former.Sandbox) {
-		return request, fieldProblem(http.StatusForbidden, "query.tag", "is taken, in a sandbox that this token may not use")
+		const taken = "is taken, in a sandbox that this token may not use"
+		return request, fieldProblem(http.StatusForbidden, "query.tag", taken)
 	} else if errors.Is(err, fleet.ErrNotFound) {
 		err = nil
 	}

@@ -127,7 +127,9 @@ func (h *folderHost) Find(ctx context.Context, name string) (image build.Image, 
 	return image, err
 }
 
-func (h *folderHost) Reconfigure(ctx context.Context, from build.Image, config imageinfo.Config, _ bool) (string, error) {
+func (h *folderHost) Reconfigure(
+	ctx context.Context, from build.Image, config imageinfo.Config, _ bool,
+) (string, error) {
 	saved, err := h.CopySnapshot(ctx, requestFor(from.Name), asStep(&config))
 	return imageinfo.Built(saved.ID), err
 }
