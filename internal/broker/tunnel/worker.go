@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -191,7 +192,7 @@ func (c *connection) read(ctx context.Context, request readRequest) (piece, erro
 			if !open {
 				return c.end()
 			}
-			c.held = append(c.held, part...)
+			c.held = append(slices.Grow(c.held, len(part)*(1+len(c.arrived))), part...)
 		case <-ctx.Done():
 			return piece{}, ctx.Err()
 		}
