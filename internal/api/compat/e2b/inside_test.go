@@ -72,6 +72,7 @@ func testFiles(t *testing.T, c caller) {
 	raw := c.with("Content-Type", "application/octet-stream")
 	raw.with("Content-Encoding", "gzip").expect(http.StatusOK, "POST /files?path=/tmp/mine&username=nobody", packed.String())
 	raw.expect(http.StatusForbidden, "POST /files?path=/etc/mine&username=nobody", "x")
+	raw.expect(http.StatusOK, "POST /files?path=/absent/too/mine&username=nobody", "x")
 	assert.Subset(t, c.object(http.StatusOK, method+"Stat", `{"path": "/tmp/mine"}`)["entry"], object{
 		"name": "mine", "type": "FILE_TYPE_FILE", "path": "/tmp/mine", "size": "4", "mode": 420.0, "permissions": "-rw-r--r--", "owner": "nobody",
 	})

@@ -76,6 +76,11 @@ func (h *Handler) upload(w http.ResponseWriter, r *http.Request) error {
 		if len(all) == maxParts {
 			return refuse(http.StatusRequestEntityTooLarge, "an upload has at most %d files", maxParts)
 		}
+		if user := r.URL.Query().Get("username"); user != "" && user != "root" && strings.HasPrefix(path, "/") {
+			// As at E2B, missing folders need no permission: slime writes in /workspace as a new user.
+			// Any failure that matters is the write's too.
+			_, _ = files.MakeFolderAnywhere(r.Context(), path[:strings.LastIndex(path, "/")+1])
+		}
 		saved, err := files.WriteWithMetadata(r.Context(), path, blamingSender{content}, metadata)
 		all = append(all, written{saved.Name, "file", saved.Path, saved.Metadata})
 		return err
