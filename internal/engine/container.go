@@ -94,6 +94,9 @@ func newContainer(parts Parts) *Container {
 	c.life, c.die = context.WithCancel(context.Background())
 	if parts.Supervisor.Machine != nil {
 		c.disk = &diskWatch{container: c, budget: parts.Request.Budget.Disk, reviewAt: time.Now().Add(reviewInterval)}
+		if parts.Request.Snapshot != "" { // the files that it starts with may count, so measure it early
+			c.disk.size = c.disk.budget - c.disk.budget/spareShare
+		}
 	}
 	return c
 }
