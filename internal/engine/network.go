@@ -97,9 +97,6 @@ func (c *Container) ProxyShortage() error {
 	return c.proxy.Shortage()
 }
 
-// LacksProxy reports whether the container should have a proxy, but has the supervisor of an earlier release.
-func (c *Container) LacksProxy() bool { return c.proxy != nil && !c.abilities.Tunnels }
-
 // SetNetwork allows only what both the rules and the sandbox do, and resets all other connections. Nil
 // means all that the sandbox allows. It does not block. It returns a [*jobs.FieldError], and changes
 // nothing, if it cannot enforce the rules in this container.
