@@ -366,6 +366,26 @@ func TestAllThatSnapshotsHoldCountsAgainstTheDiskLimit(t *testing.T) {
 	k.save(c, KindSession) // a session's files are never refused
 }
 
+func TestARestoredSessionsFilesStillCountAgainstItsDiskBudget(t *testing.T) {
+	t.Parallel()
+	k := openKeeper(t, machineOn("", testenv.TaskImage(t, "")), Host{})
+	request := Request{Tenant: tenant, Budget: limits.Budget{Disk: 8 * limits.MiB}}
+	c := start(t, k.Sandbox, request)
+	k.sh(c, "head -c 6000000 /dev/urandom >/first")
+	require.False(t, c.OverranDisk())
+	request.Snapshot = k.save(c, KindSession)
+
+	c = start(t, k.Sandbox, request)
+	more := supervisor.Step{
+		Argv: []string{"sh", "-c", "head -c 6000000 /dev/urandom >/second"}, Retain: true,
+		Output: func(limits.Stream, []byte) bool { return true },
+	}
+	_, err := c.Run(t.Context(), more)
+	require.NoError(t, err)
+	testenv.Eventually(t, func(collect *assert.CollectT) { assert.True(collect, c.OverranDisk()) })
+	assert.Len(t, k.manifest(k.save(c, KindSession)).Layers, 1, "saving again adds no layer")
+}
+
 func TestABadImportLeavesNothing(t *testing.T) {
 	t.Parallel()
 	k := openKeeper(t, machineOn("", testenv.TaskImage(t, "")), Host{ImageDisk: limits.MiB})

@@ -42,7 +42,7 @@ var ErrHiddenFiles = fmt.Errorf("%w: under gVisor, only a machine's files can be
 func (c *Container) Restore(ctx context.Context, layers []Layer, send func(layer string, to io.Writer) error) error {
 	for _, layer := range layers {
 		stream, sent := Pipe(func(to io.Writer) error { return send(layer.ID, to) })
-		err := c.unpack(ctx, stream)
+		err := c.unpack(ctx, stream, layer.Bytes)
 		if failure := sent(); failure != nil {
 			err = failure
 		}
@@ -54,7 +54,7 @@ func (c *Container) Restore(ctx context.Context, layers []Layer, send func(layer
 }
 
 // unpack runs in the container, so that the files count against its budget and can reach nothing else.
-func (c *Container) unpack(ctx context.Context, stream io.Reader) error {
+func (c *Container) unpack(ctx context.Context, stream io.Reader, size limits.Bytes) error {
 	l, err := c.awaitLink(ctx)
 	if err != nil {
 		return err
@@ -69,6 +69,7 @@ func (c *Container) unpack(ctx context.Context, stream io.Reader) error {
 		// A session that was over its disk budget comes back whole.
 		c.disk.mu.Lock()
 		defer c.disk.mu.Unlock()
+		c.disk.grown += size // even if others free as much space meanwhile
 	}
 	output := limits.NewOutput(limits.KiB, true)
 	step.Output = func(stream limits.Stream, data []byte) bool {
