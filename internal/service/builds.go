@@ -131,12 +131,15 @@ func (h *buildHost) build(ctx context.Context, request *BuildRequest) (image bui
 	for attempt := 1; ; attempt++ {
 		image, err = build.Run(ctx, h, request.Context, request.Options, request.Tag)
 		if err == nil {
-			return image, h.tag(ctx, request, image.Name)
+			err = h.tag(ctx, request, image.Name)
+		}
+		if err == nil {
+			return image, nil
 		}
 		if ctx.Err() != nil {
 			return image, context.Cause(ctx)
 		}
-		if errors.As(err, new(*build.Error)) || attempt == buildAttempts {
+		if errors.As(err, new(*build.Error)) || errors.Is(err, fleet.ErrTooManyTemplates) || attempt == buildAttempts {
 			return image, err
 		}
 		log.add("trying again, after a fault that is not the Dockerfile's\n")
@@ -192,6 +195,10 @@ func (h *buildHost) tag(ctx context.Context, request *BuildRequest, image string
 		return err
 	}
 	defer unlock()
+	// Another build may have taken the tag from this very image, and so deleted it.
+	if _, err := h.describe(ctx, image); err != nil {
+		return err
+	}
 	former, err := h.service.Template(ctx, h.caller, request.Tag)
 	if err != nil && !errors.Is(err, fleet.ErrNotFound) {
 		return err
