@@ -52,7 +52,6 @@ type Service interface {
 	SaveTemplate(context.Context, service.Caller, fleet.Template) error
 	Template(ctx context.Context, caller service.Caller, name string) (fleet.Template, error)
 	Templates(context.Context, service.Caller) ([]fleet.Template, error)
-	DeleteTemplate(ctx context.Context, caller service.Caller, name string) error
 	service.Builds
 	Note(ctx context.Context, caller service.Caller, name string) ([]byte, error)
 	SaveNote(ctx context.Context, caller service.Caller, name string, note []byte, lifetime time.Duration) error
