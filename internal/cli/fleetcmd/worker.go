@@ -14,6 +14,7 @@ import (
 	"github.com/sandq/sandq/internal/broker/metrics"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/config"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/pool"
 	"github.com/sandq/sandq/sandbox"
@@ -88,7 +89,7 @@ func (c *Worker) serve(
 	const notYet = "cannot start yet"
 	giveUp := time.Now().Add(c.WaitSeconds.Duration())
 	options := app.StoreOptions(logger)
-	if options.StateDir, err = stateDir(); err != nil {
+	if options.StateDir, err = config.StateDir(); err != nil {
 		logger.Warn("cannot keep a journal of leased sessions; set XDG_STATE_HOME to a writable folder", "error", err)
 	}
 	st, err := retryOpen(ctx, giveUp, logger, notYet, func() (*store.Store, error) { return store.Open(ctx, options) })
