@@ -127,7 +127,7 @@ func New(st *store.Store, pool Pool, config Config) *Worker {
 		attempts: map[int64]*attempt{}, cancelled: map[fleet.Ref]bool{},
 		redisFault: errors.New("the worker has not joined the fleet"),
 	}
-	w.drainState.prepare()
+	w.prepare()
 	w.copies = copies.NewHolder(st, config.ID, pool.Sandboxes(), w.logger)
 	pool.SetPeers(w.copies)
 	for _, offer := range w.offers {
