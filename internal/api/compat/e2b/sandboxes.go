@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"math"
 	"net/http"
@@ -106,7 +107,7 @@ func (c *client) connect(w http.ResponseWriter, r *http.Request) error {
 	left := limits.Seconds(time.Until(session.Lease.Expires).Seconds())
 	if lifetime > left || session.State == fleet.SessionAway {
 		lifetime = max(lifetime, left)
-		if _, err := c.Service.ExtendSession(r.Context(), c.caller(), session.Key, lifetime); err != nil {
+		if err := c.extend(r.Context(), session.Key, lifetime); err != nil {
 			return err
 		}
 	}
@@ -125,8 +126,17 @@ func (c *client) setTimeout(w http.ResponseWriter, r *http.Request) error {
 	if session.Paused { // or this would cut the pause short, and lose the sandbox
 		return fleet.ErrPaused
 	}
-	_, err = c.Service.ExtendSession(r.Context(), c.caller(), session.Key, lifetime)
-	return noContent(w, err)
+	return noContent(w, c.extend(r.Context(), session.Key, lifetime))
+}
+
+// extend is for a sandbox that was running a moment ago. If it has paused since, the extension has
+// become the end of its pause, at which it would be lost; so it is resumed.
+func (c *client) extend(ctx context.Context, key string, lifetime limits.Seconds) error {
+	session, err := c.Service.ExtendSession(ctx, c.caller(), key, lifetime)
+	if err == nil && session.Paused && time.Until(session.Lease.Expires) <= lifetime.Duration() {
+		_, err = c.Service.ResumeSession(ctx, c.caller(), key, lifetime)
+	}
+	return err
 }
 
 // health is about a sandbox if the request names one, and else about the server.
