@@ -44,6 +44,8 @@ type buildHost struct {
 	sandbox string
 	budget  limits.Budget
 	log     func(string)
+	// lasting are the images that the build has saved for its tag.
+	lasting []string
 }
 
 func newBuildHost(s Service, r router, caller Caller, sandbox string) *buildHost {
@@ -117,6 +119,9 @@ func (h *buildHost) Reconfigure(
 		name, err = methods.CopyImage.Call(ctx, worker, request)
 		return err
 	})
+	if err == nil && lasting {
+		h.lasting = append(h.lasting, name)
+	}
 	return name, savingError(err)
 }
 

@@ -139,6 +139,9 @@ func (m *buildMachine) Save(ctx context.Context, config imageinfo.Config, lastin
 		name, err = methods.SaveImage.Call(ctx, owner, request)
 		return err
 	})
+	if err == nil && lasting {
+		m.lasting = append(m.lasting, name)
+	}
 	return name, savingError(missing(err, errMachineLost))
 }
 

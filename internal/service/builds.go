@@ -127,6 +127,7 @@ func (h *buildHost) build(ctx context.Context, request *BuildRequest) (image bui
 	log := relayLog(request.Log)
 	defer log.close()
 	h.log, request.Log = log.add, log.add
+	defer func() { h.dropNameless(ctx, request.Tag, image.Name, err) }()
 
 	for attempt := 1; ; attempt++ {
 		image, err = build.Run(ctx, h, request.Context, request.Options, request.Tag)
@@ -215,6 +216,30 @@ func (h *buildHost) tag(ctx context.Context, request *BuildRequest, image string
 		}
 	}
 	return nil
+}
+
+// dropNameless deletes the lasting images that a build saved and that did not get its tag, since nothing else would.
+func (h *buildHost) dropNameless(ctx context.Context, tag, result string, failure error) {
+	nameless := slices.DeleteFunc(h.lasting, func(image string) bool { return failure == nil && image == result })
+	if len(nameless) == 0 {
+		return
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), patience(h.caller))
+	defer stop()
+	unlock, err := h.lock(ctx, "tag "+tag, func() {})
+	if err != nil {
+		return
+	}
+	defer unlock()
+	current, err := h.service.Template(ctx, h.caller, tag)
+	if err != nil && !errors.Is(err, fleet.ErrNotFound) {
+		return
+	}
+	for _, image := range nameless {
+		if image != current.Image { // a build that shared the step may have tagged it
+			_ = h.deleteImage(ctx, &fleet.Template{Sandbox: h.sandbox, Image: image}) // the build's own error matters more
+		}
+	}
 }
 
 func (h *buildHost) untag(ctx context.Context, template *fleet.Template) error {

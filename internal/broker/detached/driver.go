@@ -142,3 +142,8 @@ func (d *driver) ReportBatch(ctx context.Context, progress admit.Progress) (bool
 	}
 	return false, nil
 }
+
+// AwaitImage implements [admit.Backend].
+func (d *driver) AwaitImage(ctx context.Context, sandbox, image string) error {
+	return d.AwaitImageFor(ctx, d.drive.Tenant, sandbox, image)
+}

@@ -13,6 +13,14 @@ import (
 
 // AwaitImage has one of the sandbox's workers pull an image. Its jobs are then sent there.
 func (p *Producer) AwaitImage(ctx context.Context, sandbox, image string) error {
+	return p.AwaitImageFor(ctx, "", sandbox, image)
+}
+
+// AwaitImageFor is [Producer.AwaitImage] for a tenant, whose tags are in no registry.
+func (p *Producer) AwaitImageFor(ctx context.Context, tenant, sandbox, image string) error {
+	if meant, err := p.store.Tagged(ctx, tenant, image); err != nil || imageinfo.SnapshotOf(meant) != "" {
+		return err
+	}
 	name := imageinfo.Canonical(image)
 	workers, err := p.WorkersOf(ctx, sandbox)
 	if err != nil {

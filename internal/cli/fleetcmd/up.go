@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/cli"
+	"github.com/sandq/sandq/internal/config"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -76,23 +76,11 @@ func (c *Up) startRedis(ctx context.Context, app *cli.App) (*localRedis, error) 
 	if !filepath.IsLocal(app.Instance) {
 		return nil, cli.Usagef("--instance: %.80q cannot name a folder", app.Instance)
 	}
-	state, err := stateDir()
+	state, err := config.StateDir()
 	if err != nil {
 		return nil, cli.Usagef("%w; name a folder with --data-dir", err)
 	}
 	return startRedis(ctx, filepath.Join(state, app.Instance), c.RedisMemory)
-}
-
-// stateDir is the folder for what a user's commands keep from one run to the next.
-func stateDir() (string, error) {
-	if state := os.Getenv("XDG_STATE_HOME"); state != "" {
-		return filepath.Join(state, "sandq"), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", err
-	}
-	return filepath.Join(home, ".local", "state", "sandq"), nil
 }
 
 // unlessStopped drops the error of a part that was told to stop as it started.
