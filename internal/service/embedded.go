@@ -89,6 +89,9 @@ func (e *Embedded) Capacities(context.Context) (admit.Capacities, error) {
 
 // AwaitImage implements [admit.Backend].
 func (e *Embedded) AwaitImage(ctx context.Context, sandbox, image string) error {
+	if meant, err := tagged(ctx, e, Caller{}, image); err != nil || meant != image { // a tag is in no registry
+		return err
+	}
 	_, err := fleet.PullImages.Call(ctx, e.methods, fleet.ImagesRequest{Sandbox: sandbox, Pull: []string{image}})
 	return err
 }
