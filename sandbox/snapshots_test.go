@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -195,21 +196,32 @@ func TestEachMoveOfRandomEditsEqualsItsSource(t *testing.T) {
 	other := otherOCI(t, testenv.TaskImage(t, ""))
 	at, c := oci, oci.from("")
 	for round, move := range []struct {
-		to     keeper
-		kind   SnapshotKind
-		odd    bool
-		layers int
+		to   keeper
+		kind SnapshotKind
+		odd  bool
 	}{
-		{docker, KindSnapshot, false, 1}, {oci, KindSnapshot, false, 1}, {docker, KindSession, true, 1},
-		{oci, KindSession, true, 1}, {other, KindSnapshot, true, 4}, {docker, KindSnapshot, false, 2},
+		{docker, KindSnapshot, false}, {oci, KindSnapshot, false}, {docker, KindSession, true},
+		{oci, KindSession, true}, {other, KindSnapshot, true}, {docker, KindSnapshot, false},
 	} {
 		at.edit(c, firstSeed()+50+round, false, "/tree", "/volume")
 		at.edit(c, firstSeed()+70+round, move.odd, "/volume") // some storage drivers have no odd names elsewhere
 		want := at.describe(c, "/tree", "/volume")
 		id := at.save(c, move.kind)
 		require.NoError(t, c.Remove())
-		assert.Len(t, at.send(id, move.to), move.layers, "round %d: only what the receiver lacks travels", round)
-		assert.Equal(t, at.manifest(id).Snapshot, move.to.manifest(id).Snapshot)
+		held, err := move.to.Manifests(t.Context())
+		require.NoError(t, err)
+		manifest := at.manifest(id)
+		var lacking []string
+		if move.to == other {
+			lacking = append(lacking, manifest.Base.LayerID())
+		}
+		for _, layer := range manifest.Layers {
+			if !slices.ContainsFunc(held, func(m Manifest) bool { return m.HasLayer(layer.ID) }) {
+				lacking = append(lacking, layer.ID)
+			}
+		}
+		assert.Equal(t, lacking, at.send(id, move.to), "round %d: only what the receiver lacks travels", round)
+		assert.Equal(t, manifest.Snapshot, move.to.manifest(id).Snapshot)
 		at, c = move.to, move.to.from(id)
 		require.Equal(t, want, at.describe(c, "/tree", "/volume"), "round %d", round)
 	}
