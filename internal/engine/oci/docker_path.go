@@ -85,17 +85,21 @@ func (s *imageStore) buildRecipe(ctx context.Context, recipe *pulls.Recipe, rebu
 // steps have the host's memory and network whatever its sandbox has.
 func (s *imageStore) dialBuilder(ctx context.Context) (*folderHost, error) {
 	spec := engine.Spec{Name: dockerPath, Runtime: s.spec.Runtime, Machine: true, CgroupsOff: s.spec.CgroupsOff}
-	spec.Network.Policy = jobs.NetworkNone
-	if findProgram("slirp4netns", "pasta") != "" && writable("/dev/net/tun") == nil {
-		spec.Network.Policy = jobs.NetworkUnrestricted
-	}
 	host := s.host
 	host.Deployment, host.ImageDisk = dockerPath, 0
-	dialled, err := Dial(ctx, spec, host)
+	spec.Network.Policy = jobs.NetworkNone
+	offline, err := Dial(ctx, spec, host)
 	if err != nil {
 		return nil, err
 	}
-	builder := &folderHost{dialled.(*Sandbox)}
+	if findProgram("slirp4netns", "pasta") != "" && writable("/dev/net/tun") == nil {
+		spec.Network.Policy = jobs.NetworkUnrestricted
+	}
+	usual, err := Dial(ctx, spec, host)
+	if err != nil {
+		return nil, errors.Join(err, offline.Close())
+	}
+	builder := &folderHost{usual.(*Sandbox), offline}
 	if err := builder.Enforceable(); err != nil {
 		return nil, errors.Join(err, builder.Close())
 	}
@@ -103,7 +107,13 @@ func (s *imageStore) dialBuilder(ctx context.Context) (*folderHost, error) {
 }
 
 // folderHost is a [build.Host] on this engine alone.
-type folderHost struct{ *Sandbox }
+type folderHost struct {
+	*Sandbox
+	// offline starts the steps that are to have no network.
+	offline engine.Engine
+}
+
+func (h *folderHost) Close() error { return errors.Join(h.Sandbox.Close(), h.offline.Close()) }
 
 func requestFor(image string) engine.Request {
 	if id := imageinfo.SnapshotOf(image); id != "" {
@@ -154,15 +164,13 @@ func (h *folderHost) Once(
 func (h *folderHost) Start(ctx context.Context, from build.Image, offline bool) (build.Machine, error) {
 	request := requestFor(from.Name)
 	request.Budget = limits.Budget{Memory: h.Info().Memory, PIDs: 4096, Scratch: 64 * limits.MiB, Disk: 256 * limits.GiB}
-	request.NoRoute = offline && h.spec.Network.Policy == jobs.NetworkUnrestricted
-	container, err := h.Sandbox.Start(ctx, request)
+	start := h.Sandbox.Start
+	if offline {
+		start = h.offline.Start
+	}
+	container, err := start(ctx, request)
 	if err != nil {
 		return nil, err
-	}
-	if request.NoRoute {
-		if err := container.SetNetwork(&jobs.Network{Policy: jobs.NetworkNone}); err != nil {
-			return nil, errors.Join(err, container.Remove())
-		}
 	}
 	return folderMachine{container}, nil
 }
