@@ -93,7 +93,7 @@ func TestCommandsInstalledFromOutsideTheCheckoutWork(t *testing.T) {
 	s := queued(t)
 	s.write("sandq.yaml", "sandboxes: {default: {spares: 0}}")
 	const module = "github.com/sandq/sandq"
-	outside := s.with("GOBIN="+s.folder, "GOFLAGS=")
+	outside := s.with("GOBIN=" + s.folder)
 	outside.start("go", nil, "work", "init", testenv.Root()).wait().says(t, 0, "")
 	outside.start("go", nil, "install", module+"/cmd/enqueue", module+"/cmd/worker").wait().says(t, 0, "")
 	assert.NotRegexp(t, `(?m)^(replace|exclude)`, testenv.Output(t, "go", "mod", "edit", "-print"), "go install …@latest refuses these")
