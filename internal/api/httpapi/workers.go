@@ -50,12 +50,12 @@ func (r router) addWorkerRoutes() {
 
 // operatorsFleet refuses every other caller.
 func (s *Server) operatorsFleet(ctx context.Context) (*store.Store, error) {
-	if !callOf(ctx).grant.Operator {
-		return nil, huma.Error403Forbidden("managing workers needs an operator's token")
-	}
 	st := s.config.Service.Fleet()
 	if st == nil {
 		return nil, &service.NeedsRedisError{Feature: "managing workers"}
+	}
+	if !callOf(ctx).grant.Operator {
+		return nil, huma.Error403Forbidden("managing workers needs an operator's token")
 	}
 	return st, nil
 }
