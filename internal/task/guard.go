@@ -103,6 +103,9 @@ func (v *verification) runGuarded(ctx context.Context) (_ Rewards, intact bool, 
 
 // isRace reports whether a file changed under a call.
 func isRace(err error) bool {
+	if _, unshared := errors.AsType[*failure](err); unshared { // the verifier's folder went as it was being made
+		return true
+	}
 	kinds := []error{fs.ErrExist, fs.ErrNotExist, inside.ErrNotEmpty, inside.ErrIsFolder, inside.ErrNotFolder}
 	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
