@@ -3,11 +3,14 @@ package consumer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 
 	"github.com/sandq/sandq/internal/broker/methods"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/sandbox"
 )
 
 // methods returns the pool's methods, with what Redis must learn of each.
@@ -19,7 +22,29 @@ func (w *Worker) methods() fleet.Table {
 	w.addSessionMethods(table)
 	w.addDrainMethods(table)
 	w.copies.Serve(table, w.poolMethods)
+	for _, name := range []string{fleet.PauseSession.Name, methods.SaveSnapshot.Name} {
+		if handler, found := table[name]; found {
+			table[name] = w.blamingEngine(handler)
+		}
+	}
 	return table
+}
+
+// blamingEngine has callers try again if a request failed because the engine was out of reach.
+func (w *Worker) blamingEngine(handler fleet.Handler) fleet.Handler {
+	run := handler.Run
+	handler.Run = func(ctx context.Context, request, reply any) error {
+		err := run(ctx, request, reply)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if store.IsUnavailable(err) || errors.Is(err, sandbox.ErrDetached) || w.checkEngine(ctx) != nil {
+			w.logger.Warn("a request failed, since the engine was out of reach", "error", err)
+			return fmt.Errorf("%w: its worker could not reach its engine", fleet.ErrLost)
+		}
+		return err
+	}
+	return handler
 }
 
 // setNetwork succeeds only once Redis has the rules, or else the session's next owner would bring back the old ones.
