@@ -329,6 +329,26 @@ func TestAFrozenContainerStandsStillThroughASave(t *testing.T) {
 	require.NoError(t, c.Freeze(t.Context()), "and it can be removed so")
 }
 
+func TestAContainerIsThawedOnceItsEngineIsBack(t *testing.T) {
+	t.Parallel()
+	def := machineOn(EngineDocker, testenv.TaskImage(t, ""))
+	relay := relayed(t, &def)
+	k := openKeeper(t, def, Host{})
+	c := k.from("")
+	require.NoError(t, c.Keep(t.Context(), time.Now().Add(time.Hour), time.Hour))
+	require.NoError(t, c.Freeze(t.Context()))
+	relay.Partition()
+	brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	err := c.Thaw(brief)
+	relay.Heal()
+	require.Error(t, err)
+	testenv.Eventually(t, func(collect *assert.CollectT) {
+		assert.Equal(collect, "false", testenv.Output(t, "docker", "inspect", "--format", "{{.State.Paused}}", c.ID()))
+	})
+	assert.Equal(t, "runs", k.sh(c, "echo runs"))
+}
+
 func TestABuiltImageHasItsOwnConfigInAnyOfItsTenantsSandboxes(t *testing.T) {
 	t.Parallel()
 	image, host := testenv.TaskImage(t, ""), Host{Instance: testenv.Instance(t)}

@@ -6,6 +6,8 @@ import (
 	"time"
 )
 
+const thawInterval = 500 * time.Millisecond
+
 // Save keeps the container's files as a snapshot, exactly or not at all. Its processes are frozen
 // meanwhile; if [Container.Freeze] came first, they stay so. If ctx or the container ends first,
 // nothing is left.
@@ -35,10 +37,7 @@ func (c *Container) Save(ctx context.Context, how Saving) (Snapshot, error) {
 
 // thawPatiently goes on in the background if the engine is out of reach: nobody else would thaw the container.
 func (c *Container) thawPatiently(saver Saver) {
-	settled := func() bool {
-		err := saver.Thaw(c.life)
-		return err == nil || errors.Is(err, ErrGone) || errors.Is(err, ErrFencedOff) || !c.Alive()
-	}
+	settled := func() bool { return c.needsNoThaw(saver.Thaw(c.life)) }
 	if settled() {
 		return
 	}
@@ -46,7 +45,7 @@ func (c *Container) thawPatiently(saver Saver) {
 		for done := false; !done; {
 			select {
 			case <-c.life.Done():
-			case <-time.After(time.Second):
+			case <-time.After(thawInterval):
 			}
 			c.freezing.Lock()
 			done = c.frozen.Load() || settled()
@@ -73,7 +72,8 @@ func (c *Container) Freeze(ctx context.Context) error {
 	return err
 }
 
-// Thaw undoes [Container.Freeze]. Both are safe to repeat.
+// Thaw undoes [Container.Freeze]. Both are safe to repeat. It waits for an engine that is out of reach; if ctx
+// ends first, the container is still thawed once the engine is back, unless it has been frozen again.
 func (c *Container) Thaw(ctx context.Context) error {
 	saver, ok := c.parts.Handle.(Saver)
 	if !ok {
@@ -81,9 +81,22 @@ func (c *Container) Thaw(ctx context.Context) error {
 	}
 	c.freezing.Lock()
 	defer c.freezing.Unlock()
-	err := saver.Thaw(ctx)
-	if err == nil {
-		c.frozen.Store(false)
+	c.frozen.Store(false)
+	for {
+		err := saver.Thaw(ctx)
+		if c.needsNoThaw(err) {
+			return err
+		}
+		select {
+		case <-time.After(thawInterval):
+		case <-ctx.Done():
+			c.thawPatiently(saver)
+			return err
+		}
 	}
-	return err
+}
+
+// needsNoThaw reports whether an attempt's outcome is the last.
+func (c *Container) needsNoThaw(outcome error) bool {
+	return outcome == nil || errors.Is(outcome, ErrGone) || errors.Is(outcome, ErrFencedOff) || !c.Alive()
 }

@@ -23,6 +23,7 @@ import (
 
 	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/engine/docker/images"
+	"github.com/sandq/sandq/internal/engine/strays"
 	"github.com/sandq/sandq/internal/supervisor/changes"
 	"github.com/sandq/sandq/limits"
 )
@@ -114,13 +115,30 @@ func (s *Sandbox) keep(ctx context.Context, m *engine.Manifest, fill func() (add
 	if err == nil {
 		err = s.publish(ctx, m, added)
 	}
-	ctx, cancel := uninterrupted(ctx)
-	defer cancel()
-	_ = s.removeVolume(ctx, draft) // or it expires
-	if err != nil {
-		return errors.Join(err, s.collect(ctx))
+	s.discard(draft, err != nil)
+	return err
+}
+
+// discard removes a record and, with collect, what only that held. If the engine is out of reach, it goes on in
+// the background.
+func (s *Sandbox) discard(record string, collect bool) {
+	remove := func() error {
+		ctx, cancel := uninterrupted(context.Background())
+		defer cancel()
+		if err := s.removeVolume(ctx, record); err != nil || !collect {
+			return err
+		}
+		return s.collect(ctx)
 	}
-	return nil
+	if remove() == nil {
+		return
+	}
+	s.removals.Go(func() {
+		// The pause lets the tool's container go first, since that holds its layer's volume.
+		if err := strays.Remove(s.life, 2*lateCreation, remove); err != nil {
+			s.host.Logger.Warn("what a failed snapshot made was left behind", "error", err)
+		}
+	})
 }
 
 // publish checks the disk limit with the record in place, so that two snapshots at once count each other.
@@ -140,11 +158,12 @@ func (s *Sandbox) publish(ctx context.Context, m *engine.Manifest, added limits.
 		}
 	}
 	err = cmp.Or(err, context.Cause(ctx))
+	if err != nil {
+		s.discard(name, false)
+		return err
+	}
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if err != nil {
-		return errors.Join(err, s.removeVolume(ctx, name))
-	}
 	for i := range former {
 		_ = s.removeVolume(ctx, former[i].volume) // or collect does
 	}
