@@ -39,8 +39,10 @@ func testWatchers(t *testing.T, c caller) {
 	assert.Equal(t, []string{"REMOVE a", "RENAME old", "CREATE new", "CREATE new/b", "WRITE new/b"}, events(deep))
 	c.run("cd /tmp/w; rm new/b; mkdir -p x/y; echo 1 >x/y/z")
 	assert.Subset(t, events(deep), []string{"REMOVE new/b", "CREATE x", "CREATE x/y", "WRITE x/y/z"})
-	c.with("Content-Type", "application/octet-stream").expect(http.StatusOK, "POST /files?path=/tmp/w/x/up", "1")
-	assert.Equal(t, []string{"CREATE x/up", "CHMOD x/up", "WRITE x/up"}, events(deep))
+	inMemory := create(`{"path": "/dev/shm"}`) // on fuse-overlayfs, an upload is a plain write
+	c.with("Content-Type", "application/octet-stream").expect(http.StatusOK, "POST /files?path=/dev/shm/up", "1")
+	assert.Equal(t, []string{"CREATE up", "CHMOD up", "WRITE up"}, events(inMemory))
+	c.expect(http.StatusOK, method+"RemoveWatcher", inMemory)
 	c.expect(http.StatusOK, method+"RemoveWatcher", deep)
 	c.expect(http.StatusNotFound, method+"GetWatcherEvents", deep)
 
