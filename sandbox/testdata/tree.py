@@ -42,9 +42,10 @@ class Editor:
         self.random, self.odd, self.roots = random.Random(seed), odd, roots
         # fuse-overlayfs hides names that begin with .wh., and applies an edit of a lower hard link to any of its names.
         with open("/proc/mounts") as mounts:
-            self.on_fuse = roots[0] == "/tree" and " / fuse.fuse-overlayfs " in mounts.read()
-        linked = [path for path in walk(roots[0]) if is_file(path) and os.lstat(path).st_nlink > 1]
-        self.spared = set(linked) if self.on_fuse else set()
+            root_is_fuse = " / fuse.fuse-overlayfs " in mounts.read()
+        self.on_fuse = [root for root in roots if root_is_fuse and os.stat(root).st_dev == os.stat("/").st_dev]
+        files = [path for root in self.on_fuse for path in walk(root) if is_file(path)]
+        self.spared = {path for path in files if os.lstat(path).st_nlink > 1}
 
     def old(self, wanted: Callable[[str], bool] = lambda _: True) -> str:
         paths = [path for root in self.roots for path in walk(root) if path not in self.spared]
@@ -52,7 +53,7 @@ class Editor:
 
     def new(self) -> str:
         folder = self.random.choice(self.roots) if self.random.random() < 0.4 else self.old(is_folder)
-        odd = self.odd and not (self.on_fuse and folder.startswith("/tree"))
+        odd = self.odd and self.root_of(folder) not in self.on_fuse
         path = os.path.join(folder, self.random.choice(NAMES + ODD_NAMES * odd))
         remove(path)
         return path
