@@ -25,6 +25,10 @@ for file in /etc/subuid /etc/subgid; do
 	mount --bind "$site/run/subids" "$file"
 done
 
+# Most hosts let any user open this device, which an unrestricted network needs.
+mknod -m 666 "$site/run/tun" c 10 200
+mount --bind "$site/run/tun" /dev/net/tun
+
 # The checkout and a test's program may be in folders that only root can enter.
 mkdir "$site/run/checkout"
 mount --bind "$root" "$site/run/checkout"
