@@ -163,3 +163,28 @@ func TestAnExtensionThatRedisForgetsBeforeItIsAppliedIsStoredAgain(t *testing.T)
 	require.NoError(t, st.ExtendSession(ctx, fleet.SessionRef{Key: "kept", Epoch: 7}, 7200))
 	assert.Greater(t, time.Until(time.Unix(applied.Load(), 0)), time.Hour)
 }
+
+func TestARequestThatMeetsAnEmptyRedisWaitsForTheFirstWorker(t *testing.T) {
+	t.Parallel()
+	ctx, server := t.Context(), testenv.StartRedis(t)
+	host := journalHost{t, server.URL, t.TempDir()}
+	st, first := host.start("first")
+	record := leased("kept", time.Hour)
+	record.GraceMS = time.Hour.Milliseconds()
+	_, err := first.Report(ctx, []sessions.Record{record})
+	require.NoError(t, err)
+
+	server.Kill()
+	server.Forget()
+	server.Start()
+	extended := make(chan error, 1)
+	go func() {
+		extended <- st.Retry(ctx, func() error { return st.ExtendSession(ctx, fleet.SessionRef{Key: "kept", Epoch: 7}, 7200) })
+	}()
+	assert.Never(t, func() bool { return len(extended) > 0 }, 500*time.Millisecond, 20*time.Millisecond)
+	host.start("second")
+	require.NoError(t, testenv.Receive(t, extended))
+	session, err := st.Session(ctx, "kept")
+	require.NoError(t, err)
+	assert.Greater(t, time.Until(session.Lease.Expires), time.Hour)
+}

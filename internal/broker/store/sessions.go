@@ -115,10 +115,17 @@ func (s *Store) Closer(key string) func(context.Context) error {
 }
 
 func (s *Store) closeEpoch(ctx context.Context, ref fleet.SessionRef) error {
-	for asked := false; ; asked = true {
-		returned, err := s.run(ctx, sessionCloseScript, args{"key": ref.Key, "epoch": ref.Epoch}).Result()
+	for asked := false; ; {
+		named := args{"key": ref.Key, "epoch": ref.Epoch, "new_redis_ms": newRedisWait.Milliseconds()}
+		returned, err := s.run(ctx, sessionCloseScript, named).Result()
 		if err != nil {
 			return err
+		}
+		if replyOf(returned).flag("unsure") {
+			if err := s.awaitOwner(ctx); err != nil {
+				return err
+			}
+			continue
 		}
 		done, worker := replyOf(returned).flag("done"), replyOf(returned).text("worker")
 		if done && (asked || worker == "") {
@@ -132,6 +139,7 @@ func (s *Store) closeEpoch(ctx context.Context, ref fleet.SessionRef) error {
 		if _, err := fleet.CloseSession.Call(ctx, s.Callee(worker, 0), ref); err != nil && !unanswered(err) {
 			return err
 		}
+		asked = true
 	}
 }
 
@@ -139,7 +147,10 @@ func (s *Store) closeEpoch(ctx context.Context, ref fleet.SessionRef) error {
 // with [fleet.ErrNoWorker] if the session has been away for longer than its grace.
 func (s *Store) ExtendSession(ctx context.Context, ref fleet.SessionRef, lifetime limits.Seconds) error {
 	for {
-		named := args{"key": ref.Key, "epoch": ref.Epoch, "lifetime_ms": lifetime.Duration().Milliseconds()}
+		named := args{
+			"key": ref.Key, "epoch": ref.Epoch, "lifetime_ms": lifetime.Duration().Milliseconds(),
+			"new_redis_ms": newRedisWait.Milliseconds(),
+		}
 		returned, err := s.run(ctx, sessionExtendScript, named).Result()
 		if err != nil {
 			return err

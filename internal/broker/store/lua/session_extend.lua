@@ -1,6 +1,7 @@
 -- Stores a new end for a session's lease. No worker ends a lease before it has looked here.
 -- Returns an outcome: "stored", "gone", "unreachable", "wait", or "ask" with the worker that must confirm it.
 local session = load_session(args.key)
+if session.epoch == 0 and may_have_forgotten() then return named({outcome = 'wait'}) end
 if not has_container(session) then
   return named({outcome = session.owner and call('EXISTS', jobs_key(args.key)) == 1 and 'wait' or 'gone'})
 end

@@ -1,9 +1,5 @@
 -- Returns the sessions of args.keys as callers see them, and whether Redis may not know of some container yet.
-local info = redis.pcall('INFO', 'server')
-local uptime = type(info) == 'string' and tonumber(string.match(info, 'uptime_in_seconds:(%d+)')) or math.huge
--- Until a worker has come to a new Redis, nothing says whether there were any before.
-local unvisited = uptime * 1000 < args.new_redis_ms and call('HEXISTS', STATE, 'limits_since') == 0
-local reply = {sessions = {}, unsure = not knows_all_sessions() or unvisited}
+local reply = {sessions = {}, unsure = may_have_forgotten()}
 
 for i, key in ipairs(args.keys) do
   local session = load_session(key)

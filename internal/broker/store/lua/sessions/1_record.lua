@@ -107,3 +107,11 @@ local function knows_all_sessions()
   generation()
   return call('ZCOUNT', P .. 'unheard', now, '+inf') == 0
 end
+
+-- Whether a session may yet turn up. Until a worker has come to a new Redis, for which it has
+-- args.new_redis_ms, nothing says whether there were any before.
+local function may_have_forgotten()
+  local info = redis.pcall('INFO', 'server')
+  local uptime = type(info) == 'string' and tonumber(string.match(info, 'uptime_in_seconds:(%d+)')) or math.huge
+  return not knows_all_sessions() or uptime * 1000 < args.new_redis_ms and call('HEXISTS', STATE, 'limits_since') == 0
+end
