@@ -1,6 +1,6 @@
 module github.com/sandq/sandq/deploy/helm
 
-go 1.26.0
+go 1.26.3
 
 require (
 	github.com/sandq/sandq v0.0.0
