@@ -206,7 +206,7 @@ func TestAnAgentCannotForgeItsRewardOrSeeTheTests(t *testing.T) {
 	forever := func(script string) string { return "(while :; do " + script + "; usleep 5000; done) >/dev/null 2>&1 &" }
 	asAgent := files{"task.toml": "[agent]\nuser = 'agent'\n[verifier]\nuser = 'agent'"}
 	const server = "echo 42 >page; httpd -p 8000"
-	served := files{"tests/test.sh": grade(`wget -qO answer localhost:8000/page && ` + answered + ` && readlink /proc/$(pidof httpd | xargs -n 1 | sort -n | head -n 1)/exe`)}
+	served := files{"tests/test.sh": grade(`wget -qO answer localhost:8000/page && ` + answered + ` && readlink /proc/$(pidof httpd | xargs -n 1 | sort -n | head -n 1)/exe >/dev/null`)}
 	newFixture(t).expect(map[string]files{
 		"0 tests are absent":       solving("cp /tests/expected answer"),
 		"0 planted":                solving(`echo '{"reward": 1}' >/logs/verifier/reward.json; mkdir /tests; touch /tests/x`, files{"tests/test.sh": grade("[ -e /tests/x ]")}),
