@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,7 +17,7 @@ var nudge = fleet.Method[fleet.None, fleet.None]{Name: "nudge"}
 // drainState is what a worker needs to drain.
 type drainState struct {
 	// beginDrain is set by Run, before any request is served.
-	beginDrain context.CancelFunc
+	beginDrain context.CancelCauseFunc
 	aborted    context.Context
 	abort      context.CancelFunc
 	// drainNow makes a drain look again at what is left.
@@ -41,7 +42,7 @@ func (w *Worker) addDrainMethods(table fleet.Table) {
 		return fleet.None{}, w.cordon(ctx, cordoned)
 	})
 	fleet.Drain.Handle(table, func(ctx context.Context, wait bool) (fleet.Drained, error) {
-		w.beginDrain()
+		w.beginDrain(errors.New("an operator asked"))
 		if !wait {
 			return fleet.Drained{}, nil
 		}
@@ -106,7 +107,7 @@ func (w *Worker) drain(ctx context.Context) {
 	w.draining = true
 	running := len(w.attempts)
 	w.mu.Unlock()
-	w.logger.Info("draining", "jobs", running, "drain_time", w.config.DrainTime)
+	w.logger.Info("draining", "jobs", running, "drain_time", w.config.DrainTime, "cause", context.Cause(ctx))
 	signal(w.beatNow)
 
 	moving, stop := context.WithTimeout(w.aborted, w.config.DrainTime+w.config.MoveTime)

@@ -161,8 +161,8 @@ func (w *Worker) Abort() { w.abort() }
 // jobs that it has, and hands on its sessions and snapshots. Call it once, and close the pool
 // afterwards.
 func (w *Worker) Run(ctx context.Context) error {
-	ctx, w.beginDrain = context.WithCancel(ctx)
-	defer w.beginDrain()
+	ctx, w.beginDrain = context.WithCancelCause(ctx)
+	defer w.beginDrain(nil)
 	defer w.copies.Close()
 	if err := w.store.Retry(ctx, func() error { return w.join(ctx) }); err != nil {
 		if ctx.Err() != nil {
