@@ -10,6 +10,7 @@ import (
 )
 
 func TestTheInboxExampleRuns(t *testing.T) {
+	testenv.Heavy(t, "a build of the example")
 	t.Parallel()
 	s := queued(t)
 	program := filepath.Join(s.folder, "inbox")

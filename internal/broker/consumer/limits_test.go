@@ -115,6 +115,7 @@ func TestMadeUpSandboxesAreSummedNotListed(t *testing.T) {
 }
 
 func TestManyParkedJobsAreRoutedInChunksAndInOrder(t *testing.T) {
+	testenv.Heavy(t, "a thousand jobs in a row")
 	r, s := newRig(t), newStage()
 	list := numbered(1000, inSession("s", "step"))
 	must(r.producer.SubmitAll(r.ctx, list, producer.Options{}))(t)

@@ -80,6 +80,7 @@ func needRoot(t *testing.T, what string) {
 }
 
 func TestTheEngineWorksForAnOrdinaryUser(t *testing.T) {
+	testenv.Heavy(t, "the engine's suite, a second time")
 	needRoot(t, "a run of this package's tests as another user")
 	testenv.Output(t, filepath.Join(testenv.Root(), "scripts", "need.sh"), "uidmap")
 	home, err := os.MkdirTemp("", "sandq-user") // nobody could not enter t.TempDir
@@ -287,6 +288,7 @@ print(socket.gethostbyname("far.test"), *map(reach, ["far.test", "127.0.0.1", "1
 
 // The test runs in a network of its own, from which no packet can leave.
 func TestAnUnrestrictedJobReachesAllButTheHostsLoopback(t *testing.T) {
+	testenv.Heavy(t, "a router for each container")
 	const far = "192.0.2.1"
 	router := os.Getenv(innerVariable)
 	if router == "" {
