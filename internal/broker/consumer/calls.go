@@ -8,6 +8,7 @@ import (
 
 	"github.com/sandq/sandq/internal/broker/methods"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/sandbox"
@@ -30,13 +31,16 @@ func (w *Worker) methods() fleet.Table {
 	return table
 }
 
-// blamingEngine has callers try again if a request failed because the engine was out of reach.
+// blamingEngine has callers try again if the engine was out of reach, or has fenced this worker off.
 func (w *Worker) blamingEngine(handler fleet.Handler) fleet.Handler {
 	run := handler.Run
 	handler.Run = func(ctx context.Context, request, reply any) error {
 		err := run(ctx, request, reply)
 		if err == nil || ctx.Err() != nil {
 			return err
+		}
+		if errors.Is(err, engine.ErrFencedOff) {
+			return fmt.Errorf("%w: another worker has taken the session over", fleet.ErrLost)
 		}
 		if store.IsUnavailable(err) || errors.Is(err, sandbox.ErrDetached) || w.checkEngine(ctx) != nil {
 			w.logger.Warn("a request failed, since the engine was out of reach", "error", err)
