@@ -8,7 +8,6 @@ import (
 
 	"github.com/sandq/sandq/internal/broker/methods"
 	"github.com/sandq/sandq/internal/broker/store"
-	"github.com/sandq/sandq/internal/engine"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/sandbox"
@@ -39,7 +38,7 @@ func (w *Worker) blamingEngine(handler fleet.Handler) fleet.Handler {
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		if errors.Is(err, engine.ErrFencedOff) {
+		if errors.Is(err, sandbox.ErrFencedOff) {
 			return fmt.Errorf("%w: another worker has taken the session over", fleet.ErrLost)
 		}
 		if store.IsUnavailable(err) || errors.Is(err, sandbox.ErrDetached) || w.checkEngine(ctx) != nil {

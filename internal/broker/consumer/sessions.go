@@ -109,12 +109,20 @@ func (w *Worker) applyExtension(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, maxExtensionWait)
 	defer cancel()
 	for {
+		before := w.pool.Record(key)
 		rulings, err := w.send(ctx, key)
-		if err != nil || rulings[0].Extended.IsZero() {
+		if err != nil {
 			return err
 		}
-		if err := w.pool.Extend(ctx, key, rulings[0].Extended); err != nil {
-			return err
+		if until := rulings[0].Extended; !until.IsZero() {
+			if err := w.pool.Extend(ctx, key, until); err != nil {
+				return err
+			}
+			continue
+		}
+		// If another report has applied it meanwhile, the journal may not have it yet.
+		if after := w.pool.Record(key); after.Expires().Equal(before.Expires()) {
+			return nil
 		}
 	}
 }

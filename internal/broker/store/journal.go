@@ -27,6 +27,8 @@ type journal struct {
 	// warn is called when the folder cannot be written. Sessions go on without it.
 	warn     func(error)
 	warnOnce sync.Once
+	// noting orders the notes of reports that were under way together.
+	noting sync.Mutex
 }
 
 type journalEntry struct {
@@ -72,10 +74,17 @@ func (j *journal) forget(name string) {
 	}
 }
 
-// note follows a record that Redis has accepted.
+// note follows a record that Redis has accepted, unless it has a later one.
 func (j *journal) note(deployment string, record *sessions.Record) {
+	if record.GraceMS == 0 && record.Held() {
+		return
+	}
+	j.noting.Lock()
+	defer j.noting.Unlock()
+	var last journalEntry
+	_ = decode(j.read(entryName(record)), &last) // there may be none
 	switch {
-	case record.GraceMS == 0 && record.Held():
+	case last.Deployment == deployment && last.Record.Term == record.Term && last.Record.Version > record.Version:
 	case record.Held() || record.State == sessions.Away:
 		j.write(entryName(record), encode(journalEntry{Format, deployment, *record}))
 	case record.Lease != nil:
