@@ -51,7 +51,7 @@ func TestAnInteractorsOrACompilersContainerIsReplacedToo(t *testing.T) {
 			first, _ := p.awaitSleeper(t, "")
 			require.NoError(t, testenv.RemoveContainers(first))
 			second, pid := p.awaitSleeper(t, first)
-			testenv.Run(t, testenv.Exec(second, "sh", "-c", "kill "+pid))
+			_ = testenv.Exec(second, "sh", "-c", "kill "+pid).Run() // the step's end may take this shell with it
 			assert.Equal(t, []string{"passed"}, verdicts(ticket.Result()), ticket.Result().Error)
 		})
 	}

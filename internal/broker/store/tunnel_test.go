@@ -3,6 +3,7 @@ package store_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -146,7 +147,8 @@ func TestAConnectionEndsWithEitherEnd(t *testing.T) {
 	near, _ = f.dial(t, worker)
 	toWorker.Partition()
 	_, err = io.ReadAll(near)
-	require.ErrorIs(t, err, fleet.ErrLost, "its worker died")
+	// Which of the two depends on whether a request was on its way.
+	require.True(t, errors.Is(err, fleet.ErrLost) || errors.Is(err, fleet.ErrNoWorker), "its worker died: %v", err)
 }
 
 func TestPeersThatStopReadingHoldLittleAndDelayNothing(t *testing.T) {
