@@ -139,28 +139,13 @@ func (h *Holder) transfer(ctx context.Context, to *sandbox.Sandbox, ref Ref, sou
 // lock keeps the other workers of an engine from fetching the same. It only saves work, so it may be lost.
 func (h *Holder) lock(ctx context.Context, name fleet.Ref) (unlock func(), _ error) {
 	for {
-		held, err := h.store.HoldFetch(ctx, name, h.worker, lockLife)
-		if err != nil {
-			return nil, err
-		} else if held {
-			break
+		if unlock, err := h.store.TryFetchLock(ctx, name, lockLife); unlock != nil || err != nil {
+			return unlock, err
 		}
 		if !fleet.Sleep(ctx, store.Interval/10) {
 			return nil, ctx.Err()
 		}
 	}
-	holding, stop := context.WithCancel(ctx)
-	var renewing sync.WaitGroup
-	renewing.Go(func() {
-		for fleet.Sleep(holding, lockLife/4) {
-			_, _ = h.store.HoldFetch(holding, name, h.worker, lockLife)
-		}
-	})
-	return func() {
-		stop()
-		renewing.Wait()
-		_, _ = h.store.HoldFetch(ctx, name, h.worker, 0) // or else it expires
-	}, nil
 }
 
 // tally is what came of a snapshot's streams. An engine may pass on only the text of their errors.

@@ -39,10 +39,8 @@ func (s *Store) Deleted(ctx context.Context, snapshots ...fleet.Ref) ([]bool, er
 	return deleted, nil
 }
 
-var holdFetchScript = script("hold_fetch")
-
-// HoldFetch makes a worker the one that fetches a snapshot to its engine, for so long from now, unless
-// another is. A life of zero gives that up.
-func (s *Store) HoldFetch(ctx context.Context, fetch fleet.Ref, worker string, life time.Duration) (bool, error) {
-	return s.run(ctx, holdFetchScript, args{"fetch": fetch, "worker": worker, "life_ms": life.Milliseconds()}).Bool()
+// TryFetchLock makes the caller the one that fetches a snapshot to its engine. It returns nil if another is. The lock
+// outlasts a holder that has died by ttl.
+func (s *Store) TryFetchLock(ctx context.Context, fetch fleet.Ref, ttl time.Duration) (unlock func(), _ error) {
+	return s.tryLock(ctx, s.key("fetching", string(fetch)), ttl)
 }

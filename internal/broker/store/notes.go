@@ -33,19 +33,24 @@ func (s *Store) SaveNote(ctx context.Context, tenant, name string, note []byte, 
 // TryLock returns nil if another holds the tenant's lock of that name. A lock can be lost in an outage, so it may
 // only save work, and must not guard data.
 func (s *Store) TryLock(ctx context.Context, tenant, name string) (unlock func(), _ error) {
-	keys, holder := []string{s.key("lock", string(fleet.HashRef("lock", tenant, name)))}, uuid.NewString()
-	hold := func(ctx context.Context, ttl time.Duration) (bool, error) {
-		return holdScript.Run(ctx, s.client, keys, holder, ttl.Milliseconds()).Bool()
+	return s.tryLock(ctx, s.key("lock", string(fleet.HashRef("lock", tenant, name))), lockTTL)
+}
+
+// tryLock renews the lock until unlock is called.
+func (s *Store) tryLock(ctx context.Context, key string, ttl time.Duration) (unlock func(), _ error) {
+	keys, holder := []string{key}, uuid.NewString()
+	hold := func(ctx context.Context, life time.Duration) (bool, error) {
+		return holdScript.Run(ctx, s.client, keys, holder, life.Milliseconds()).Bool()
 	}
-	if held, err := hold(ctx, lockTTL); !held || err != nil {
+	if held, err := hold(ctx, ttl); !held || err != nil {
 		return nil, err
 	}
 	holding, stop := context.WithCancel(context.WithoutCancel(ctx))
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		for fleet.Sleep(holding, lockTTL/4) {
-			_, _ = hold(holding, lockTTL) // the next turn tries again
+		for fleet.Sleep(holding, ttl/4) {
+			_, _ = hold(holding, ttl) // the next turn tries again
 		}
 	}()
 	return func() {
