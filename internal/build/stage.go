@@ -119,11 +119,9 @@ func (s *Stage) Run(ctx context.Context, command Command) error {
 		return Errorf(Refused, "there is no command")
 	}
 	job := jobs.Job{
-		Command: command.Argv, Env: map[string]string{},
+		Command: command.Argv, Env: merged(command.Args, s.Env()),
 		User: cmp.Or(command.User, s.Config.User, "0"), Cwd: s.absolute("."),
 	}
-	maps.Copy(job.Env, command.Args)
-	maps.Copy(job.Env, s.Env())
 	const script = scriptFolder + "script"
 	if command.Script != "" {
 		job.Command = append(slices.Clone(job.Command), script)

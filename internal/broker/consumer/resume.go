@@ -80,7 +80,7 @@ func (w *Worker) discard(ctx context.Context, left *store.LeftBehind) (removed [
 }
 
 func (w *Worker) resume(ctx context.Context, record sessions.Record, turns *semaphore.Weighted) {
-	logger := w.logger.With("sandbox", record.Sandbox, "tenant", record.Tenant, "session", record.Identity.Session)
+	logger := w.loggerOf(&record)
 	if record.Saved != "" && record.Engine != w.offer(record.Sandbox).Engine {
 		if err := w.fetchSaved(ctx, &record); err != nil {
 			logger.Warn("could not fetch a session's saved files; they stay on their engine", "error", err)

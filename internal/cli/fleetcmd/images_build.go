@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -71,16 +70,7 @@ func (b *buildImage) Run(ctx context.Context, app *cli.App) error {
 
 func (b *buildImage) request() (request service.BuildRequest, err error) {
 	request = service.BuildRequest{Sandbox: b.Sandbox, Tag: b.Tag}
-	request.Options = build.Options{Target: b.Target, NoCache: b.NoCache, Args: map[string]string{}}
-	for _, arg := range b.BuildArg {
-		name, value, set := strings.Cut(arg, "=")
-		if !set {
-			value, set = os.LookupEnv(name)
-		}
-		if set {
-			request.Args[name] = value
-		}
-	}
+	request.Options = build.Options{Target: b.Target, NoCache: b.NoCache, Args: cli.Environment(b.BuildArg)}
 	if b.File != "" {
 		text, err := os.ReadFile(b.File)
 		if err != nil {
