@@ -22,11 +22,7 @@ const (
 	snapshotExpiryInterval = time.Minute
 )
 
-// snapshotCancelled is a [fleet.ErrConflict].
-type snapshotCancelled struct{}
-
-func (snapshotCancelled) Error() string        { return "the snapshot was deleted before it was ready" }
-func (snapshotCancelled) Is(target error) bool { return target == fleet.ErrConflict }
+const errSnapshotCancelled = fleet.Conflict("the snapshot was deleted before it was ready")
 
 // pendingSnapshot is one that is being taken, or waits for its session's running job.
 type pendingSnapshot struct {
@@ -83,8 +79,8 @@ func (p *Pool) SaveSnapshotOnce(
 	defer close(pending.done)
 	defer p.pendingSnapshots.Delete(how.ID)
 	snapshot, err := s.saveSnapshot(ctx, how)
-	if errors.Is(context.Cause(ctx), snapshotCancelled{}) {
-		return none, snapshotCancelled{}
+	if errors.Is(context.Cause(ctx), errSnapshotCancelled) {
+		return none, errSnapshotCancelled
 	}
 	return snapshot, err
 }
@@ -142,7 +138,7 @@ func (p *Pool) Snapshots(ctx context.Context, tenant string) (all []sandbox.Snap
 func (p *Pool) DeleteSnapshot(ctx context.Context, tenant, id string) error {
 	outcome := sandbox.ErrNoSnapshot
 	if value, found := p.pendingSnapshots.Load(id); found && value.(*pendingSnapshot).tenant == tenant {
-		value.(*pendingSnapshot).cancel(snapshotCancelled{})
+		value.(*pendingSnapshot).cancel(errSnapshotCancelled)
 		outcome = value.(*pendingSnapshot).await(ctx) // it may get ready even so
 	}
 	err := p.eachMachine(ctx, func(machine *sandbox.Sandbox) error {

@@ -27,14 +27,7 @@ func (NoRoom) Is(target error) bool { return target == ErrNoRoom }
 // The errors of a request for a session in which nothing runs. It was not carried out.
 var (
 	// ErrPaused is an [ErrConflict].
-	ErrPaused error = paused{}
+	ErrPaused error = Conflict("the session is paused; resume it first")
 	// ErrDormant means that the session would run again for a job, as a saved one does.
 	ErrDormant = errors.New("the session must be started again")
 )
-
-type paused struct{}
-
-func (paused) Error() string { return "the session is paused; resume it first" }
-
-// Is implements the interface of [errors.Is].
-func (paused) Is(target error) bool { return target == ErrConflict }
