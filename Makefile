@@ -1,4 +1,4 @@
-# The public evaluation data is not in the repository; see docs/development.md.
+# The public evaluation data is not in the repository; see docs/internals/development.md.
 DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
 # make lint runs go vet.

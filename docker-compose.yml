@@ -1,4 +1,4 @@
-# Redis, workers and the HTTP server on one machine; see docs/deployment.md.
+# Redis, workers and the HTTP server on one machine; see docs/operate/deployment.md.
 #
 #   printf 'SANDQ_REDIS_PASSWORD=%s\nSANDQ_TOKEN=%s\n' $(openssl rand -hex 24) $(openssl rand -hex 24) > .env
 #   docker compose up --detach --scale worker=2

@@ -1,5 +1,5 @@
 # Use it with: sandq --config examples/sandq.yaml run --sandbox strict -c 'print(1)'
-# The keys are described in docs/configuration.md and docs/sandboxes.md.
+# The keys are described in docs/reference/configuration.md and docs/reference/sandboxes.md.
 
 # Keys that start with "x-" are ignored, which makes them a place for anchors.
 x-python: &python

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command speed measures sandq against running the same programs without it,
-// and prints the tables of docs/benchmarks.md. It needs a local Docker engine,
+// and prints the tables of docs/internals/benchmarks.md. It needs a local Docker engine,
 // redis-server, and root or user namespaces for the unsandboxed baseline.
 package main
 

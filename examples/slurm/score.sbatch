@@ -9,7 +9,7 @@
 # usage: sbatch score.sbatch SAMPLES --problems PROBLEMS -o RESULTS
 #
 # Starts Redis on the first node and a worker on each, and runs "sandq eval" with these arguments.
-# It needs no root and no Docker. docs/slurm.md says what the nodes need.
+# It needs no root and no Docker. docs/train/slurm.md says what the nodes need.
 #
 #   SANDQ_IMAGE     the image in which samples run
 #   IMAGE_ARCHIVE   a file that holds it, for nodes that reach no registry

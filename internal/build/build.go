@@ -1,7 +1,7 @@
 // Package build makes an image from a Dockerfile. It reads the file and the context, and leaves all that runs to a
 // [Host]: each step that changes files gets a machine of its own, whose files are then saved as an image.
 //
-// docs/builds.md is the manual.
+// docs/agents/builds.md is the manual.
 package build
 
 import (

@@ -165,7 +165,7 @@ func (r *run) examineImage(ctx context.Context) error {
 			r.facts.Missing = append(append(r.facts.Missing, needs.Offered...), needs.Imported...)
 			r.noticef("%v", unknown)
 		} else if r.tally.shortfall = r.facts.shortfall(needs); r.tally.shortfall != "" {
-			r.noticef("%s. Failures that this explains will be unscored; docs/evaluations.md lists the images",
+			r.noticef("%s. Failures that this explains will be unscored; docs/evaluate/evaluations.md lists the images",
 				r.tally.shortfall)
 		}
 	}

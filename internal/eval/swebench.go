@@ -36,7 +36,7 @@ func (ps *Problems) requireMachine(policy *jobs.Policy) error {
 		return nil
 	}
 	return fmt.Errorf("SWE-bench needs a sandbox with profile: machine and allowed_images, and %q is not one; "+
-		"choose one with --sandbox, as docs/swe-bench.md shows", policy.Sandbox)
+		"choose one with --sandbox, as docs/evaluate/swe-bench.md shows", policy.Sandbox)
 }
 
 func hasPatch(fields *dataset.Fields) bool {

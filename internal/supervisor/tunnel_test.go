@@ -15,7 +15,7 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// mostHeld is what the tunnels of one stream may have waiting in each direction, as docs/supervisor.md says.
+// mostHeld is what the tunnels of one stream may have waiting in each direction, as docs/internals/supervisor.md says.
 const mostHeld = 8 << 20
 
 func tunnelFrame(kind wire.Kind, id uint32, payload ...byte) []byte {

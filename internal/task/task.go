@@ -1,5 +1,5 @@
 // Package task runs agent tasks in Harbor's format: a folder with task.toml, an environment to build, tests and
-// perhaps a solution. Each attempt gets a leased session of a machine sandbox. docs/tasks.md describes the rules.
+// perhaps a solution. Each attempt gets a leased session of a machine sandbox. docs/agents/tasks.md describes the rules.
 package task
 
 import (

@@ -46,7 +46,7 @@ func Data(t testing.TB, name string) string {
 	}
 	path := filepath.Join(folder, name)
 	if _, err := os.Stat(path); err != nil {
-		t.Skipf("needs the public data file %s; see docs/development.md", name)
+		t.Skipf("needs the public data file %s; see docs/internals/development.md", name)
 	}
 	return path
 }

@@ -47,7 +47,7 @@ func TestEveryAlertIsTestedAndExplained(t *testing.T) {
 	testenv.Output(t, "promtool", "test", "rules", inRepository("deploy/prometheus/alerts_test.yml"))
 	for name := range alerts(t) {
 		assert.Regexp(t, "alertname: "+name+`\s+exp_alerts`, testenv.RepositoryFile(t, "deploy/prometheus/alerts_test.yml"))
-		assert.True(t, strings.Contains(testenv.RepositoryFile(t, "docs/operations.md"), "`"+name+"`"), "docs/operations.md lacks %s", name)
+		assert.True(t, strings.Contains(testenv.RepositoryFile(t, "docs/operate/operations.md"), "`"+name+"`"), "docs/operate/operations.md lacks %s", name)
 	}
 }
 
@@ -130,7 +130,7 @@ func TestEveryQueryFindsDataInAScrapeOfARealWorker(t *testing.T) {
 	scrape := worker.Await(t, "/metrics", http.StatusOK)
 	testenv.Output(t, "sh", "-c", `promtool check metrics < "$0"`, testenv.File(t, "scrape", scrape))
 	for _, match := range regexp.MustCompile(`# TYPE (sandq_\w+)`).FindAllStringSubmatch(scrape, -1) {
-		assert.True(t, strings.Contains(testenv.RepositoryFile(t, "docs/operations.md"), "`"+match[1]+"`"), "docs/operations.md lacks %s", match[1])
+		assert.True(t, strings.Contains(testenv.RepositoryFile(t, "docs/operate/operations.md"), "`"+match[1]+"`"), "docs/operate/operations.md lacks %s", match[1])
 	}
 
 	redis.Kill()

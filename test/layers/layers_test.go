@@ -44,7 +44,7 @@ func place(t *testing.T, name string) (folder string, depth int) {
 			return folders[at], depth
 		}
 	}
-	require.FailNow(t, name+" is in no layer: add it to layers, and to docs/architecture.md")
+	require.FailNow(t, name+" is in no layer: add it to layers, and to docs/internals/architecture.md")
 	return "", 0
 }
 

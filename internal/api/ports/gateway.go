@@ -1,6 +1,6 @@
 // Package ports serves the HTTP servers inside sessions, each port on a host name of its own. Their pages are hostile:
 // they get none of our credentials, and no use of another port's. The package keeps no state that another server
-// would need. docs/network.md is the manual.
+// would need. docs/agents/network.md is the manual.
 package ports
 
 import (

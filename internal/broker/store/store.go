@@ -2,7 +2,7 @@
 // and the Lua scripts that move a job from one state to the next. Each step is
 // one script, timed by Redis's clock and safe to send twice. A job that is
 // ready to run also has a task in asynq, which only asynq's client writes.
-// docs/queue.md lays out the keys.
+// docs/reference/queue.md lays out the keys.
 package store
 
 import (

@@ -74,7 +74,7 @@ func unknownLayout(fields *dataset.Fields) error {
 		}
 	}
 	return fmt.Errorf("it has no tests in a known layout; the nearest is %s, which needs %s. Its fields are %q; "+
-		"docs/formats.md lists the layouts", nearest.name, nearest.needs, names[:min(len(names), shown)])
+		"docs/evaluate/formats.md lists the layouts", nearest.name, nearest.needs, names[:min(len(names), shown)])
 }
 
 // likeness is the share of pairs of letters that two names have in common, or 0 if that is under half.

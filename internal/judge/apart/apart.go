@@ -1,6 +1,6 @@
 // Package apart runs Python tests that are code in a process that the sample
 // cannot read, trace, patch or feed modules to. The program is in python/, and
-// docs/tests.md says what the tests see of the sample.
+// docs/evaluate/tests.md says what the tests see of the sample.
 package apart
 
 import (

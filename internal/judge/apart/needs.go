@@ -35,7 +35,7 @@ var (
 func checkPytest(tests string) error {
 	lacking := func(name string) error {
 		return &jobs.FieldError{Field: "test_code", Reason: fmt.Sprintf(
-			"pytest's %.40s is not supported; docs/tests.md lists what is", name)}
+			"pytest's %.40s is not supported; docs/evaluate/tests.md lists what is", name)}
 	}
 	if strings.Contains(tests, "pytest") {
 		for _, match := range pytestName.FindAllStringSubmatch(tests, -1) {

@@ -89,5 +89,5 @@ func (h *Handler) addRefusals() {
 
 var (
 	errVolumes    = notOffered("volumes", "give the sandbox a workspace in sandq.yaml")
-	errOtherRoute = notOffered("this route of E2B's API", "docs/e2b.md lists those that it does")
+	errOtherRoute = notOffered("this route of E2B's API", "docs/agents/e2b.md lists those that it does")
 )

@@ -3,7 +3,7 @@
 // of sandq's sandboxes or a tenant's name for an image or a snapshot.
 //
 // The package keeps no state but caches, so any number of servers can share an address.
-// What sandq does not offer is refused by name. docs/e2b.md is the manual.
+// What sandq does not offer is refused by name. docs/agents/e2b.md is the manual.
 package e2b
 
 import (
