@@ -19,6 +19,8 @@ type Stats struct {
 	// MemoryAllowance and MemoryPromised, the part of it that containers have reserved, are summed
 	// over engines.
 	MemoryAllowance, MemoryPromised limits.Bytes
+	// MemoryLeased is the part of MemoryPromised that leased sessions hold.
+	MemoryLeased limits.Bytes
 	// SessionGrace is that of the [Config].
 	SessionGrace time.Duration
 	Sandboxes    map[string]SandboxStats
@@ -40,6 +42,18 @@ type SandboxStats struct {
 	Endings map[sessions.Ending]uint64
 }
 
+// SessionLoad is the share of the pool's room that sessions take, by whichever limit is nearest: from 0 to 1.
+func (s *Stats) SessionLoad() float64 {
+	load := float64(s.MemoryLeased) / float64(max(s.MemoryAllowance, 1))
+	for _, sandbox := range s.Sandboxes {
+		if sandbox.Leased > 0 && sandbox.Room == 0 {
+			return 1
+		}
+		load = max(load, float64(sandbox.Sessions)/float64(max(sandbox.MaxScopes, 1)))
+	}
+	return min(load, 1)
+}
+
 // Stats returns a snapshot.
 func (p *Pool) Stats() Stats {
 	stats := Stats{Slots: p.config.Concurrency, SessionGrace: p.config.SessionGrace, Sandboxes: map[string]SandboxStats{}}
@@ -48,6 +62,7 @@ func (p *Pool) Stats() Stats {
 		allowance, promised := containers.Memory()
 		stats.MemoryAllowance += allowance
 		stats.MemoryPromised += promised
+		stats.MemoryLeased += containers.LeasedMemory()
 		stats.Strays += containers.Strays()
 	}
 	for _, s := range p.openSandboxes() {

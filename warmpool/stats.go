@@ -45,3 +45,10 @@ func (p *Pool[C]) Memory() (allowance, promised limits.Bytes) {
 	promised, _ = p.promised()
 	return p.config.Allowance, promised
 }
+
+// LeasedMemory is the part of the allowance that no eviction can free.
+func (p *Pool[C]) LeasedMemory() limits.Bytes {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.leasedMemory()
+}

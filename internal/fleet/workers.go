@@ -37,6 +37,8 @@ type Worker struct {
 	Engines         []Engine     `json:"engines"`
 	// Room is how many more leased sessions it takes now, by sandbox.
 	Room map[string]int `json:"room,omitempty"`
+	// SessionLoad is the share of its room for sessions that they take, from 0 to 1.
+	SessionLoad float64 `json:"session_load,omitzero"`
 }
 
 // The methods that take a worker out of service.

@@ -123,6 +123,7 @@ func (w *Worker) record() *fleet.Worker {
 	record, stats := w.description, w.pool.Stats()
 	record.Busy, record.Finished = stats.Busy, w.finished.Load()
 	record.MemoryAllowance, record.MemoryPromised = stats.MemoryAllowance, stats.MemoryPromised
+	record.SessionLoad = stats.SessionLoad()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	record.State, record.Room = w.stateLocked(), map[string]int{}

@@ -26,7 +26,8 @@ var (
 		"Results that no worker wrote: of jobs that ended in the queue or were lost.", "status")
 	workers = describe("sandq_fleet_workers", "Workers with a current heartbeat.", "state")
 	demand  = describe("sandq_fleet_demand_slots",
-		"Busy slots, plus the waiting and unadmitted jobs of sandboxes that have a worker.")
+		"Each worker's busy slots or, if that is more, its slots times the share of its room that sessions take; "+
+			"plus the waiting and unadmitted jobs of sandboxes that have a worker.")
 )
 
 // fleetCollector reads Redis, so every worker reports the same figures.
@@ -59,10 +60,11 @@ func (c fleetCollector) collect(ctx context.Context, out chan<- prometheus.Metri
 		return err
 	}
 
-	wanted := 0
+	wanted := 0.0
 	states := map[fleet.WorkerState]int{fleet.Ready: 0, fleet.Unready: 0, fleet.Cordoned: 0, fleet.Draining: 0}
 	for _, member := range members {
-		wanted += member.Busy
+		// Slots and room run out separately, so a worker is as full as the fuller of the two.
+		wanted += max(float64(member.Busy), member.SessionLoad*float64(member.Slots))
 		states[member.State]++
 	}
 	for name, queue := range c.fold(queues) {
@@ -72,7 +74,7 @@ func (c fleetCollector) collect(ctx context.Context, out chan<- prometheus.Metri
 		if name == unserved {
 			continue
 		}
-		wanted += queue.Waiting + queue.Unadmitted
+		wanted += float64(queue.Waiting + queue.Unadmitted)
 		for priority, count := range queue.Queued {
 			gauge(out, depth, count, name, string(priority))
 		}

@@ -122,3 +122,41 @@ func TestDemandCountsBatchesAndNoCallersNameBecomesALabel(t *testing.T) {
 		`sandq_jobs_total{sandbox="(unserved)",status="rejected"} 2`)
 	assert.NotContains(t, scrape, "invented")
 }
+
+// poolWith reports the same figures all the time.
+type poolWith struct {
+	*fleettest.Pool
+	stats pool.Stats
+}
+
+func (p poolWith) Stats() pool.Stats { return p.stats }
+
+func TestSessionsAreDemandForTheShareOfAWorkerThatTheyTake(t *testing.T) {
+	s, client := listen(t)
+	st := openStore(t)
+	s.Attach(Sources{new(fleettest.Pool).Stats, st, func() error { return nil }})
+	sessions := func(count, room int) map[string]pool.SandboxStats {
+		return map[string]pool.SandboxStats{"default": {Sessions: count, Leased: count, Room: room, MaxScopes: 16}}
+	}
+	total := 0.0
+	for _, added := range []struct {
+		demand float64
+		stats  pool.Stats
+	}{
+		{0.5, pool.Stats{Sandboxes: sessions(1, 15)}},
+		{3, pool.Stats{Sandboxes: sessions(1, 15), Busy: 3}},
+		{6, pool.Stats{Sandboxes: sessions(1, 15), MemoryLeased: 3 << 30, MemoryAllowance: 4 << 30}},
+		{8, pool.Stats{Sandboxes: sessions(2, 0)}},
+	} {
+		added.stats.Slots = 8
+		worker := consumer.New(st, poolWith{new(fleettest.Pool), added.stats}, consumer.Config{})
+		ended := make(chan error)
+		go func() { ended <- worker.Run(t.Context()) }()
+		defer func() {
+			worker.Abort()
+			assert.NoError(t, <-ended)
+		}()
+		total += added.demand
+		scrapeHas(t, client, fmt.Sprint("sandq_fleet_demand_slots ", total))
+	}
+}
