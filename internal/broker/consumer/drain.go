@@ -27,6 +27,8 @@ type drainState struct {
 	// lastOnEngine is true if sessions can go only to other engines, so that nobody else will resume those that are
 	// away on this worker's.
 	lastOnEngine atomic.Bool
+	// successorDeadline is nil unless the worker was told to stop, and has a [Config.SuccessorTime].
+	successorDeadline atomic.Pointer[time.Time]
 	// left is closed once the worker has left the fleet, and outcome is final.
 	left    chan struct{}
 	outcome fleet.Drained
@@ -110,7 +112,7 @@ func (w *Worker) drain(ctx context.Context) {
 	w.logger.Info("draining", "jobs", running, "drain_time", w.config.DrainTime, "cause", context.Cause(ctx))
 	signal(w.beatNow)
 
-	moving, stop := context.WithTimeout(w.aborted, w.config.DrainTime+w.config.MoveTime)
+	moving, stop := context.WithTimeout(w.aborted, w.config.DrainTime+w.config.MoveTime+w.successorTimeLeft())
 	defer stop()
 	h := newHandover(w)
 	w.awaitHandover(moving, h)
@@ -139,7 +141,7 @@ func (w *Worker) awaitHandover(ctx context.Context, h *handover) {
 		prospect := h.advance(ctx)
 		if prospect == underWay || (!idle && !timeUp) {
 			active = time.Now()
-		} else if prospect == nothingLeft || time.Since(active) > w.patience() {
+		} else if prospect == nothingLeft || (time.Since(active) > w.patience() && w.successorTimeLeft() == 0) {
 			return
 		}
 		if timeUp {

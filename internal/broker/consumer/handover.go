@@ -158,6 +158,9 @@ func (h *handover) begin(ctx context.Context, d *departure, to *heirs, atWork bo
 	switch {
 	case len(to.local)+len(to.remote) == 0:
 		d.why = errNoHeir
+		if h.successorTimeLeft() > 0 {
+			return stalled
+		}
 		return nothingLeft
 	case d.astray || time.Now().Before(d.retry):
 		return stalled
@@ -171,6 +174,9 @@ func (h *handover) begin(ctx context.Context, d *departure, to *heirs, atWork bo
 		return underWay
 	}
 	heir := to.pick(record.State == sessions.Running, h.moving, d.failed)
+	if heir == "" && h.config.TransientEngine {
+		heir = to.pick(false, h.moving, d.failed)
+	}
 	if heir == "" {
 		d.why = errNoRoom
 		return stalled

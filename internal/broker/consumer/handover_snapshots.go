@@ -121,6 +121,9 @@ func (h *handover) copySnapshot(ctx context.Context, ref copies.Ref) (copied boo
 		switch {
 		case len(to.local) > 0:
 			return false, nil
+		case heir == "" && h.successorTimeLeft() > 0:
+			fleet.Sleep(ctx, store.Interval/2)
+			continue
 		case heir == "":
 			return false, errNoHeir
 		}
@@ -141,7 +144,7 @@ func (h *handover) awaitHeirs(ctx context.Context) (map[string]*heirs, error) {
 		if err == nil {
 			return all, nil
 		}
-		if time.Since(began) > h.patience() || h.cutOff.Load() {
+		if (time.Since(began) > h.patience() && h.successorTimeLeft() == 0) || h.cutOff.Load() {
 			h.cutOff.Store(true)
 			return nil, err
 		}

@@ -33,6 +33,12 @@ type Config struct {
 	// MoveTime is how much longer it may take to move sessions and snapshots to other engines; the
 	// default is five minutes.
 	MoveTime time.Duration
+	// SuccessorTime is how long a worker that is told to stop waits for another to be ready, if none is. It
+	// serves meanwhile. An operator's drain does not wait.
+	SuccessorTime time.Duration
+	// TransientEngine says that containers end with the worker, as in a pod. A drain then leaves a leased session
+	// as saved files, and gives those even to a worker that has no room.
+	TransientEngine bool
 	// DrainIdle is how long a draining worker waits for its sessions' next job
 	// before it counts them as idle; the default is 2 seconds.
 	DrainIdle time.Duration
@@ -161,11 +167,15 @@ func (w *Worker) Abort() { w.abort() }
 // jobs that it has, and hands on its sessions and snapshots. Call it once, and close the pool
 // afterwards.
 func (w *Worker) Run(ctx context.Context) error {
+	stop := ctx
+	if w.config.SuccessorTime > 0 {
+		ctx = context.WithoutCancel(ctx)
+	}
 	ctx, w.beginDrain = context.WithCancelCause(ctx)
 	defer w.beginDrain(nil)
 	defer w.copies.Close()
-	if err := w.store.Retry(ctx, func() error { return w.join(ctx) }); err != nil {
-		if ctx.Err() != nil {
+	if err := w.store.Retry(stop, func() error { return w.join(stop) }); err != nil {
+		if stop.Err() != nil {
 			return nil
 		}
 		return err
@@ -189,6 +199,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	defer stopFeeding()
 	w.tasks.Go(func() { w.feed(feeding) })
 	w.tasks.Go(func() { w.copies.KeepPurging(feeding) })
+	if w.config.SuccessorTime > 0 {
+		w.tasks.Go(func() { w.drainWithSuccessor(stop, feeding) })
+	}
 	resuming, stopResuming := context.WithCancel(life)
 	defer stopResuming()
 	var resumer sync.WaitGroup
@@ -210,6 +223,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	stopResuming()
 	resumer.Wait()
+	if w.config.TransientEngine {
+		w.saveLeftSessions()
+	}
 	if w.outcome.SessionsMoved > 0 {
 		w.discardMoved(life)
 	}

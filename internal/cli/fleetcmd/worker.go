@@ -26,6 +26,8 @@ type Worker struct {
 	Pool                cli.PoolFlags  `embed:""`
 	DrainSeconds        limits.Seconds `env:"SANDQ_DRAIN_SECONDS" default:"30" help:"In a drain, how long running jobs and active sessions may go on."`
 	MoveSeconds         limits.Seconds `env:"SANDQ_MOVE_SECONDS" default:"300" help:"How much longer a drain may take to move leased sessions and snapshots to other engines."`
+	SuccessorSeconds    limits.Seconds `env:"SANDQ_SUCCESSOR_SECONDS" default:"0" help:"After SIGTERM, how long the last ready worker goes on serving while it waits for another."`
+	TransientEngine     bool           `env:"SANDQ_TRANSIENT_ENGINE" help:"Containers end with this worker, as in a pod: a drain saves the files of the leased sessions that stay."`
 	SessionGraceSeconds limits.Seconds `env:"SANDQ_SESSION_GRACE_SECONDS" default:"60" help:"How long a leased session with no worker can still be extended, and outlives its lease; 0 ends sessions with their worker."`
 	WaitSeconds         limits.Seconds `env:"SANDQ_WAIT_SECONDS" default:"0" help:"At start, how long to keep trying Redis and Docker."`
 	Log                 cli.LogFlags   `embed:""`
@@ -44,7 +46,7 @@ func (c *Worker) Validate() error {
 			"--max-stored-bytes and --result-ttl-seconds must be above zero")
 	}
 	return cmp.Or(c.SessionGraceSeconds.Validate(), c.DrainSeconds.Validate(), c.WaitSeconds.Validate(),
-		c.MoveSeconds.Validate(), c.ResultTTLSeconds.Validate())
+		c.MoveSeconds.Validate(), c.SuccessorSeconds.Validate(), c.ResultTTLSeconds.Validate())
 }
 
 // Run serves until the first signal or an operator's request, and then drains. A second signal ends the drain.
@@ -122,8 +124,9 @@ func (c *Worker) serve(
 
 	worker := consumer.New(st, consumer.Over(p), consumer.Config{
 		ID: settings.Host.Worker, Version: cli.Version(), Logger: logger, OnResult: meter.Observe,
-		DrainTime: max(c.DrainSeconds.Duration(), time.Nanosecond), // zero would mean the default
-		MoveTime:  max(c.MoveSeconds.Duration(), time.Nanosecond),
+		DrainTime:     max(c.DrainSeconds.Duration(), time.Nanosecond), // zero would mean the default
+		MoveTime:      max(c.MoveSeconds.Duration(), time.Nanosecond),
+		SuccessorTime: c.SuccessorSeconds.Duration(), TransientEngine: c.TransientEngine,
 		Limits: store.Limits{
 			MaxQueuedJobs: c.MaxQueuedJobs, MaxQueuedBytes: c.MaxQueuedBytes, MaxStoredBytes: c.MaxStoredBytes,
 			ResultTTL: c.ResultTTLSeconds.Duration(),
