@@ -20,6 +20,7 @@ type Workers struct {
 	Cordon   cordonWorker   `cmd:"" help:"Have a worker take no new job or session. It serves the sessions that it has."`
 	Uncordon uncordonWorker `cmd:"" help:"Undo a cordon."`
 	Drain    drainWorker    `cmd:"" help:"Have a worker finish its jobs, hand on its sessions and snapshots, and stop."`
+	RankPods rankPods       `cmd:"" hidden:"" help:"Keep telling Kubernetes which workers' pods are the emptiest. The chart runs this."`
 }
 
 type listWorkers struct {
