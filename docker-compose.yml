@@ -16,7 +16,7 @@ x-sandq: &sandq
     context: .
     args:
       GO_IMAGE: ${SANDQ_GO_IMAGE:-golang:1.26}
-      BASE_IMAGE: ${SANDQ_BASE_IMAGE:-debian:stable-slim}
+      BASE_IMAGE: ${SANDQ_BASE_IMAGE:-debian:trixie-slim}
   restart: unless-stopped
   # The drain, and 30 seconds more to hand on jobs and remove containers.
   stop_grace_period: 60s
