@@ -8,15 +8,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/signal"
 
 	"github.com/alecthomas/kong"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/internal/admit"
-	"github.com/sandq/sandq/internal/api/httpapi"
 	"github.com/sandq/sandq/internal/broker/consumer"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/config"
@@ -86,12 +85,12 @@ func run(ctx context.Context, o options) (err error) {
 		err = errors.Join(err, running.Wait())
 	}()
 	for url, behind := range map[*string]service.Service{&b.throughRedis: b.queue, &b.embedded: embedded} {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return err
+		server, stopServer, failure := rig.Serve(ctx, behind)
+		if failure != nil {
+			return failure
 		}
-		*url = "http://" + listener.Addr().String() + "/v1/sessions/bench/bench/files/files?path=" + inSession
-		running.Go(func() error { return httpapi.New(httpapi.Config{Service: behind}).Serve(serving, listener) })
+		defer func() { err = errors.Join(err, stopServer()) }()
+		*url = server + "/v1/sessions/bench/bench/files/files?path=" + inSession
 	}
 
 	job := jobs.Job{StartOnly: true, Sandbox: machine.Name, Scope: jobs.ScopeSession, Identity: jobs.Identity{Agent: "bench", User: "bench", Session: "files"}}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/bench/internal/figures"
+	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -37,7 +38,7 @@ type way struct {
 
 func (b *bench) measure(ctx context.Context) error {
 	original, copied := filepath.Join(b.folder, "original"), filepath.Join(b.folder, "copied")
-	if err := save(original, io.LimitReader(rand.Reader, int64(b.Size))); err != nil {
+	if err := rig.Save(original, io.LimitReader(rand.Reader, int64(b.Size))); err != nil {
 		return err
 	}
 	wanted, err := digest(original)
@@ -58,7 +59,7 @@ func (b *bench) measure(ctx context.Context) error {
 			if got, err := digest(copied); err != nil || got != wanted {
 				return errors.Join(err, fmt.Errorf("%s: the file came back changed", w.name))
 			}
-			if err := errors.Join(os.Remove(copied), request(ctx, http.MethodDelete, b.embedded, nil, nil)); err != nil {
+			if err := errors.Join(os.Remove(copied), rig.Request(ctx, http.MethodDelete, b.embedded, nil, nil)); err != nil {
 				return err
 			}
 		}
@@ -113,40 +114,10 @@ func overHTTP(name, url string) *way {
 			if err != nil {
 				return err
 			}
-			return request(ctx, http.MethodPut, url, file, nil) // which closes it
+			return rig.Request(ctx, http.MethodPut, url, file, nil) // which closes it
 		},
-		out: func(ctx context.Context, name string) error {
-			return request(ctx, http.MethodGet, url, nil, func(body io.Reader) error { return save(name, body) })
-		},
+		out: func(ctx context.Context, name string) error { return rig.Download(ctx, url, name) },
 	}
-}
-
-func request(ctx context.Context, method, url string, body io.Reader, take func(io.Reader) error) error {
-	request, err := http.NewRequestWithContext(ctx, method, url, body)
-	if err != nil {
-		return err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode/100 != 2 {
-		said, _ := io.ReadAll(response.Body)
-		return fmt.Errorf("%s: %s", response.Status, said)
-	} else if take != nil {
-		return take(response.Body)
-	}
-	return nil
-}
-
-func save(name string, content io.Reader) error {
-	file, err := os.Create(name)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Close())
 }
 
 func digest(name string) (string, error) {

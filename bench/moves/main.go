@@ -8,9 +8,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -23,7 +20,6 @@ import (
 	"github.com/sandq/sandq/bench/internal/figures"
 	"github.com/sandq/sandq/bench/internal/rig"
 	"github.com/sandq/sandq/internal/admit"
-	"github.com/sandq/sandq/internal/api/httpapi"
 	"github.com/sandq/sandq/internal/broker/consumer"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/service"
@@ -87,18 +83,12 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.queue.Close()) }()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	server, stopServer, err := rig.Serve(ctx, b.queue)
 	if err != nil {
 		return err
 	}
-	b.url = "http://" + listener.Addr().String() + "/v1/sessions/bench/bench/moves/files?path=/payload"
-	serving, stop := context.WithCancel(ctx)
-	var server errgroup.Group
-	server.Go(func() error { return httpapi.New(httpapi.Config{Service: b.queue}).Serve(serving, listener) })
-	defer func() {
-		stop()
-		err = errors.Join(err, server.Wait())
-	}()
+	defer func() { err = errors.Join(err, stopServer()) }()
+	b.url = server + "/v1/sessions/bench/bench/moves/files?path=/payload"
 	return b.print(ctx)
 }
 
@@ -147,7 +137,7 @@ func (b *bench) round(ctx context.Context, image string, changed limits.Bytes) (
 	}()
 
 	file := filepath.Join(b.folder, "download")
-	download, err = timed(func() error { return b.download(ctx, file, changed) })
+	download, err = timed(func() error { return rig.Download(ctx, b.url, file) })
 	if err = errors.Join(err, os.Remove(file)); err != nil {
 		return 0, 0, err
 	}
@@ -207,26 +197,4 @@ func inSession(script string) *jobs.Job {
 func (b *bench) shell(ctx context.Context, script string) (jobs.Result, error) {
 	result, err := admit.Run(ctx, b.queue, *inSession(script), nil)
 	return result, rig.Succeeded(result, err)
-}
-
-// download saves the session's file on this host, through the server and Redis.
-func (b *bench) download(ctx context.Context, to string, size limits.Bytes) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, b.url, nil)
-	if err != nil {
-		return err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = response.Body.Close() }()
-	file, err := os.Create(to)
-	if err != nil {
-		return err
-	}
-	copied, err := io.Copy(file, response.Body)
-	if err == nil && copied != int64(size) {
-		err = fmt.Errorf("the download has %d bytes: %s", copied, response.Status)
-	}
-	return errors.Join(err, file.Close())
 }
