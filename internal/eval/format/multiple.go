@@ -72,7 +72,7 @@ func readMultiPLE(fields *dataset.Fields, p *Problem) {
 	case golang:
 		p.Tests = goProgramOfMultiPLE(fields, tests)
 	default:
-		fields.Failf("MultiPL-E's tests in %.40q cannot be scored; docs/evaluate/evaluations.md lists the languages", p.Language)
+		fields.Failf("MultiPL-E's tests in %.40q cannot be scored; docs/evaluate/formats.md lists the languages", p.Language)
 	}
 	p.readLimits(fields)
 }
