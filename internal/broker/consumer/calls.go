@@ -13,6 +13,13 @@ import (
 	"github.com/sandq/sandq/sandbox"
 )
 
+// engineMethods talk to the engine and to no other peer, so a cut connection in one of them is the engine's.
+var engineMethods = []string{
+	fleet.PauseSession.Name, methods.SaveSnapshot.Name, methods.Snapshots.Name, methods.DeleteSnapshot.Name,
+	methods.SaveImage.Name, methods.DeleteImage.Name, methods.Containers.Name, methods.SessionContainers.Name,
+	methods.DescribeContainer.Name, methods.Logs.Name, methods.RemoveContainer.Name,
+}
+
 // methods returns the pool's methods, with what Redis must learn of each.
 func (w *Worker) methods() fleet.Table {
 	table := maps.Clone(w.poolMethods)
@@ -22,7 +29,7 @@ func (w *Worker) methods() fleet.Table {
 	w.addSessionMethods(table)
 	w.addDrainMethods(table)
 	w.copies.Serve(table, w.poolMethods)
-	for _, name := range []string{fleet.PauseSession.Name, methods.SaveSnapshot.Name} {
+	for _, name := range engineMethods {
 		if handler, found := table[name]; found {
 			table[name] = w.blamingEngine(handler)
 		}
