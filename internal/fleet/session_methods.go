@@ -9,6 +9,8 @@ import (
 var (
 	// CloseSession removes a session's container, after its running job. It succeeds if there is none.
 	CloseSession = Method[SessionRef, None]{"close_session"}
+	// ForgetSession tells a worker that an epoch was closed while it was away.
+	ForgetSession = Method[SessionRef, None]{"forget_session"}
 	// ExtendSession sets a session's lease to end so long from now.
 	ExtendSession = Method[SessionLifetime, None]{"extend_session"}
 	// PauseSession pauses a session, after its running job.

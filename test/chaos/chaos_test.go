@@ -30,6 +30,7 @@ var (
 	jobCount       = flag.Int("jobs", defaultJobs, "how many jobs to run")
 	cycles         = flag.Int("cycles", defaultCycles, "how often each fault strikes")
 	operationCount = flag.Int("operations", defaultOperations, "how many operations to make on sessions")
+	onlyFaults     = flag.String("only", "", "strike only with the faults whose names contain this")
 	secondEngine   = flag.String("second-engine", "oci", "under SANDQ_ENGINE=oci, the sessions' other engine: oci or docker")
 )
 

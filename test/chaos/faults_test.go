@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"math/rand/v2"
+	"strings"
 	"syscall"
 	"time"
 
@@ -23,7 +24,9 @@ type fault struct {
 func shuffled(faults []fault, random *rand.Rand) (schedule []fault) {
 	for range *cycles {
 		for _, i := range random.Perm(len(faults)) {
-			schedule = append(schedule, faults[i])
+			if strings.Contains(faults[i].name, *onlyFaults) {
+				schedule = append(schedule, faults[i])
+			}
 		}
 	}
 	return schedule

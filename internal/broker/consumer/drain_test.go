@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"log/slog"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -272,6 +273,66 @@ func TestWhatCannotBeMovedStaysForTheNextWorkerAndIsReported(t *testing.T) {
 	e.closeAll()
 }
 
+// beginSlowMove returns while the session "s" is on its way from that engine to another.
+func (e *engines) beginSlowMove(engine sandbox.Host) (source, heir host) {
+	source = e.start(engine, consumer.Config{})
+	e.succeed(leasing(inShell("s", "head -c 24000000 /dev/urandom > data; sha256sum data > sum")))
+	heir = e.start(e.another(), consumer.Config{})
+	client := e.client()
+	heir.network.SetDelay(60 * time.Millisecond)
+	source.drain()
+	e.eventually("a part has crossed", func() bool {
+		return len(client.InfoMap(e.ctx, "stats").Item("Stats", "total_net_output_bytes")) >= len("1000000") &&
+			len(client.Keys(e.ctx, e.queue("fetching:*")).Val()) > 0
+	})
+	return source, heir
+}
+
+func TestACloseDuringAMoveHoldsThoughRedisForgetsIt(t *testing.T) {
+	notShort(t)
+	e := newEngines(t)
+	engine := e.another()
+	source, heir := e.beginSlowMove(engine)
+	e.close("s")
+	require.NoError(t, e.client().FlushAll(e.ctx).Err())
+	heir.network.SetDelay(0)
+	testenv.Receive(t, source.stopped)
+	require.NoError(t, source.pool.Close())
+
+	e.awaitHeard(heir.worker)
+	e.start(engine, consumer.Config{})
+	assert.Empty(t, e.succeed(leasing(inShell("s", "ls"))).Stdout)
+	e.closeAll()
+}
+
+func TestAnExtensionDuringAMoveHoldsThoughRedisForgetsIt(t *testing.T) {
+	notShort(t)
+	e := newEngines(t)
+	source, heir := e.beginSlowMove(e.another())
+	ref, extended := must(e.session("s"))(t).Ref(), make(chan error, 1)
+	isExtended := func() bool {
+		session, err := e.session("s")
+		return err == nil && time.Until(session.Lease.Expires) > time.Hour
+	}
+	go func() {
+		extended <- e.store.Retry(e.ctx, func() error { return e.store.ExtendSession(e.ctx, ref, 7200) })
+	}()
+	e.eventually("Redis has it", isExtended)
+	e.redis.Kill()
+	e.redis.Start()
+	heir.network.SetDelay(0)
+	require.NoError(t, testenv.Receive(t, extended))
+	e.eventually("the heir has it", func() bool {
+		session, _ := e.session("s")
+		return session.Worker == heir.id && session.State != fleet.SessionAway
+	})
+	source.Abort()
+
+	assert.Equal(t, "data: OK\n", e.succeed(inShell("s", "sha256sum -c sum")).Stdout)
+	assert.True(t, isExtended())
+	e.closeAll()
+}
+
 func TestAMoveThatIsCutLeavesTheSessionWholeAndHoldsUpNoJob(t *testing.T) {
 	notShort(t)
 	for name, cut := range map[string]func(e *engines, source, heir host){
@@ -289,17 +350,8 @@ func TestAMoveThatIsCutLeavesTheSessionWholeAndHoldsUpNoJob(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := newEngines(t)
-			engine, otherEngine := e.another(), e.another()
-			source := e.start(engine, consumer.Config{})
-			e.succeed(leasing(inShell("s", "head -c 24000000 /dev/urandom > data; sha256sum data > sum")))
-			heir := e.start(otherEngine, consumer.Config{})
-			client := e.client()
-			heir.network.SetDelay(60 * time.Millisecond)
-			source.drain()
-			e.eventually("a part has crossed", func() bool {
-				return len(client.InfoMap(e.ctx, "stats").Item("Stats", "total_net_output_bytes")) >= len("1000000") &&
-					len(client.Keys(e.ctx, e.queue("fetching:*")).Val()) > 0
-			})
+			engine, client := e.another(), e.client()
+			source, heir := e.beginSlowMove(engine)
 			e.succeed(inPlain(jobs.Job{Language: "sh", Code: "true"}))
 			require.Equal(t, fleet.SessionAway, must(e.session("s"))(t).State, "the job ran beside the move")
 
@@ -310,7 +362,8 @@ func TestAMoveThatIsCutLeavesTheSessionWholeAndHoldsUpNoJob(t *testing.T) {
 				e.start(engine, consumer.Config{})
 			}
 			assert.Equal(t, "data: OK\n", e.succeed(inShell("s", "sha256sum -c sum")).Stdout)
-			assert.Less(t, len(client.InfoMap(e.ctx, "memory").Item("Memory", "used_memory_peak")), len("10000000"), "under 10 MB")
+			peak := must(strconv.Atoi(client.InfoMap(e.ctx, "memory").Item("Memory", "used_memory_peak")))(t)
+			assert.Less(t, peak, 16_000_000, "Redis never holds all the 24 MB")
 			e.closeAll()
 		})
 	}

@@ -86,7 +86,7 @@ func (w *Worker) resume(ctx context.Context, record sessions.Record, turns *sema
 			logger.Warn("could not fetch a session's saved files; they stay on their engine", "error", err)
 			// Reported as away, it is for that engine's workers again.
 			record.Version++
-			_, _ = w.member.Report(ctx, []sessions.Record{record}) // otherwise it is taken and fetched again
+			_, _ = w.sendRecords(ctx, record) // otherwise it is taken and fetched again
 			return
 		}
 	}

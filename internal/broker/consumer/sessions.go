@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/sandq/sandq/internal/broker/methods"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/fleet"
@@ -20,6 +22,8 @@ import (
 
 const (
 	reportChunk = 128
+	// maxClosedAway is how many closes of sessions that were away a worker remembers.
+	maxClosedAway = 1 << 14
 	// maxExtensionWait bounds the wait for a container to hear of an extension.
 	maxExtensionWait = 10 * time.Second
 )
@@ -30,6 +34,13 @@ type reporter struct {
 	wanted chan store.BeatReply
 	// extending has locks, shared out by key, that keep a session's extensions in order.
 	extending [64]sync.Mutex
+	// closedAway has, by key, the epochs that were closed while they were away. The pool may yet resume one.
+	closedAway *lru.Cache[string, int64]
+}
+
+func newReporter() reporter {
+	closedAway, _ := lru.New[string, int64](maxClosedAway) // only a size of zero fails
+	return reporter{wanted: make(chan store.BeatReply, 1), closedAway: closedAway}
 }
 
 func (w *Worker) keepReporting(ctx context.Context) {
@@ -81,10 +92,22 @@ func (w *Worker) send(ctx context.Context, keys ...string) ([]store.Ruling, erro
 	records := make([]sessions.Record, len(keys))
 	for i, key := range keys {
 		records[i] = w.pool.Record(key)
-		if records[i].Held() && w.engineGivenUp.Load() {
+	}
+	return w.sendRecords(ctx, records...)
+}
+
+func (w *Worker) sendRecords(ctx context.Context, records ...sessions.Record) ([]store.Ruling, error) {
+	for i := range records {
+		record := &records[i]
+		closed, _ := w.reporter.closedAway.Peek(record.Key)
+		switch {
+		case closed == record.Epoch && (record.Held() || record.State == sessions.Away):
+			record.End(sessions.ByClose)
+			w.tasks.Go(func() { _ = w.pool.CloseSession(w.life, record.Key, record.Epoch) })
+		case record.Held() && w.engineGivenUp.Load():
 			// The version stays, so that the true record replaces this one if the engine comes back.
-			records[i].End(sessions.ByLeaving)
-			records[i].Version--
+			record.End(sessions.ByLeaving)
+			record.Version--
 		}
 	}
 	rulings, err := w.member.Report(ctx, records)
@@ -136,6 +159,12 @@ func (w *Worker) addSessionMethods(table fleet.Table) {
 			_ = w.report(ctx, ref.Key) // the caller asks again until Redis has it
 		}
 		return fleet.None{}, err
+	})
+	fleet.ForgetSession.HandleRepeatable(table, func(_ context.Context, ref fleet.SessionRef) (fleet.None, error) {
+		w.reporter.closedAway.Add(ref.Key, ref.Epoch)
+		w.member.Forget(ref)
+		signal(w.beatNow) // to remove what it has left
+		return fleet.None{}, nil
 	})
 	fleet.PauseSession.Handle(table, func(ctx context.Context, request fleet.SessionPause) (fleet.None, error) {
 		defer signal(w.beatNow) // to offer its room

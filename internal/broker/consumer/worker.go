@@ -129,7 +129,7 @@ func New(st *store.Store, pool Pool, config Config) *Worker {
 			Slots: pool.Stats().Slots, Engines: pool.Engines(),
 		},
 		beatNow: make(chan struct{}, 1), driveNow: make(chan struct{}, 1), joined: make(chan struct{}, 1),
-		leftBehind: make(chan string, 1), reporter: reporter{wanted: make(chan store.BeatReply, 1)},
+		leftBehind: make(chan string, 1), reporter: newReporter(),
 		attempts: map[int64]*attempt{}, cancelled: map[fleet.Ref]bool{},
 		redisFault: errors.New("the worker has not joined the fleet"),
 	}

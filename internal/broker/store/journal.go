@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/renameio/v2/maybe"
 
+	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/internal/text"
 	"github.com/sandq/sandq/limits"
@@ -60,8 +61,8 @@ func (j *journal) write(name string, content []byte) {
 	}
 }
 
-func entryName(record *sessions.Record) string {
-	return text.Digest(record.Key, strconv.FormatInt(record.Epoch, 10)) + ".json"
+func entryName(key string, epoch int64) string {
+	return text.Digest(key, strconv.FormatInt(epoch, 10)) + ".json"
 }
 
 func (j *journal) forget(name string) {
@@ -81,14 +82,15 @@ func (j *journal) note(deployment string, record *sessions.Record) {
 	}
 	j.noting.Lock()
 	defer j.noting.Unlock()
+	name := entryName(record.Key, record.Epoch)
 	var last journalEntry
-	_ = decode(j.read(entryName(record)), &last) // there may be none
+	_ = decode(j.read(name), &last) // there may be none
 	switch {
 	case last.Deployment == deployment && last.Record.Term == record.Term && last.Record.Version > record.Version:
 	case record.Held() || record.State == sessions.Away:
-		j.write(entryName(record), encode(journalEntry{Format, deployment, *record}))
+		j.write(name, encode(journalEntry{Format, deployment, *record}))
 	case record.Lease != nil:
-		j.forget(entryName(record))
+		j.forget(name)
 	}
 }
 
@@ -139,6 +141,11 @@ func (j *journal) away(deployment string) (records []sessions.Record) {
 		}
 	}
 	return records
+}
+
+// Forget takes a session that has been closed out of the journal.
+func (m *Member) Forget(session fleet.SessionRef) {
+	m.store.journal.forget(entryName(session.Key, session.Epoch))
 }
 
 // Recall tells Redis of the sessions in the journal that it has forgotten. They are away until their

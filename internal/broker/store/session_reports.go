@@ -43,7 +43,7 @@ func (m *Member) report(ctx context.Context, records []sessions.Record, recalled
 		}
 		switch {
 		case rulings[i].Ended:
-			m.store.journal.forget(entryName(&records[i]))
+			m.store.journal.forget(entryName(records[i].Key, records[i].Epoch))
 		case !f.flag("objection") && !recalled:
 			m.store.journal.note(m.membership.Deployment, &records[i])
 		}

@@ -18,6 +18,8 @@ const (
 	newRedisWait = 5 * time.Second
 	// maxUnsureWait bounds the wait for workers to tell Redis of their sessions.
 	maxUnsureWait = 10 * time.Second
+	// maxArrivalWait is how long an extension waits for a session's next worker, so that not only Redis knows of it.
+	maxArrivalWait = 10 * time.Second
 )
 
 // Sessions lists every tenant's sessions and invocations, the latest used first.
@@ -115,6 +117,7 @@ func (s *Store) Closer(key string) func(context.Context) error {
 }
 
 func (s *Store) closeEpoch(ctx context.Context, ref fleet.SessionRef) error {
+	forgotten := map[string]bool{}
 	for asked := false; ; {
 		named := args{"key": ref.Key, "epoch": ref.Epoch, "new_redis_ms": newRedisWait.Milliseconds()}
 		returned, err := s.run(ctx, sessionCloseScript, named).Result()
@@ -126,6 +129,14 @@ func (s *Store) closeEpoch(ctx context.Context, ref fleet.SessionRef) error {
 				return err
 			}
 			continue
+		}
+		near := slices.DeleteFunc(replyOf(returned).texts("near"), func(worker string) bool { return forgotten[worker] })
+		if len(near) > 0 {
+			closed := fleet.SessionRef{Tenant: ref.Tenant, Key: ref.Key, Epoch: replyOf(returned).number("epoch")}
+			if err := s.tellToForget(ctx, closed, near, forgotten); err != nil {
+				return err
+			}
+			continue // Redis may have lost the close meanwhile
 		}
 		done, worker := replyOf(returned).flag("done"), replyOf(returned).text("worker")
 		if done && (asked || worker == "") {
@@ -143,10 +154,27 @@ func (s *Store) closeEpoch(ctx context.Context, ref fleet.SessionRef) error {
 	}
 }
 
+// tellToForget adds the workers that answer to forgotten. A close that only Redis knew of would be undone if Redis
+// lost its data, since they would tell it of the session again.
+func (s *Store) tellToForget(
+	ctx context.Context, ref fleet.SessionRef, workers []string, forgotten map[string]bool,
+) error {
+	for _, worker := range workers {
+		_, err := fleet.ForgetSession.Call(ctx, s.Callee(worker, 0), ref)
+		if unanswered(err) {
+			return s.awaitOwner(ctx)
+		} else if err != nil {
+			return err
+		}
+		forgotten[worker] = true
+	}
+	return nil
+}
+
 // ExtendSession sets a session's lease to end lifetime from now, which must be above zero. It fails
 // with [fleet.ErrNoWorker] if the session has been away for longer than its grace.
 func (s *Store) ExtendSession(ctx context.Context, ref fleet.SessionRef, lifetime limits.Seconds) error {
-	for {
+	for began := time.Now(); ; {
 		named := args{
 			"key": ref.Key, "epoch": ref.Epoch, "lifetime_ms": lifetime.Duration().Milliseconds(),
 			"new_redis_ms": newRedisWait.Milliseconds(),
@@ -158,6 +186,10 @@ func (s *Store) ExtendSession(ctx context.Context, ref fleet.SessionRef, lifetim
 		switch f := replyOf(returned); f.text("outcome") {
 		case "stored":
 			return nil
+		case "coming":
+			if time.Since(began) > maxArrivalWait {
+				return nil
+			}
 		case "gone":
 			return fleet.ErrNotFound
 		case "unreachable":

@@ -1,5 +1,6 @@
 -- Stores a new end for a session's lease. No worker ends a lease before it has looked here.
--- Returns an outcome: "stored", "gone", "unreachable", "wait", or "ask" with the worker that must confirm it.
+-- Returns an outcome: "stored", "gone", "unreachable", "wait", "ask" with the worker that must confirm it, or
+-- "coming" if it is stored and a worker may soon be there to ask.
 local session = load_session(args.key)
 if session.epoch == 0 and may_have_forgotten() then return named({outcome = 'wait'}) end
 if not has_container(session) then
@@ -16,6 +17,5 @@ if since and not knows_all_sessions() then return named({outcome = 'wait'}) end
 allow_oom()
 session.extended = math.floor(now + args.lifetime_ms)
 save_session(session)
-return named({
-  outcome = since and 'stored' or 'ask', worker = session.owner, epoch = session.epoch, generation = generation(),
-})
+if since then return named({outcome = #workers_near(session) > 0 and 'coming' or 'stored'}) end
+return named({outcome = 'ask', worker = session.owner, epoch = session.epoch, generation = generation()})

@@ -19,14 +19,17 @@ local function objection(session, report)
   if session.state == 'lost' and report.state ~= 'closed' then return 'late' end
 end
 
+-- Discards the saved files, if any, that the report's container started from.
+local function discard_origin(report)
+  discard_saved({sandbox = report.sandbox, tenant = report.tenant, saved = report.origin, engine = report.engine})
+end
+
 local function apply(session, report)
   local had_container, same_epoch = has_container(session), report.epoch == session.epoch
   if not same_epoch or report.state == 'closed' then discard_container(session) end
   local keeps_saved = has_container(report) and report.saved == session.saved and report.engine == session.engine
   if had_container and not keeps_saved then discard_saved(session) end
-  if report.origin and report.container ~= session.container then
-    discard_saved({sandbox = report.sandbox, tenant = report.tenant, saved = report.origin, engine = report.engine})
-  end
+  if report.container ~= session.container then discard_origin(report) end
   if has_container(report) and report.saved then call('HDEL', P .. 'discard', saved_name(report, report.engine)) end
   -- A Redis that has gone back in time may have an extension that the worker has long since replaced.
   local outdated = report.expires ~= session.expires and call('ZSCORE', P .. 'unheard', worker)
@@ -53,6 +56,14 @@ local function apply(session, report)
   release_job(session)
 end
 
+-- A Redis that forgets a move may let both engines start the saved files. No job has run in the one that lost.
+local function discard_twin(session, report)
+  local twin = report.restored and report.container ~= '' and report.container ~= session.container
+  if not twin or report.engine == session.engine then return end
+  discard(report.container, report.engine)
+  if report.origin ~= session.saved then discard_origin(report) end
+end
+
 local function receive(report)
   local session = load_session(report.key)
   if report.epoch == 0 then -- the worker has never heard of it
@@ -64,6 +75,7 @@ local function receive(report)
     apply(session, report)
     return {extended = session.extended}
   end
+  if report.epoch == session.epoch and report.term < session.term then discard_twin(session, report) end
   if is_held(report) and report.epoch < (session.first or 0) and session.state ~= 'closed' then
     -- Redis had forgotten this container when it let the next one start, so nobody has been told.
     session.forgot, session.first = 1, report.epoch

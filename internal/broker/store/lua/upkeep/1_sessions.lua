@@ -87,6 +87,16 @@ local function away_since(session)
   if lapse <= now then return lapse end
 end
 
+-- Lists the living workers that may hold, resume or remember a session that is away.
+local function workers_near(session)
+  local near = {}
+  for worker, offer in pairs(offers(session.sandbox)) do
+    local alive = (tonumber(call('ZSCORE', P .. 'workers', worker)) or 0) > now
+    if alive and (offer.engine == session.engine or worker == session.worker) then near[#near + 1] = worker end
+  end
+  return near
+end
+
 -- Lists some jobs that wait for room, each tenant's oldest first.
 local function waiting_for_room(sandbox)
   local awaiting, firsts = room_key(sandbox), P .. 'first_for_room:' .. sandbox
