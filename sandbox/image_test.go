@@ -15,9 +15,9 @@ import (
 func TestAContextIsBuiltOnceAfterItsBaseAndAgainIfRemoved(t *testing.T) {
 	t.Parallel()
 	def := onDocker(t, "python")
-	base := testenv.BuildContext(t, "FROM "+def.Image+"\nCOPY . /context", "kept", "", "ignored", "", ".dockerignore", "ignored\nDockerfile\n.*")
+	base := testenv.BuildContext(t, "FROM "+testenv.TaskImage(t, "")+"\nCOPY . /context", "kept", "", "ignored", "", ".dockerignore", "ignored\nDockerfile\n.*")
 	def.Image, def.DockerPath = "", testenv.BuildContext(t, "# sandq:base BASE=../"+filepath.Base(base)+"\nARG BASE\nFROM $BASE")
-	forget(t, base, nil)
+	baseTag := forget(t, base, nil)
 	tag := forget(t, def.DockerPath, nil)
 
 	var progress, rivalProgress strings.Builder
@@ -32,7 +32,7 @@ func TestAContextIsBuiltOnceAfterItsBaseAndAgainIfRemoved(t *testing.T) {
 	})
 	s := openAs(t, def, Host{Instance: instance, Progress: &progress})
 	require.NoError(t, rival.Wait())
-	assert.Equal(t, 1, strings.Count(progress.String()+rivalProgress.String(), "COPY . /context"))
+	assert.Equal(t, 1, strings.Count(progress.String()+rivalProgress.String(), "tagged "+baseTag))
 	assert.Equal(t, 1, strings.Count(progress.String()+rivalProgress.String(), "tagged "+tag))
 	progress.Reset()
 
