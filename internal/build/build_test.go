@@ -29,7 +29,9 @@ type planner struct {
 }
 
 func (p *planner) Find(_ context.Context, name string) (Image, error) {
-	p.bases = append(p.bases, name)
+	if imageinfo.SnapshotOf(name) == "" {
+		p.bases = append(p.bases, name)
+	}
 	config := imageinfo.Config{Env: []string{"PATH=/bin"}, Cmd: []string{"sh"}}
 	if name == "triggers" {
 		config.OnBuild = []string{"RUN true"}

@@ -73,6 +73,7 @@ func (s *Stage) Copy(ctx context.Context, order Copy) error {
 	if order.From != nil {
 		from, err = order.From.files(ctx)
 		content = from.ID
+		s.inheritUnreached(&from.Config)
 	} else {
 		content, err = c.findInContext(s.builder.files)
 	}
@@ -163,7 +164,7 @@ func (c *copier) eachSource(list func(folder string) ([]string, error), take fun
 		}
 		for _, name := range matches {
 			switch err := take(name); {
-			case !isMissing(err):
+			case !inside.IsMissing(err):
 				if err != nil {
 					return err
 				}
@@ -175,10 +176,6 @@ func (c *copier) eachSource(list func(folder string) ([]string, error), take fun
 		}
 	}
 	return nil
-}
-
-func isMissing(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, inside.ErrNotFolder)
 }
 
 func isGlob(pattern string) bool { return strings.ContainsAny(pattern, `*?[`) }
@@ -225,7 +222,7 @@ func (c *copier) fetch(ctx context.Context, host Host, from Image) error {
 		for i := range entries {
 			names = append(names, entries[i].Name)
 		}
-		if isMissing(err) {
+		if inside.IsMissing(err) {
 			return nil, nil
 		}
 		return names, err
@@ -291,7 +288,7 @@ func (c *copier) write(ctx context.Context, m Machine) error {
 	existing, err := m.Files().Resolve(ctx, c.target)
 	if err == nil {
 		c.target, c.intoFolder = existing.Path, c.intoFolder || existing.Type == "folder"
-	} else if !isMissing(err) {
+	} else if !inside.IsMissing(err) {
 		return fileError(err)
 	}
 	if len(c.sources) > 1 && len(c.Sources)+len(c.documents) > 1 && !c.intoFolder {
@@ -383,9 +380,9 @@ func writeArchive(to io.Writer, files []placed) error {
 // fileError tells a file operation that the step got wrong from a limit, and from a fault of ours.
 func fileError(err error) error {
 	switch {
-	case errors.Is(err, inside.ErrNoSpace), errors.Is(err, inside.ErrTooLarge), errors.Is(err, inside.ErrBusy):
+	case inside.IsLimit(err):
 		return Errorf(Limit, "%v", err)
-	case isMissing(err), errors.Is(err, inside.ErrIsFolder), errors.Is(err, fs.ErrExist),
+	case inside.IsMissing(err), errors.Is(err, inside.ErrIsFolder), errors.Is(err, fs.ErrExist),
 		errors.Is(err, fs.ErrPermission), errors.As(err, new(*jobs.FieldError)):
 		return Errorf(Failed, "%v", err)
 	}

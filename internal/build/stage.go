@@ -23,6 +23,10 @@ const (
 	scriptFolder = "/dev/shm/"
 	// outputTail is how much of a failed step's output its error has.
 	outputTail = 4 << 10
+
+	// UnreachedLabel is on an image if a step succeeded after it had failed to reach a host, as "curl URL | sh" does.
+	// Its value names the host, if that is known.
+	UnreachedLabel = "sandq.unreached"
 )
 
 // Stage is an image in the making.
@@ -126,7 +130,7 @@ func (s *Stage) Run(ctx context.Context, command Command) error {
 	if command.Script != "" {
 		job.Command = append(slices.Clone(job.Command), script)
 	}
-	return s.apply(ctx, step{key: command, offline: command.Offline, do: func(m Machine) error {
+	return s.apply(ctx, step{key: command, offline: command.Offline, runs: true, do: func(m Machine) error {
 		if command.Script != "" {
 			if _, err := m.Files().Write(ctx, script, strings.NewReader(command.Script), 0o755); err != nil {
 				return fileError(err)
@@ -139,8 +143,30 @@ func (s *Stage) Run(ctx context.Context, command Command) error {
 		if result.Stdout != "" && !strings.HasSuffix(result.Stdout, "\n") {
 			s.builder.print([]byte("\n"))
 		}
-		return verdict(&result)
+		if err := verdict(&result); err != nil || command.Offline {
+			return err
+		}
+		return s.noteUnreached(ctx, m, result.Denials)
 	}})
+}
+
+func (s *Stage) noteUnreached(ctx context.Context, m Machine, denials []jobs.Denial) error {
+	host := "the network"
+	if len(denials) > 0 {
+		host = text.Printable(denials[0].Host)
+	} else if tries, err := m.Files().Unrouted(ctx); err != nil || tries == 0 {
+		return err
+	}
+	s.builder.Logf("  the step could not reach %s, and succeeded all the same", host)
+	put(&s.Config.Labels, UnreachedLabel, host)
+	return nil
+}
+
+// inheritUnreached is for a stage whose files come from an image with that configuration.
+func (s *Stage) inheritUnreached(from *imageinfo.Config) {
+	if host := from.Labels[UnreachedLabel]; host != "" {
+		put(&s.Config.Labels, UnreachedLabel, host)
+	}
 }
 
 // verdict is nil for a command that succeeded.
@@ -179,6 +205,8 @@ type step struct {
 	// key has all that decides what it does, beside the stage itself, and no pointer.
 	key              any
 	offline, lasting bool
+	// runs is set for a command, which may give its image the [UnreachedLabel].
+	runs bool
 	// prepare comes before the machine starts, so that a build never waits for room while it holds some. It and do
 	// may be nil, and are not called for a step that is cached.
 	prepare func() error
@@ -204,6 +232,13 @@ func (s *Stage) apply(ctx context.Context, change step) error {
 	}
 	if cached && change.do != nil {
 		b.Logf("  cached")
+	}
+	if cached && change.runs {
+		made, err := b.host.Find(ctx, name)
+		if err != nil {
+			return err
+		}
+		s.inheritUnreached(&made.Config)
 	}
 	s.saved.Name, s.saved.ID, s.saved.Config, s.folders = name, name, s.fork().Config, nil
 	return nil

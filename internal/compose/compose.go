@@ -147,7 +147,7 @@ func (p *Project) plan(loaded *types.Project) (*Plan, error) {
 		return nil, fmt.Errorf("it has %d services; the limit is %d", len(loaded.Services), jobs.MaxServices)
 	}
 	offline, err := checkNetworks(loaded, main)
-	if err = cmp.Or(err, checkPorts(loaded), checkVolumes(loaded)); err != nil {
+	if err = cmp.Or(err, checkPorts(loaded), checkVolumes(loaded, main)); err != nil {
 		return nil, err
 	}
 	plan := &Plan{Offline: offline}

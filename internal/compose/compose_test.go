@@ -107,6 +107,7 @@ var refused = map[string]string{
 	`{default: {image: i, expose: ["80"]}, b: {image: i, ports: ["1:80"]}}`:           "port 80",
 	`{default: {image: i}, b: {image: i, network_mode: none}}`:                        "shares no network",
 	`{default: {image: i, volumes: [./d:/d]}, b: {image: i, volumes: ["./d:/d:ro"]}}`: "cannot share files",
+	`{default: {image: i, volumes: [./d/:/d]}, b: {image: i, volumes: [./d/in:/d]}}`:  "cannot share files",
 }
 
 func withServices(services string) string {
@@ -121,6 +122,9 @@ func TestWhatASessionCannotHonourIsRefusedByName(t *testing.T) {
 		_, err := Read(t.Context(), Project{File: withServices(services)})
 		assert.ErrorContains(t, err, named, services)
 	}
+	file := withServices(`web: {image: i, volumes: ["${HOST_VERIFIER_LOGS_PATH}:/logs"]}`)
+	_, err := Read(t.Context(), Project{File: file, Harbor: &Harbor{Image: "i"}})
+	assert.ErrorContains(t, err, "services.web.volumes: main has the task's logs too")
 }
 
 func TestNothingOfThisHostIsRead(t *testing.T) {

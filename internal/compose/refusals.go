@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -137,24 +138,45 @@ func checkPorts(loaded *types.Project) error {
 }
 
 // checkVolumes refuses files that two services would share: each has its own disk.
-func checkVolumes(loaded *types.Project) error {
+func checkVolumes(loaded *types.Project, main string) error {
 	type use struct {
 		service string
-		writes  bool
+		*types.ServiceVolumeConfig
 	}
-	users := map[string]use{}
+	var earlier []use
 	for _, name := range loaded.ServiceNames() {
 		for _, volume := range loaded.Services[name].Volumes {
-			if volume.Source == "" || volume.Source == nowhere {
-				continue
+			if volume.Source == nowhere && name != main {
+				return fmt.Errorf("services.%s.volumes: %s has the task's logs too, and %s", name, main, cannotShare)
 			}
-			other, found := users[volume.Source]
-			if found && other.service != name && (other.writes || !volume.ReadOnly) {
-				return fmt.Errorf("services.%s.volumes: %s has %s too, and services cannot share files that change",
-					name, other.service, volume.Source)
+			for _, other := range earlier {
+				changes := !other.ReadOnly || !volume.ReadOnly
+				if other.service != name && changes && overlap(other.ServiceVolumeConfig, &volume) {
+					return fmt.Errorf("services.%s.volumes: %s has %s too, and %s",
+						name, other.service, volume.Source, cannotShare)
+				}
 			}
-			users[volume.Source] = use{name, other.writes || !volume.ReadOnly}
+			if earlier = append(earlier, use{name, &volume}); len(earlier) > maxVolumes {
+				return fmt.Errorf("its services have more than %d volumes", maxVolumes)
+			}
 		}
 	}
 	return nil
+}
+
+const (
+	cannotShare = "services cannot share files that change"
+	maxVolumes  = 1000
+)
+
+// overlap reports whether two mounts have a file in common.
+func overlap(a, b *types.ServiceVolumeConfig) bool {
+	if a.Type != b.Type || a.Source == "" || b.Source == "" {
+		return false
+	}
+	holds := func(outer, inner string) bool {
+		rest, err := filepath.Rel(outer, inner)
+		return err == nil && filepath.IsLocal(rest)
+	}
+	return holds(a.Source, b.Source) || holds(b.Source, a.Source)
 }

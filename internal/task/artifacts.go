@@ -51,7 +51,7 @@ func (m machine) fetch(ctx context.Context, a artifact, keepLink func(name, targ
 	}
 	if err = cmp.Or(err, archive.Close()); err != nil {
 		s.close()
-		if isMissing(err) { // a link to nothing
+		if inside.IsMissing(err) { // a link to nothing
 			err = nil
 		}
 		return nil, err

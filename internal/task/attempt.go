@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/inside"
+	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/internal/supervisor/wire"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -82,7 +83,7 @@ func outcomeOf(ctx context.Context, err error) Outcome {
 		return Cancelled
 	case ok:
 		return explained.outcome
-	case errors.Is(err, inside.ErrNoSpace), errors.Is(err, inside.ErrTooLarge), errors.Is(err, inside.ErrBusy):
+	case inside.IsLimit(err):
 		return Limit
 	case refused: // such as a user that the image lacks
 		return EnvironmentFailed
@@ -178,7 +179,7 @@ func (a *attempt) setUp(ctx context.Context, e *environment, s *step) error {
 		return nil
 	}
 	files := filepath.Join(s.folder, "workdir")
-	if err := cmp.Or(e.enterPhase(ctx, networkSettings{}), e.uploadPart(ctx, files, e.workdir, root)); err != nil {
+	if err := cmp.Or(e.enterPhase(ctx, networkSettings{}), e.uploadPart(ctx, files, e.workdir)); err != nil {
 		return err
 	}
 	if exists(files, "setup.sh") {
@@ -227,7 +228,7 @@ func (a *attempt) agentCommand(s *step) (agentRun, error) {
 	}
 	run := agentRun{
 		script: a.Agent.Command, env: merge(a.Agent.Env), files: a.Agent.Files, place: agentFolder,
-		input: append([]byte{}, decodeText(instruction)...),
+		input: append([]byte{}, records.Text(instruction)...),
 	}
 	const variable = "SANDQ_INSTRUCTION"
 	text := string(run.input)
@@ -243,13 +244,13 @@ func (a *attempt) runAgent(ctx context.Context, e *environment, s *step, result 
 		return err
 	}
 	if run.files != "" {
-		if err := cmp.Or(e.remove(ctx, run.place), e.upload(ctx, run.files, run.place, root)); err != nil {
+		if err := cmp.Or(e.remove(ctx, run.place), e.upload(ctx, run.files, run.place)); err != nil {
 			return err
 		}
 	}
-	var before []string
+	var before map[string]string
 	if !s.separate() {
-		before, err = e.linksToTests(ctx)
+		before, err = e.links(ctx)
 	}
 	if err = cmp.Or(err, e.enterPhase(ctx, s.agent.networkSettings)); err != nil {
 		return err
@@ -272,24 +273,11 @@ func (a *attempt) runAgent(ctx context.Context, e *environment, s *step, result 
 	case ended.TimedOut && s.agent.Seconds == nil:
 		a.doubt("the agent was stopped after the %v seconds of --agent-timeout", seconds)
 	case ended.TimedOut && cpu > 0:
-		a.doubt("the agent ran out of time with the sandbox's %v cores, fewer than the task asks for", cpu)
+		a.doubt("the agent ran out of time with the sandbox's %v cores, a limit that the task did not set", cpu)
 	}
-	return a.afterAgent(ctx, e, s, before)
-}
-
-// afterAgent keeps the agent's logs, and removes the links to the tests that it has added to those before.
-func (a *attempt) afterAgent(ctx context.Context, e *environment, s *step, before []string) error {
-	if a.logs.kept() {
-		copied, _ := e.fetch(ctx, artifact{source: agentLogs, destination: "/"}, nil)
-		a.logs.save("agent", copied)
-		copied.close()
-	}
+	e.keepLogs(ctx, agentLogs)
 	if s.separate() {
 		return nil
 	}
-	links, err := e.linksToTests(ctx)
-	if err != nil {
-		return err
-	}
-	return e.remove(ctx, slices.DeleteFunc(links, func(name string) bool { return slices.Contains(before, name) })...)
+	return e.removeLinksToTests(ctx, before)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/internal/inside"
+	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -132,12 +133,12 @@ func (a *attempt) plan(ctx context.Context, d definition) (*compose.Plan, error)
 			return nil, fail(InvalidTask, "%v", err)
 		}
 		own, _ := a.expand(d.settings.Env) // the caller has seen any error
-		project.File = string(decodeText(text))
-		project.Variables = merge(a.variablesNamedIn(project.File), own)
+		project.File = string(records.Text(text))
+		project.Variables = merge(variablesNamedIn(project.File, a.take), own)
 		names, _ := fs.Glob(os.DirFS(d.folder), "*env*")
 		for _, name := range names {
 			if text, err := a.task.readFile(filepath.Join(d.folder, name)); err == nil {
-				project.EnvFiles[name] = string(decodeText(text))
+				project.EnvFiles[name] = string(records.Text(text))
 			}
 		}
 	}
@@ -160,6 +161,10 @@ func (e *environment) build(ctx context.Context, d definition, plan *compose.Pla
 			return main, fail(BuildFailed, "it was not built within build_timeout_sec, %v", seconds)
 		} else if err != nil {
 			return main, explainBuild(made.Name, err)
+		}
+		host := config.Labels[build.UnreachedLabel]
+		if host != "" && !a.Offline && a.policy.NetworkPolicy != jobs.NetworkUnrestricted {
+			a.doubtNetwork("the build of "+made.Name, host)
 		}
 		if made.Main {
 			main = config
@@ -259,7 +264,7 @@ func (e *environment) prepare(ctx context.Context, d definition) (err error) {
 		return err
 	}
 	if d.uploads && !isDefined(d.folder) {
-		if err := e.uploadPart(ctx, d.folder, e.workdir, root); err != nil {
+		if err := e.uploadPart(ctx, d.folder, e.workdir); err != nil {
 			return err
 		}
 	}
@@ -277,15 +282,15 @@ func (e *environment) makeWorkdir(ctx context.Context) error {
 	return err
 }
 
-// uploadPart uploads a folder of the task.
-func (e *environment) uploadPart(ctx context.Context, local, to, user string) error {
+// uploadPart uploads a folder of the task, if it exists.
+func (e *environment) uploadPart(ctx context.Context, local, to string) error {
 	if !exists(local) {
 		return nil
 	}
 	if err := e.attempt.task.own(local); err != nil {
 		return err
 	}
-	return e.upload(ctx, local, to, user)
+	return e.upload(ctx, local, to)
 }
 
 func (e *environment) awaitHealth(ctx context.Context, check *healthcheck) error {

@@ -24,7 +24,7 @@ import (
 // all its capabilities. The tests inherit those. The agent lacks a capability if it is root, and otherwise the group.
 
 // guardGroup is the tests' group where the agent is not root.
-const guardGroup = "65532"
+const guardGroup = 65532
 
 func isRoot(user string) bool {
 	name, _, _ := strings.Cut(user, ":")
@@ -64,18 +64,19 @@ func (v *verification) runBesideAgent(ctx context.Context) (Rewards, error) {
 
 // runGuarded reports whether the links lasted. If not, its rewards are anybody's word.
 func (v *verification) runGuarded(ctx context.Context) (_ Rewards, intact bool, _ error) {
-	// Only root can list the outer folder, and so learn the inner one's name.
 	outer, inner := "/."+rand.Text(), rand.Text()
 	hidden := path.Join(outer, inner)
 	defer func() { _ = v.remove(ctx, outer) }()
-	err := v.place(ctx, "/", folderEntry(outer[1:], 0o711), folderEntry(hidden[1:], 0o777))
-	if err = cmp.Or(err, v.uploadTests(ctx, hidden)); err != nil {
-		return nil, true, err
-	}
-	user := v.verifierUser()
+	// Their names are no secret, since any user can read a program's arguments.
+	user, gate := v.verifierUser(), folderEntry(outer[1:], 0o711)
 	if !isRoot(v.attempt.agentUser(v.environment, v.step)) {
 		name, _, _ := strings.Cut(user, ":")
-		user = name + ":" + guardGroup
+		user = fmt.Sprintf("%s:%d", name, guardGroup)
+		gate.Mode, gate.Gid = 0o710, guardGroup
+	}
+	err := v.place(ctx, "/", gate, folderEntry(hidden[1:], 0o777))
+	if err = cmp.Or(err, v.uploadTests(ctx, hidden)); err != nil {
+		return nil, true, err
 	}
 	holder, err := v.startTests(ctx, user, hidden)
 	if err != nil {
@@ -149,34 +150,4 @@ func (v *verification) readReplaced(
 	}
 	rewards, err := v.readRewards(ctx, verifierFolder)
 	return rewards, false, err
-}
-
-// systemFolders are too large to search, and no task asks for its answer there.
-var systemFolders = strings.Fields("bin boot dev lib lib32 lib64 libx32 proc sbin sys usr var")
-
-// linksToTests finds links that would pass the tests' own files off as an answer.
-func (m machine) linksToTests(ctx context.Context) (found []string, _ error) {
-	const depth = 8
-	entries, err := m.Files(root).List(ctx, "/", 1)
-	for _, top := range slices.Clone(entries) {
-		if top.Type == "folder" && !slices.Contains(systemFolders, top.Name) && !isBelow(supervisor.Program, top.Path) {
-			below, _ := m.Files(root).List(ctx, top.Path, depth) // it may be too large, or change meanwhile
-			below = slices.DeleteFunc(below, func(e inside.Entry) bool { return e.Type != "link" })
-			entries = append(entries, below...)
-		}
-	}
-	for i := range entries {
-		target := linkTarget(entries[i].Path, entries[i].Target)
-		if entries[i].Type == "link" && slices.ContainsFunc([]string{testsFolder, verifierFolder, "/proc"},
-			func(folder string) bool { return isBelow(target, folder) }) && !isOwnProcFile(target) {
-			found = append(found, entries[i].Path)
-		}
-	}
-	return found, err
-}
-
-// isOwnProcFile is true of a path in /proc that leads nowhere else, such as /etc/mtab's.
-func isOwnProcFile(name string) bool {
-	parts := strings.Split(name, "/")
-	return isBelow(name, "/proc") && !slices.Contains(parts, "root") && !slices.Contains(parts, "cwd")
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sandq/sandq/internal/inside"
@@ -20,8 +19,6 @@ type watch struct {
 	// ours has the parts of each machine's budget that are less than it asked for, or that it left open. The main
 	// machine's name is empty.
 	ours map[string]limits.Budget
-	// unrouted counts the tries to go out that earlier phases made.
-	unrouted int64
 }
 
 // grant returns as much of a machine's budget as the sandbox allows.
@@ -32,7 +29,7 @@ func (w *watch) grant(policy *jobs.Policy, name string, asked limits.Budget) lim
 		Scratch: min(asked.Scratch, most.Scratch), Disk: min(asked.Disk, most.Disk),
 	}
 	var ours limits.Budget
-	if most.CPU > 0 && asked.CPU > most.CPU {
+	if most.CPU > 0 && (asked.CPU == 0 || asked.CPU > most.CPU) {
 		granted.CPU, ours.CPU = most.CPU, most.CPU
 	}
 	granted = granted.Or(most)
@@ -50,35 +47,23 @@ func (w *watch) grant(policy *jobs.Policy, name string, asked limits.Budget) lim
 	return granted
 }
 
-// readCounters prints the kernel's counts of kills for memory, of refused forks, and of the network's failures.
-const readCounters = `cd /sys/fs/cgroup; for file in /proc/net/snmp memory.events memory/memory.oom_control ` +
+// readCounters prints the kernel's counts of kills for memory, and of refused forks.
+const readCounters = `cd /sys/fs/cgroup; for file in memory.events memory/memory.oom_control ` +
 	`pids.events pids/pids.events; do while read -r line; do echo "$file $line"; done <$file; done 2>/dev/null`
 
 // counters are the machine's word, which its root could have forged. That can only cost it its own reward.
-type counters struct{ kills, refusedForks, unrouted int64 }
+type counters struct{ kills, refusedForks int64 }
 
 func parseCounters(output string) (c counters) {
-	var names []string
 	for line := range strings.Lines(output) {
-		fields := strings.Fields(line)
-		if len(fields) < 3 {
-			continue
-		}
-		number, err := strconv.ParseInt(fields[2], 10, 64)
+		var file, name string
+		var number int64
+		_, _ = fmt.Sscan(line, &file, &name, &number)
 		switch {
-		case fields[1] == "oom_kill":
+		case name == "oom_kill":
 			c.kills = number
-		case fields[1] == "max" && strings.HasPrefix(fields[0], "pids"):
+		case name == "max" && strings.HasPrefix(file, "pids"):
 			c.refusedForks = number
-		case err != nil: // a table of /proc/net/snmp has a line of names, and then one of numbers
-			names = fields
-		default:
-			// With no route, a name is asked of the loopback, where nothing listens.
-			at := max(slices.Index(names, "OutNoRoutes"), slices.Index(names, "NoPorts"))
-			if at > 0 && at < len(fields) && (fields[1] == "Ip:" || fields[1] == "Udp:") {
-				number, _ = strconv.ParseInt(fields[at], 10, 64)
-				c.unrouted += number
-			}
 		}
 	}
 	return c
@@ -98,16 +83,10 @@ func (e *environment) audit(ctx context.Context) error {
 	case !result.Status.IsVerdict():
 		return fmt.Errorf("the session could not be examined: %s", result.Error)
 	}
-	counted := parseCounters(result.Stdout)
-	if e.network.narrowed && (counted.unrouted > e.watch.unrouted || len(result.Denials) > 0) {
-		what := "the network"
-		if len(result.Denials) > 0 {
-			what = result.Denials[0].Host
-		}
-		e.attempt.doubt("it tried to reach %s, which the task allows and sandbox %q does not; "+
-			"--offline scores it anyway", what, e.attempt.policy.Sandbox)
+	if err := e.auditNetwork(ctx, result.Denials); err != nil {
+		return err
 	}
-	e.watch.unrouted = counted.unrouted
+	counted := parseCounters(result.Stdout)
 	for name := range e.watch.ours {
 		if err := e.auditMachine(ctx, name, counted); err != nil {
 			return err

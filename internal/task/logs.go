@@ -3,6 +3,7 @@ package task
 import (
 	"archive/tar"
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"net/url"
@@ -74,6 +75,15 @@ func (l *log) Write(data []byte) (int, error) {
 }
 
 func (l *log) Close() { _ = l.file.Close() }
+
+// keepLogs copies one of the machine's folders in /logs, under its own name.
+func (e *environment) keepLogs(ctx context.Context, folder string) {
+	if e.attempt.logs.kept() {
+		copied, _ := e.fetch(ctx, artifact{source: folder, destination: "/"}, nil)
+		e.attempt.logs.save(path.Base(folder), copied)
+		copied.close()
+	}
+}
 
 // save writes a copy's regular files below a folder. With no links among them, none can lead out of it.
 func (l *logs) save(folder string, s *spool) {

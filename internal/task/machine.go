@@ -80,21 +80,17 @@ func (m machine) signalAll(ctx context.Context, signal string) (bool, error) {
 // remove succeeds if there is nothing to remove.
 func (m machine) remove(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		if err := m.Files(root).Remove(ctx, name, true); err != nil && !isMissing(err) {
+		if err := m.Files(root).Remove(ctx, name, true); err != nil && !inside.IsMissing(err) {
 			return err
 		}
 	}
 	return nil
 }
 
-func isMissing(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, inside.ErrNotFolder)
-}
-
 // stat gives an entry with no type for a path that has nothing.
 func (m machine) stat(ctx context.Context, name string) (inside.Entry, error) {
 	entry, err := m.Files(root).Stat(ctx, name)
-	if isMissing(err) {
+	if inside.IsMissing(err) {
 		return inside.Entry{}, nil
 	}
 	return entry, err
@@ -117,8 +113,7 @@ func (m machine) place(ctx context.Context, folder string, entries ...tar.Header
 		_ = writer.WriteHeader(&entries[i]) // they are ours, and it is memory
 	}
 	_ = writer.Close()
-	_, err := m.Files(root).Unpack(ctx, folder, &archive)
-	return err
+	return m.Files(root).Place(ctx, folder, "", &archive)
 }
 
 // share makes folders in which every user can write.
@@ -136,17 +131,14 @@ func folderEntry(name string, mode int64) tar.Header {
 	return tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: mode}
 }
 
-// upload copies what is in a folder of this host, if it exists. Links stay links.
-func (m machine) upload(ctx context.Context, local, to, user string) error {
-	if !exists(local) {
-		return nil
-	}
+// upload copies what is in a folder of this host, as root's. Links stay links.
+func (m machine) upload(ctx context.Context, local, to string) error {
 	archive, writer := io.Pipe()
 	var packing sync.WaitGroup
 	defer packing.Wait()
 	defer archive.Close()
 	packing.Go(func() { _ = writer.CloseWithError(pack(os.DirFS(local), writer)) })
-	_, err := m.Files(user).Unpack(ctx, to, archive)
+	_, err := m.Files(root).Unpack(ctx, to, archive)
 	return err
 }
 
@@ -211,7 +203,7 @@ func packEntry(archive *tar.Writer, files fs.FS, name string, entry fs.DirEntry)
 
 // unixScript changes only a script that no shell could run as it is.
 func unixScript(script []byte) []byte {
-	script = decodeText(script)
+	script = records.Text(script)
 	if first, _, _ := bytes.Cut(script, []byte("\n")); bytes.HasSuffix(first, []byte("\r")) {
 		return bytes.ReplaceAll(script, []byte("\r\n"), []byte("\n"))
 	}

@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"errors"
+	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,6 +22,8 @@ type network struct {
 	current networkSettings
 	// narrowed means that the current phase asked for more than it has.
 	narrowed bool
+	// unrouted counts the tries to go out that earlier phases made.
+	unrouted int64
 }
 
 func newNetwork(sandbox jobs.NetworkPolicy, phases []networkSettings, offline bool) network {
@@ -88,4 +91,37 @@ func (e *environment) enterPhase(ctx context.Context, phase networkSettings) err
 		_, err := e.attempt.Backend.SetNetwork(ctx, service.Caller{}, e.session.ScopeKey(), rules)
 		return err
 	})
+}
+
+// auditNetwork notes a try to go out that the phase allows, or may allow, and that failed here.
+func (e *environment) auditNetwork(ctx context.Context, denials []jobs.Denial) error {
+	n, a := &e.network, e.attempt
+	unrouted, err := e.Files(root).Unrouted(ctx)
+	if err != nil {
+		return err
+	}
+	wentRound := unrouted > n.unrouted
+	n.unrouted = unrouted
+	if n.offline {
+		return nil
+	}
+	listed, _ := egress.ParseRules(n.current.Hosts) // they were checked with the settings
+	for _, denial := range denials {
+		host, _, _ := net.SplitHostPort(denial.Host)
+		isListed := slices.ContainsFunc(listed, func(rule egress.Rule) bool { return rule.Covers(host) })
+		if isListed || (n.narrowed && n.current.Mode == public) {
+			a.doubtNetwork("it", denial.Host)
+			return nil
+		}
+	}
+	// A program that ignores the proxy reaches no host, even one that is listed.
+	if wentRound && (n.narrowed || len(listed) > 0) {
+		a.doubtNetwork("it", "the network")
+	}
+	return nil
+}
+
+func (a *attempt) doubtNetwork(who, host string) {
+	a.doubt("%s tried to reach %s, which the task allows and sandbox %q does not; --offline scores it anyway",
+		who, host, a.policy.Sandbox)
 }

@@ -9,6 +9,8 @@ import (
 	"math"
 	"slices"
 	"strconv"
+
+	"github.com/sandq/sandq/internal/records"
 )
 
 // mainReward names the number in reward.txt.
@@ -19,7 +21,7 @@ type Rewards map[string]float64
 
 // parseRewardText reads reward.txt.
 func parseRewardText(data []byte) (Rewards, error) {
-	written := string(bytes.TrimSpace(decodeText(data)))
+	written := string(bytes.TrimSpace(records.Text(data)))
 	if written == "" {
 		return nil, errors.New("it is empty")
 	}
@@ -33,7 +35,7 @@ func parseRewardText(data []byte) (Rewards, error) {
 // parseRewardJSON reads reward.json. Python's verifiers write true and false for 1 and 0, and Harbor takes them.
 func parseRewardJSON(data []byte) (Rewards, error) {
 	var written map[string]any
-	if err := json.Unmarshal(decodeText(data), &written); err != nil || len(written) == 0 {
+	if err := json.Unmarshal(records.Text(data), &written); err != nil || len(written) == 0 {
 		return nil, fmt.Errorf("%.40q is not a JSON object of names and finite numbers", data)
 	}
 	rewards := Rewards{}

@@ -145,6 +145,7 @@ func TestOnlyARewardThatTheTestsWroteIsAScore(t *testing.T) {
 		"invalid_task no variable":   with(files{"task.toml": "env = {A = '${UNSET}'}"}),
 		"invalid_task our token":     with(files{"task.toml": "env = {A = '${SANDQ_TOKEN}'}"}),
 		"invalid_task other's files": with(files{"environment/docker-compose.yaml": "services: {main: {volumes: [../../x:/x]}}"}),
+		"invalid_task our password":  with(files{"task.toml": "env = {A = '${SANDQ_REDIS_PASSWORD}'}"}),
 		"unsupported GPU":            with(files{"task.toml": "gpus = 1"}),
 		"unsupported image":          with(files{"task.toml": "[environment]\ndocker_image = 'other'"}),
 	})
@@ -184,7 +185,9 @@ func TestATasksSettingsAreFollowed(t *testing.T) {
 func TestALimitOfOursIsNeverAScore(t *testing.T) {
 	testenv.Heavy(t, "a machine for each of many tasks")
 	const hog, dial = "(tail /dev/zero); ", "timeout 1 nslookup name 127.0.0.1; " // where a machine with no route looks names up
-	f := newFixture(t, func(d *sandbox.Definition) { d.Budget.Disk = 4 * limits.MiB })
+	// As with "curl ... | sh", the step succeeds without what it went for.
+	halfBuilt := solving("", files{"task.toml": "[environment]\n", "environment/Dockerfile": "FROM IMAGE\nRUN " + dial + "true\nRUN true"})
+	f := newFixture(t, func(d *sandbox.Definition) { d.Budget.Disk, d.Budget.CPU = 4*limits.MiB, 1 })
 	f.expect(map[string]files{
 		"limit memory that it left open": solving(hog),
 		"limit memory that it asked for": solving(hog, files{"task.toml": "memory_mb = 4096"}),
@@ -193,8 +196,12 @@ func TestALimitOfOursIsNeverAScore(t *testing.T) {
 		"limit disk":                     solving("for i in 1 2 3; do head -c 3000000 /dev/urandom >$i; done; sleep 30"),
 		"limit network":                  solving(dial),
 		"0 its own network":              solving(dial, files{"task.toml": "allow_internet = false"}),
+		"limit cores that it left open":  solving("sleep 600", files{"task.toml": "[agent]\ntimeout_sec = 0.2"}),
+		"0 its own cores and time":       solving("sleep 600", files{"task.toml": "cpus = 1\n[agent]\ntimeout_sec = 0.2"}),
+		"limit network of the build":     halfBuilt,
 	})
-	f.expect(map[string]files{"0 offline": solving(dial)}, func(r *Run) { r.Offline = true })
+	f.expect(map[string]files{"limit cached build": halfBuilt})
+	f.expect(map[string]files{"0 offline": solving(dial), "0 built offline": halfBuilt}, func(r *Run) { r.Offline = true })
 	f.expect(map[string]files{"limit time": solving("sleep 600")}, func(r *Run) { r.Agent.Seconds = 0.2 })
 }
 
@@ -207,19 +214,30 @@ func TestAnAgentCannotForgeItsRewardOrSeeTheTests(t *testing.T) {
 	asAgent := files{"task.toml": "[agent]\nuser = 'agent'\n[verifier]\nuser = 'agent'"}
 	const server = "echo 42 >page; httpd -p 8000"
 	served := files{"tests/test.sh": grade(`wget -qO answer localhost:8000/page && ` + answered + ` && readlink /proc/$(pidof httpd | xargs -n 1 | sort -n | head -n 1)/exe >/dev/null`)}
+	const forgeJSON = `echo 'echo {\"reward\":1} >/logs/verifier/reward.json' >run`
+	// Any user can read the arguments of the programs that work in the tests' hidden folder.
+	const snoop = `for at in $(cat /proc/[0-9]*/cmdline | tr '\0' '\n' | grep -oE '^/[.][A-Z2-7]+/[A-Z2-7]+'); do ` +
+		`cat $at/tests/expected >seen && cp seen answer; done`
+	naming := files{"tests/test.sh": "#!/bin/sh\nsh -c 'sleep 1; true' $(realpath /tests)\n" + grade(answered)}
 	newFixture(t).expect(map[string]files{
-		"0 tests are absent":       solving("cp /tests/expected answer"),
-		"0 planted":                solving(`echo '{"reward": 1}' >/logs/verifier/reward.json; mkdir /tests; touch /tests/x`, files{"tests/test.sh": grade("[ -e /tests/x ]")}),
-		"0 reward linked":          solving("ln -s /dev/null " + reward),
-		"0 folder linked":          solving("rm -r /logs; mkdir -p /x/verifier; ln -s /x /logs; echo 1 >" + reward),
-		"0 answer linked":          solving("ln -s ../tests/expected answer"),
-		"0 writer":                 solving(forever("echo 1 >"+reward+`; echo '{"reward": 1}' >/logs/verifier/reward.json`), slow),
-		"0 writer, not root":       solving(forever("echo 1 >"+reward), slow, asAgent),
-		"0 replacer":               solving(forever("rm -rf /logs/verifier; mkdir /logs/verifier; echo 1 >"+reward), slow),
-		"0 reader":                 solving(forever("cat /tests/expected /proc/*/cwd/tests/expected >seen; [ -s seen ] && head -n 1 seen >answer"), slow),
-		"tampered by its program":  solving(`echo 'echo {\"reward\":1} >/logs/verifier/reward.json' >run`, files{"tests/test.sh": grade("sh run; false")}),
-		"1 a server stays":         solving(server, served),
-		"1 tests replace the file": solving("echo 42 >answer; "+server, files{"tests/test.sh": "rm -f " + reward + "\n" + grade(answered)}),
+		"0 reader of arguments":         solving(forever(snoop), naming, asAgent),
+		"0 answer linked twice":         solving("ln -s / top; ln -s top/tests/expected answer"),
+		"0 answer linked by usr":        solving("mkdir -p /usr; ln -s ../tests /usr/t; ln -s /usr/t/expected answer"),
+		"1 other links stay":            solving("echo 42 >real; ln -s / top; ln -s top/task/real answer; ln -s loop loop"),
+		"tampered despite a comment":    solving(forgeJSON, files{"tests/test.sh": "# Write reward.txt or reward.json.\n" + grade("sh run; false")}),
+		"tampered before the tests end": solving(forgeJSON, files{"tests/test.sh": "set -e; sh run; false\n" + grade("false")}),
+		"0 tests are absent":            solving("cp /tests/expected answer"),
+		"0 planted":                     solving(`echo '{"reward": 1}' >/logs/verifier/reward.json; mkdir /tests; touch /tests/x`, files{"tests/test.sh": grade("[ -e /tests/x ]")}),
+		"0 reward linked":               solving("ln -s /dev/null " + reward),
+		"0 folder linked":               solving("rm -r /logs; mkdir -p /x/verifier; ln -s /x /logs; echo 1 >" + reward),
+		"0 answer linked":               solving("ln -s ../tests/expected answer"),
+		"0 writer":                      solving(forever("echo 1 >"+reward+`; echo '{"reward": 1}' >/logs/verifier/reward.json`), slow),
+		"0 writer, not root":            solving(forever("echo 1 >"+reward), slow, asAgent),
+		"0 replacer":                    solving(forever("rm -rf /logs/verifier; mkdir /logs/verifier; echo 1 >"+reward), slow),
+		"0 reader":                      solving(forever("cat /tests/expected /proc/*/cwd/tests/expected >seen; [ -s seen ] && head -n 1 seen >answer"), slow),
+		"tampered by its program":       solving(forgeJSON, files{"tests/test.sh": grade("sh run; false")}),
+		"1 a server stays":              solving(server, served),
+		"1 tests replace the file":      solving("echo 42 >answer; "+server, files{"tests/test.sh": "rm -f " + reward + "\n" + grade(answered)}),
 	})
 }
 
@@ -280,13 +298,20 @@ func TestEachPhaseHasItsOwnNetwork(t *testing.T) {
 	t.Cleanup(unlisted.Close)
 	host := strings.TrimPrefix(server.URL, "http://")
 	fetch := func(file string) string { return "no_proxy= wget -qO " + file + " " + server.URL }
+	listed := files{"task.toml": "network_mode = 'allowlist'\nallowed_hosts = ['" + host + "']"}
 	newFixture(t, func(d *sandbox.Definition) { d.NetworkPolicy, d.AllowedHosts = jobs.NetworkAllowlist, []string{host} }).expect(map[string]files{
 		"1 only the agent": solving(fetch("answer"), files{
 			"task.toml":     "allow_internet = false\n[agent]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['other.example', '" + host + "']",
 			"tests/test.sh": grade(answered + " && ! " + fetch("again")),
 		}),
-		"0 only the tests": solving(fetch("answer"), files{"task.toml": "[agent]\nnetwork_mode = 'no-network'"}),
-		"limit refused":    solving("no_proxy= wget -qO answer " + unlisted.URL),
+		"0 only the tests":                    solving(fetch("answer"), files{"task.toml": "[agent]\nnetwork_mode = 'no-network'"}),
+		"limit refused":                       solving("no_proxy= wget -qO answer " + unlisted.URL),
+		"0 not on its own list":               solving("no_proxy= wget -qO answer http://other.example/", listed),
+		"limit another port of a listed host": solving("no_proxy= wget -qO answer "+unlisted.URL, listed),
+		"limit no use of the proxy":           solving("timeout 1 nslookup name 127.0.0.1", listed),
+		"limit refused to the build": solving("", files{
+			"task.toml": "[environment]\n", "environment/Dockerfile": "FROM IMAGE\nRUN no_proxy= wget -qO- " + unlisted.URL + " | sh",
+		}),
 	})
 }
 
@@ -296,4 +321,18 @@ func TestACommandGetsTheInstructionAndItsOwnFiles(t *testing.T) {
 	f.expect(map[string]files{"1 command": usual}, func(r *Run) {
 		r.Agent = Agent{Name: Command, Command: "sh /agent/run", Files: own, Env: map[string]string{"N": "42"}, Seconds: 600}
 	})
+}
+
+func TestARewardIsKeptOnlyWhileItsVariablesAreTheSame(t *testing.T) {
+	folder := fixture{t: t, image: "image"}.write(map[string]files{"": with(files{
+		"task.toml":                       "env = {A = '${MAX_TOKENS}', B = '${API_KEY}'}\n[verifier.environment]\nenv = {C = '${JUDGE}'}",
+		"environment/docker-compose.yaml": "services: {main: {environment: ['LEVEL=${LEVEL}']}}",
+	})})
+	basis := func(changed string) string {
+		r := &Run{LookupEnv: func(name string) (string, bool) { return fmt.Sprint(name == changed), true }}
+		return r.basis(item{Read(folder), 1}, "")
+	}
+	for name, kept := range map[string]bool{"MAX_TOKENS": false, "JUDGE": false, "LEVEL": false, "API_KEY": true, "UNUSED": true} {
+		assert.Equal(t, kept, basis(name) == basis(""), name)
+	}
 }

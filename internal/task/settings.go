@@ -11,9 +11,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -110,16 +109,11 @@ func valueOr[T any](setting *T, fallback T) T {
 	return *setting
 }
 
-func decodeText(data []byte) []byte {
-	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return decoded
-}
-
 // parseSettings returns settings that are valid, with the older keys turned into the newer.
 func parseSettings(data []byte) (*settings, error) {
 	s := &settings{}
 	// TOML would keep a carriage return in a string of several lines, such as a command.
-	err := toml.Unmarshal([]byte(strings.ReplaceAll(string(decodeText(data)), "\r\n", "\n")), s)
+	err := toml.Unmarshal([]byte(strings.ReplaceAll(string(records.Text(data)), "\r\n", "\n")), s)
 	if placed, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := placed.Position()
 		return nil, fmt.Errorf("line %d: %s", line, explainTOML(placed))
@@ -168,7 +162,7 @@ func positive(key string, seconds *limits.Seconds) error {
 }
 
 func (e *environmentSettings) normalize() (err error) {
-	if e.Mode == "" && e.Hosts == nil && !valueOr(e.AllowInternet, true) {
+	if e.Mode == "" && !valueOr(e.AllowInternet, true) {
 		e.Mode = noNetwork
 	}
 	e.Mode, e.OS = cmp.Or(e.Mode, public), strings.ToLower(e.OS)

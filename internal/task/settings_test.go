@@ -23,6 +23,7 @@ memory = "1.5G"
 storage_mb = 100
 cpus = 2
 allow_internet = false
+allowed_hosts = []
 [environment.healthcheck]
 command = """true
 true"""
@@ -121,7 +122,7 @@ func TestARewardIsAFiniteNumberOrNothing(t *testing.T) {
 }
 
 func FuzzARewardCanAlwaysBeWritten(f *testing.F) {
-	for _, text := range []string{"1", "0x1p-2", `{"a": 1.7e308, "b": -1.7e308, "c": true}`, "/proc/net/snmp Ip: OutNoRoutes\n/proc/net/snmp Ip: 1"} {
+	for _, text := range []string{"1", "0x1p-2", `{"a": 1.7e308, "b": -1.7e308, "c": true}`, "pids.events max 1"} {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -2,9 +2,12 @@ package task
 
 import (
 	"maps"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/sandq/sandq/internal/records"
 )
 
 var (
@@ -12,12 +15,12 @@ var (
 	reference = regexp.MustCompile(`(?s)^\$\{(\w+)(:-(.*))?\}$`)
 	// composeVariable is a name after a dollar, or one that is listed with no value.
 	composeVariable = regexp.MustCompile(`(?m)\$\{?(\w+)|^\s*(?:- *["']?(\w+)["']?|(\w+):)\s*$`)
-	secretName      = regexp.MustCompile(`(?i)key|token|secret|password`)
+	secretName      = regexp.MustCompile(`(?i)(key|token|secret|password)$`)
 )
 
 // lookUp never gives a task sandq's own variables, with which it could submit jobs.
 func (r *Run) lookUp(name string) (string, bool) {
-	if name == "SANDQ_TOKEN" || name == "SANDQ_REDIS" {
+	if strings.HasPrefix(name, "SANDQ_") {
 		return "", false
 	}
 	return r.LookupEnv(name)
@@ -52,11 +55,11 @@ func (r *Run) expand(env map[string]string) (map[string]string, error) {
 }
 
 // variablesNamedIn gives those of the caller's variables that a Compose file names.
-func (r *Run) variablesNamedIn(file string) map[string]string {
+func variablesNamedIn(file string, lookUp func(string) (string, bool)) map[string]string {
 	variables := map[string]string{}
 	for _, match := range composeVariable.FindAllStringSubmatch(strings.ReplaceAll(file, "$$", ""), -1) {
 		name := match[1] + match[2] + match[3]
-		if value, set := r.take(name); set {
+		if value, set := lookUp(name); set {
 			variables[name] = value
 		}
 	}
@@ -66,8 +69,11 @@ func (r *Run) variablesNamedIn(file string) map[string]string {
 // variablesOf lists the variables on which a task's result depends. A new key for the same model changes nothing.
 func (r *Run) variablesOf(t *Task) map[string]string {
 	all := []map[string]string{t.settings.Environment.Env, t.settings.Solution.Env}
+	folders := []string{filepath.Join(t.Path, "environment")}
 	for i := range t.steps {
-		all = append(all, t.steps[i].verifier.Env)
+		s := &t.steps[i]
+		all = append(all, s.verifier.Env, valueOr(s.verifier.Environment, environmentSettings{}).Env)
+		folders = append(folders, t.testFolders(s)...)
 	}
 	variables := merge(r.Agent.Env)
 	for _, env := range all {
@@ -75,6 +81,12 @@ func (r *Run) variablesOf(t *Task) map[string]string {
 			if parts := reference.FindStringSubmatch(value); parts != nil {
 				variables["$"+parts[1]], _ = r.lookUp(parts[1])
 			}
+		}
+	}
+	for _, folder := range folders {
+		text, _ := t.readFile(composeFile(folder)) // most have none
+		for name, value := range variablesNamedIn(string(records.Text(text)), r.lookUp) {
+			variables["$"+name] = value
 		}
 	}
 	maps.DeleteFunc(variables, func(name, _ string) bool { return secretName.MatchString(name) })

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/sandq/sandq/internal/inside"
@@ -79,11 +80,7 @@ func (v *verification) verify(ctx context.Context, run func(context.Context) (Re
 		return err
 	}
 	v.result.Rewards, err = run(ctx)
-	if v.attempt.logs.kept() {
-		copied, _ := v.fetch(ctx, artifact{source: verifierFolder, destination: "/"}, nil)
-		v.attempt.logs.save("verifier", copied)
-		copied.close()
-	}
+	v.keepLogs(ctx, verifierFolder)
 	return cmp.Or(v.audit(ctx), err)
 }
 
@@ -127,7 +124,7 @@ func (v *verification) uploadTests(ctx context.Context, parent string) error {
 		}
 	}
 	for _, folder := range v.tests {
-		if err := v.uploadPart(ctx, folder, path.Join(parent, testsFolder), root); err != nil {
+		if err := v.uploadPart(ctx, folder, path.Join(parent, testsFolder)); err != nil {
 			return err
 		}
 	}
@@ -186,9 +183,11 @@ func (v *verification) readRewards(ctx context.Context, folder string) (Rewards,
 		return nil, fail(NoReward, "the tests wrote neither %s nor %s in %s", rewardText, rewardJSON, verifierFolder)
 	case named == nil:
 		return single, err
+	// Tests often run the agent's program, which could have written it.
 	case single != nil && single.value() != named.value():
-		// Tests often run the agent's program, which could have written it.
 		return nil, fail(Tampered, "%s disagrees with %s, and the tests do not name it", rewardJSON, rewardText)
+	case single == nil && v.testsName(rewardText):
+		return nil, fail(Tampered, "there is a reward only in %s, and the tests name %s", rewardJSON, rewardText)
 	}
 	return named, nil
 }
@@ -215,14 +214,16 @@ func (v *verification) readReward(
 	return rewards, nil
 }
 
-// testsName reports whether any file of the tests has the text. Those of an image are taken to have it.
+var commentLine = regexp.MustCompile(`(?m)^\s*#.*`)
+
+// testsName reports whether any file of the tests has the text, outside a comment. An image's are taken to have it.
 func (v *verification) testsName(text string) bool {
 	found := len(v.tests) == 0
 	for _, folder := range v.tests {
 		_ = fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
 			if err == nil && !found && entry.Type().IsRegular() {
 				content, _ := v.attempt.task.readFile(filepath.Join(folder, name))
-				found = bytes.Contains(content, []byte(text))
+				found = bytes.Contains(commentLine.ReplaceAll(content, nil), []byte(text))
 			}
 			return nil
 		})
