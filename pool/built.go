@@ -18,6 +18,8 @@ type ImageRef struct {
 	Tenant  string `json:"tenant"`
 	Sandbox string `json:"sandbox"`
 	Image   string `json:"image"`
+	// Fetch gets a built image from another engine, if this one lacks it.
+	Fetch bool `json:"fetch,omitzero"`
 }
 
 // Keeping says how to keep a built image.
@@ -45,7 +47,7 @@ func (k *Keeping) saving(tenant string) sandbox.Saving {
 	return how
 }
 
-// DescribeImage pulls an allowed image if need be. It fetches no built image: one that the engine does not hold is
+// DescribeImage pulls an allowed image if need be. A built image that the engine does not hold or fetch is
 // [sandbox.ErrNoSnapshot].
 func (p *Pool) DescribeImage(ctx context.Context, ref ImageRef) (description imageinfo.Description, _ error) {
 	err := p.withImage(ctx, ref, func(ctx context.Context, s *openSandbox, request sandbox.Request) (err error) {
@@ -94,6 +96,11 @@ func (p *Pool) withImage(
 	}
 	defer leave()
 	request := sandbox.Request{Tenant: ref.Tenant, Snapshot: imageinfo.SnapshotOf(ref.Image)}
+	if request.Snapshot != "" && ref.Fetch {
+		if err := p.Fetch(ctx, ref.Sandbox, ref.Tenant, request.Snapshot); err != nil {
+			return err
+		}
+	}
 	switch {
 	case request.Snapshot != "":
 		if err := s.checkBuilt(ctx, ref.Tenant, request.Snapshot); err != nil {

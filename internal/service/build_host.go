@@ -52,12 +52,9 @@ func newBuildHost(s Service, r router, caller Caller, sandbox string) *buildHost
 	return &buildHost{service: s, router: r, caller: caller, sandbox: cmp.Or(sandbox, jobs.DefaultSandbox)}
 }
 
-func (h *buildHost) ref(image string) pool.ImageRef {
-	return pool.ImageRef{Tenant: h.caller.Tenant, Sandbox: h.sandbox, Image: image}
-}
-
-// askAbout calls ask with the sandbox's workers in turn, until one has the image.
-func (h *buildHost) askAbout(ctx context.Context, image string, ask func(fleet.Callee) error) error {
+// askAbout calls ask with the sandbox's workers in turn, until one has the image. If none has, they are asked to fetch
+// it: it may be another sandbox's, on an engine that does not serve this one.
+func (h *buildHost) askAbout(ctx context.Context, image string, ask func(fleet.Callee, pool.ImageRef) error) error {
 	workers, err := h.router.sandboxWorkers(ctx, h.sandbox)
 	if err != nil {
 		return fmt.Errorf("%w: %v", fleet.ErrNoWorker, err) //nolint:errorlint // it is no fault of the request's
@@ -66,14 +63,19 @@ func (h *buildHost) askAbout(ctx context.Context, image string, ask func(fleet.C
 	ids := slices.Sorted(maps.Keys(workers))
 	first := int(crc32.ChecksumIEEE([]byte(image)) % uint32(len(ids)))
 	outcome := errNoImage
-	for _, id := range slices.Concat(ids[first:], ids[:first]) {
-		switch err := ask(workers[id]); {
-		case errors.Is(err, fleet.ErrNoWorker), errors.Is(err, fleet.ErrLost):
-			if imageinfo.SnapshotOf(image) == "" {
-				outcome = err
+	for _, fetch := range []bool{false, true} {
+		ref := pool.ImageRef{Tenant: h.caller.Tenant, Sandbox: h.sandbox, Image: image, Fetch: fetch}
+		for _, id := range slices.Concat(ids[first:], ids[:first]) {
+			switch err := ask(workers[id], ref); {
+			case errors.Is(err, fleet.ErrNoWorker), errors.Is(err, fleet.ErrLost):
+				if imageinfo.SnapshotOf(image) == "" {
+					outcome = err
+				}
+			case !errors.Is(err, fleet.ErrNotFound):
+				return err
+			case fetch: // it has asked every engine
+				return outcome
 			}
-		case !errors.Is(err, fleet.ErrNotFound):
-			return err
 		}
 	}
 	return outcome
@@ -84,8 +86,8 @@ func (h *buildHost) describe(ctx context.Context, name string) (image build.Imag
 	if image.Name, err = tagged(ctx, h.service, h.caller, name); err != nil {
 		return image, err
 	}
-	err = h.askAbout(ctx, image.Name, func(worker fleet.Callee) (err error) {
-		image.Description, err = methods.DescribeImage.Call(ctx, worker, h.ref(image.Name))
+	err = h.askAbout(ctx, image.Name, func(worker fleet.Callee, ref pool.ImageRef) (err error) {
+		image.Description, err = methods.DescribeImage.Call(ctx, worker, ref)
 		return err
 	})
 	return image, err
@@ -113,10 +115,9 @@ func (h *buildHost) Find(ctx context.Context, name string) (build.Image, error) 
 func (h *buildHost) Reconfigure(
 	ctx context.Context, from build.Image, config imageinfo.Config, lasting bool,
 ) (name string, _ error) {
-	request := methods.CopyImageRequest{ImageRef: h.ref(from.Name)}
-	request.Config, request.Lasting = config, lasting
-	err := h.askAbout(ctx, from.Name, func(worker fleet.Callee) (err error) {
-		name, err = methods.CopyImage.Call(ctx, worker, request)
+	keeping := pool.Keeping{Config: config, Lasting: lasting}
+	err := h.askAbout(ctx, from.Name, func(worker fleet.Callee, ref pool.ImageRef) (err error) {
+		name, err = methods.CopyImage.Call(ctx, worker, methods.CopyImageRequest{ImageRef: ref, Keeping: keeping})
 		return err
 	})
 	if err == nil && lasting {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -61,6 +62,71 @@ func TestABuildGoesOnWhenItsWorkerIsKilled(t *testing.T) {
 	assert.Equal(t, []int{1, 2}, []int{strings.Count(built.stderr, "step 1"), strings.Count(built.stderr, "step 2")})
 	assert.Equal(t, "step 1\nstep 2\n", s.enqueue("run", "--job-image", "app", "-l", "sh", "-c", "cat /log").stdout)
 	assert.Equal(t, 0, s.enqueue("images", "delete", "app").code)
+}
+
+func TestABuiltImageIsUsableOnAnotherEngine(t *testing.T) {
+	testenv.OnOCI(t)
+	testenv.Heavy(t, "two engines, and a process for each command")
+	t.Run("docker", func(t *testing.T) {
+		t.Parallel()
+		useOnAnotherEngine(queued(t), "SANDQ_ENGINE=docker", func(string) {})
+	})
+	t.Run("oci, which lacks the base", func(t *testing.T) {
+		t.Parallel()
+		s, engine := queued(t), "SANDQ_ENGINE_DIR="+testenv.OtherEngine(t)
+		useOnAnotherEngine(s, engine, func(image string) {
+			archive := filepath.Join(t.TempDir(), "image.tar")
+			testenv.Output(t, "docker", "save", "--output", archive, image)
+			imported := s.with(engine).enqueue("images", "import", archive)
+			require.Zero(t, imported.code, imported.stderr)
+		})
+	})
+}
+
+// useOnAnotherEngine takes the variable that chooses that engine, and a way to give it an image.
+func useOnAnotherEngine(s *site, engine string, give func(image string)) {
+	t := s.t
+	own, base := testenv.Image(t, "empty"), testenv.TaskImage(t, "")
+	s = s.with("SANDQ_IMAGE=")
+	s.write("sandq.yaml", "sandboxes:",
+		fmt.Sprintf("  first: &both {profile: machine, spares: 0, image: %q, allowed_images: [%q]}", own, base), "  second: *both")
+	give(own)
+	first := s.worker("--sandbox", "first")
+	s.with(engine).worker("--sandbox", "second")
+	build := func(folder, sandbox string, more ...string) outcome {
+		return s.enqueue(append([]string{"images", "build", folder, "--sandbox", sandbox, "--tag", folder}, more...)...)
+	}
+	look := func(image, sandbox string) outcome {
+		const script = "echo $(cat /note /made* /data/seed) $(stat -c %a,%u /note) $(id -u) $KEPT"
+		return s.enqueue("run", "--sandbox", sandbox, "--job-image", image, "-l", "sh", "-c", script)
+	}
+	s.write("app/note", "copied")
+	s.write("app/Dockerfile", "FROM "+base, "COPY --chown=agent --chmod=640 note /", "RUN echo ran >/made; rm /data/seed", "ENV KEPT=yes", "USER agent")
+	s.write("child/Dockerfile", "FROM app", "USER root", "RUN echo again >/made-later")
+	for _, built := range []outcome{build("app", "first"), build("child", "second")} {
+		require.Zero(t, built.code, built.stderr)
+	}
+	const app, child = "copied ran 640,1000 1000 yes\n", "copied ran again 640,1000 0 yes\n"
+	for _, sandbox := range []string{"first", "second"} {
+		for image, want := range map[string]string{"app": app, "child": child} {
+			ran := look(image, sandbox)
+			assert.Equal(t, want, ran.stdout, "%s in %s: %s", image, sandbox, ran.stderr)
+		}
+	}
+	name := strings.TrimSpace(build("app", "first").stdout)
+	s.write("theirs/Dockerfile", "FROM "+name)
+	assert.Equal(t, 2, build("theirs", "second", "--tenant", "other").code)
+
+	give(base)
+	s.with(engine).worker("--sandbox", "first")
+	require.Zero(t, first.signal(syscall.SIGTERM).wait().code)
+	again := build("app", "first")
+	assert.Equal(t, 2, strings.Count(again.stderr, "cached"), "its steps outlive the engine that ran them: %s", again.stderr)
+
+	assert.Zero(t, s.enqueue("images", "delete", "app").code)
+	assert.Contains(t, look(name, "second").stderr, "deleted")
+	assert.Equal(t, child, look("child", "first").stdout)
+	assert.Zero(t, s.enqueue("images", "delete", "child").code)
 }
 
 func TestTheOCIEngineBuildsADockerPath(t *testing.T) {
