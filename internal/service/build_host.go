@@ -44,6 +44,8 @@ type buildHost struct {
 	sandbox string
 	budget  limits.Budget
 	log     func(string)
+	// revision is that of the sandbox's settings.
+	revision string
 	// lasting are the images that the build has saved for its tag.
 	lasting []string
 }
@@ -141,6 +143,8 @@ type stepNote struct {
 	Failure *build.Error `json:"failure,omitzero"`
 	// Run tells one failure from the next.
 	Run uint64 `json:"run,omitzero"`
+	// Revision is that of the sandbox in which the image was made.
+	Revision string `json:"revision,omitzero"`
 }
 
 // Once implements [build.Host].
@@ -165,7 +169,7 @@ func (h *buildHost) Once(
 	}
 
 	image, err := create()
-	note, lifetime := stepNote{Format: stepFormat, Image: image}, stepLifetime
+	note, lifetime := stepNote{Format: stepFormat, Image: image, Revision: h.revision}, stepLifetime
 	if failure, ok := errors.AsType[*build.Error](err); ok && failure.Kind == build.Failed && before.Image == "" {
 		note, lifetime = stepNote{Format: stepFormat, Failure: failure, Run: rand.Uint64()}, failureLifetime
 	} else if err != nil {
@@ -175,16 +179,18 @@ func (h *buildHost) Once(
 	return image, cmp.Or(err, h.service.SaveNote(ctx, h.caller, key, encoded, lifetime))
 }
 
-// readStep leaves out an image that no worker has any more.
+// readStep leaves out an image that no worker has any more, or whose step the sandbox's network may now let finish.
 func (h *buildHost) readStep(ctx context.Context, key string) (note stepNote, _ error) {
 	encoded, err := h.service.Note(ctx, h.caller, key)
 	if err != nil || json.Unmarshal(encoded, &note) != nil || note.Format != stepFormat {
 		return stepNote{}, err
 	}
-	if note.Image != "" {
-		if _, err := h.describe(ctx, note.Image); err != nil {
-			return stepNote{}, missing(err, nil)
-		}
+	if note.Image == "" {
+		return note, nil
+	}
+	image, err := h.describe(ctx, note.Image)
+	if err != nil || (image.Config.Labels[build.UnreachedLabel] != "" && note.Revision != h.revision) {
+		return stepNote{}, missing(err, nil)
 	}
 	return note, nil
 }

@@ -166,6 +166,7 @@ func (h *buildHost) check(ctx context.Context, tag string) error {
 		reason := fmt.Sprintf("a build needs a sandbox with profile: machine, which %q is not", h.sandbox)
 		return &jobs.FieldError{Field: "sandbox", Reason: reason}
 	}
+	h.revision = policy.VerdictRevision
 	trial := h.newSession()
 	trial.Command, trial.Budget = []string{"true"}, h.budget
 	_, err = policy.Resolve(trial)

@@ -2,6 +2,9 @@ package e2e
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -62,6 +65,31 @@ func TestABuildGoesOnWhenItsWorkerIsKilled(t *testing.T) {
 	assert.Equal(t, []int{1, 2}, []int{strings.Count(built.stderr, "step 1"), strings.Count(built.stderr, "step 2")})
 	assert.Equal(t, "step 1\nstep 2\n", s.enqueue("run", "--job-image", "app", "-l", "sh", "-c", "cat /log").stdout)
 	assert.Equal(t, 0, s.enqueue("images", "delete", "app").code)
+}
+
+func TestAStepThatWasRefusedAHostRunsAgainOnceThatIsAllowed(t *testing.T) {
+	testenv.Heavy(t, "a process for each command")
+	t.Parallel()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "echo installed") }))
+	t.Cleanup(server.Close)
+	host := strings.TrimPrefix(server.URL, "http://")
+	s, base := embedded(t).withMachine()
+	s.write("app/Dockerfile", "FROM "+base, "RUN touch /first", "RUN no_proxy= wget -qO- "+server.URL+" | sh")
+	build := func(allowed string) outcome {
+		s.write("sandq.yaml", "sandboxes: {default: {profile: machine, spares: 0, network_policy: allowlist, allowed_hosts: ['"+allowed+"']}}")
+		built := s.enqueue("images", "build", "app", "--json")
+		require.Zero(t, built.code, built.stderr)
+		return built
+	}
+	assert.Contains(t, build("other.example").stderr, "could not reach "+host)
+	again := build("other.example")
+	assert.Equal(t, 2, strings.Count(again.stderr, "cached"))
+	assert.Contains(t, again.stdout, "sandq.unreached")
+
+	allowed := build(host)
+	assert.Equal(t, 1, strings.Count(allowed.stderr, "cached"))
+	assert.Contains(t, allowed.stderr, "installed\n")
+	assert.NotContains(t, allowed.stdout, "sandq.unreached")
 }
 
 func TestABuiltImageIsUsableOnAnotherEngine(t *testing.T) {
