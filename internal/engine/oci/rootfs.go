@@ -26,6 +26,10 @@ func (l *launching) prepareRoot(root rootfs) error {
 			return err
 		}
 	}
+	// Docker gives every container this link, and some programs read no other list of mounts.
+	if err := os.Symlink("/proc/mounts", filepath.Join(string(root), "etc/mtab")); err != nil && !os.IsExist(err) {
+		return err
+	}
 	// The runtime reads these with the host's descriptors still open.
 	if err := errors.Join(root.flatten("/etc/passwd"), root.flatten("/etc/group")); err != nil {
 		return err
