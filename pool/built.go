@@ -154,17 +154,16 @@ func (p *Pool) SaveImage(ctx context.Context, key string, how Keeping) (string, 
 		return "", err
 	}
 	defer leave()
-	need := warmpool.Need[*pooledContainer]{Session: s, MustExist: true, Tenant: record.Tenant}
-	hold, err := s.sandbox.containers.Acquire(ctx, need)
+	var saved sandbox.Snapshot
+	err = s.holding(ctx, func(ctx context.Context, s *session, _ bool) (err error) {
+		saved, err = s.sandbox.withRoom(ctx, func() (sandbox.Snapshot, error) {
+			return s.container.Save(ctx, how.saving(record.Tenant))
+		})
+		return err
+	})
 	if errors.Is(err, warmpool.ErrGone) {
 		return "", ErrNoSession
-	} else if err != nil {
-		return "", err
 	}
-	defer hold.Release(true)
-	saved, err := s.sandbox.withRoom(ctx, func() (sandbox.Snapshot, error) {
-		return hold.Container.Save(ctx, how.saving(record.Tenant))
-	})
 	return imageinfo.Built(saved.ID), err
 }
 
