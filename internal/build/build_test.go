@@ -17,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/jobs"
@@ -68,6 +69,13 @@ func zipped(data []byte) []byte {
 	_, _ = zipper.Write(data)
 	_ = zipper.Close()
 	return packed.Bytes()
+}
+
+// inUTF16 is how Windows PowerShell saves a command's output.
+func inUTF16(t *testing.T, text string) string {
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	require.NoError(t, err)
+	return wide
 }
 
 func plan(t testing.TB, options Options, members ...member) (Image, *planner, error) {
@@ -158,11 +166,13 @@ func TestInstructionsSetTheConfiguration(t *testing.T) {
 	}, image.Config)
 	assert.NotContains(t, host.bases, "unused")
 
-	windows, _, err := plan(t, Options{
-		Inline: "\uFEFF" + strings.ReplaceAll(configured, "\n", "\r\n"), Args: map[string]string{"GIVEN": "$yes"},
-	})
-	require.NoError(t, err)
-	assert.Equal(t, image, windows)
+	for _, saved := range []string{
+		"\uFEFF" + strings.ReplaceAll(configured, "\n", "\r\n"), strings.ReplaceAll(configured, "\n", "\r"), inUTF16(t, configured),
+	} {
+		same, _, err := plan(t, Options{Inline: saved, Args: map[string]string{"GIVEN": "$yes"}})
+		require.NoError(t, err)
+		assert.Equal(t, image, same)
+	}
 
 	first, _, err := plan(t, Options{Inline: configured, Target: "first"})
 	require.NoError(t, err)
@@ -217,6 +227,11 @@ func TestAFolderAndItsArchiveIgnoreTheSameFiles(t *testing.T) {
 		assert.Equal(t, []string{"docs/x/kept", "src/a.py"}, files.below("/"))
 		release()
 	}
+}
+
+func TestAnIgnoreFileInUTF16IsFollowed(t *testing.T) {
+	_, _, err := plan(t, Options{Inline: "FROM base\nCOPY secret /"}, member{"secret", ""}, member{".dockerignore", inUTF16(t, "secret\r\n")})
+	require.ErrorContains(t, err, ".dockerignore leaves it out")
 }
 
 func TestADockerfileThatLinksOutOfItsFolderIsNotRead(t *testing.T) {

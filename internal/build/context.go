@@ -161,7 +161,7 @@ func (c *Context) ignored(dockerfile string) (*patternmatcher.PatternMatcher, er
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	patterns, err := ignorefile.ReadAll(bytes.NewReader(list))
+	patterns, err := ignorefile.ReadAll(bytes.NewReader(plainLines(list)))
 	if len(patterns) > maxIgnored || len(list) > int(maxDockerfile) {
 		return nil, Errorf(Limit, ".dockerignore has more than %d patterns, or %v", maxIgnored, maxDockerfile)
 	}

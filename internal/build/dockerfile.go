@@ -13,6 +13,7 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
 
+	"github.com/sandq/sandq/internal/records"
 	"github.com/sandq/sandq/internal/text"
 )
 
@@ -35,7 +36,7 @@ type dockerfile struct {
 }
 
 func readDockerfile(source []byte) (*dockerfile, error) {
-	source = bytes.ReplaceAll(bytes.TrimPrefix(source, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
+	source = plainLines(source)
 	if syntax, _, where, found := parser.DetectSyntax(source); found && !dockersSyntax.MatchString(syntax) {
 		return nil, blame(unsupported("a syntax other than docker/dockerfile", "remove the line"), where, syntax)
 	}
@@ -55,6 +56,15 @@ func readDockerfile(source []byte) (*dockerfile, error) {
 		return nil, Errorf(Refused, "the Dockerfile has no FROM")
 	}
 	return d, nil
+}
+
+// plainLines gives a file as UTF-8 with line feeds, however an editor saved it.
+func plainLines(saved []byte) []byte {
+	lines, end := records.Text(saved), "\r\n"
+	if !bytes.Contains(bytes.TrimSpace(lines), []byte("\n")) {
+		end = "\r"
+	}
+	return bytes.ReplaceAll(lines, []byte(end), []byte("\n"))
 }
 
 func syntaxError(err error) error {

@@ -35,7 +35,9 @@ func parseRewardText(data []byte) (Rewards, error) {
 // parseRewardJSON reads reward.json. Python's verifiers write true and false for 1 and 0, and Harbor takes them.
 func parseRewardJSON(data []byte) (Rewards, error) {
 	var written map[string]any
-	if err := json.Unmarshal(records.Text(data), &written); err != nil || len(written) == 0 {
+	if err := json.Unmarshal(records.Text(data), &written); errors.As(err, new(*json.SyntaxError)) {
+		return nil, fmt.Errorf("it is not JSON: %w", err)
+	} else if err != nil || len(written) == 0 {
 		return nil, fmt.Errorf("%.40q is not a JSON object of names and finite numbers", data)
 	}
 	rewards := Rewards{}

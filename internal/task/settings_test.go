@@ -119,6 +119,8 @@ func TestARewardIsAFiniteNumberOrNothing(t *testing.T) {
 		_, err := parseRewardJSON([]byte(text))
 		require.Error(t, err, text)
 	}
+	_, err := parseRewardJSON([]byte(`{"a long name, which a message would cut off": NaN}`))
+	require.ErrorContains(t, err, "'N'")
 }
 
 func FuzzARewardCanAlwaysBeWritten(f *testing.F) {
