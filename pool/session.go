@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/sandbox"
 )
@@ -29,6 +30,8 @@ type sessionTable struct {
 	ended *simplelru.LRU[string, sessions.Record]
 	// horizon, if set, is the latest end of a lease that may be acted on; see [Pool.ExpireUpTo].
 	horizon time.Time
+	// spent waits for [Pool.TakeSpent].
+	spent fleet.Spending
 
 	// freeing has the goroutines that delete saved files.
 	freeing sync.WaitGroup
@@ -155,6 +158,7 @@ func (s *session) End(why sessions.Ending) {
 // end is the one place where a session loses its container or its files. It is called under the table's lock.
 func (s *session) end(why sessions.Ending) {
 	t, record := s.table, &s.record
+	s.collectSpent()
 	if t.live[record.Key] == s {
 		delete(t.live, record.Key)
 	}

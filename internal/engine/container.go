@@ -55,6 +55,7 @@ type Container struct {
 	// memory is the last measured memory use.
 	memory  atomic.Int64
 	history history
+	meter   meter
 	// keeping is held while the supervisor is told of a lease, so that the last word is the newest.
 	keeping chan struct{}
 	// freezing is held during Freeze, Thaw and Save. frozen is set from Freeze to Thaw.

@@ -71,6 +71,7 @@ type lease struct {
 func Resume(ctx context.Context, parts Parts) (*Container, error) {
 	c := newContainer(parts)
 	c.lease = &lease{inherited: true}
+	c.meter.inherited = true
 	l, err := c.attach(ctx)
 	if err != nil {
 		c.die()

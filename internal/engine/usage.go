@@ -46,6 +46,7 @@ func (c *Container) readUsage() (_ Sample, read bool) {
 		return Sample{}, false
 	}
 	c.memory.Store(int64(min(usage.Memory, c.parts.Request.Budget.Memory)))
+	c.meter.observe(usage.CPU)
 	if c.disk != nil {
 		c.disk.note(ctx, usage)
 	}
