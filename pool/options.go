@@ -56,4 +56,6 @@ type Options struct {
 	// OnReturn gives the job back to that queue, if the pool does not have the session that the
 	// queue expects, or has no room for a new one. The job then ends, unrun, with status error.
 	OnReturn func(noRoom bool)
+	// LeaveRoom keeps a new leased session from taking the last of the room, if its tenant holds most of it.
+	LeaveRoom bool
 }

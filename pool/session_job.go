@@ -74,6 +74,7 @@ func (r *run) acquireFor(ctx context.Context, s *session, noWait bool) (err erro
 	case record.State != sessions.Starting:
 		return warmpool.ErrGone
 	default:
+		need.LeaveRoom = r.options.LeaveRoom
 		need.Kind, err = r.sessionKind(ctx)
 	}
 	if err == nil {

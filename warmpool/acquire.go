@@ -21,6 +21,8 @@ type Need[C Container] struct {
 	Tenant string
 	// NoWait fails with [ErrNoRoom] rather than wait for another session to end.
 	NoWait bool
+	// LeaveRoom makes a new leased session wait while its tenant has its share; see [limits.ShareOfFree].
+	LeaveRoom bool
 }
 
 func (n *Need[C]) startsSession() bool { return n.Session != nil && !n.MustExist }

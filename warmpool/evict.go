@@ -11,7 +11,7 @@ import (
 func (g *Group[C]) makeRoomForSession(need *Need[C]) (bool, error) {
 	p := g.pool
 	switch {
-	case need.Session.Leased() && g.roomToLease(need.Kind) == 0, g.owesRoom(need.Tenant):
+	case need.Session.Leased() && g.roomToLease(need.Kind) == 0, g.hasItsShare(need), g.owesRoom(need.Tenant):
 		return false, ErrNoRoom
 	case p.count(g.isSession) < g.rules.MaxSessions:
 		return true, nil
@@ -30,7 +30,8 @@ func (g *Group[C]) makeRoomForSession(need *Need[C]) (bool, error) {
 func (g *Group[C]) owesRoom(tenant string) bool {
 	held := g.pool.sessionsByTenant(g.isSession)
 	return slices.ContainsFunc(g.pool.waiters, func(w *waiter[C]) bool {
-		return w.group == g && !w.isServed() && w.need.startsSession() && held[w.need.Tenant] < held[tenant]
+		return w.group == g && !w.isServed() && w.need.startsSession() && held[w.need.Tenant] < held[tenant] &&
+			!g.hasItsShare(&w.need)
 	})
 }
 

@@ -51,13 +51,16 @@ func (p *Pool[C]) promised() (all, leaving limits.Bytes) {
 // eviction nor waiting can free.
 func (p *Pool[C]) leasedMemory() (sum limits.Bytes) {
 	for _, e := range p.entries {
-		switch {
-		case !e.leased():
-		case e.willShrink():
-			sum += e.idleMemory()
-		default:
-			sum += e.charge()
+		if e.leased() {
+			sum += e.leasedCharge()
 		}
 	}
 	return sum
+}
+
+func (e *entry[C]) leasedCharge() limits.Bytes {
+	if e.willShrink() {
+		return e.idleMemory()
+	}
+	return e.charge()
 }
