@@ -8,6 +8,26 @@ local function room_key(sandbox) return P .. 'roomless:' .. sandbox end
 
 local function owned_key(worker, sandbox) return P .. 'owned:' .. worker .. ':' .. sandbox end
 
+-- A tenant's sessions, for its max_sessions: those with a container or saved files, and those that a job may start.
+local function sessions_key(tenant) return P .. 'sessions:' .. tenant end
+
+-- Follows each change to a session's state, and the end of its last job.
+local function count_session(tenant, key, state)
+  if not tenant or tenant == '' then return end
+  if state == 'running' or state == 'saved' or state == 'away' then
+    call('SADD', sessions_key(tenant), key)
+  elseif call('EXISTS', jobs_key(key)) == 0 then
+    call('SREM', sessions_key(tenant), key)
+  end
+end
+
+-- Whether the job could start a session that its tenant may not have.
+local function past_max_sessions(job)
+  if not job.max_sessions then return false end
+  local key, all = job.lanes[job.scope or call('HGET', P .. 'sandbox:' .. job.sandbox, 'scope')], sessions_key(job.tenant)
+  return key and call('SCARD', all) >= job.max_sessions and call('SISMEMBER', all, key) == 0
+end
+
 -- Wakes one idle worker rather than all of them.
 local function wake(sandbox)
   repeat
@@ -62,23 +82,10 @@ local function route(job, was_parked)
   if job.scope_key then
     job.state = 'waiting'
     call('HSET', job.key, 'state', job.state, 'lane', job.scope_key)
+    if job.tenant ~= '' and not job.require_state then call('SADD', sessions_key(job.tenant), job.scope_key) end
     if call('RPUSH', jobs_key(job.scope_key), job.ref) > 1 then return end
   end
   dispatch(job)
-end
-
--- Routes some of a served sandbox's parked jobs. Returns true if there may be more.
-local function unpark(sandbox)
-  local parked = call('LPOP', P .. 'parked:' .. sandbox, CHUNK) or {}
-  for _, ref in ipairs(parked) do
-    local job = load(ref)
-    if job and job.state == 'parked' then
-      local guess = job.deadline
-      route(job, true)
-      if job.deadline < guess then notify(job, CHECK) end
-    end
-  end
-  return #parked == CHUNK
 end
 
 -- Stores a new job, whose clock started at job.at, and counts it as in flight.
@@ -100,6 +107,7 @@ local function refusal(job, tenant_limit)
   if tenant_limit > 0 and (tonumber(call('HGET', P .. 'inflight', job.tenant)) or 0) >= tenant_limit then
     return 'tenant', tenant_limit
   end
+  if past_max_sessions(job) then return 'sessions', job.max_sessions end
   if (tonumber(f[1]) or 0) >= max_jobs then return 'jobs', max_jobs end
   if (tonumber(f[2]) or 0) + job.size > max_bytes then return 'bytes', max_bytes end
   if room(job.size) < job.size then return 'memory', 0 end

@@ -26,6 +26,7 @@ local function start_next_in_session(job)
     call('LPOP', list)
     head = call('LINDEX', list, 0)
   end
+  count_session(job.tenant, job.scope_key, call('HGET', P .. 'scope:' .. job.scope_key, 'state'))
 end
 
 local function record(job, status, run_ms)
@@ -103,7 +104,8 @@ local function expire_if_due(job)
     why = why .. ': no worker serves sandbox "' .. job.sandbox .. '"; start one, or check the name and the instance'
   elseif call('ZSCORE', room_key(job.sandbox), job.ref) then
     why = why ..
-      ', waiting for room for its session: leased sessions fill max_scopes or the memory allowance of every worker'
+      ', waiting for room for its session: leased sessions fill max_scopes or the memory allowance of every worker' ..
+      (job.leave_room and ', or the tenant has its share of them, which max_sessions in its token would replace' or '')
   elseif not room_for_results() then
     why = why .. ': workers are waiting for room in Redis; raise its maxmemory, or lower --result-ttl-seconds'
   end
@@ -149,4 +151,24 @@ local function recover(job, why, blamed)
   unclaim(job)
   dispatch(job, true)
   notify(job, CHECK)
+end
+
+-- Routes some of a served sandbox's parked jobs. Returns true if there may be more.
+local function unpark(sandbox)
+  local parked = call('LPOP', P .. 'parked:' .. sandbox, CHUNK) or {}
+  for _, ref in ipairs(parked) do
+    local job = load(ref)
+    if job and job.state == 'parked' then
+      local guess = job.deadline
+      -- A parked job has no session yet, so any number of them were accepted.
+      if past_max_sessions(job) then
+        finish_unrun(job, 'expired', 'max_sessions: when a worker came, the tenant was at its limit of sessions, ' ..
+          'which is ' .. job.max_sessions .. '; close one first')
+      else
+        route(job, true)
+      end
+      if job.deadline < guess then notify(job, CHECK) end
+    end
+  end
+  return #parked == CHUNK
 end

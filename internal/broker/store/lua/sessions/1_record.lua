@@ -65,6 +65,7 @@ local function save_session(session)
   end
   if session.owner then call('SADD', owned_key(session.owner, session.sandbox), session.key) end
   session.listed_owner = session.owner
+  count_session(session.tenant, session.key, session.state)
   if session.state == 'away' then
     call('ZADD', P .. 'away', end_of_wait(session, session.away_at), session.key)
   else
