@@ -51,6 +51,8 @@ func (r *runner[T]) execute(ctx context.Context, e *entry[T]) jobs.Result {
 		return result
 	case ctx.Err() != nil:
 		result = jobs.Unrun(&e.job, jobs.Cancelled, stoppedEarly)
+	case errors.Is(err, fleet.ErrQuota):
+		e.quota = refused
 	default:
 		r.abort(err)
 		result = jobs.Unrun(&e.job, jobs.Error, err.Error())

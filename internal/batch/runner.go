@@ -36,7 +36,8 @@ type entry[T any] struct {
 	// closeFirst removes what an earlier run left of the job's session.
 	closeFirst bool
 	// turn is its place in the window, while it is in flight.
-	turn *admit.Turn
+	turn  *admit.Turn
+	quota quotaWait
 	// image is nil unless the job names one.
 	image *comingImage
 
@@ -231,6 +232,9 @@ func (r *runner[T]) mustNotRun(ctx context.Context, e *entry[T]) *jobs.Result {
 }
 
 func (r *runner[T]) handleResult(ctx context.Context, e *entry[T]) {
+	if r.awaitsQuota(ctx, e) {
+		return
+	}
 	e.turn.Observe(e.result)
 	e.turn.End()
 	if ctx.Err() == nil && e.tries.Again(e.turn, e.result) {
