@@ -26,6 +26,7 @@ func Over(p *pool.Pool, worker string) fleet.Table {
 	h.addBuilds(table)
 	fleet.Images.Handle(table, h.images)
 	fleet.PullImages.Handle(table, h.pullImages)
+	Stored.HandleRepeatable(table, p.Stored)
 	return table
 }
 
