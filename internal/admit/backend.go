@@ -66,6 +66,9 @@ type Caller struct {
 	Tenant string
 	// MaxInFlight bounds the tenant's unfinished jobs; zero does not.
 	MaxInFlight int
+	Quota       fleet.Quota
+	// Shares means that there are other tenants, for whom this one leaves room wherever it has no quota.
+	Shares bool
 	// Patience is how long a call waits for Redis; the default is 10 seconds.
 	Patience time.Duration
 }

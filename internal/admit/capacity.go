@@ -71,6 +71,14 @@ func (sb *Sandbox) Competes(blocked []*Sandbox) bool {
 	return sb.window.capacity.competes(sb.Name, blocked)
 }
 
+// LimitSessions has the window open no more sessions of a sandbox than its tenant may have, from the next refresh on.
+// Zero is no limit.
+func (w *Window) LimitSessions(limit int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.maxSessions = limit
+}
+
 // AskSession takes a place in line for opening a session. A window opens no more than the fleet can keep, or they
 // would evict one another. The caller must pass the turn to [Sandbox.EndSession], whether or not it came.
 func (sb *Sandbox) AskSession(party string) *turns.Turn { return sb.sessions.Ask(party, 0) }

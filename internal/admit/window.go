@@ -45,6 +45,8 @@ type Window struct {
 	sandboxes []*Sandbox
 	capacity  capacity
 	changed   chan struct{}
+	// maxSessions is set by [Window.LimitSessions].
+	maxSessions int
 }
 
 // Sandbox is a window's view of one sandbox.
@@ -117,7 +119,8 @@ func (w *Window) Refresh(ctx context.Context, sandboxes ...*Sandbox) error {
 		w.capacity = newCapacity(capacities)
 	}
 	for _, sb := range sandboxes {
-		sb.sessions.Resize(cmp.Or(w.capacity.sessions[sb.Name], unknownSessions))
+		room := cmp.Or(w.capacity.sessions[sb.Name], unknownSessions)
+		sb.sessions.Resize(min(room, cmp.Or(w.maxSessions, room)))
 	}
 	w.changeLocked()
 	return err

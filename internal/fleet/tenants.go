@@ -33,6 +33,11 @@ func TooManySessions(limit int) error {
 	return &QuotaError{Limit: "max_sessions", Reason: reason}
 }
 
+// TooManyJobs is an [ErrTenantLimit].
+func TooManyJobs(limit int) error {
+	return fmt.Errorf("%w: the limit is %d (max_in_flight); wait for some to finish", ErrTenantLimit, limit)
+}
+
 // UsageDays is for how many days, today included, usage is kept.
 const UsageDays = 400
 
@@ -51,9 +56,9 @@ func (s *Spent) Add(more Spent) {
 }
 
 // SpentBy is what a job adds to its tenant's usage. A session's processor time and memory are left out, since
-// they are read from its container.
-func SpentBy(result *jobs.Result, scope jobs.Scope) (spent Spent) {
-	if result.Started {
+// they are read from its container. A job with start_only has no program.
+func SpentBy(result *jobs.Result, scope jobs.Scope, startOnly bool) (spent Spent) {
+	if result.Started && !startOnly {
 		spent.Jobs = 1
 	}
 	if scope.KeepsState() {

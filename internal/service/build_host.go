@@ -196,11 +196,16 @@ func (h *buildHost) readStep(ctx context.Context, key string) (note stepNote, _ 
 }
 
 func (h *buildHost) lock(ctx context.Context, name string, waiting func()) (unlock func(), _ error) {
+	return awaitLock(ctx, h.service, h.caller, name, waiting)
+}
+
+func awaitLock(ctx context.Context, locks Notes, caller Caller, name string, waiting func()) (unlock func(), _ error) {
 	for waiting = sync.OnceFunc(waiting); ; {
-		if unlock, err := h.service.TryLock(ctx, h.caller, name); unlock != nil || err != nil {
+		if unlock, err := locks.TryLock(ctx, caller, name); unlock != nil || err != nil {
 			return unlock, err
 		}
-		if waiting(); !fleet.Sleep(ctx, lockInterval) {
+		waiting()
+		if !fleet.Sleep(ctx, lockInterval) {
 			return nil, ctx.Err()
 		}
 	}

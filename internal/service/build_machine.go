@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -27,6 +28,8 @@ const (
 	watchInterval = 3 * time.Second
 	// maxUnreadLog bounds what a build keeps for a slow reader of its log.
 	maxUnreadLog = 4 * limits.MiB
+	// These name the sessions that are a build's machines.
+	buildAgent, buildUser = "sandq", "build"
 )
 
 var errMachineLost = fmt.Errorf("%w: a step's machine has ended, or its worker has", fleet.ErrLost)
@@ -44,7 +47,7 @@ type buildMachine struct {
 func (h *buildHost) newSession() jobs.Job {
 	return jobs.Job{
 		Tenant: h.caller.Tenant, Sandbox: h.sandbox, Scope: jobs.ScopeSession,
-		Identity: jobs.Identity{Agent: "sandq", User: "build", Session: "build-" + uuid.NewString()},
+		Identity: jobs.Identity{Agent: buildAgent, User: buildUser, Session: "build-" + uuid.NewString()},
 	}
 }
 
@@ -78,6 +81,9 @@ func (h *buildHost) whileBusy(ctx context.Context, call func() error) error {
 	for told := false; ; told = true {
 		err := call()
 		full := errors.Is(err, fleet.ErrNoRoom) || errors.Is(err, fleet.ErrQueueFull)
+		if errors.Is(err, fleet.ErrQuota) {
+			full = h.buildsHoldSessions(ctx)
+		}
 		if !full && !errors.Is(err, fleet.ErrTenantLimit) {
 			return err
 		}
@@ -88,6 +94,16 @@ func (h *buildHost) whileBusy(ctx context.Context, call func() error) error {
 			return err
 		}
 	}
+}
+
+// buildsHoldSessions reports whether the tenant would be below its max_sessions but for other builds, which end by
+// themselves.
+func (h *buildHost) buildsHoldSessions(ctx context.Context) bool {
+	all, err := h.service.Sessions(ctx, h.caller)
+	others := slices.DeleteFunc(all, func(session fleet.Session) bool {
+		return session.Identity.Agent == buildAgent && session.Identity.User == buildUser
+	})
+	return err != nil || len(others) < h.caller.Quota.MaxSessions
 }
 
 // watch renews the lease. It gives up a machine whose worker has gone, for which jobs would wait until their timeout.

@@ -9,13 +9,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/broker/methods"
 	"github.com/sandq/sandq/internal/build"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/imageinfo"
+	"github.com/sandq/sandq/internal/turns"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 	"github.com/sandq/sandq/pool"
@@ -110,10 +111,14 @@ func FindTag(ctx context.Context, s TemplateStore, caller Caller, name string) (
 
 func (h *buildHost) build(ctx context.Context, request *BuildRequest) (image build.Image, err error) {
 	h.budget, request.Tag = request.Budget, fleet.TagName(request.Tag)
+	audit.Note(ctx, "sandbox", h.sandbox)
+	audit.Note(ctx, "tag", request.Tag)
+	defer func(ctx context.Context) { audit.Note(ctx, "image", image.Name) }(ctx)
+	ctx = audit.Without(ctx) // its steps' sessions and jobs are ours
 	if err := h.check(ctx, request.Tag); err != nil {
 		return image, err
 	}
-	leave, err := awaitTurn(ctx, h.caller.Tenant)
+	leave, err := h.awaitTurn(ctx)
 	if err != nil {
 		return image, err
 	}
@@ -140,7 +145,8 @@ func (h *buildHost) build(ctx context.Context, request *BuildRequest) (image bui
 		if ctx.Err() != nil {
 			return image, context.Cause(ctx)
 		}
-		if errors.As(err, new(*build.Error)) || errors.Is(err, fleet.ErrTooManyTemplates) || attempt == buildAttempts {
+		refused := errors.Is(err, fleet.ErrTooManyTemplates) || errors.Is(err, fleet.ErrQuota)
+		if errors.As(err, new(*build.Error)) || refused || attempt == buildAttempts {
 			return image, err
 		}
 		log.add("trying again, after a fault that is not the Dockerfile's\n")
@@ -173,17 +179,32 @@ func (h *buildHost) check(ctx context.Context, tag string) error {
 	return err
 }
 
-// turns has a chan struct{} for each tenant, with a place for each of its builds.
-var turns sync.Map
+// localBuilds counts each tenant's builds in this process.
+var localBuilds turns.Counts
 
-func awaitTurn(ctx context.Context, tenant string) (leave func(), _ error) {
-	found, _ := turns.LoadOrStore(tenant, make(chan struct{}, maxBuilds))
-	places := found.(chan struct{})
-	select {
-	case places <- struct{}{}:
-		return func() { <-places }, nil
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+// awaitTurn waits until the tenant has fewer builds than it may: in this process, and then in all. Each of its
+// max_builds is a lock, which a builder that dies lets go of.
+func (h *buildHost) awaitTurn(ctx context.Context) (func(), error) {
+	limit := h.caller.Quota.MaxBuilds
+	leave, err := localBuilds.Enter(ctx, h.caller.Tenant, min(cmp.Or(limit, maxBuilds), maxBuilds))
+	if err != nil || limit == 0 {
+		return leave, err
+	}
+	for {
+		for place := range limit {
+			unlock, err := h.service.TryLock(ctx, h.caller, fmt.Sprint("build ", place))
+			if err != nil {
+				leave()
+				return nil, err
+			}
+			if unlock != nil {
+				return func() { unlock(); leave() }, nil
+			}
+		}
+		if !fleet.Sleep(ctx, buildPause) {
+			leave()
+			return nil, context.Cause(ctx)
+		}
 	}
 }
 
@@ -207,6 +228,15 @@ func (h *buildHost) tag(ctx context.Context, request *BuildRequest, image string
 	}
 	template := fleet.Template{
 		Name: request.Tag, Sandbox: h.sandbox, Image: image, Budget: h.budget, Start: request.Start, Created: time.Now(),
+	}
+	if former.Image != image {
+		undo := func(ctx context.Context) error { return h.deleteImage(ctx, &template) }
+		quota := snapshotQuota{
+			router: h.router, locks: h.service, caller: h.caller, replaced: imageinfo.SnapshotOf(former.Image),
+		}
+		if err := quota.admit(ctx, imageinfo.SnapshotOf(image), undo); err != nil {
+			return err
+		}
 	}
 	if err := h.service.SaveTemplate(ctx, h.caller, template); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/sandq/sandq/internal/broker/methods"
 	"github.com/sandq/sandq/internal/config"
 	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/turns"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
 )
@@ -23,9 +24,12 @@ type Embedded struct {
 	methods fleet.Table
 	defined *config.Config
 	slots   int
-	// ledger and inFlight stand in for what Redis would remember and count.
-	ledger   *ledger
-	inFlight inFlight
+	// These stand in for what Redis would remember and count.
+	ledger       *ledger
+	inFlight     turns.Counts
+	starting     startingSessions
+	spending     localSpending
+	stopMetering context.CancelFunc
 	// background has the goroutines that wait for jobs which may outlast their callers.
 	background sync.WaitGroup
 }
@@ -39,15 +43,22 @@ func OpenEmbedded(ctx context.Context, defined *config.Config, settings pool.Con
 	}
 	e := &Embedded{
 		Pool: p, methods: methods.Over(p, settings.Host.Worker), defined: defined, slots: p.Stats().Slots,
-		ledger: newLedger(ledgerBytes, ledgerIDs), inFlight: inFlight{byTenant: map[string]int{}},
+		ledger: newLedger(ledgerBytes, ledgerIDs), spending: localSpending{byDay: map[int64]fleet.Spending{}},
 		localRecords: newLocalRecords(settings.Host.Instance),
 	}
-	e.router = waking{e, e}
+	e.router, e.locks = waking{e, e}, e
+	metering, stop := context.WithCancel(context.Background())
+	e.stopMetering = stop
+	e.background.Go(func() { e.keepMetering(metering) })
 	return e, nil
 }
 
 // Submit implements [admit.Backend].
 func (e *Embedded) Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.Chunk)) (admit.Pending, error) {
+	return e.submit(ctx, job, pool.Options{OnOutput: onOutput})
+}
+
+func (e *Embedded) submit(ctx context.Context, job jobs.Job, options pool.Options) (admit.Pending, error) {
 	// Opening may pull an image, which the caller must be able to interrupt.
 	// Any other failure comes back as the job's result.
 	if _, err := e.Pool.Open(ctx, cmp.Or(job.Sandbox, jobs.DefaultSandbox)); err != nil && ctx.Err() != nil {
@@ -59,7 +70,7 @@ func (e *Embedded) Submit(ctx context.Context, job jobs.Job, onOutput func(jobs.
 	}
 	job.Image = image
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	return &local{e.Pool.Submit(ctx, job, pool.Options{OnOutput: onOutput}), cancel}, nil
+	return &local{e.Pool.Submit(ctx, job, options), cancel}, nil
 }
 
 // Policy implements [admit.Backend].
@@ -115,6 +126,7 @@ func (e *Embedded) Ready(context.Context) error { return nil }
 // Close implements [admit.Backend].
 func (e *Embedded) Close() error {
 	defer e.background.Wait()
+	e.stopMetering()
 	return e.Pool.Close()
 }
 

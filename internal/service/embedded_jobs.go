@@ -1,18 +1,23 @@
 package service
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"math"
 	"sync"
 
 	"github.com/sandq/sandq/internal/admit"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/jobs"
+	"github.com/sandq/sandq/pool"
 )
 
 // Run implements [Jobs].
-func (e *Embedded) Run(ctx context.Context, request Request) (jobs.Result, error) {
+func (e *Embedded) Run(ctx context.Context, request Request) (result jobs.Result, _ error) {
+	defer audit.NoteResult(ctx, &result)
 	request.Job.Tenant = request.Caller.Tenant
+	audit.NotePlace(ctx, &request.Job)
 	switch {
 	case request.Live:
 		return jobs.Result{}, errLiveOutput
@@ -62,52 +67,88 @@ func (e *Embedded) CancelJob(ctx context.Context, caller Caller, id string, _ bo
 	return done(&result), err
 }
 
-// start submits a job that counts against its tenant's limit.
+// start submits a job that counts against its tenant's limits, and adds to its usage.
 func (e *Embedded) start(ctx context.Context, request *Request) (admit.Pending, error) {
-	caller := request.Caller
-	if caller.MaxInFlight == 0 {
-		return e.Submit(ctx, request.Job, request.OnOutput)
+	caller, job := request.Caller, request.Job
+	if job.Scope == "" {
+		policy, _ := e.Policy(ctx, job.Sandbox) // the job's result says what is wrong with its sandbox
+		job.Scope = policy.Scope
 	}
-	if !e.inFlight.enter(caller) {
-		return nil, fmt.Errorf("%w: the limit is %d; wait for some to finish", fleet.ErrTenantLimit, caller.MaxInFlight)
+	leaveJobs := e.inFlight.TryEnter(caller.Tenant, cmp.Or(caller.MaxInFlight, math.MaxInt))
+	if leaveJobs == nil {
+		return nil, fleet.TooManyJobs(caller.MaxInFlight)
 	}
-	pending, err := e.Submit(ctx, request.Job, request.OnOutput)
+	leaveSession, err := e.starting.enter(e.Pool, caller, job)
 	if err != nil {
-		e.inFlight.leave(caller)
+		leaveJobs()
+		return nil, err
+	}
+	pending, err := e.submit(ctx, request.Job, pool.Options{OnOutput: request.OnOutput, LeaveRoom: leavesRoom(caller)})
+	if err != nil {
+		leaveSession()
+		leaveJobs()
 		return nil, err
 	}
 	counted := &countedJob{pending, make(chan struct{})}
+	tenant, scope, startOnly := caller.Tenant, job.Scope, job.StartOnly
 	e.background.Go(func() {
-		_, _ = pending.Wait(context.Background())
-		e.inFlight.leave(caller)
+		result, _ := pending.Wait(context.Background())
+		e.spending.add(fleet.Spending{tenant: fleet.SpentBy(&result, scope, startOnly)})
+		leaveSession()
+		leaveJobs()
 		close(counted.left)
 	})
 	return counted, nil
 }
 
-// inFlight counts the unfinished jobs of each tenant that has a limit.
-type inFlight struct {
-	mu       sync.Mutex
-	byTenant map[string]int
+// startingSessions has the unfinished jobs that may start a session, which the pool does not list until it runs.
+type startingSessions struct {
+	mu   sync.Mutex
+	jobs map[*fleet.SessionRef]bool
 }
 
-func (f *inFlight) enter(caller Caller) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.byTenant[caller.Tenant] >= caller.MaxInFlight {
-		return false
+// enter refuses a job that could start a session past its tenant's max_sessions.
+func (s *startingSessions) enter(p *pool.Pool, caller Caller, job jobs.Job) (leave func(), _ error) {
+	if !job.Scope.KeepsState() || job.RequireState {
+		return func() {}, nil
 	}
-	f.byTenant[caller.Tenant]++
-	return true
+	job.Sandbox = cmp.Or(job.Sandbox, jobs.DefaultSandbox)
+	own := &fleet.SessionRef{Tenant: caller.Tenant, Key: job.ScopeKey()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if limit := caller.Quota.MaxSessions; limit > 0 {
+		if held := s.held(p, caller.Tenant); len(held) >= limit && !held[own.Key] {
+			return nil, fleet.TooManySessions(limit)
+		}
+	}
+	if s.jobs == nil {
+		s.jobs = map[*fleet.SessionRef]bool{}
+	}
+	s.jobs[own] = true
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.jobs, own)
+	}, nil
 }
 
-func (f *inFlight) leave(caller Caller) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.byTenant[caller.Tenant]--
+// held has the keys of a tenant's sessions, started or not. It is called under the lock.
+func (s *startingSessions) held(p *pool.Pool, tenant string) map[string]bool {
+	keys := map[string]bool{}
+	for session := range s.jobs {
+		if session.Tenant == tenant {
+			keys[session.Key] = true
+		}
+	}
+	for _, key := range p.Keys(false) {
+		if p.Record(key).Tenant == tenant {
+			keys[key] = true
+		}
+	}
+	return keys
 }
 
-// countedJob gives its result only once it has left its tenant's count, so that
+// countedJob gives its result only once it has left its tenant's counts, so that
 // the caller's next job finds room.
 type countedJob struct {
 	admit.Pending

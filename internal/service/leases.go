@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/jobs"
@@ -62,13 +63,18 @@ func createSession(ctx context.Context, s Service, caller Caller, request *Sessi
 	if err != nil {
 		return fleet.Session{}, false, err
 	}
+	if !result.Sandbox.Reused {
+		audit.Add(ctx, "created", job.ScopeKey())
+	}
 	session, err := s.Session(ctx, caller, job.ScopeKey())
 	return session, !result.Sandbox.Reused, err
 }
 
 // startSession runs a job with start_only, and makes an error of any result but success.
 func startSession(ctx context.Context, s Runner, caller Caller, job *jobs.Job) (jobs.Result, error) {
-	result, err := s.Run(ctx, Request{Caller: caller, Job: *job, Discard: true})
+	audit.NotePlace(ctx, job)
+	// The audit log leaves the job out: it is ours, and runs nothing.
+	result, err := s.Run(audit.Without(ctx), Request{Caller: caller, Job: *job, Discard: true})
 	switch {
 	case err != nil || result.Status == jobs.Succeeded:
 		return result, err

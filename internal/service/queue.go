@@ -31,7 +31,7 @@ func OpenQueue(ctx context.Context, options store.Options) (*Queue, error) {
 		return nil, errors.Join(err, st.Close())
 	}
 	q := &Queue{Backend: producer.Backend{Producer: p}, Store: st}
-	q.router = waking{q, q}
+	q.router, q.locks = waking{q, q}, q
 	return q, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/jobs"
@@ -11,7 +12,10 @@ import (
 
 // CreateBatch implements [Batches].
 func (q *Queue) CreateBatch(ctx context.Context, caller Caller, id string) (*store.Upload, error) {
-	return q.Store.CreateBatch(ctx, store.NewBatch{Tenant: caller.Tenant, ID: id, MaxInFlight: caller.MaxInFlight})
+	audit.Note(ctx, "batch", id)
+	return q.Store.CreateBatch(ctx, store.NewBatch{
+		Tenant: caller.Tenant, ID: id, MaxInFlight: caller.MaxInFlight, Sessions: sessionLimit(caller),
+	})
 }
 
 // ListBatches implements [Batches].

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/broker/producer"
+	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
@@ -26,6 +28,13 @@ const (
 
 func patience(c Caller) time.Duration { return cmp.Or(c.Patience, 10*time.Second) }
 
+// leavesRoom reports whether the caller's sessions are held to a share, for want of a limit.
+func leavesRoom(c Caller) bool { return c.Shares && c.Quota.MaxSessions == 0 }
+
+func sessionLimit(c Caller) store.SessionLimit {
+	return store.SessionLimit{Max: c.Quota.MaxSessions, LeaveRoom: leavesRoom(c)}
+}
+
 func (q *Queue) enqueue(ctx context.Context, request *Request) (*producer.Ticket, error) {
 	job := request.Job
 	job.Tenant = request.Caller.Tenant
@@ -33,14 +42,20 @@ func (q *Queue) enqueue(ctx context.Context, request *Request) (*producer.Ticket
 	submitting, stop := context.WithTimeout(context.WithoutCancel(ctx), allowed)
 	defer stop()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(submitGrace, stop) })()
-	return q.Producer.Submit(submitting, job, producer.Options{
+	audit.NotePlace(ctx, &job)
+	ticket, err := q.Producer.Submit(submitting, job, producer.Options{
 		Live: request.Live, OnOutput: request.OnOutput, MaxInFlight: request.Caller.MaxInFlight,
-		Attended: job.StartOnly && request.Discard,
+		Sessions: sessionLimit(request.Caller), Attended: job.StartOnly && request.Discard,
 	})
+	if err == nil {
+		audit.Note(ctx, "job", ticket.ID())
+	}
+	return ticket, err
 }
 
 // Run implements [Jobs].
-func (q *Queue) Run(ctx context.Context, request Request) (jobs.Result, error) {
+func (q *Queue) Run(ctx context.Context, request Request) (result jobs.Result, _ error) {
+	defer audit.NoteResult(ctx, &result)
 	named := request.Job.ID != ""
 	request.Live = request.Live && named // or nobody could follow it
 	ticket, err := q.enqueue(ctx, &request)
@@ -50,7 +65,7 @@ func (q *Queue) Run(ctx context.Context, request Request) (jobs.Result, error) {
 		return awaitOwn(ctx, ticket, request.Discard, &q.background)
 	}
 	defer ticket.Drop()
-	result, err := ticket.Wait(ctx)
+	result, err = ticket.Wait(ctx)
 	// A job that was rejected before it was stored has an id that may be another job's.
 	if err == nil && request.Discard && result.Status != jobs.Rejected {
 		refs := []fleet.Ref{fleet.JobRef(request.Caller.Tenant, request.Job.ID)}

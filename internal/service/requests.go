@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/broker/methods"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/imageinfo"
@@ -25,12 +26,17 @@ type router interface {
 	askOwner(ctx context.Context, caller Caller, scopeKey string, ask func(fleet.Callee, fleet.SessionRef) error) error
 	// machineWorkers serve a sandbox of profile machine.
 	machineWorkers(ctx context.Context) ([]fleet.Callee, error)
+	// engineWorkers use the engine of that key. With none, they are all workers.
+	engineWorkers(ctx context.Context, engine string) ([]fleet.Callee, error)
 	// sandboxWorkers take the sandbox's jobs. They are keyed by id.
 	sandboxWorkers(ctx context.Context, sandbox string) (map[string]fleet.Callee, error)
 }
 
 // requests is the part of a service that calls its workers' methods.
-type requests struct{ router router }
+type requests struct {
+	router router
+	locks  Notes
+}
 
 // Session implements [Leases].
 func (r requests) Session(ctx context.Context, caller Caller, scopeKey string) (fleet.Session, error) {
@@ -49,6 +55,7 @@ func (r requests) Inside(caller Caller, scopeKey string) *inside.Session {
 // InsideService is Inside for the machine of one of the session's services, if it names one.
 func (r requests) InsideService(caller Caller, scopeKey, service string) *inside.Session {
 	return inside.Over(func(ctx context.Context, request wire.Request, input []byte) ([]byte, error) {
+		noteCall(ctx, &request)
 		call := methods.InsideRequest{
 			Request: wire.Encode(&request), Input: input, Transfer: request.Op == wire.OpTransfer, Service: service,
 		}
@@ -68,10 +75,30 @@ func (r requests) InsideService(caller Caller, scopeKey, service string) *inside
 	})
 }
 
+// noteCall tells the audit log of the file or the process that a call is about.
+func noteCall(ctx context.Context, request *wire.Request) {
+	switch request.Op {
+	case wire.OpStart, wire.OpWrite, wire.OpSignal, wire.OpKill:
+		audit.Note(ctx, "process", request.Process)
+	case wire.OpTransfer:
+		if len(request.Argv) == 0 { // it goes on with a transfer
+			return
+		}
+		audit.Add(ctx, "paths", request.Argv[1])
+		if request.Argv[0] == wire.ToolMove {
+			audit.Add(ctx, "paths", request.Argv[2])
+		}
+	}
+}
+
 // CreateSnapshot waits for the session's running job. A zero lifetime means a day.
 func (r requests) CreateSnapshot(
 	ctx context.Context, caller Caller, scopeKey string, lifetime limits.Seconds,
 ) (snapshot Snapshot, err error) {
+	quota := snapshotQuota{router: r.router, locks: r.locks, caller: caller}
+	if err := quota.refusal(ctx, ""); err != nil {
+		return snapshot, err
+	}
 	const attempts = 3 // its worker may restart, and the token keeps that from making two
 	request := fleet.SessionLifetime{Lifetime: lifetime, Token: rand.Text()}
 	for range attempts {
@@ -84,7 +111,15 @@ func (r requests) CreateSnapshot(
 			break
 		}
 	}
-	return snapshot, missing(err, ErrNoSession)
+	if err != nil {
+		return snapshot, missing(err, ErrNoSession)
+	}
+	err = quota.admit(ctx, snapshot.ID, func(ctx context.Context) error { return r.DeleteSnapshot(ctx, caller, snapshot.ID) })
+	if err != nil {
+		return Snapshot{}, err
+	}
+	audit.Note(ctx, "snapshot", snapshot.ID)
+	return snapshot, nil
 }
 
 // Snapshots lists the caller's, the newest first. Those that only engines with no worker have are left out.
@@ -190,6 +225,10 @@ func (e *Embedded) machineWorkers(context.Context) ([]fleet.Callee, error) {
 	return []fleet.Callee{e.methods}, nil
 }
 
+func (e *Embedded) engineWorkers(context.Context, string) ([]fleet.Callee, error) {
+	return []fleet.Callee{e.methods}, nil
+}
+
 func (e *Embedded) sandboxWorkers(context.Context, string) (map[string]fleet.Callee, error) {
 	return map[string]fleet.Callee{"": e.methods}, nil
 }
@@ -200,12 +239,20 @@ func (q *Queue) askOwner(
 	return q.Store.AskOwner(ctx, caller.Tenant, scopeKey, caller.Patience, ask)
 }
 
-func (q *Queue) machineWorkers(ctx context.Context) (workers []fleet.Callee, _ error) {
+func (q *Queue) machineWorkers(ctx context.Context) ([]fleet.Callee, error) {
+	return q.workersWith(ctx, func(capacity fleet.Capacity) bool { return capacity.Machine })
+}
+
+func (q *Queue) engineWorkers(ctx context.Context, engine string) ([]fleet.Callee, error) {
+	return q.workersWith(ctx, func(capacity fleet.Capacity) bool { return engine == "" || capacity.Engine == engine })
+}
+
+func (q *Queue) workersWith(ctx context.Context, wanted func(fleet.Capacity) bool) (workers []fleet.Callee, _ error) {
 	capacities, err := q.Store.Capacities(ctx)
 	listed := map[string]bool{}
 	for _, byWorker := range capacities {
 		for id, capacity := range byWorker {
-			if capacity.Machine && !listed[id] {
+			if wanted(capacity) && !listed[id] {
 				listed[id] = true
 				workers = append(workers, q.Store.Callee(id, 0))
 			}

@@ -41,6 +41,7 @@ type Service interface {
 	Leases
 	Networks
 	TemplateStore
+	Usages
 	// Sessions lists the caller's sessions and invocations.
 	Sessions(ctx context.Context, caller Caller) ([]fleet.Session, error)
 	// FindSession is for a front end that checks the session's tenant itself.

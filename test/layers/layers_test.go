@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"internal/build"},
 	{"internal/inside"},
 	{"internal/testenv"},
-	{"internal/supervisor", "internal/egress"},
+	{"internal/supervisor", "internal/egress", "internal/audit"},
 	{"jobs", "internal/records"},
 	{"limits", "internal/language", "internal/imageinfo", "internal/turns"},
 	{"internal/text"},

@@ -91,7 +91,7 @@ func (a *attempt) reportPanic(job *jobs.Job, panicked any) {
 
 func (a *attempt) execute(job jobs.Job) jobs.Result {
 	w := a.worker
-	options := pool.Options{Waited: time.Since(a.submitted), OnPull: w.lendSlot}
+	options := pool.Options{Waited: time.Since(a.submitted), OnPull: w.lendSlot, LeaveRoom: a.claim.LeaveRoom}
 	if !a.claim.Pure {
 		options.OnStart = func() error { return a.markStarted(&job) }
 	}

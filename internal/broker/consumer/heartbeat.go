@@ -18,6 +18,9 @@ type heartbeat struct {
 	// lastHealthy is when the engine last answered, or when the worker last released
 	// its sessions for want of it.
 	lastHealthy time.Time
+	// unsent is what sessions have used and Redis may not have yet, and sent counts the sendings before it.
+	unsent fleet.Spending
+	sent   int
 }
 
 func (w *Worker) keepBeating(ctx context.Context) {
@@ -39,6 +42,9 @@ func (w *Worker) keepBeating(ctx context.Context) {
 		w.idle.Store(!busy && w.idleInDrain())
 		signal(w.drainNow)
 		w.gate.invalidate()
+		if err == nil {
+			h.sendSpent(ctx)
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -90,6 +96,17 @@ func (h *heartbeat) beat(ctx context.Context) (busy bool, err error) {
 		err = h.publish(ctx, record)
 	}
 	return reply.Busy, err
+}
+
+// sendSpent adds what sessions have used to their tenants' usage. Other jobs' goes with their results.
+func (h *heartbeat) sendSpent(ctx context.Context) {
+	if len(h.unsent) == 0 {
+		h.unsent = h.pool.TakeSpent()
+	}
+	if len(h.unsent) > 0 && h.member.Spend(ctx, h.sent, h.unsent) == nil {
+		h.unsent = nil
+		h.sent++
+	}
 }
 
 // resumes reports whether a worker in that state takes over what others have left on its engines.

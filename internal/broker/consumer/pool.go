@@ -18,6 +18,7 @@ type Pool interface {
 	Submit(ctx context.Context, job jobs.Job, options pool.Options) Ticket
 	Ping(ctx context.Context) error
 	Stats() pool.Stats
+	TakeSpent() fleet.Spending
 	Offers() []fleet.Offer
 	Engines() []fleet.Engine
 	Methods(worker string) fleet.Table

@@ -32,6 +32,7 @@ func Drive(
 				defer running.Delete(drive.Ref)
 				window, leave := windows.join(drive.Tenant)
 				defer leave()
+				window.LimitSessions(drive.MaxSessions)
 				err := run(ctx, &driver{Backend: windows.backend, store: st, drive: drive}, window)
 				if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrDismissed) {
 					st.Logger().Warn("a detached batch stopped, and will go on", "batch", drive.ID, "error", err)

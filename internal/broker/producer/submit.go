@@ -24,6 +24,8 @@ type Options struct {
 	// MaxInFlight refuses a job, with [fleet.ErrTenantLimit], while its tenant
 	// has so many unfinished ones. Zero is no limit.
 	MaxInFlight int
+	// Sessions bounds those that the jobs start.
+	Sessions store.SessionLimit
 	// Attended cancels a job that waits to start a session, if this producer is killed meanwhile.
 	Attended bool
 }
@@ -103,10 +105,14 @@ func (p *Producer) prepare(ctx context.Context, job jobs.Job, options Options) (
 	}
 	ticket.onOutput = options.OnOutput
 	ticket.entry, err = store.NewEntry(job, options.Live || options.OnOutput != nil)
-	if err == nil && options.Attended {
+	if err != nil {
+		return nil, err
+	}
+	ticket.entry.Limit(options.Sessions)
+	if options.Attended {
 		ticket.entry.Attend()
 	}
-	return ticket, err
+	return ticket, nil
 }
 
 // refusal is why the job would be rejected. With no worker the policy is unknown, so

@@ -30,6 +30,8 @@ type Claim struct {
 	Revision string
 	// Placement is set for a job of a session or invocation.
 	Placement *sessions.Placement
+	// LeaveRoom is that of its [SessionLimit].
+	LeaveRoom bool
 
 	head       head
 	meta, body string
@@ -90,7 +92,7 @@ func (m *Member) Claim(
 		if err != nil {
 			return nil, Survey{}, err
 		}
-		claim.Ref, claim.Live = claim.head.Ref, claim.head.Live
+		claim.Ref, claim.Live, claim.LeaveRoom = claim.head.Ref, claim.head.Live, claim.head.LeaveRoom
 		claims[i] = claim
 	}
 	return claims, survey, nil

@@ -21,6 +21,8 @@ type Drive struct {
 	ID, Tenant string
 	// TakenOver is true unless this is the batch's first drive.
 	TakenOver bool
+	// MaxSessions was the tenant's when the batch was stored; zero is no limit.
+	MaxSessions int
 
 	store *Store
 	token string
@@ -34,6 +36,7 @@ func (m *Member) Drives(ctx context.Context) (drives []*Drive, err error) {
 		drives = append(drives, &Drive{
 			store: m.store, Ref: fleet.Ref(f.text("batch")), token: f.text("drive"),
 			ID: f.text("id"), Tenant: f.text("tenant"), TakenOver: f.flag("taken_over"),
+			MaxSessions: int(f.number("max_sessions")),
 		})
 	}
 	return drives, err

@@ -13,7 +13,9 @@ func refusal(word string, limit int64) error {
 	case "conflict":
 		return fmt.Errorf("%w by a job with another body", fleet.ErrConflict)
 	case "tenant":
-		return fmt.Errorf("%w: the limit is %d; wait for some to finish", fleet.ErrTenantLimit, limit)
+		return fleet.TooManyJobs(int(limit))
+	case "sessions":
+		return fleet.TooManySessions(int(limit))
 	case "jobs":
 		return fmt.Errorf("%w: it holds its limit of %d jobs; try later or add workers", fleet.ErrQueueFull, limit)
 	case "bytes":

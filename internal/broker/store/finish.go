@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/sessions"
 	"github.com/sandq/sandq/jobs"
 )
@@ -31,6 +32,7 @@ type finished struct {
 	Result    int         `json:"result"`
 	RunMS     float64     `json:"run_ms"`
 	StateLost bool        `json:"state_lost,omitzero"`
+	Spent     fleet.Spent `json:"spent"`
 }
 
 // finisher is a worker's state of grouping its results.
@@ -74,6 +76,7 @@ func (m *Member) Finish(ctx context.Context, claim *Claim, result *jobs.Result) 
 	entry := finished{
 		Ref: string(claim.Ref), Token: claim.Token, Status: result.Status, RunMS: result.Timing.RunMS,
 		StateLost: result.StateLost || refusedForLoss,
+		Spent:     fleet.SpentBy(result, claim.Scope, claim.head.StartOnly),
 	}
 	text := encode(result)
 	if len(text) > inlineBytes { // alone, so that it holds up no others

@@ -52,8 +52,13 @@ type head struct {
 	// Lease and RequireState tell whether the job may need room for a new scope.
 	Lease        bool `json:"lease,omitzero"`
 	RequireState bool `json:"require_state,omitzero"`
+	// StartOnly keeps it out of its tenant's count of jobs.
+	StartOnly bool `json:"start_only,omitzero"`
 	// Attended means that it starts no session once its producer has gone.
 	Attended bool `json:"attended,omitzero"`
+	// MaxSessions and LeaveRoom are those of a [SessionLimit], for a job that may start a session.
+	MaxSessions int  `json:"max_sessions,omitzero"`
+	LeaveRoom   bool `json:"leave_room,omitzero"`
 	// Index is the job's place in a detached batch.
 	Index *int `json:"index,omitzero"`
 }
@@ -86,7 +91,7 @@ func NewEntry(job jobs.Job, live bool) (*Entry, error) {
 	if job.Image != "" {
 		entry.head.Image = imageinfo.Canonical(job.Image)
 	}
-	entry.head.Lease, entry.head.RequireState = job.Lease != nil, job.RequireState
+	entry.head.Lease, entry.head.RequireState, entry.head.StartOnly = job.Lease != nil, job.RequireState, job.StartOnly
 	if job.Batch != "" {
 		entry.head.Batch = batchRef(job.Tenant, job.Batch)
 	}
@@ -101,6 +106,21 @@ func NewEntry(job jobs.Job, live bool) (*Entry, error) {
 
 // Attend makes the job start no session, and be cancelled instead, once its producer has gone.
 func (e *Entry) Attend() { e.head.Attended = true }
+
+// SessionLimit bounds the sessions that a tenant's jobs start. The zero value does not.
+type SessionLimit struct {
+	// Max refuses a job, with [fleet.ErrQuota], that could start one more.
+	Max int
+	// LeaveRoom makes a new leased session wait while its tenant has its share of a worker's room.
+	LeaveRoom bool
+}
+
+// Limit applies to any session that the job starts.
+func (e *Entry) Limit(limit SessionLimit) {
+	if e.head.ScopeKeys != nil && !e.head.RequireState {
+		e.head.MaxSessions, e.head.LeaveRoom = limit.Max, limit.LeaveRoom
+	}
+}
 
 // Ref names the job.
 func (e *Entry) Ref() fleet.Ref { return e.head.Ref }

@@ -62,6 +62,8 @@ func TestTheStoredRecordsAreUnchanged(t *testing.T) {
 	require.NoError(t, member.Start(ctx, claims[1], record.Epoch))
 	s.client.HDel(ctx, s.key("state"), "run") // it is random
 	require.NoError(t, member.AppendOutput(ctx, claims[1], 0, []jobs.Chunk{{Stream: "stdout", Data: []byte("live")}}))
+	spent := fleet.Spent{Jobs: 1, CPUSeconds: 0.5, MemoryByteSeconds: 1024}
+	require.NoError(t, member.Spend(ctx, 0, fleet.Spending{"t": spent}))
 	session.ID = "waiting"
 	submit(session)
 	submit(jobs.Job{ID: "parked", Code: "x", Sandbox: "other"})
@@ -86,7 +88,7 @@ func TestTheStoredRecordsAreUnchanged(t *testing.T) {
 	_, err = drives[0].Submit(ctx, "w1", 0, 0)
 	require.NoError(t, err)
 
-	got := dump(t, s)
+	got := regexp.MustCompile(`usage:\d+`).ReplaceAllString(dump(t, s), "usage:DAY")
 	if *update {
 		require.NoError(t, os.WriteFile("testdata/records.txt", []byte(got), 0o600))
 	}
@@ -120,6 +122,8 @@ func dump(t *testing.T, s *Store) string {
 			for _, item := range s.client.LRange(ctx, key, 0, -1).Val() {
 				lines = append(lines, canonical(item))
 			}
+		case "string":
+			lines = []string{s.client.Get(ctx, key).Val()}
 		case "set":
 			lines = slices.Sorted(slices.Values(s.client.SMembers(ctx, key).Val()))
 		case "zset":

@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -42,7 +43,7 @@ var (
 	sweepScript       = script("sweep", "sessions", "upkeep")
 	claimScript       = script("claim", "sessions")
 	startScript       = script("start")
-	finishScript      = script("finish")
+	finishScript      = script("finish", "usage")
 	outputScript      = script("output")
 	releaseScript     = script("release")
 	passScript        = script("pass", "sessions")
@@ -84,12 +85,14 @@ func constants() string {
 local MARKER_TTL, REPORT_TTL, UPLOAD_TTL, BATCH_TTL = %d, %d, %d, %d
 local STATS_INTERVAL, STATS_TTL, STEPS_PER_DOUBLING, RECENT_JOBS = %d, %d, %d, %d
 local WAKE, CANCEL, RESULT, CHECK, OUTPUT, DRIVE = '%c', '%c', '%c', '%c', '%c', '%c'
+local DAY, USAGE_DAYS = %d, %d
 local PRIORITIES = {%q, %q, %q}
 local DEFAULTS = {timeout = %d, max_jobs = %d, max_bytes = %d, max_stored = %d, result_ttl = %d, stored = 0}
 `, Format, chunk, inlineBytes, keptBodyBytes, repeats,
 		markerTTL.Milliseconds(), reportTTL.Milliseconds(), uploadTTL.Milliseconds(), batchTTL.Milliseconds(),
 		StatsInterval.Milliseconds(), (StatsHistory + StatsInterval).Milliseconds(), stepsPerDoubling, recentJobs,
 		NoticeWake, NoticeCancel, NoticeResult, NoticeCheck, NoticeOutput, NoticeDrive,
+		day.Milliseconds(), fleet.UsageDays,
 		priorities[0], priorities[1], priorities[2],
 		jobs.DefaultPolicy("").TimeoutSeconds.Duration().Milliseconds(),
 		defaults["max_jobs"], defaults["max_bytes"], defaults["max_stored"], defaults["result_ttl"])

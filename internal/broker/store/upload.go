@@ -19,16 +19,19 @@ type NewBatch struct {
 	Tenant, ID string
 	// MaxInFlight pauses the batch while the tenant has so many unfinished jobs; zero is no limit.
 	MaxInFlight int
+	// Sessions makes its jobs wait to start a session.
+	Sessions SessionLimit
 }
 
 // Upload stores a detached batch's jobs, in input order. Nothing runs before
 // Seal, and an upload that is left idle for ten minutes is deleted. It is not
 // safe for concurrent use; after an error, call Abandon.
 type Upload struct {
-	store  *Store
-	tenant string
-	ref    fleet.Ref
-	nonce  string
+	store    *Store
+	tenant   string
+	ref      fleet.Ref
+	nonce    string
+	sessions SessionLimit
 
 	// seen is keyed by the hash of each id that the caller chose.
 	seen         map[[16]byte]earlier
@@ -47,9 +50,10 @@ type earlier struct {
 // It replaces an upload of that id that was never sealed.
 func (s *Store) CreateBatch(ctx context.Context, batch NewBatch) (*Upload, error) {
 	u := &Upload{store: s, tenant: batch.Tenant, ref: batchRef(batch.Tenant, batch.ID), nonce: uuid.NewString(),
-		seen: map[[16]byte]earlier{}}
+		sessions: batch.Sessions, seen: map[[16]byte]earlier{}}
 	created, err := s.run(ctx, createScript, args{
 		"batch": u.ref, "id": batch.ID, "tenant": batch.Tenant, "tenant_limit": batch.MaxInFlight, "upload": u.nonce,
+		"max_sessions": batch.Sessions.Max,
 	}).Bool()
 	if err != nil {
 		return nil, err
@@ -72,6 +76,7 @@ func (u *Upload) Add(ctx context.Context, job jobs.Job) error {
 	if err != nil {
 		return err
 	}
+	entry.Limit(u.sessions)
 	if named {
 		id, digest := sha256.Sum256([]byte(job.ID)), sha256.Sum256([]byte(entry.head.Digest))
 		switch first, repeated := u.seen[[16]byte(id[:])]; {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/turns"
 )
 
 // A connection reads ahead of its caller by up to one large read, in so many parts.
@@ -30,7 +31,7 @@ type Stream interface {
 // Serve adds the worker's end of connections to its table.
 func (r *Route[T]) Serve(table fleet.Table, dial func(context.Context, T) (Stream, error)) {
 	w := &worker[T]{
-		route: r, dial: dial, open: map[connectionID]*connection{}, byTenant: map[string]int{}, added: make(chan struct{}),
+		route: r, dial: dial, open: map[connectionID]*connection{}, added: make(chan struct{}),
 	}
 	r.connect.Handle(table, w.connect)
 	r.await.HandleRepeatable(table, w.await)
@@ -52,22 +53,23 @@ func (r *Route[T]) Serve(table fleet.Table, dial func(context.Context, T) (Strea
 
 // worker has the connections of one worker.
 type worker[T Target] struct {
-	route *Route[T]
-	dial  func(context.Context, T) (Stream, error)
+	route    *Route[T]
+	dial     func(context.Context, T) (Stream, error)
+	byTenant turns.Counts
 
-	mu       sync.Mutex
-	open     map[connectionID]*connection
-	byTenant map[string]int
+	mu   sync.Mutex
+	open map[connectionID]*connection
 	// added is closed and replaced whenever open gains a connection.
 	added chan struct{}
 }
 
 func (w *worker[T]) connect(ctx context.Context, request connectRequest[T]) (none fleet.None, _ error) {
-	defer w.count(request.Target.Owner(), -1)
-	if w.count(request.Target.Owner(), +1) > MaxPerTenant {
+	leave := w.byTenant.TryEnter(request.Target.Owner(), MaxPerTenant)
+	if leave == nil {
 		return none, fleet.NoRoom(
 			fmt.Sprintf("a tenant has at most %d connections to %ss on a worker", MaxPerTenant, w.route.name))
 	}
+	defer leave()
 	stream, err := w.dial(ctx, request.Target)
 	if err != nil {
 		return none, err
@@ -81,16 +83,6 @@ func (w *worker[T]) connect(ctx context.Context, request connectRequest[T]) (non
 	_ = stream.Close()
 	reading.Wait()
 	return none, ctx.Err()
-}
-
-func (w *worker[T]) count(tenant string, change int) int {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.byTenant[tenant] += change
-	if w.byTenant[tenant] == 0 {
-		delete(w.byTenant, tenant)
-	}
-	return w.byTenant[tenant]
 }
 
 func (w *worker[T]) add(id connectionID, c *connection) {

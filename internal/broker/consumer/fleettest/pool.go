@@ -154,3 +154,6 @@ func (p *Pool) Methods(string) fleet.Table {
 
 // Reap finds nothing.
 func (p *Pool) Reap(context.Context, func(string) bool) (int, error) { return 0, nil }
+
+// TakeSpent has nothing, since nothing runs.
+func (p *Pool) TakeSpent() fleet.Spending { return nil }

@@ -28,9 +28,12 @@ for _, batch in ipairs(call('SRANDMEMBER', P .. 'batches:undriven', CHUNK)) do
 end
 
 for _, batch in ipairs(call('SMEMBERS', drives)) do
-  local f = call('HMGET', P .. 'batch:' .. batch, 'driver', 'cancelled', 'drive', 'id', 'tenant', 'drivers')
+  local f = call('HMGET', P .. 'batch:' .. batch, 'driver', 'cancelled', 'drive', 'id', 'tenant', 'drivers',
+    'max_sessions')
   if f[1] == worker and not f[2] then
-    replies[#replies + 1] = named({batch = batch, drive = f[3], id = f[4], tenant = f[5], taken_over = f[6] ~= '1'})
+    replies[#replies + 1] = named({
+      batch = batch, drive = f[3], id = f[4], tenant = f[5], taken_over = f[6] ~= '1', max_sessions = tonumber(f[7]),
+    })
   else
     call('SREM', drives, batch)
   end

@@ -7,6 +7,6 @@ if f[1] and (not f[2] or f[3] or f[4]) then return 0 end
 -- Nothing of an unfinished upload has run, so its retry can replace it.
 if f[1] then drop_batch(batch) end
 call('HSET', key, 'v', FORMAT, 'id', args.id, 'tenant', args.tenant, 'limit', args.tenant_limit,
-  'detached', args.upload, 'created', math.floor(now), 'total', 0)
+  'detached', args.upload, 'created', math.floor(now), 'total', 0, 'max_sessions', args.max_sessions)
 call('ZADD', P .. 'batches', now + UPLOAD_TTL, batch)
 return 1

@@ -1,4 +1,7 @@
 -- Stores args.results of the worker's claims. Returns 1 for each that is the one that is stored.
+-- They add to their tenants' usage together, which takes fewer commands.
+local spending = {}
+
 local function store(entry)
   local job, result = load(entry.ref), attached(entry.result)
   if not job or job.holder ~= args.worker or job.token ~= entry.token then return false end
@@ -12,9 +15,13 @@ local function store(entry)
     if entry.status == 'rejected' and call('HGET', session, 'state') == 'lost' then call('HDEL', session, 'untold') end
   end
   finish(job, entry.status, result, entry.run_ms)
+  spending[job.tenant] = spending[job.tenant] or {}
+  local total = spending[job.tenant]
+  for name, amount in pairs(entry.spent) do total[name] = (total[name] or 0) + amount end
   return true
 end
 
 local stored = {}
 for i, entry in ipairs(args.results) do stored[i] = store(entry) and 1 or 0 end
+for tenant, spent in pairs(spending) do spend(tenant, spent) end
 return stored

@@ -15,15 +15,21 @@ local function charge(key, bytes)
   count(STATE, 'stored', bytes)
 end
 
+local function stored_by_tenant()
+  local totals = {}
+  for _, batch in ipairs(call('ZRANGE', P .. 'batches', 0, -1)) do
+    local f = call('HMGET', P .. 'batch:' .. batch, 'tenant', 'bytes')
+    if f[2] then totals[f[1]] = (totals[f[1]] or 0) + f[2] end
+  end
+  return totals
+end
+
 -- True if size more bytes would exceed both the overall quota and the tenant's equal share of it.
 local function past_share(tenant, size, quota)
   if setting('stored') + size <= quota then return false end
   local key = P .. 'shares'
   if call('EXISTS', key) == 0 then -- per-tenant totals are computed on demand, and cached briefly
-    for _, batch in ipairs(call('ZRANGE', P .. 'batches', 0, -1)) do
-      local f = call('HMGET', P .. 'batch:' .. batch, 'tenant', 'bytes')
-      if f[2] then call('HINCRBY', key, f[1], f[2]) end
-    end
+    for name, bytes in pairs(stored_by_tenant()) do call('HSET', key, name, bytes) end
     call('PEXPIRE', key, 500)
   end
   local own = call('HGET', key, tenant)
