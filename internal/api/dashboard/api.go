@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/internal/text"
+	"github.com/sandq/sandq/jobs"
 )
 
 const requestTimeout = 20 * time.Second
@@ -47,6 +49,7 @@ type Fleet interface {
 	UnfinishedJobs(ctx context.Context, key string) ([]fleet.UnfinishedJob, error)
 	Losses(ctx context.Context) ([]fleet.Ending, error)
 	CloseSession(ctx context.Context, key string) error
+	service.Usages
 }
 
 // route's answer is sent as JSON.
@@ -73,6 +76,10 @@ func API(st Fleet, enter Inside, links Links) http.Handler {
 				return nil, errSpan
 			}
 			return st.Samples(ctx, span)
+		},
+		"GET usage": func(ctx context.Context, r *http.Request) (any, error) {
+			days, _ := strconv.Atoi(query(r, "days"))
+			return st.Usage(ctx, nil, days)
 		},
 		"GET job": func(ctx context.Context, r *http.Request) (any, error) {
 			ref, err := jobRef(r)
@@ -117,6 +124,9 @@ func API(st Fleet, enter Inside, links Links) http.Handler {
 		if st == nil {
 			answer = func(context.Context, *http.Request) (any, error) { return nil, errNoRedis }
 		}
+		if _, named := actions[pattern]; !named {
+			panic("give the dashboard's route " + pattern + " an action")
+		}
 		method, name, _ := strings.Cut(pattern, " ")
 		mux.Handle(method+" "+APIPath+name, answer)
 	}
@@ -150,6 +160,7 @@ func jobRef(r *http.Request) (fleet.Ref, error) {
 func (answer route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()
+	noteTargets(ctx, r)
 	value, err := answer(ctx, r)
 	w.Header().Set("Content-Type", "application/json")
 	if err != nil {
@@ -165,7 +176,7 @@ func (answer route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func statusOf(err error) int {
 	switch {
-	case errors.Is(err, errSpan):
+	case errors.Is(err, errSpan), errors.As(err, new(*jobs.FieldError)):
 		return http.StatusBadRequest
 	case errors.Is(err, fleet.ErrNotFound), errors.Is(err, fleet.ErrNoWorker):
 		return http.StatusNotFound

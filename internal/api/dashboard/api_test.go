@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/internal/testenv"
 )
 
@@ -23,9 +24,13 @@ func answer(handler http.Handler, request *http.Request) *httptest.ResponseRecor
 }
 
 func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {
-	st, err := store.Open(t.Context(), store.Options{URL: testenv.StartRedis(t).URL})
+	queue, err := service.OpenQueue(t.Context(), store.Options{URL: testenv.StartRedis(t).URL})
 	require.NoError(t, err)
-	defer func() { _ = st.Close() }()
+	defer func() { _ = queue.Close() }()
+	st := struct {
+		*store.Store
+		service.Usages
+	}{queue.Store, queue}
 	for _, c := range []struct {
 		method, route string
 		status        int
@@ -34,6 +39,7 @@ func TestBadRequestsAreRefusedWithTheirCause(t *testing.T) {
 		{"GET", "workers", 200, "[]"},
 		{"GET", "samples?span=-1m", 400, "span must be"},
 		{"GET", "samples?span=100000h", 200, "p99_ms"},
+		{"GET", "usage?days=401", 400, "must be from 1 to 400"},
 		{"GET", "job?ref=a:b", 404, "not found"},
 		{"GET", "job?id=absent", 404, "not found"},
 		{"GET", "session?key=a:b", 404, "not found"},

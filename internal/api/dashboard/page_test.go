@@ -75,6 +75,8 @@ func TestTheDashboardInABrowser(t *testing.T) {
 		t.Run("a service's log is shown and a container stopped", s.containersAreManaged) &&
 		t.Run("a session is closed", s.sessionIsClosed) &&
 		t.Run("a rollout is followed", s.rolloutIsFollowed) &&
+		t.Run("sessions are found and closed by label", s.labelsSelect) &&
+		t.Run("usage is shown by tenant", s.usageIsShown) &&
 		t.Run("a dev server is opened from its link", s.devServerIsOpened) &&
 		t.Run("a hostile page keeps to its port", s.hostilePageIsConfined) &&
 		t.Run("an eviction is in plain sight", s.evictionIsShown) &&
@@ -236,6 +238,30 @@ func (s *scene) rolloutIsFollowed(t *testing.T) {
 	s.shows(t, "It was closed", "second-step\tcancelled")
 	s.click(t, "td a")
 	s.shows(t, "Job second-step", "Session\nrollout")
+}
+
+func (s *scene) labelsSelect(t *testing.T) {
+	for name, run := range map[string]string{"first": "<marquee>", "second": "<marquee>", "spared": "other"} {
+		status, answer := s.tenant.Call(http.MethodPut, "/v1/sessions/agent/user/"+name, fmt.Sprintf(`{"labels": {"run": %q, "e2b.public": "true"}}`, run))
+		require.Equal(t, http.StatusCreated, status, answer)
+	}
+	s.visit(t, "sessions")
+	assert.NotContains(t, s.shows(t, "run=<marquee>", "run=other"), "e2b.public")
+	s.do(t, chromedp.SendKeys("input[name=label]", "run=<marquee>\r"))
+	assert.NotContains(t, s.shows(t, "Close 2", "first", "second"), "spared")
+	s.keep(t, "labels")
+	s.confirm(t, ".heading button")
+	s.shows(t, "No session matches")
+	s.visit(t, "sessions?label=run")
+	s.shows(t, "Close 1", "spared")
+	s.confirm(t, ".heading button")
+	s.shows(t, "No worker holds a session")
+}
+
+func (s *scene) usageIsShown(t *testing.T) {
+	s.click(t, `nav a[href="#usage"]`)
+	assert.Regexp(t, tenantName+`\t[1-9]`, s.shows(t, "CPU seconds", "Snapshots and tags", tenantName))
+	s.keep(t, "usage")
 }
 
 func (s *scene) evictionIsShown(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 	"github.com/sandq/sandq/internal/api/memory"
 	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 )
@@ -53,12 +54,25 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 func (s *Server) handle(raw http.ResponseWriter, r *http.Request) {
 	w := s.newPacedWriter(raw)
 	c := &call{
-		request: r, arrived: time.Now(), body: newPacedBody(raw, r, s.config.Patience), length: r.ContentLength,
+		arrived: time.Now(), body: newPacedBody(raw, r, s.config.Patience), length: r.ContentLength,
 		memory: memory.Share{Budget: s.budget},
 	}
 	defer c.memory.Shrink(0)
-	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
+	ctx, release := tokens.Guard(context.WithValue(r.Context(), callKey{}, c))
+	defer release()
+	r = r.WithContext(ctx)
 	r.Body = c.body
+	if s.config.Audit != nil {
+		s.dispatchAudited(w, r)
+	} else {
+		s.dispatch(w, r)
+	}
+}
+
+// dispatch gives the request to its front end.
+func (s *Server) dispatch(w *pacedWriter, r *http.Request) {
+	c := callOf(r.Context())
+	c.request = r
 	if host, isPort := s.config.PortDomain.Parse(r.Host); isPort {
 		s.servePort(w, r, host)
 		return
@@ -103,6 +117,9 @@ func (s *Server) check(r *http.Request) (*tokens.Grant, error) {
 		return nil, nil
 	default:
 		grant = s.config.Tokens.Find(tokenOf(r))
+	}
+	if grant != nil {
+		tokens.Accept(r.Context(), grant)
 	}
 	switch {
 	case grant == nil:
@@ -155,13 +172,14 @@ func (s *Server) answersTo(hostPort string) bool {
 
 // caller identifies the request's sender to the service.
 func (s *Server) caller(ctx context.Context) service.Caller {
-	grant := callOf(ctx).grant
-	return service.Caller{Tenant: grant.Tenant, MaxInFlight: grant.MaxInFlight, Patience: s.config.Patience}
+	return s.config.Tokens.Caller(callOf(ctx).grant, s.config.Patience)
 }
 
 // assignTenant puts the job in the caller's tenant, if the caller may use its sandbox.
-func assignTenant(grant *tokens.Grant, job *jobs.Job, location string) error {
+func assignTenant(ctx context.Context, job *jobs.Job, location string) error {
+	grant := callOf(ctx).grant
 	job.Tenant, job.Sandbox = grant.Tenant, cmp.Or(job.Sandbox, jobs.DefaultSandbox)
+	audit.NotePlace(ctx, job)
 	if !grant.Permits(job.Sandbox) {
 		return fieldProblem(http.StatusForbidden, location, forbidden(grant, job.Sandbox))
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandq/sandq/internal/api/httpapi"
 	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/internal/testenv"
 	"github.com/sandq/sandq/jobs"
 )
@@ -75,8 +76,11 @@ func TestEveryRouteNeedsATokenUnlessItHoldsNoData(t *testing.T) {
 
 func TestNoRouteReachesAnotherTenant(t *testing.T) {
 	t.Parallel()
+	const built = "sandq-built:01234567-0123456789abcdef01234567"
 	workers := newPuppet()
-	s := serveQueue(t, workers)
+	s := serveQueue(t, withBuiltImage(workers, "alice", built))
+	tag := fleet.Template{Name: "mine", Sandbox: "machine", Image: built}
+	require.NoError(t, s.queue.SaveTemplate(t.Context(), service.Caller{Tenant: "alice"}, tag))
 	s.run(t, alice, inSession("mine", object{"code": "private"}))
 	decode[jobStatus](t, s.do(alice, "POST /v1/jobs", object{"id": "mine", "code": "hold"}), http.StatusAccepted)
 	decode[fleet.Batch](t, s.do(alice, "POST /v1/batches?id=mine", `[{"code":"private"},{"code":"hold"}]`), http.StatusAccepted)
@@ -94,7 +98,9 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 		"list-batches": {nil, http.StatusOK}, "list-sessions": {nil, http.StatusOK}, "close-session": {nil, http.StatusNoContent},
 		"list-images": {nil, http.StatusOK}, "pull-images": {object{"images": []string{"x/not-allowed"}}, http.StatusUnprocessableEntity},
 		"create-session": {nil, http.StatusCreated}, "list-snapshots": {nil, http.StatusOK}, "list-tags": {nil, http.StatusOK},
-		"health": {nil, http.StatusOK}, "ready": {nil, http.StatusOK}, "ping": {nil, http.StatusOK}, "ping-with-token": {nil, http.StatusOK},
+		"get-usage": {nil, http.StatusOK}, "read-compose": {object{"file": "services: {main: {image: x}}"}, http.StatusOK},
+		"build-image": {withDockerfile(t, "FROM mine"), http.StatusUnprocessableEntity},
+		"health":      {nil, http.StatusOK}, "ready": {nil, http.StatusOK}, "ping": {nil, http.StatusOK}, "ping-with-token": {nil, http.StatusOK},
 	}
 	for _, token := range []string{bob, operator} {
 		for line, described := range operations(t, s, token) {
@@ -102,8 +108,10 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 				continue
 			}
 			switch described.OperationID {
-			case "build-image", "describe-image", "read-compose": // these need an upload, or a worker with an engine
-				continue
+			case "describe-image":
+				line += "?sandbox=machine&image=" + built
+			case "build-image":
+				line += "?sandbox=machine"
 			case "delete-tag":
 				line += "?tag=mine"
 			case "upload-file":
@@ -122,7 +130,9 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 				continue
 			}
 			assert.Equal(t, expected.status, r.status, "%s: %s", line, r.body)
-			assert.NotContains(t, r.body, "mine", line)
+			if described.OperationID != "build-image" { // whose refusal quotes the Dockerfile
+				assert.NotContains(t, r.body, "mine", line)
+			}
 		}
 		assert.JSONEq(t, `{"path":"f","bytes":1,"reused":false}`, s.do(token, "PUT /v1/sessions/a/u/mine/files?path=f", "x").body)
 		assert.Equal(t, "other", s.run(t, token, object{"id": "mine", "code": "other"}).Stdout, "ids are a tenant's own")
@@ -133,6 +143,8 @@ func TestNoRouteReachesAnotherTenant(t *testing.T) {
 	assert.False(t, decode[fleet.Batch](t, s.do(alice, "GET /v1/batches/mine", nil), http.StatusOK).Cancelled)
 	assert.Contains(t, s.do(alice, "GET /v1/batches", nil).body, `"mine"`)
 	assert.Contains(t, s.do(alice, "GET /v1/sessions", nil).body, `"mine"`)
+	assert.Equal(t, http.StatusOK, s.do(alice, "GET /v1/images/config?sandbox=machine&image="+built, nil).status)
+	assert.Equal(t, http.StatusOK, s.do(alice, "POST /v1/images/build?sandbox=machine", withDockerfile(t, "FROM mine")).status)
 	assert.True(t, s.run(t, alice, inSession("mine", object{"code": "x"})).Sandbox.Reused)
 }
 

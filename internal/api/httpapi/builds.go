@@ -63,7 +63,7 @@ func (r router) addBuildRoutes() {
 
 func (s *Server) buildRequest(ctx context.Context, input *buildInput) (request service.BuildRequest, _ error) {
 	grant := callOf(ctx).grant
-	if err := assignTenant(grant, &jobs.Job{Sandbox: input.Sandbox}, "query.sandbox"); err != nil {
+	if err := assignTenant(ctx, &jobs.Job{Sandbox: input.Sandbox}, "query.sandbox"); err != nil {
 		return request, err
 	}
 	request = service.BuildRequest{Sandbox: input.Sandbox, Tag: input.Tag, Options: build.Options{
@@ -155,7 +155,7 @@ func buildProblem(err error) error {
 }
 
 func (s *Server) describeImage(ctx context.Context, input *describeInput) (*reply[imageinfo.Description], error) {
-	if err := assignTenant(callOf(ctx).grant, &jobs.Job{Sandbox: input.Sandbox}, "query.sandbox"); err != nil {
+	if err := assignTenant(ctx, &jobs.Job{Sandbox: input.Sandbox}, "query.sandbox"); err != nil {
 		return nil, err
 	}
 	description, err := s.config.Service.DescribeImage(ctx, s.caller(ctx), input.Sandbox, input.Image)

@@ -54,7 +54,7 @@ func (s *Server) pullImages(ctx context.Context, input *imagesInput) (*reply[ima
 }
 
 func (s *Server) images(ctx context.Context, sandbox string, pull []string) (*reply[imageList], error) {
-	if err := assignTenant(callOf(ctx).grant, &jobs.Job{Sandbox: sandbox}, "query.sandbox"); err != nil {
+	if err := assignTenant(ctx, &jobs.Job{Sandbox: sandbox}, "query.sandbox"); err != nil {
 		return nil, err
 	}
 	statuses, err := s.config.Service.Images(ctx, s.caller(ctx), sandbox, pull)

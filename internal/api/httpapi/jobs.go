@@ -60,7 +60,7 @@ func (s *Server) submitJob(ctx context.Context, input *submitInput) (*submitOutp
 	}
 	job, err := jobs.Parse(bytes.TrimPrefix(body, []byte("\uFEFF")))
 	if err == nil {
-		err = assignTenant(callOf(ctx).grant, &job, "body.sandbox")
+		err = assignTenant(ctx, &job, "body.sandbox")
 	}
 	if err != nil {
 		return nil, err

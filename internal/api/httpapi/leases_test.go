@@ -19,7 +19,7 @@ import (
 )
 
 // onMachines runs a test through Redis and embedded, with room for two machines.
-func onMachines(t *testing.T, test func(_ *testing.T, _ *testServer, image string)) {
+func onMachines(t *testing.T, test func(_ *testing.T, _ *testServer, image string), options ...option) {
 	for _, mode := range []string{"queued", "embedded"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
@@ -33,9 +33,9 @@ func onMachines(t *testing.T, test func(_ *testing.T, _ *testServer, image strin
 			_, err = embedded.Policy(t.Context(), jobs.DefaultSandbox)
 			require.NoError(t, err)
 			if mode == "embedded" {
-				test(t, serve(t, embedded), image)
+				test(t, serve(t, embedded, options...), image)
 			} else {
-				test(t, serveQueue(t, consumer.Over(embedded.Pool)), image)
+				test(t, serveQueue(t, consumer.Over(embedded.Pool), options...), image)
 			}
 		})
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/sandq/sandq/internal/api/memory"
+	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
@@ -37,11 +38,26 @@ func tryLater(status int, why string) error {
 
 // problem maps any error to an HTTP problem response.
 func (s *Server) problem(ctx context.Context, err error) error {
+	problem := s.chooseProblem(ctx, err)
+	chosen, _ := errors.AsType[huma.StatusError](problem)
+	noteProblem(ctx, err, chosen.GetStatus())
+	return problem
+}
+
+func (s *Server) chooseProblem(ctx context.Context, err error) error {
+	if errors.Is(context.Cause(ctx), tokens.ErrRevoked) {
+		return withHeader(huma.Error401Unauthorized(tokens.ErrRevoked.Error()), "WWW-Authenticate", "Bearer")
+	}
 	if _, chosen := errors.AsType[huma.StatusError](err); chosen {
 		return err
 	}
 	if field, ok := errors.AsType[*jobs.FieldError](err); ok {
 		return invalid(strings.TrimSuffix("body."+field.Field, "."), field.Reason)
+	}
+	if quota, ok := errors.AsType[*fleet.QuotaError](err); ok { // no Retry-After, since waiting alone may not help
+		return huma.Error429TooManyRequests(quota.Error(), &huma.ErrorDetail{
+			Location: "token." + quota.Limit, Message: quota.Reason, Value: "quota",
+		})
 	}
 	if lacking, ok := errors.AsType[*service.NeedsRedisError](err); ok {
 		return huma.Error501NotImplemented(lacking.Error() + ": start the server with --redis or SANDQ_REDIS")

@@ -7,8 +7,12 @@ import (
 
 	"github.com/sandq/sandq/internal/broker/consumer"
 	"github.com/sandq/sandq/internal/broker/consumer/fleettest"
+	"github.com/sandq/sandq/internal/broker/methods"
+	"github.com/sandq/sandq/internal/fleet"
+	"github.com/sandq/sandq/internal/imageinfo"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/pool"
+	"github.com/sandq/sandq/sandbox"
 )
 
 // puppet is a worker's pool that echoes code, but holds a job whose code is "hold".
@@ -59,3 +63,29 @@ type rejected struct {
 }
 
 func (r rejected) Result() jobs.Result { return r.result }
+
+// builtImage is a pool that also has a sandbox "machine", and one built image of one tenant's.
+type builtImage struct {
+	*puppet
+	tenant, image string
+}
+
+func withBuiltImage(p *puppet, tenant, image string) consumer.Pool {
+	machine := jobs.DefaultPolicy("machine")
+	machine.Profile = jobs.ProfileMachine
+	p.Policies = []jobs.Policy{jobs.DefaultPolicy(jobs.DefaultSandbox), machine}
+	return builtImage{p, tenant, image}
+}
+
+func (p builtImage) Methods(worker string) fleet.Table {
+	table := p.puppet.Methods(worker)
+	methods.Snapshots.Handle(table, func(context.Context, methods.SnapshotRef) ([]sandbox.Snapshot, error) { return nil, nil })
+	methods.CopyImage.Handle(table, func(context.Context, methods.CopyImageRequest) (string, error) { return p.image, nil })
+	methods.DescribeImage.Handle(table, func(_ context.Context, ref pool.ImageRef) (imageinfo.Description, error) {
+		if ref.Tenant != p.tenant || ref.Image != p.image {
+			return imageinfo.Description{}, fleet.ErrNotFound
+		}
+		return imageinfo.Description{ID: p.image}, nil
+	})
+	return table
+}

@@ -16,6 +16,8 @@ import (
 
 	"github.com/sandq/sandq/internal/api/dashboard"
 	"github.com/sandq/sandq/internal/api/memory"
+	"github.com/sandq/sandq/internal/broker/store"
+	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -55,7 +57,11 @@ func add[I, O any](r router, described route, handle func(context.Context, *I) (
 	if described.needsRedis {
 		operation.Description = "Needs Redis."
 	}
+	r.actions[described.pattern] = described.id
 	huma.Register(r.api, operation, func(ctx context.Context, input *I) (*O, error) {
+		if r.config.Audit != nil {
+			noteTargets(ctx, callOf(ctx).request)
+		}
 		output, err := handle(ctx, input)
 		if err != nil {
 			return nil, r.problem(ctx, err)
@@ -116,6 +122,12 @@ func schemaName(t reflect.Type, hint string) string {
 	)
 }
 
+// dashboardFleet is a [dashboard.Fleet].
+type dashboardFleet struct {
+	*store.Store
+	service.Usages
+}
+
 func (s *Server) addRoutes() {
 	config := huma.DefaultConfig("sandq", cmp.Or(s.config.Version, "dev"))
 	// No docs page, which would load its scripts from elsewhere, and no "$schema" in bodies.
@@ -137,6 +149,7 @@ func (s *Server) addRoutes() {
 	r.addScoreRoutes()
 	r.addImageRoutes()
 	r.addWorkerRoutes()
+	r.addUsageRoute()
 	add(r, route{pattern: "GET /healthz", id: "health", summary: "Answer while the process lives"}, says("ok"))
 	add(r, route{pattern: "GET /readyz", id: "ready", summary: "Answer 200 while jobs can be accepted"}, s.ready)
 
@@ -159,7 +172,7 @@ func (s *Server) addRoutes() {
 	s.mux.Handle(dashboard.PagePath, dashboard.Page())
 	var operatorView dashboard.Fleet
 	if st := s.config.Service.Fleet(); st != nil {
-		operatorView = st
+		operatorView = dashboardFleet{st, s.config.Service}
 	}
 	operatorAPI := dashboard.API(operatorView, s.config.Service.Inside, s.portLinks)
 	s.mux.Handle(dashboard.APIPath, http.MaxBytesHandler(operatorAPI, int64(memory.SmallBody)))

@@ -45,7 +45,7 @@ func (r router) addFusionRoutes() {
 
 func (s *Server) runCode(ctx context.Context, input *FusionQuery) (*huma.StreamResponse, error) {
 	job := jobs.Job{Sandbox: input.Sandbox}
-	if err := assignTenant(callOf(ctx).grant, &job, "query.sandbox"); err != nil {
+	if err := assignTenant(ctx, &job, "query.sandbox"); err != nil {
 		return nil, err
 	}
 	body, err := callOf(ctx).bounded(limits.MaxLine)

@@ -33,7 +33,7 @@ func (s *Server) score(ctx context.Context, _ *struct{}) (*huma.StreamResponse, 
 		return nil, err
 	}
 	call := score.Call{Caller: s.caller(ctx), Body: problemReader{body}, Permit: func(sandbox string) error {
-		return assignTenant(callOf(ctx).grant, &jobs.Job{Sandbox: sandbox}, "body.sandbox")
+		return assignTenant(ctx, &jobs.Job{Sandbox: sandbox}, "body.sandbox")
 	}}
 	return &huma.StreamResponse{Body: func(response huma.Context) {
 		r, w := humago.Unwrap(response)

@@ -20,7 +20,9 @@ import (
 	"github.com/sandq/sandq/internal/api/score"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/api/waiting"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/internal/turns"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -61,6 +63,8 @@ type Config struct {
 	// DrainTime is how long waiting requests may go on after a shutdown begins.
 	DrainTime time.Duration
 	Version   string
+	// Audit, if set, gets a line for each request. The caller closes it after [Server.Serve].
+	Audit *audit.Log
 	// Logger never receives a token, a URL, or a job's code or output; nil discards.
 	Logger *slog.Logger
 }
@@ -70,13 +74,16 @@ type Server struct {
 	config Config
 	logger *slog.Logger
 	mux    *http.ServeMux
-	budget *memory.Budget
-	fusion *sandboxfusion.Handler
-	scores *score.Handler
-	e2b    *e2b.Handler
-	ports  *ports.Gateway
-	faults faultLog
-	stalls stalls
+	// actions has the id of each of the API's routes, by its pattern.
+	actions map[string]string
+	budget  *memory.Budget
+	fusion  *sandboxfusion.Handler
+	scores  *score.Handler
+	e2b     *e2b.Handler
+	ports   *ports.Gateway
+	faults  faultLog
+	// stalls counts the followers that have stopped reading.
+	stalls turns.Counts
 
 	// waiting and backlog hold the callers that need a verdict.
 	waiting *waiting.Requests
@@ -94,7 +101,7 @@ func New(config Config) *Server {
 	config.LargestBatch = cmp.Or(config.LargestBatch, limits.GiB)
 	s := &Server{
 		config: config, logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), mux: http.NewServeMux(),
-		budget: memory.NewBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)),
+		budget: memory.NewBudget(cmp.Or(config.RequestMemory, 256*limits.MiB)), actions: map[string]string{},
 	}
 	s.life, s.abort = context.WithCancelCause(context.Background())
 	s.draining, s.drain = context.WithCancel(s.life)

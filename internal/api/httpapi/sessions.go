@@ -65,7 +65,7 @@ func (p *SessionPath) job(ctx context.Context) (jobs.Job, error) {
 	if p.Invocation != "" {
 		job.Scope = jobs.ScopeInvocation
 	}
-	if err := assignTenant(callOf(ctx).grant, &job, "query.sandbox"); err != nil {
+	if err := assignTenant(ctx, &job, "query.sandbox"); err != nil {
 		return job, err
 	}
 	return job, inURL(job.Validate())

@@ -9,22 +9,6 @@ import (
 // maxStalls is how many followers of one tenant may have stopped reading at once. Each holds a page of output.
 const maxStalls = 256
 
-// stalls counts those followers.
-type stalls struct {
-	mu       sync.Mutex
-	byTenant map[string]int
-}
-
-func (s *stalls) add(tenant string, change int) (total int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.byTenant == nil {
-		s.byTenant = map[string]int{}
-	}
-	s.byTenant[tenant] += change
-	return s.byTenant[tenant]
-}
-
 // AllowStalls lets the client stop reading for as long as it likes. A process waits for its follower, who
 // may do other work first.
 func (w *pacedWriter) AllowStalls(tenant string) { w.stallsOf = &tenant }
@@ -37,8 +21,8 @@ func (w *pacedWriter) writeThroughStalls(write func() error) error {
 	watching.Add(1)
 	timer := time.AfterFunc(w.pace.limit, func() {
 		defer watching.Done()
-		defer w.server.stalls.add(*w.stallsOf, -1)
-		if w.server.stalls.add(*w.stallsOf, 1) <= maxStalls {
+		if leave := w.server.stalls.TryEnter(*w.stallsOf, maxStalls); leave != nil {
+			defer leave()
 			select {
 			case <-written:
 				return

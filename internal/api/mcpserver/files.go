@@ -13,6 +13,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -77,6 +78,7 @@ type writeInput struct {
 func (s *session) writeFile(
 	ctx context.Context, _ *mcp.CallToolRequest, in writeInput,
 ) (*mcp.CallToolResult, any, error) {
+	audit.Add(ctx, "paths", in.Path)
 	isBase64, err := in.check()
 	if err != nil {
 		return nil, nil, err
@@ -111,6 +113,7 @@ type readInput struct {
 func (s *session) readFile(
 	ctx context.Context, _ *mcp.CallToolRequest, in readInput,
 ) (*mcp.CallToolResult, any, error) {
+	audit.Add(ctx, "paths", in.Path)
 	isBase64, err := in.check()
 	if err != nil {
 		return nil, nil, err

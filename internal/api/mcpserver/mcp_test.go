@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/base64"
 	"image/png"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -204,4 +206,19 @@ func TestThroughRedisConnectionsAreApartAndEachClosesItsSession(t *testing.T) {
 	assert.EventuallyWithT(t, func(c *assert.CollectT) {
 		assert.NotContains(c, testenv.Containers(t, instance), container)
 	}, 30*time.Second, 100*time.Millisecond)
+}
+
+func TestEachCallIsInTheAuditLogWithoutItsContent(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "audit.jsonl")
+	c := connect(t, testenv.Instance(t), "--image", testenv.Image(t, "python"), "--audit-log", path)
+	c.ok(t, "write_file", arguments{"path": "notes", "content": "secret"})
+	c.fails(t, "run_shell", arguments{"command": "echo secret; false"})
+	c.fails(t, "read_process", arguments{"id": "p9"})
+	require.NoError(t, c.Close())
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Regexp(t, `(?s)"write_file","outcome":"ok"[^\n]*"os_user"[^\n]*"paths":\["notes"\].*"run_shell","outcome":"ok"[^\n]*"job_status":"failed"`+
+		`.*"read_process","outcome":"failed".*"close-session","outcome":"ok"`, string(text))
+	assert.NotContains(t, string(text), "secret")
 }

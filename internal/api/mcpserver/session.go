@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/sandq/sandq/internal/admit"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -90,6 +91,7 @@ func (s *session) run(ctx context.Context, job jobs.Job) (*outcome, error) {
 		return nil, fmt.Errorf("the sandbox did not answer; try again: %w", err)
 	}
 
+	audit.NoteResult(ctx, &result)
 	out := &outcome{Result: result, notes: s.undelivered}
 	if now := result.Sandbox.Container; now != "" {
 		if result.Sandbox.Restored {

@@ -10,6 +10,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sandq/sandq/internal/admit"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/internal/service"
 	"github.com/sandq/sandq/jobs"
@@ -34,6 +35,9 @@ type Config struct {
 	Version   string
 	Stdin     io.Reader
 	Stdout    io.Writer
+	// Audit, if set, gets a line for each call of a tool, in the name of User.
+	Audit *audit.Log
+	User  string
 }
 
 // Serve answers calls until the client closes stdin or ctx ends.
@@ -42,11 +46,17 @@ func Serve(ctx context.Context, backend Service, c Config) error {
 
 	// The end of stdin must stop a running call: the SDK would wait for it.
 	stdin := &watchedReader{Reader: c.Stdin, onEnd: s.interrupt}
-	err := newServer(s, c.Version).Run(ctx, &mcp.IOTransport{Reader: io.NopCloser(stdin), Writer: keptOpen{c.Stdout}})
+	server, closeSession := newServer(s, c.Version), s.close
+	if c.Audit != nil {
+		recorder := recorder{log: c.Audit, user: c.User, session: s}
+		server.AddReceivingMiddleware(recorder.calls)
+		closeSession = recorder.close
+	}
+	err := server.Run(ctx, &mcp.IOTransport{Reader: io.NopCloser(stdin), Writer: keptOpen{c.Stdout}})
 	if s.alive.Err() != nil { // both are the usual ways to stop a server
 		err = nil
 	}
-	return errors.Join(err, s.close())
+	return errors.Join(err, closeSession())
 }
 
 type watchedReader struct {

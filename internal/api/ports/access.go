@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/fleet"
 )
 
@@ -47,6 +48,7 @@ func (g *Gateway) Link(r *http.Request, apiToken string, session *fleet.Session,
 
 // Serve answers a request to a host name from [Gateway.Link].
 func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, host Host) {
+	audit.Note(r.Context(), "port", host.Port)
 	if token := r.URL.Query().Get(tokenParameter); token != "" {
 		g.signIn(w, r, host, token)
 		return
@@ -71,6 +73,8 @@ func (g *Gateway) Serve(w http.ResponseWriter, r *http.Request, host Host) {
 		refuseStranger(w)
 		return
 	}
+	tokens.Accept(r.Context(), grant)
+	audit.Note(r.Context(), "session_key", host.sessionKey())
 	session, err := g.Service.FindSession(r.Context(), host.sessionKey())
 	if err != nil {
 		g.fail(w, r, err)
@@ -114,10 +118,13 @@ func (h Host) cookieName() string {
 
 // signIn moves the token from the URL to a cookie, before any of the session's code has run.
 func (g *Gateway) signIn(w http.ResponseWriter, r *http.Request, host Host, token string) {
-	if g.signer(host, token) == nil {
+	signer := g.signer(host, token)
+	if signer == nil {
 		refuseStranger(w)
 		return
 	}
+	tokens.Accept(r.Context(), signer)
+	audit.Note(r.Context(), "session_key", host.sessionKey())
 	http.SetCookie(w, &http.Cookie{
 		Name: host.cookieName(), Value: token, Path: "/", HttpOnly: true, Secure: !host.local,
 		SameSite: http.SameSiteLaxMode,

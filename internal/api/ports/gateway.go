@@ -12,13 +12,14 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
-	"sync"
 	"time"
 
 	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/broker/tunnel"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/internal/turns"
 	"github.com/sandq/sandq/limits"
 )
 
@@ -51,9 +52,7 @@ type Config struct {
 type Gateway struct {
 	Config
 	transport *http.Transport
-
-	mu       sync.Mutex
-	byTenant map[string]int
+	byTenant  turns.Counts
 }
 
 // dialKey is that of a request's dialFunc.
@@ -63,7 +62,7 @@ type dialFunc func(context.Context) (*tunnel.Conn, error)
 
 // New returns a gateway, which the caller closes.
 func New(config Config) *Gateway {
-	return &Gateway{Config: config, byTenant: map[string]int{}, transport: &http.Transport{
+	return &Gateway{Config: config, transport: &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			conn, err := ctx.Value(dialKey{}).(dialFunc)(ctx)
 			if err != nil {
@@ -81,11 +80,15 @@ func (g *Gateway) Close() { g.transport.CloseIdleConnections() }
 
 // Forward passes a request, whose sender may use the session, to one of its ports.
 func (g *Gateway) Forward(w http.ResponseWriter, r *http.Request, session fleet.Session, port int) {
-	defer g.count(session.Tenant, -1)
-	switch {
-	case g.count(session.Tenant, +1) > MaxPerTenant:
+	audit.NoteSession(r.Context(), session.Sandbox, session.Key, session.Identity)
+	audit.Note(r.Context(), "owner", session.Tenant)
+	leave := g.byTenant.TryEnter(session.Tenant, MaxPerTenant)
+	if leave == nil {
 		g.fail(w, r, fleet.NoRoom(fmt.Sprintf("a tenant has at most %d requests to ports on a server", MaxPerTenant)))
 		return
+	}
+	defer leave()
+	switch {
 	case port == 0:
 		Refuse(w, http.StatusNotFound, "a port is from 1 to 65535")
 		return
@@ -97,7 +100,11 @@ func (g *Gateway) Forward(w http.ResponseWriter, r *http.Request, session fleet.
 		return g.Service.DialPort(ctx, service.Caller{Tenant: session.Tenant, Patience: g.Patience}, session, port)
 	})
 	proxy := httputil.ReverseProxy{
-		Transport: g.transport, ModifyResponse: confine, ErrorHandler: g.fail,
+		Transport: g.transport, ErrorHandler: g.fail,
+		ModifyResponse: func(response *http.Response) error {
+			audit.Forwarded(r.Context())
+			return confine(response)
+		},
 		ErrorLog: log.New(io.Discard, "", 0), // a session's server could fill the log
 		Rewrite: func(request *httputil.ProxyRequest) {
 			// The transport shares connections by the URL's host. The Host header stays as it came.
@@ -111,16 +118,6 @@ func (g *Gateway) Forward(w http.ResponseWriter, r *http.Request, session fleet.
 		},
 	}
 	proxy.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), dialKey{}, dial)))
-}
-
-func (g *Gateway) count(tenant string, change int) int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.byTenant[tenant] += change
-	if g.byTenant[tenant] == 0 {
-		delete(g.byTenant, tenant)
-	}
-	return g.byTenant[tenant]
 }
 
 // fail has its own words for most errors, since whoever has a link need not be told of Redis or of workers.

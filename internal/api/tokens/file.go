@@ -22,21 +22,27 @@ const (
 	example = `"tokens:" and then a line "- {token: …, tenant: …}" for each`
 )
 
-// Load adds the tokens of a YAML file, which must have at least one.
+// Load reads the tokens of a YAML file, which must have at least one, in place of those of the last. After an error,
+// nothing has changed.
 func (s *Set) Load(path string) error {
+	text, err := readFile(path)
+	if err != nil {
+		return err
+	}
+	return s.load(path, text)
+}
+
+func readFile(path string) ([]byte, error) {
 	text, err := records.WholeFile(path, maxFile)
 	if err != nil {
-		return fmt.Errorf("cannot read the tokens: %w", err)
+		return nil, fmt.Errorf("cannot read the tokens: %w", err)
 	}
-	if err := s.parse(text); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
+	return text, nil
 }
 
 // parse walks the nodes itself, because the library's messages quote the values
 // that they refuse, and any of those could be a token.
-func (s *Set) parse(text []byte) error {
+func (s *state) parse(text []byte) error {
 	root, err := onlyDocument(text)
 	if err != nil {
 		return err
@@ -54,7 +60,7 @@ func (s *Set) parse(text []byte) error {
 		if err != nil {
 			return err
 		}
-		if err := s.Add(token, grant); err != nil {
+		if err := s.add(token, grant); err != nil {
 			return refuse(item, "%v", err)
 		}
 	}
@@ -85,9 +91,14 @@ func onlyDocument(text []byte) (root *yaml.Node, _ error) {
 }
 
 func readEntry(item *yaml.Node) (token string, grant Grant, _ error) {
-	fields, err := members(item, "token", "tenant", "sandboxes", "max_in_flight", "operator")
+	fields, err := members(item, "token", "name", "tenant", "sandboxes", "operator",
+		"max_in_flight", "max_sessions", "max_snapshot_bytes", "max_builds")
 	if err != nil {
 		return "", grant, err
+	}
+	names := map[string]*string{"name": &grant.Name, "tenant": &grant.Tenant}
+	counts := map[string]*int{
+		"max_in_flight": &grant.MaxInFlight, "max_sessions": &grant.Quota.MaxSessions, "max_builds": &grant.Quota.MaxBuilds,
 	}
 	for key, node := range fields {
 		// An empty value must not quietly mean "all" or "no limit".
@@ -95,16 +106,20 @@ func readEntry(item *yaml.Node) (token string, grant Grant, _ error) {
 		switch key {
 		case "token":
 			token = strings.TrimSpace(node.Value)
-		case "tenant":
-			grant.Tenant = node.Value
+		case "name", "tenant":
+			*names[key] = node.Value
 			want = fmt.Sprintf("a name of at most %d bytes", limits.MaxName)
 			ok = ok && len(node.Value) <= limits.MaxName
 		case "sandboxes":
 			want = "a list of names, such as [default]; leave it out to permit all"
 			ok = node.Decode(&grant.Sandboxes) == nil && len(grant.Sandboxes) > 0
-		case "max_in_flight":
-			grant.MaxInFlight, err = strconv.Atoi(node.Value)
-			want, ok = "a whole number from 1; leave it out for no limit", err == nil && grant.MaxInFlight > 0
+		case "max_in_flight", "max_sessions", "max_builds":
+			*counts[key], err = strconv.Atoi(node.Value)
+			want, ok = "a whole number from 1; leave it out for no limit", err == nil && *counts[key] > 0
+		case "max_snapshot_bytes":
+			grant.Quota.MaxSnapshotBytes, err = limits.ParseBytes(node.Value)
+			want = "a size above zero, such as 20GiB; leave it out for no limit"
+			ok = err == nil && grant.Quota.MaxSnapshotBytes > 0
 		case "operator":
 			unquoted := yaml.Node{Kind: yaml.ScalarNode, Value: node.Value}
 			want, ok = "true or false", ok && unquoted.Decode(&grant.Operator) == nil

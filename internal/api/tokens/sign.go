@@ -20,9 +20,9 @@ func (s *Set) FindSigner(subject, signature string) (grant *Grant) {
 	if s.Empty() && signature == s.Sign("", subject) {
 		return Everything
 	}
-	for i := range s.entries {
-		if hmac.Equal([]byte(sign(s.entries[i].hash, subject)), []byte(signature)) {
-			grant = s.entries[i].grant
+	for _, entry := range s.state().entries {
+		if hmac.Equal([]byte(sign(entry.hash, subject)), []byte(signature)) {
+			grant = entry.grant
 		}
 	}
 	return grant
@@ -34,7 +34,7 @@ func (s *Set) Signatures(tenant, subject string) map[*Grant]string {
 		return map[*Grant]string{Everything: s.Sign("", subject)}
 	}
 	all := map[*Grant]string{}
-	for _, entry := range s.entries {
+	for _, entry := range s.state().entries {
 		if entry.grant.Tenant == tenant {
 			all[entry.grant] = sign(entry.hash, subject)
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/api/memory"
+	"github.com/sandq/sandq/internal/audit"
 )
 
 // Config describes [Requests].
@@ -83,6 +84,9 @@ func (q *Requests) Serve(w http.ResponseWriter, r *http.Request, request Request
 	response, err := q.respond(ctx, &request, body, caller)
 	if err != nil && errors.Is(context.Cause(ctx), ErrStillWaiting) {
 		err = ErrStillWaiting
+	}
+	if err != nil {
+		audit.Fail(r.Context(), http.StatusGatewayTimeout)
 	}
 	return caller.answer(response, err, request.LateFailure)
 }

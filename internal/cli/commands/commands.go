@@ -40,6 +40,7 @@ type Enqueue struct {
 
 	Workers   fleetcmd.Workers     `cmd:"" help:"List, cordon or drain workers."`
 	Queues    fleetcmd.Queues      `cmd:"" help:"Show each sandbox's backlog."`
+	Usage     fleetcmd.Usage       `cmd:"" help:"Show what each tenant has used, and what it stores."`
 	Sessions  sessioncmd.Sessions  `cmd:"" help:"List, create, extend, snapshot or close sessions."`
 	Snapshots sessioncmd.Snapshots `cmd:"" help:"List or delete snapshots of sessions."`
 

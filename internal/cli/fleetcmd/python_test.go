@@ -51,7 +51,7 @@ func TestThePythonClientAgainstAWorker(t *testing.T) {
   machine: {image: %[1]q, spares: 0, profile: machine, max_scopes: 1, allowed_images: [%[1]q]}`, testenv.Image(t, "python")))
 	tokens := testenv.File(t, "file.yaml", `tokens:
   - {token: wide, tenant: wide, sandboxes: [default, unshared, tasks, machine]}
-  - {token: narrow, tenant: narrow, max_in_flight: 1}`)
+  - {token: narrow, tenant: narrow, max_in_flight: 1, max_sessions: 1}`)
 	address := testenv.FreeAddr(t)
 	start(t, append([]string{"worker", "--config", config, "--concurrency", "2", "--session-grace-seconds", "0"}, common...)...).await(t, "taking jobs")
 	start(t, append([]string{"serve", "--listen", address, "--tokens-file", tokens}, common...)...).await(t, "listening")

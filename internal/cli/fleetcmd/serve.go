@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -16,6 +17,7 @@ import (
 	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/api/waiting"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/broker/store"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/service"
@@ -26,7 +28,7 @@ import (
 type Serve struct {
 	Listen               string   `env:"SANDQ_LISTEN" placeholder:"ADDR" default:"127.0.0.1:8080" help:"The address to listen on; by default ${default}. Any but loopback needs a token."`
 	Token                string   `env:"SANDQ_TOKEN" placeholder:"TOKEN" help:"One bearer token that may do everything. Prefer the variable: other users can see a flag."`
-	TokensFile           string   `env:"SANDQ_TOKENS_FILE" placeholder:"FILE" help:"A YAML file of tokens, each with its tenant, sandboxes and limit."`
+	TokensFile           string   `env:"SANDQ_TOKENS_FILE" placeholder:"FILE" help:"A YAML file of tokens, each with its tenant, sandboxes and limits. Changes apply without a restart."`
 	AllowUnauthenticated bool     `env:"SANDQ_ALLOW_UNAUTHENTICATED" help:"Listen beyond loopback with no token. Whoever can connect can then run code."`
 	AllowHost            []string `env:"SANDQ_ALLOW_HOSTS" placeholder:"NAME" help:"A name, besides localhost, that a server with no token answers to."`
 
@@ -37,8 +39,9 @@ type Serve struct {
 	DrainSeconds  limits.Seconds    `env:"SANDQ_DRAIN_SECONDS" placeholder:"N" default:"30" help:"How long waiting requests may go on after a signal; by default ${default}."`
 	WaitSeconds   limits.Seconds    `env:"SANDQ_WAIT_SECONDS" placeholder:"N" help:"How long to keep trying Redis at start; by default it fails at once."`
 
-	Pool cli.PoolFlags `embed:""`
-	Log  cli.LogFlags  `embed:""`
+	Pool  cli.PoolFlags `embed:""`
+	Log   cli.LogFlags  `embed:""`
+	Audit cli.AuditFlag `embed:""`
 
 	// OnListening, if set, is told the server's URL.
 	OnListening func(url string) `kong:"-"`
@@ -58,11 +61,15 @@ func (c *Serve) Validate() error {
 }
 
 // Run returns once the server has drained.
-func (c *Serve) Run(ctx context.Context, app *cli.App) (err error) {
+func (c *Serve) Run(ctx context.Context, app *cli.App) error {
 	logger := app.Logger(c.Log)
+	return app.WithAuditLog(c.Audit, logger, func(log *audit.Log) error { return c.serve(ctx, app, logger, log) })
+}
+
+func (c *Serve) serve(ctx context.Context, app *cli.App, logger *slog.Logger, auditLog *audit.Log) (err error) {
 	config := httpapi.Config{
 		AllowedHosts: c.AllowHost, RequestMemory: c.RequestMemory, DrainTime: c.DrainSeconds.Duration(),
-		PortDomain: c.PortDomain, KeepAlive: c.KeepAlive, Version: cli.Version(), Logger: logger,
+		PortDomain: c.PortDomain, KeepAlive: c.KeepAlive, Version: cli.Version(), Logger: logger, Audit: auditLog,
 	}
 	if config.Tokens, err = c.tokens(); err != nil {
 		return &cli.ExitError{Code: cli.ExitUsage, Err: err}
@@ -70,6 +77,9 @@ func (c *Serve) Run(ctx context.Context, app *cli.App) (err error) {
 	address, err := c.address(&config.Tokens, logger)
 	if err != nil {
 		return err
+	}
+	if c.TokensFile != "" {
+		defer c.watchTokens(&config.Tokens, logger, auditLog)()
 	}
 	c.Pool.BuiltinRuntimes = true
 	if config.Service, err = c.open(ctx, app, logger); err != nil {
@@ -100,11 +110,36 @@ func (c *Serve) tokens() (set tokens.Set, _ error) {
 		}
 	}
 	if c.Token != "" {
-		if err := set.Add(strings.TrimSpace(c.Token), tokens.Grant{Operator: true}); err != nil {
+		if err := set.Add(strings.TrimSpace(c.Token), tokens.Grant{Name: "--token", Operator: true}); err != nil {
 			return set, fmt.Errorf("--token or SANDQ_TOKEN: %w", err)
 		}
 	}
 	return set, nil
+}
+
+// watchTokens reloads the file until stop is called, which is after any drain.
+func (c *Serve) watchTokens(set *tokens.Set, logger *slog.Logger, auditLog *audit.Log) (stop func()) {
+	reloaded := func(err error) {
+		outcome := audit.OK
+		if err != nil {
+			outcome = audit.Refused
+			logger.Error("the tokens file has changed and cannot be used, so the former tokens stay", "error", err)
+		} else {
+			logger.Info("reloaded the tokens", "tokens", len(set.Grants()), "guessable", set.Guessable())
+		}
+		if auditLog != nil {
+			ctx, record := auditLog.Begin(context.Background(), "server", "reload-tokens")
+			audit.NoteCaller(ctx, "", "", false)
+			record.End(outcome)
+		}
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() { set.Watch(ctx, c.TokensFile, reloaded) })
+	return func() {
+		cancel()
+		watching.Wait()
+	}
 }
 
 // address resolves the name once, so that what is checked is what is bound.

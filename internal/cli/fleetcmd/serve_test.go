@@ -80,6 +80,7 @@ func TestItRefusesToStartUnsafely(t *testing.T) {
 		"is empty":                        {"--tokens-file", testenv.File(t, "file.yaml", "# none yet\n")},
 		"cannot read the tokens":          {"--tokens-file", filepath.Join(t.TempDir(), "absent")},
 		"a token is 1 to 512":             {"--token", " "},
+		"cannot open the audit log":       {"--audit-log", t.TempDir()},
 		"at least 1MiB":                   {"--request-memory", "256"},
 	} {
 		p := start(t, append([]string{"serve"}, args...)...)
@@ -122,4 +123,22 @@ func TestItWaitsForRedisServesBothKindsOfTokenAndStopsCleanly(t *testing.T) {
 	assert.NotContains(t, p.said(), "secret")
 	_, err := net.Dial("tcp", address)
 	assert.Error(t, err)
+}
+
+func TestItReloadsItsTokensAndKeepsAnAuditLog(t *testing.T) {
+	t.Parallel()
+	address, file := testenv.FreeAddr(t), testenv.File(t, "tokens.yaml", "tokens: [{token: first-secret, tenant: a}]")
+	p := start(t, "serve", "--listen", address, "--redis", testenv.StartRedis(t).URL, "--tokens-file", file, "--audit-log", "-")
+	p.await(t, "listening")
+	url := "http://" + address + "/v1/usage"
+	require.NoError(t, os.WriteFile(file, []byte("tokens: [{token: second-secret, tennant: a}]"), 0o600))
+	p.await(t, "the former tokens stay")
+	assert.Equal(t, http.StatusOK, get(t, url, "first-secret"))
+	require.NoError(t, os.WriteFile(file, []byte("tokens: [{token: second-secret, name: new, tenant: a}]"), 0o600))
+	p.await(t, "reloaded the tokens")
+	assert.Equal(t, http.StatusUnauthorized, get(t, url, "first-secret"))
+	assert.Equal(t, http.StatusOK, get(t, url, "second-secret"))
+	assert.Zero(t, p.stop())
+	assert.Regexp(t, `(?s)"reload-tokens","outcome":"refused".*"get-usage","outcome":"refused".*"token_name":"new"`, p.said())
+	assert.NotContains(t, p.said(), "secret")
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandq/sandq/internal/api/dashboard"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/cli"
 	"github.com/sandq/sandq/internal/config"
 	"github.com/sandq/sandq/limits"
@@ -52,7 +53,7 @@ func (c *Up) Run(ctx context.Context, app *cli.App) (err error) {
 	c.Serve.OnListening = func(url string) { listening <- url }
 	parts.Go(func() error { return unlessStopped(running, c.Serve.Run(running, app)) })
 	parts.Go(func() error { return worker.Run(running, app) })
-	parts.Go(func() error { return unlessStopped(running, announce(running, app, listening, local)) })
+	parts.Go(func() error { return unlessStopped(running, c.announce(running, app, listening, local)) })
 	return parts.Wait()
 }
 
@@ -92,7 +93,7 @@ func unlessStopped(ctx context.Context, err error) error {
 }
 
 // announce says where things are, once a job would run.
-func announce(ctx context.Context, app *cli.App, listening <-chan string, local *localRedis) error {
+func (c *Up) announce(ctx context.Context, app *cli.App, listening <-chan string, local *localRedis) error {
 	var url string
 	select {
 	case url = <-listening:
@@ -111,7 +112,11 @@ func announce(ctx context.Context, app *cli.App, listening <-chan string, local 
 		}
 		text += "\n"
 	}
-	_, err := fmt.Fprint(app.Stdout, text)
+	to := app.Stdout
+	if c.Serve.Audit.AuditLog == audit.Stdout {
+		to = app.Stderr
+	}
+	_, err := fmt.Fprint(to, text)
 	return err
 }
 

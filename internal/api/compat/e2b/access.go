@@ -11,7 +11,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/internal/service"
@@ -50,17 +52,19 @@ type client struct {
 }
 
 func (c *client) caller() service.Caller {
-	return service.Caller{Tenant: c.grant.Tenant, MaxInFlight: c.grant.MaxInFlight, Patience: c.Patience}
+	return c.Tokens.Caller(c.grant, c.Patience)
 }
 
 func (h *Handler) clientOf(r *http.Request) (*client, error) {
 	domain := h.Ports.Domain.For(r)
 	if h.Tokens.Empty() {
+		tokens.Accept(r.Context(), tokens.Everything)
 		return &client{Handler: h, grant: tokens.Everything, domain: domain}, nil
 	}
 	key := r.Header.Get("X-Api-Key")
 	for _, token := range []string{strings.TrimPrefix(key, keyPrefix), key} {
 		if grant := h.Tokens.Find(token); grant != nil {
+			tokens.Accept(r.Context(), grant)
 			return &client{h, grant, token, domain}, nil
 		}
 	}
@@ -105,6 +109,7 @@ func (c *client) sandbox(id string) *sandbox {
 func (c *client) sandboxInPath(r *http.Request) (*sandbox, fleet.Session, error) {
 	id := r.PathValue("sandbox")
 	if s := c.sandbox(id); s != nil {
+		audit.NotePlace(r.Context(), &s.session)
 		if session, err := s.lookUp(r.Context()); !errors.Is(err, errGone) {
 			return s, session, err
 		}
@@ -126,7 +131,9 @@ func (h *Handler) sandboxByToken(r *http.Request) (*sandbox, error) {
 				"X-Access-Token is not this sandbox's; connect to the sandbox again")
 		}
 	}
+	tokens.Accept(r.Context(), grant)
 	if s := (&client{Handler: h, grant: grant}).sandbox(id); s != nil {
+		audit.NotePlace(r.Context(), &s.session)
 		return s, nil
 	}
 	return nil, errGone
@@ -138,9 +145,28 @@ func (h *Handler) sandboxByID(r *http.Request) (*sandbox, error) {
 		return h.sandboxByToken(r)
 	}
 	if s := h.anyTenantsSandbox(r.Header.Get("E2b-Sandbox-Id")); s != nil {
+		s.acceptByID(r.Context())
 		return s, nil
 	}
 	return nil, errGone
+}
+
+// acceptByID is for a request that shows no token. It ends with its sandbox's tenant's.
+func (s *sandbox) acceptByID(ctx context.Context) {
+	tokens.Bind(ctx, s.grant)
+	audit.Note(ctx, "owner", s.grant.Tenant)
+	audit.NotePlace(ctx, &s.session)
+}
+
+// AcceptVisitor comes before [Handler.ServePort], which decides whether the request is served.
+func (h *Handler) AcceptVisitor(r *http.Request, host ports.Host) {
+	audit.Note(r.Context(), "port", host.Port)
+	if grant := h.Tokens.FindSigner(trafficSubject(host.ID), r.Header.Get("E2b-Traffic-Access-Token")); grant != nil {
+		tokens.Accept(r.Context(), grant)
+	}
+	if s := h.anyTenantsSandbox(host.ID); s != nil {
+		s.acceptByID(r.Context())
+	}
 }
 
 // anyTenantsSandbox returns nil for an id that no token could have made.

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sandq/sandq/internal/build"
@@ -34,9 +33,6 @@ const (
 	// maxPending bounds one tenant's builds in this server, running or waiting.
 	maxPending = 256
 )
-
-// pending has an *atomic.Int64 for each tenant.
-var pending sync.Map
 
 type logEntry struct {
 	Timestamp time.Time `json:"timestamp"`
@@ -119,19 +115,17 @@ func (b *buildReport) isDue() bool {
 
 // startBuild returns once the build's status can be read.
 func (c *client) startBuild(r *http.Request, request service.BuildRequest) error {
-	found, _ := pending.LoadOrStore(c.grant.Tenant, new(atomic.Int64))
-	count := found.(*atomic.Int64)
-	report := c.newReport(r, request.Sandbox, "building")
-	err := refuse(http.StatusTooManyRequests, "a tenant may have %d builds under way; wait for some to end", maxPending)
-	if count.Add(1) <= maxPending {
-		err = report.save(r.Context())
+	leave := c.pending.TryEnter(c.grant.Tenant, maxPending)
+	if leave == nil {
+		return refuse(http.StatusTooManyRequests, "a tenant may have %d builds under way; wait for some to end", maxPending)
 	}
-	if err != nil {
-		count.Add(-1)
+	report := c.newReport(r, request.Sandbox, "building")
+	if err := report.save(r.Context()); err != nil {
+		leave()
 		return err
 	}
 	go func() {
-		defer count.Add(-1)
+		defer leave()
 		report.follow(request)
 	}()
 	return nil
@@ -162,6 +156,8 @@ func (b *buildReport) follow(request service.BuildRequest) {
 		if failure.Line > 0 {
 			b.status.Reason.Step = strconv.Itoa(failure.Line)
 		}
+	} else if errors.Is(err, fleet.ErrQuota) {
+		b.status.Status, b.status.Reason = "error", &buildReason{Message: err.Error()}
 	} else if err != nil {
 		message := "a fault of sandq's, not of the template's: " + b.refusalFor(context.Background(), err).Message
 		b.status.Status, b.status.Reason = "error", &buildReason{Message: message}

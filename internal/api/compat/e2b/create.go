@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/service"
@@ -78,6 +79,9 @@ func (q *createRequest) unmet() error {
 
 // ownLabels keep what the request says beside its metadata.
 var ownLabels = []string{templateLabel, publicLabel, hostLabel}
+
+// IsOwnLabel reports whether a sandbox's label is one of its settings, and no part of its metadata.
+func IsOwnLabel(name string) bool { return slices.Contains(ownLabels, name) }
 
 func (q *createRequest) lease(template string) (lease jobs.Lease, err error) {
 	for _, label := range ownLabels {

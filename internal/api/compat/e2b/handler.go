@@ -18,9 +18,11 @@ import (
 	"github.com/sandq/sandq/internal/admit"
 	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/inside"
 	"github.com/sandq/sandq/internal/service"
+	"github.com/sandq/sandq/internal/turns"
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -76,6 +78,8 @@ type Handler struct {
 	Config
 	mux     *http.ServeMux
 	signers signers
+	// pending counts the builds that run or wait.
+	pending turns.Counts
 }
 
 // New registers every route.
@@ -109,7 +113,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 type route func(w http.ResponseWriter, r *http.Request) error
 
 func (h *Handler) handle(pattern string, serve route) {
-	h.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+	h.register(pattern, func(w http.ResponseWriter, r *http.Request) {
 		if err := serve(w, r); err != nil {
 			h.writeError(w, r, err)
 		}
@@ -123,6 +127,7 @@ func (h *Handler) control(pattern string, serve func(*client, http.ResponseWrite
 		if err != nil {
 			return err
 		}
+		audit.Note(r.Context(), "tag", templateName(r.PathValue("template")))
 		if err = serve(c, w, r); errors.Is(err, fleet.ErrPaused) {
 			return refuse(http.StatusConflict, "%v", errPaused)
 		}

@@ -91,6 +91,10 @@ func serve(t *testing.T, backend service.Service, withTokens bool) caller {
 		require.NoError(t, settings.Tokens.Add(narrow, tokens.Grant{Tenant: "alice", Sandboxes: []string{"default"}}))
 		require.NoError(t, settings.Tokens.Add(bob, tokens.Grant{Tenant: "bob"}))
 	}
+	return serveWith(t, settings)
+}
+
+func serveWith(t *testing.T, settings httpapi.Config) caller {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(context.Background())

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+
+	"github.com/sandq/sandq/internal/audit"
 )
 
 // jsonCodec lets Connect carry plain structs. The SDKs speak only protobuf's JSON
@@ -49,6 +51,7 @@ func (h *Handler) rpcError(ctx context.Context, err error) error {
 		return timedOut()
 	}
 	answer := h.refusalFor(ctx, err)
+	audit.Fail(ctx, answer.Status) // a stream has the status 200 even so
 	if code, known := codes[answer.Status]; known {
 		return connect.NewError(code, answer)
 	}
@@ -84,7 +87,7 @@ var followers = []string{"/process.Process/Start", "/process.Process/Connect"}
 
 // rpc checks the caller before Connect reads anything.
 func (h *Handler) rpc(procedure string, method http.Handler) {
-	h.mux.HandleFunc("POST "+procedure, func(w http.ResponseWriter, r *http.Request) {
+	h.register("POST "+procedure, func(w http.ResponseWriter, r *http.Request) {
 		call, err := h.admitRPC(r)
 		if err != nil {
 			_ = connect.NewErrorWriter(rpcOptions).Write(w, r, h.rpcError(r.Context(), err))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/fleet"
 )
 
@@ -65,7 +66,12 @@ func (h *Handler) sandboxBySignature(r *http.Request) (*sandbox, error) {
 			return nil, err
 		}
 		for _, one := range all {
+			if one.sandbox.grant.Revoked() { // since it was listed
+				continue
+			}
 			if subtle.ConstantTimeCompare([]byte(signature(path, operation, user, one.token, expiry)), given) == 1 {
+				tokens.Accept(r.Context(), one.sandbox.grant)
+				audit.NotePlace(r.Context(), &one.sandbox.session)
 				return one.sandbox, nil
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/build"
 	"github.com/sandq/sandq/internal/fleet"
 	"github.com/sandq/sandq/internal/service"
@@ -64,6 +65,7 @@ func (h *Handler) uploadForBuild(w http.ResponseWriter, r *http.Request) error {
 	if expires, _ := strconv.ParseInt(query.Get("expires"), 10, 64); grant == nil || time.Now().Unix() > expires {
 		return refuse(http.StatusUnauthorized, "the upload's address is wrong, or has expired; ask for another")
 	}
+	tokens.Accept(ctx, grant)
 	c := &client{Handler: h, grant: grant}
 	base, err := c.template(ctx, baseTemplate)
 	if err != nil {

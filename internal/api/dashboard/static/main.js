@@ -11,10 +11,11 @@ import { jobs } from "./views/jobs.js";
 import { overview } from "./views/overview.js";
 import { session } from "./views/session.js";
 import { sessions } from "./views/sessions.js";
+import { usage } from "./views/usage.js";
 import { workers } from "./views/workers.js";
 
 const REFRESH_MS = 2000;
-const VIEWS = new Map(Object.entries({ overview, jobs, job, batches, sessions, session, workers, containers, logs }));
+const VIEWS = new Map(Object.entries({ overview, jobs, job, batches, sessions, session, usage, workers, containers, logs }));
 const PARENTS = { job: "jobs", session: "sessions", logs: "containers" };
 const REFUSALS = { 401: "The server does not know that token.", 403: "That token is not an operator's." };
 

@@ -70,12 +70,15 @@ function confirmed(question, label) {
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }));
 }
 
-// action is a button that asks before it calls a route. It reports the outcome in an "acted" event.
-export function action(label, question, method, route, params) {
+// button asks before it does its work, and reports the outcome in an "acted" event. target says what the work is about.
+export function button(label, question, target, work) {
   const click = async () => {
     if (!(await confirmed(question, label))) return;
-    const error = await call(method, route, params).then(() => null, (error) => error);
+    const error = await work().then(() => null, (error) => error);
     dispatchEvent(new CustomEvent("acted", { detail: error }));
   };
-  return html("button", { class: "danger", "data-target": href(route, params), click }, label);
+  return html("button", { class: "danger", "data-target": target, click }, label);
 }
+
+// action is a button that calls one route.
+export const action = (label, question, method, route, params) => button(label, question, href(route, params), () => call(method, route, params));
