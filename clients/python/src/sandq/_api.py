@@ -33,7 +33,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
 # The most that one attempt counts against retry_seconds. A longer one was waiting for its job, not for an outage.
 LONGEST_CHARGE = 5.0
 # Error codes that are not retried despite their retryable HTTP status, since the condition may never clear.
-FINAL_CODES = ("busy", "no_room")
+FINAL_CODES = ("busy", "no_room", "quota")
 BINARY = (bytes, bytearray)
 
 # A private generator, so that retries do not disturb a caller that has seeded the random module.

@@ -18,6 +18,7 @@ from ._records import ImageStatus, SessionInfo, Snapshot
 from ._results import Result
 from ._score import Completion, Score, score
 from ._session import SessionAPI
+from ._usage import TenantUsage, usage
 
 T = TypeVar("T")
 
@@ -73,6 +74,10 @@ class AsyncClient(AsyncBuilds):
 
     async def sessions(self, labels: Mapping[str, str] | None = None) -> list[SessionInfo]:
         return await self._drive(_fleet.sessions(self._api, labels))
+
+    async def usage(self, days: int = 30) -> TenantUsage:
+        """Says what the tenant has used in so many days of UTC, up to today, and what it holds now."""
+        return await self._drive(usage(self._api, days))
 
     async def snapshots(self) -> list[Snapshot]:
         return await self._drive(_fleet.snapshots(self._api))

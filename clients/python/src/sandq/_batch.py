@@ -49,7 +49,8 @@ class Batch:
         except (TypeError, ValueError) as error:  # it has no JSON form
             result = _unrun(job, "rejected", str(error))
         except APIError as error:
-            status = "rejected" if error.field == "sandbox" else STATUS_OF_REFUSAL.get(error.status)
+            refused = error.field == "sandbox" or error.code == "quota"
+            status = "rejected" if refused else STATUS_OF_REFUSAL.get(error.status)
             if status is None:
                 raise
             result = _unrun(job, status, error.message)

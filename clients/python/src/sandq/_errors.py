@@ -36,6 +36,10 @@ class NotFoundError(APIError):
     """There is no such session, job, process or file."""
 
 
+class QuotaError(APIError):
+    """The tenant is at a limit of its token, which `field` names, such as "max_sessions"."""
+
+
 class OutputLostError(SandqError):
     """Some of a process's output was dropped before anybody read it."""
 
@@ -65,6 +69,8 @@ def refusal(response: httpx.Response) -> APIError:
         message = "the server needs a token that it knows: pass token= or set SANDQ_TOKEN"
     if code == "permission_denied":  # a file's, not the token's
         return APIError(message, status, field, code)
+    if code == "quota":
+        return QuotaError(message, status, field, code)
     error = {401: AuthError, 403: AuthError, 404: NotFoundError}.get(status, APIError)(message, status, field, code)
     error.value = value
     return error

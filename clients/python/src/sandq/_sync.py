@@ -19,6 +19,7 @@ from ._results import Result
 from ._score import Completion, Score, score
 from ._session import SessionAPI
 from ._sync_handles import Job, Session
+from ._usage import TenantUsage, usage
 
 T = TypeVar("T")
 
@@ -89,6 +90,10 @@ class Client(Builds):
     def sessions(self, labels: Mapping[str, str] | None = None) -> list[SessionInfo]:
         """Lists the tenant's sessions, or those that have all of the labels."""
         return self._drive(_fleet.sessions(self._api, labels))
+
+    def usage(self, days: int = 30) -> TenantUsage:
+        """Says what the tenant has used in so many days of UTC, up to today, and what it holds now."""
+        return self._drive(usage(self._api, days))
 
     def snapshots(self) -> list[Snapshot]:
         return self._drive(_fleet.snapshots(self._api))
