@@ -76,6 +76,7 @@ func TestEveryJobGetsOneResultWhateverFails(t *testing.T) {
 	schedule := shuffled(jobFaults, random)
 
 	// Each fault has its share of the jobs, and strikes when a quarter of them are done.
+	compared, written := 0, map[time.Time]int{}
 	for round, fault := range schedule {
 		first, end := round*totalJobs/len(schedule), (round+1)*totalJobs/len(schedule)
 		ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
@@ -91,9 +92,15 @@ func TestEveryJobGetsOneResultWhateverFails(t *testing.T) {
 		fault.strike(d, random.IntN(len(d.workers)), random)
 		require.NoError(t, <-fed)
 		cancel()
+		// A long run outlasts Redis's results and counts. A round later, a second result has had time to come.
+		d.compareStored(results[compared:first])
+		d.countWritten(written)
+		compared = first
 	}
 
-	d.checkResults(results, len(schedule))
+	d.compareStored(results[compared:])
+	d.countWritten(written)
+	d.checkResults(results, len(schedule), written)
 	d.checkMarks(list, results)
 	d.checkNothingIsLeft()
 }
@@ -116,7 +123,33 @@ func (d *deployment) feed(ctx context.Context, list []jobs.Job, results []jobs.R
 	return waiters.Wait()
 }
 
-func (d *deployment) checkResults(results []jobs.Result, faults int) {
+// compareStored checks that Redis has the results that the client got, and then frees them.
+func (d *deployment) compareStored(results []jobs.Result) {
+	var readers errgroup.Group
+	readers.SetLimit(16)
+	refs := make([]fleet.Ref, len(results))
+	for i, result := range results {
+		refs[i] = fleet.JobRef("", result.ID)
+		readers.Go(func() error {
+			stored, err := d.store.Job(d.t.Context(), refs[i])
+			assert.Equal(d.t, &result, stored.Result, "job %s has had a second result", result.ID)
+			return err
+		})
+	}
+	require.NoError(d.t, readers.Wait())
+	require.NoError(d.t, d.store.Shrink(d.t.Context(), refs))
+}
+
+// countWritten updates how many results Redis has written in each interval.
+func (d *deployment) countWritten(written map[time.Time]int) {
+	samples, err := d.store.Samples(d.t.Context(), store.StatsHistory/2)
+	require.NoError(d.t, err)
+	for _, sample := range samples {
+		written[sample.Start] = sample.Jobs
+	}
+}
+
+func (d *deployment) checkResults(results []jobs.Result, faults int, written map[time.Time]int) {
 	t, counts, repeated := d.t, map[jobs.Status]int{}, 0
 	for n, result := range results {
 		counts[result.Status]++
@@ -126,20 +159,15 @@ func (d *deployment) checkResults(results []jobs.Result, faults int) {
 		} else {
 			t.Logf("job %d: %s: %s", n, result.Status, result.Error)
 		}
-		stored, err := d.store.Job(t.Context(), fleet.JobRef("", strconv.Itoa(n)))
-		require.NoError(t, err)
-		assert.Equal(t, &result, stored.Result, "job %d has had a second result", n)
 	}
 	t.Logf("%v; %d ran again", counts, repeated)
 	assert.LessOrEqual(t, counts[jobs.Lost]+counts[jobs.Error], 4*faults, "a fault costs at most the jobs that it catches running")
 
-	samples, err := d.store.Samples(t.Context(), store.StatsHistory)
-	require.NoError(t, err)
-	written := 0
-	for _, sample := range samples {
-		written += sample.Jobs
+	total := 0
+	for _, count := range written {
+		total += count
 	}
-	assert.Equal(t, len(results), written, "results written")
+	assert.Equal(t, len(results), total, "results written")
 }
 
 func (d *deployment) checkMarks(list []jobs.Job, results []jobs.Result) {
