@@ -65,7 +65,8 @@ func TestTheSidecarOutlivesTheDrainAndOpensNoPort(t *testing.T) {
 	pod := variant(t, "sidecar").pod("worker").Spec
 	assert.Contains(t, pod.Containers[0].Args, "--drain-seconds=600")
 	assert.Contains(t, pod.Containers[0].Args, "--move-seconds=300")
-	assert.EqualValues(t, 930, *pod.TerminationGracePeriodSeconds)
+	assert.Contains(t, pod.Containers[0].Args, "--successor-seconds=180")
+	assert.EqualValues(t, 1110, *pod.TerminationGracePeriodSeconds)
 	assert.True(t, *pod.Containers[0].SecurityContext.RunAsNonRoot)
 	engine := pod.InitContainers[0]
 	assert.Equal(t, core.ContainerRestartPolicyAlways, *engine.RestartPolicy)
@@ -101,26 +102,70 @@ func TestOnlyAChangeOfSettingsRestartsWorkers(t *testing.T) {
 	assert.NotEqual(t, before, annotations("--set", "sandboxes.default.max_scopes=3"))
 }
 
+func TestAChangeOfTokensRestartsNoServer(t *testing.T) {
+	server := func(token string) *core.PodTemplateSpec {
+		return render(t, "sandq", "--set", "serve.tokens[0].tenant=acme,serve.tokens[0].token="+token).pod("serve")
+	}
+	assert.Equal(t, server("before"), server("after"))
+}
+
+func TestOCIIsOneContainerThatIsNotPrivileged(t *testing.T) {
+	const annotation = "container.apparmor.security.beta.kubernetes.io/worker"
+	pod := variant(t, "oci").pod("worker")
+	require.Len(t, slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), 1)
+	worker := pod.Spec.Containers[0]
+	assert.Nil(t, worker.SecurityContext.Privileged)
+	assert.False(t, *pod.Spec.AutomountServiceAccountToken)
+	assert.Equal(t, "1536Mi", worker.Resources.Requests.StorageEphemeral().String())
+
+	// Kubernetes 1.29 has only the annotation.
+	assert.Equal(t, "unconfined", pod.Annotations[annotation])
+	assert.Nil(t, worker.SecurityContext.AppArmorProfile)
+	pod = render(t, "sandq", "--set", "engine=oci", "--kube-version", "1.30.0").pod("worker")
+	assert.NotContains(t, pod.Annotations, annotation)
+	assert.NotNil(t, pod.Spec.Containers[0].SecurityContext.AppArmorProfile)
+}
+
+func TestTheImagesLimitFollowsThePodsStorage(t *testing.T) {
+	for values, want := range map[string][]string{
+		"engine=docker":              {"--image-disk=19327352832"},
+		"docker.sidecar.storage=10G": {"--image-disk=6000000000"},
+		"engine=oci,oci.storage=1.5Ti,worker.imageDiskPercent=50": {"--image-disk=824633720832"},
+		"worker.env[0].name=SANDQ_IMAGE_DISK":                     {},
+		"docker.mode=socket":                                      {},
+	} {
+		args := render(t, "sandq", "--set", values).pod("worker").Spec.Containers[0].Args
+		args = slices.DeleteFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "--image-disk") })
+		assert.Equal(t, want, args, values)
+	}
+}
+
 func TestTheLongestReleaseNameGivesValidNames(t *testing.T) {
 	for _, object := range render(t, strings.Repeat("a", 53)) {
+		if _, isClaim := object.(*core.PersistentVolumeClaim); isClaim { // its name is in no label, and may be longer
+			continue
+		}
 		assert.Empty(t, validation.IsDNS1035Label(object.GetName()+"-0123456789"))
 	}
 }
 
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
-		"worker.replica=3":                      "replica",
-		"worker.concurrency=0":                  "concurrency",
-		"worker.memoryAllowance=lots":           "memoryAllowance",
-		"docker.mode=podman":                    "mode",
-		"docker.mode=remote":                    "docker.remote.host",
-		"redis.bundled=false":                   "set redis.url or existingSecret",
-		"redis.url=redis://redis.example.com":   "set redis.bundled to false",
-		"redis.password=a/b":                    "password",
-		"existingSecret=own,serve.token=secret": "leave those empty",
-		"autoscaling.mode=keda":                 "prometheusURL",
-		"autoscaling.minReplicas=0":             "minReplicas",
-		"autoscaling.minReplicas=11":            "above maxReplicas",
+		"worker.replica=3":              "replica",
+		"worker.concurrency=0":          "concurrency",
+		"worker.memoryAllowance=lots":   "memoryAllowance",
+		"docker.mode=podman":            "mode",
+		"docker.mode=remote":            "docker.remote.host",
+		"engine=oci,docker.mode=socket": "leave docker.mode out",
+		"worker.rollout.maxSurge=0%,worker.rollout.maxUnavailable=0": "above 0",
+		"worker.hostPath=images":                                     "hostPath",
+		"redis.bundled=false":                                        "set redis.url or existingSecret",
+		"redis.url=redis://redis.example.com":                        "set redis.bundled to false",
+		"redis.password=a/b":                                         "password",
+		"existingSecret=own,serve.token=secret":                      "leave those empty",
+		"autoscaling.mode=keda":                                      "prometheusURL",
+		"autoscaling.minReplicas=0":                                  "minReplicas",
+		"autoscaling.minReplicas=11":                                 "above maxReplicas",
 	} {
 		output, err := helm(t, "template", "sandq", "--set", values)
 		if assert.Error(t, err, values) {
@@ -141,6 +186,9 @@ func TestEveryPodOfOursCanWriteToTmpAndOnlyRootKeepsCapabilities(t *testing.T) {
 			var kept []core.Capability
 			if *container.SecurityContext.RunAsUser == 0 {
 				kept = []core.Capability{"CHOWN", "DAC_OVERRIDE"}
+			}
+			if name == "oci" && component == "worker" {
+				continue // make test-cluster checks what it has
 			}
 			assert.Equal(t, kept, container.SecurityContext.Capabilities.Add)
 		}

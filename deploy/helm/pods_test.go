@@ -44,7 +44,7 @@ func (r release) files(volume core.Volume) map[string]string {
 }
 
 // start runs a pod's container as a process, with the chart's arguments, variables and
-// files. Mounts move to temporary folders, ports to loopback, and Docker is this machine's.
+// files. Mounts move to temporary folders, ports to loopback, and the engine is the tests'.
 func (r release) start(t *testing.T, component, redisAddr string, overrides ...string) testenv.Client {
 	pod, address := r.pod(component).Spec, testenv.FreeAddr(t)
 	container := pod.Containers[0]
@@ -67,11 +67,14 @@ func (r release) start(t *testing.T, component, redisAddr string, overrides ...s
 			require.NotEmpty(t, value, "no secret has %s", variable.Name)
 		}
 		moves = append(moves, "$("+variable.Name+")", value)
-		if !strings.HasPrefix(variable.Name, "DOCKER_") {
+		if !strings.HasPrefix(variable.Name, "DOCKER_") && !strings.HasPrefix(variable.Name, "SANDQ_ENGINE") {
 			settings = append(settings, variable.Name+"="+value)
 		}
 	}
 	program, args := container.Command[0], container.Command[1:]
+	if program == "sh" { // start-engine.sh needs a pod, so make test-cluster runs it
+		program, args = args[len(args)-1], nil
+	}
 	for _, arg := range container.Args {
 		args = append(args, strings.NewReplacer(moves...).Replace(arg))
 	}

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +16,7 @@ import (
 	core "k8s.io/api/core/v1"
 	networking "k8s.io/api/networking/v1"
 	policy "k8s.io/api/policy/v1"
+	rbac "k8s.io/api/rbac/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
@@ -59,6 +61,8 @@ type (
 func emptyObject(kind meta.TypeMeta) meta.Object {
 	return map[string]meta.Object{
 		"v1 ConfigMap": &core.ConfigMap{}, "v1 Secret": &core.Secret{}, "v1 Service": &core.Service{},
+		"v1 ServiceAccount": &core.ServiceAccount{}, "v1 PersistentVolumeClaim": &core.PersistentVolumeClaim{},
+		"rbac.authorization.k8s.io/v1 Role": &rbac.Role{}, "rbac.authorization.k8s.io/v1 RoleBinding": &rbac.RoleBinding{},
 		"apps/v1 Deployment": &apps.Deployment{}, "apps/v1 StatefulSet": &apps.StatefulSet{},
 		"policy/v1 PodDisruptionBudget":           &policy.PodDisruptionBudget{},
 		"networking.k8s.io/v1 NetworkPolicy":      &networking.NetworkPolicy{},
@@ -70,7 +74,7 @@ func emptyObject(kind meta.TypeMeta) meta.Object {
 
 func helm(t *testing.T, args ...string) (string, error) {
 	program := testenv.Output(t, filepath.Join(testenv.Root(), "scripts", "tool.sh"), "helm")
-	output, err := exec.Command(program, append(args, "--kube-version", "1.29.0", "--namespace", "jobs")...).CombinedOutput()
+	output, err := exec.Command(program, slices.Insert(args, 1, "--kube-version", "1.29.0", "--namespace", "jobs")...).CombinedOutput()
 	return string(output), err
 }
 

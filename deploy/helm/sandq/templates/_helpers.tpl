@@ -28,11 +28,13 @@ labels:
 
 {{- define "sandq.pod" -}}
 {{- $ := first . -}}
-automountServiceAccountToken: false
+{{- $isRanker := eq (last .) "ranker" -}}
+{{- $placedAs := $isRanker | ternary ($.Values.serve.enabled | ternary "serve" "worker") (last .) -}}
+automountServiceAccountToken: {{ $isRanker }}
 # A Service named sandq-something would otherwise set SANDQ_* variables.
 enableServiceLinks: false
 imagePullSecrets: {{ toJson $.Values.imagePullSecrets }}
-{{- range $key, $value := pick (get $.Values (last .)) "nodeSelector" "tolerations" "affinity" }}
+{{- range $key, $value := pick (get $.Values $placedAs) "nodeSelector" "tolerations" "affinity" }}
 {{ $key }}: {{ toJson $value }}
 {{- end }}
 topologySpreadConstraints:
@@ -56,10 +58,14 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* What the containers of worker and serve share. /healthz does not depend on Redis or Docker. */}}
-{{- define "sandq.container" -}}
+{{- define "sandq.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* What the containers of worker and serve share. /healthz does not depend on Redis or the engine. */}}
+{{- define "sandq.container" -}}
+{{ include "sandq.image" . }}
 ports: [{name: http, containerPort: 8080}]
 # Longer than --wait-seconds, during which a server does not listen.
 startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 180}
@@ -94,4 +100,27 @@ readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 5, period
 {{/* Takes (list podAnnotations settings...): pods restart when a setting that they read at start changes. */}}
 {{- define "sandq.annotations" -}}
 {{- merge (dict "checksum/settings" (toJson (rest .) | sha256sum)) (first .) | toJson -}}
+{{- end }}
+
+{{/* Where containers run: oci, sidecar, socket or remote. */}}
+{{- define "sandq.mode" -}}
+{{- eq .Values.engine "oci" | ternary "oci" .Values.docker.mode -}}
+{{- end }}
+
+{{/* Takes a quantity that the schema has checked, such as 1.5Gi. */}}
+{{- define "sandq.bytes" -}}
+{{- $units := dict "M" 1e6 "G" 1e9 "T" 1e12 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- mulf (regexFind "^[0-9.]+" .) (get $units (regexFind "[A-Za-z]+$" .)) | int64 -}}
+{{- end }}
+
+{{/* The name that the StatefulSet gives its claim. */}}
+{{- define "sandq.redisClaim" -}}
+data-{{ include "sandq.name" . }}-redis-0
+{{- end }}
+
+{{/* Not empty if Redis has a claim that no release owns, which Helm would refuse to change. */}}
+{{- define "sandq.redisClaimIsForeign" -}}
+{{- with lookup "v1" "PersistentVolumeClaim" .Release.Namespace (include "sandq.redisClaim" .) -}}
+{{- if not (dig "metadata" "annotations" "meta.helm.sh/release-name" "" .) }}{{ .spec.resources.requests.storage }}{{ end -}}
+{{- end -}}
 {{- end }}

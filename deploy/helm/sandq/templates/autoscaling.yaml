@@ -2,7 +2,7 @@
 {{- $target := printf "%s-worker" (include "sandq.name" .) }}
 {{- /* Workers wanted = demand / this. */}}
 {{- $perWorker := divf (mul .Values.worker.concurrency $scaling.targetPercent) 100 | toString | quote }}
-{{- /* One at a time, since a worker that goes takes its sessions' state with it. */}}
+{{- /* One at a time, since a worker that goes must move its sessions to the others. */}}
 {{- $scaleDown := dict "stabilizationWindowSeconds" $scaling.scaleDownSeconds "policies" (list (dict "type" "Pods" "value" 1 "periodSeconds" 60)) }}
 {{- if eq $scaling.mode "hpa" }}
 apiVersion: autoscaling/v2

@@ -8,6 +8,7 @@
 {{- if .Values.serve.enabled }}{{ $_ := set $peers "serve" $policy.serveFrom }}{{ end }}
 {{- if .Values.redis.bundled }}
 {{- $own := list (include "sandq.peer" (list . "worker") | fromJson) (include "sandq.peer" (list . "serve") | fromJson) }}
+{{- if .Values.ranker.enabled }}{{ $own = append $own (include "sandq.peer" (list . "ranker") | fromJson) }}{{ end }}
 {{- $_ := set $peers "redis" (concat $own ($policy.redisFrom | default list)) }}
 {{- end }}
 {{- range $component, $from := $peers }}

@@ -1,6 +1,21 @@
 {{- if .Values.redis.bundled }}
 {{- $self := list . "redis" }}
 {{- $redis := .Values.redis }}
+{{- $claim := dict "accessModes" (list "ReadWriteOnce") "resources" (dict "requests" (dict "storage" $redis.storage)) }}
+{{- with $redis.storageClass }}{{ $_ := set $claim "storageClassName" . }}{{ end }}
+{{- if not (include "sandq.redisClaimIsForeign" .) }}
+{{- /* A claim can grow, while a StatefulSet's template for it cannot change. */}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  {{- set (include "sandq.metadata" $self | fromYaml) "name" (include "sandq.redisClaim" .) | toYaml | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
+spec: {{ toJson $claim }}
+---
+{{- end }}
+{{- with lookup "apps/v1" "StatefulSet" .Release.Namespace (printf "%s-redis" (include "sandq.name" .)) }}
+{{- $claim = pick (first .spec.volumeClaimTemplates).spec "accessModes" "resources" "storageClassName" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata: {{- include "sandq.metadata" $self | nindent 2 }}
@@ -41,10 +56,5 @@ spec:
           volumeMounts: [{name: data, mountPath: /data}]
   volumeClaimTemplates:
     - metadata: {name: data}
-      spec:
-        accessModes: [ReadWriteOnce]
-        resources: {requests: {storage: {{ $redis.storage }}}}
-        {{- with $redis.storageClass }}
-        storageClassName: {{ quote . }}
-        {{- end }}
+      spec: {{ toJson $claim }}
 {{- end }}

@@ -22,7 +22,7 @@ spec:
   template:
     metadata:
       labels: {{- include "sandq.selector" $self | nindent 8 }}
-      annotations: {{ include "sandq.annotations" (list $serve.podAnnotations $serve.token $serve.tokens .Values.redis.url .Values.redis.password) }}
+      annotations: {{ include "sandq.annotations" (list $serve.podAnnotations $serve.token .Values.redis.url .Values.redis.password) }}
     spec:
       {{- include "sandq.pod" $self | nindent 6 }}
       terminationGracePeriodSeconds: {{ add $serve.drainSeconds 30 }}
@@ -38,6 +38,9 @@ spec:
             {{- if $tokens }}
             - --tokens-file=/etc/tokens/tokens.yaml
             {{- end }}
+            {{- if $serve.auditLog }}
+            - --audit-log=-
+            {{- end }}
             {{- range $serve.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -50,6 +53,7 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             {{- if $tokens }}
+            {{- /* The whole folder, since the kubelet does not update a subPath. */}}
             - {name: tokens, mountPath: /etc/tokens, readOnly: true}
             {{- end }}
             {{- if .Values.redis.tlsSecret }}
