@@ -9,10 +9,10 @@ export SANDQ_TEST_BINARIES = $(CURDIR)/bin
 # These start first, so that the run does not end with one of them alone.
 SLOW_FIRST = ./pool ./test/chaos ./sandbox ./test/e2e
 
-.PHONY: help build dist supervisor demo test test-all test-long test-docker test-user test-engines test-slurm chaos helm-test fuzz lint bench services
+.PHONY: help build dist supervisor demo test test-all test-long test-docker test-user test-engines test-slurm test-cluster chaos helm-test fuzz lint bench services
 
 help: ## List the targets
-	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
 
 build: ## Build bin/sandq, bin/enqueue and bin/worker
 	go build -o bin/ ./cmd/...
@@ -49,6 +49,9 @@ test-user: services ## Run the tests of containers on oci, as an ordinary user w
 
 test-slurm: ## Run examples/slurm on a Slurm of two nodes on loopback; needs root
 	scripts/slurm.sh
+
+test-cluster: ## Test the chart on a Kubernetes of one node, which it builds first; needs root
+	test/cluster/cluster.sh test $(TEST_FLAGS)
 
 chaos: services ## Run 100,000 jobs, and 10,000 operations on sessions, while everything fails
 	$(GO_TEST) -timeout 2h -tags chaos -count 1 -v ./test/chaos

@@ -8,12 +8,12 @@ golangci_lint=$(scripts/tool.sh golangci-lint)
 
 set -x
 go mod tidy -diff
-go vet -tags long,chaos,engines ./...
+go vet -tags long,chaos,engines,cluster ./...
 GOOS=darwin go build ./cmd/...
 go run ./internal/supervisor/rebuild -check
 "$golangci_lint" run
 (cd deploy/helm && go vet ./... && "$golangci_lint" run)
-shellcheck scripts/*.sh internal/eval/swebench/apply.sh test/engines/*.sh examples/rollouts/run.sh examples/slurm/score.sbatch .ci/run
+shellcheck scripts/*.sh internal/eval/swebench/apply.sh test/{engines,cluster}/*.sh deploy/helm/sandq/files/*.sh examples/rollouts/run.sh examples/slurm/score.sbatch .ci/run
 # Debian's copies, which see the packages installed above.
 /usr/bin/flake8
 /usr/bin/mypy --strict --python-version 3.8 internal/supervisor/python/{main,cells,compile_library}.py
