@@ -124,17 +124,17 @@ func (r *release) sessionsOn(t require.TestingT, host string) int {
 	return workers[found].Scopes
 }
 
-// upgradeWithNoRoom first has the worker ask for over half of the node. The next pod can then start only once
+// upgradeWithNoRoom first has the worker ask for over half of the node's memory. The next pod can then start only once
 // this one has gone, and must find the sessions in its folder.
 func (s *scenario) upgradeWithNoRoom(resources string) func(*testing.T) {
 	return func(t *testing.T) {
 		node := read[struct {
-			Status struct{ Allocatable struct{ CPU string } }
+			Status struct{ Allocatable struct{ Memory string } }
 		}](t, "/api/v1/nodes/node")
-		var cores int
-		_, err := fmt.Sscan(node.Status.Allocatable.CPU, &cores)
+		var kibibytes int
+		_, err := fmt.Sscanf(node.Status.Allocatable.Memory, "%dKi", &kibibytes)
 		require.NoError(t, err)
-		large := fmt.Sprintf(resources, fmt.Sprintf("{requests: {cpu: %dm}}", 510*cores))
+		large := fmt.Sprintf(resources, fmt.Sprintf("{requests: {memory: %dKi}}", kibibytes/2+1))
 		s.replaceAll("{worker: {successorSeconds: 20, rollout: {maxSurge: 25%}}, " + large + "}")(t)
 
 		s.upgrade(t, "worker: {drainSeconds: 100}")

@@ -93,7 +93,13 @@ check() {
 
 run() { docker exec --interactive "$name" "$@"; }
 
+# On cgroup v1, the processes of a paused session do not die until they are thawed.
+thaw() {
+	docker exec "$name" find /sys/fs/cgroup/freezer/ -name freezer.state -exec sh -c 'echo THAWED >"$1"' - {} ';' 2>/dev/null || true
+}
+
 down() {
+	thaw
 	docker rm --force --volumes "$name" >/dev/null
 	docker rmi "$name:local" >/dev/null
 }

@@ -50,6 +50,9 @@ func newRelease(t *testing.T) *release {
 		}
 		_, _ = try("", "kubectl", "uncordon", "node")
 		_, _ = try("", "kubectl", "-n", r.namespace, "delete", "hpa,deployments,replicasets,statefulsets", "--all", "--cascade=orphan")
+		// On cgroup v1, the processes of a paused session do not die until they are thawed.
+		_, _ = try("", "find", "/sys/fs/cgroup/freezer/", "-name", "freezer.state",
+			"-exec", "sh", "-c", `echo THAWED >"$1"`, "-", "{}", ";")
 		_, _ = try("", "kubectl", "-n", r.namespace, "delete", "pods", "--all", "--grace-period=1")
 	})
 	return r

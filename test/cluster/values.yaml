@@ -6,7 +6,7 @@ sandboxes:
   machine: {image: *python, profile: machine, spares: 0, max_scopes: 4}
 worker:
   concurrency: 2
-  resources: {requests: {cpu: 10m}}
+  resources: {requests: {cpu: 100m}}
   # The registry's certificate.
   env: [{name: SSL_CERT_FILE, value: /etc/registry-ca}]
   volumes: [{name: registry-ca, hostPath: {path: /run/cluster/cert}}]
@@ -17,7 +17,7 @@ docker:
     image: localhost/tools:1
     extraArgs: [--insecure-registry=10.244.0.1:5000]
     resources: {requests: {cpu: 100m, memory: 512Mi}}
-redis: {image: "localhost/tools:1", storage: 1Gi, storageClass: local, resources: {requests: {cpu: 50m, memory: 256Mi}}}
+redis: {image: "localhost/tools:1", storage: 1Gi, storageClass: local, resources: {requests: {cpu: 200m, memory: 256Mi}}}
 serve: {resources: {requests: {cpu: 50m, memory: 128Mi}}}
 networkPolicy:
   # The tests call from the node, as an ingress controller on its network would.
