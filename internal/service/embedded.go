@@ -25,11 +25,12 @@ type Embedded struct {
 	defined *config.Config
 	slots   int
 	// These stand in for what Redis would remember and count.
-	ledger       *ledger
-	inFlight     turns.Counts
-	starting     startingSessions
-	spending     localSpending
-	stopMetering context.CancelFunc
+	ledger   *ledger
+	inFlight turns.Counts
+	starting startingSessions
+	spending localSpending
+	// beginMetering is called for each job that counts in usage, and acts once.
+	beginMetering, stopMetering func()
 	// background has the goroutines that wait for jobs which may outlast their callers.
 	background sync.WaitGroup
 }
@@ -49,7 +50,7 @@ func OpenEmbedded(ctx context.Context, defined *config.Config, settings pool.Con
 	e.router, e.locks = waking{e, e}, e
 	metering, stop := context.WithCancel(context.Background())
 	e.stopMetering = stop
-	e.background.Go(func() { e.keepMetering(metering) })
+	e.beginMetering = sync.OnceFunc(func() { e.background.Go(func() { e.keepMetering(metering) }) })
 	return e, nil
 }
 

@@ -89,6 +89,7 @@ func (e *Embedded) start(ctx context.Context, request *Request) (admit.Pending, 
 		leaveJobs()
 		return nil, err
 	}
+	e.beginMetering()
 	counted := &countedJob{pending, make(chan struct{})}
 	tenant, scope, startOnly := caller.Tenant, job.Scope, job.StartOnly
 	e.background.Go(func() {
