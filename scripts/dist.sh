@@ -34,6 +34,11 @@ sed -i.old "s/^version = .*/version = \"$wheel_version\"/" "$work/pyproject.toml
 }
 "$helm" package deploy/helm/sandq --version "$version" --app-version "$version" --destination bin/release
 
+# Unlike the archives, the image has all three programs.
+CGO_ENABLED=0 GOOS=linux go build -trimpath -o "$work/programs/" \
+	-ldflags "-s -w -X github.com/sandq/sandq/internal/cli.version=v$version" ./cmd/...
+scripts/release-image.sh "$version" "$work/programs" "bin/release/sandq_${version}_image_$(go env GOARCH).tar"
+
 SANDQ_VERSION=$version "$goreleaser" release --clean --skip=publish --parallelism 1 --timeout 2h "${mode[@]}"
 mkdir dist
 mv bin/release/* bin/goreleaser/{*.tar.gz,*.deb,checksums.txt} dist

@@ -22,8 +22,8 @@ jobs:
           check-latest: true
       # Building an image from packages needs root here: Ubuntu restricts user namespaces.
       - run: sudo --preserve-env env "PATH=$PATH" make test
+      - run: sudo --preserve-env env "PATH=$PATH" make dist
       - run: sudo chown --recursive "$USER" . "$HOME/go" "$HOME/.cache"
-      - run: make dist
       - name: Publish, with the changelog's newest section as the notes
         env:
           GH_TOKEN: ${{ github.token }}
