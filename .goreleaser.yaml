@@ -1,4 +1,4 @@
-# scripts/dist.sh runs this, once it has put the wheel and the chart in bin/release.
+# scripts/dist.sh runs this, once it has put the wheel, the chart and the image in bin/release.
 version: 2
 project_name: sandq
 dist: bin/goreleaser
@@ -22,14 +22,15 @@ archives:
 nfpms:
   - formats: [deb]
     file_name_template: "{{ .ProjectName }}_{{ .Version }}_{{ .Arch }}"
-    description: Job queue for untrusted code, run in warm Docker containers
+    description: Job queue for untrusted code, run in warm containers
     maintainer: The sandq authors
     license: Apache-2.0
     section: devel
-    recommends: ["docker.io | docker-ce", ca-certificates]
-    suggests: [redis-server]
+    recommends: ["docker.io | docker-ce | runc | crun", ca-certificates]
+    suggests: [redis-server, slirp4netns]
     contents:
       - {src: deploy/deb/sandq-worker.service, dst: /usr/lib/systemd/system/sandq-worker.service}
+      - {src: deploy/deb/sandq-worker-oci.service, dst: /usr/lib/systemd/system/sandq-worker-oci.service}
       - {src: deploy/deb/sandq-serve.service, dst: /usr/lib/systemd/system/sandq-serve.service}
       # It holds the token and Redis's password. systemd reads it as root.
       - {src: deploy/deb/sandq.env, dst: /etc/default/sandq, type: config, file_info: {mode: 0600}}

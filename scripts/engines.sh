@@ -2,7 +2,8 @@
 # usage: engines.sh short|full [SETUP...]
 #
 # Runs tests on other engines, in a virtual machine. test/engines/run.sh has the setups and their tests.
-# TESTS, a regular expression, chooses among those by name.
+# TESTS, a regular expression, chooses among those by name. The setup "deb" installs the package that DEB names, or
+# else builds a release.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -16,6 +17,7 @@ full) packages=(test/engines pool test/deploy) commands=(sandq worker enqueue) i
 	;;
 esac
 shift
+[ "$*" != deb ] || packages=() commands=() images=()
 
 # The machine has no Go and no network, so it gets everything ready-made.
 parcel=$(mktemp -d)
@@ -30,6 +32,10 @@ for kind in "${images[@]}"; do
 	image=$(SANDQ_ENGINE=docker scripts/image.sh "$kind")
 	docker save "$image" >"$parcel/$kind.image"
 done
+if [[ " $* " = *" deb "* || $length/$# = full/0 ]]; then
+	[ -n "${DEB:-}" ] || scripts/dist.sh
+	cp "${DEB:-$(echo dist/sandq_*_amd64.deb)}" "$parcel/sandq.deb"
+fi
 tar -cf "$parcel/source.tar" scripts internal/testenv pool/testdata test/engines test/deploy internal/supervisor/dist \
 	Dockerfile docker-compose.yml deploy/compose go.mod go.sum
 cp test/engines/run.sh "$parcel"

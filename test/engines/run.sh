@@ -4,11 +4,12 @@
 # scripts/engines.sh runs this in the virtual machine, in a folder with the tests
 # and images. ROOT is where the tests were built, and so where they look for files.
 set -euo pipefail
+shopt -s nullglob
 
 root=$1 length=$2 parcel=$PWD
 shift 2
 setups=(docker oci oci-user rootless podman gvisor)
-[ "$length" = short ] || setups+=(oci-crun oci-gvisor gvisor-network lax-docker compose)
+[ "$length" = short ] || setups+=(oci-crun oci-gvisor gvisor-network lax-docker compose deb)
 [ $# = 0 ] || setups=("$@")
 
 # Package pool's differential and verdict tests, and those of the isolation between jobs in one container.
@@ -31,7 +32,7 @@ use() {
 	[[ $1 != oci* ]] || SANDQ_ENGINE=oci
 	runner=()
 	case $1 in
-	docker | compose) configure_docker . ;;
+	docker | compose | deb) configure_docker . ;;
 	oci) SANDQ_RUNTIME=runc ;;
 	oci-crun) SANDQ_RUNTIME=crun ;;
 	oci-gvisor) SANDQ_RUNTIME=runsc ;;
@@ -84,6 +85,12 @@ for setup in "${setups[@]}"; do
 	if [ "$setup" = compose ]; then
 		docker compose version
 		run_tests "$setup" test/deploy Compose
+		continue
+	fi
+	if [ "$setup" = deb ]; then
+		outcome=ok
+		env --unset SANDQ_ENGINE python3 "$root/test/engines/deb.py" "$parcel/sandq.deb" || outcome=FAIL failed=1
+		echo "$outcome: the .deb under systemd"
 		continue
 	fi
 	run_tests "$setup" test/engines
