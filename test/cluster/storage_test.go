@@ -72,14 +72,15 @@ func (r *release) folderVolume(t require.TestingT) volumeUse {
 	return volumeUse{}
 }
 
-func TestAFolderThatWasLeftOverAWeekAgoIsEmptied(t *testing.T) {
+func TestAPodTakesTheFolderWithSessionsAndEmptiesAStaleOne(t *testing.T) {
 	r := newRelease(t)
 	folders := "/var/lib/sandq-pods/" + r.namespace + "/sandq/oci/"
 	run(t, "sh", "-ec", `mkdir -p "$0"; cd "$0"
-		for n in 1 2 3 4; do mkdir -p $n/engine; touch -d '30 days ago' $n/lock $n/engine/file; done
-		touch -d '9 days ago' 1/left; touch -d '6 days ago' 2/left; touch -d '1 day ago' 3/left`, folders)
+		for n in 1 2 3 4 5; do mkdir -p $n/engine; touch -d '30 days ago' $n/lock $n/engine/file; done
+		touch -d '9 days ago' 1/left; touch -d '6 days ago' 2/left; touch -d '1 day ago' 3/left; touch 5/left
+		mkdir -p 3/state/sandq/journal-0; touch 3/state/sandq/journal-0/session.json`, folders)
 	r.upgrade(t, "{worker: {replicas: 1}, serve: {enabled: false}}")
-	eventually(t, "the worker has the last to be left, and the stale one is empty", func(c *assert.CollectT) {
+	eventually(t, "the worker has its folder, and the stale one is empty", func(c *assert.CollectT) {
 		assert.DirExists(c, folders+"3/engine/containers")
 		assert.NoFileExists(c, folders+"1/left")
 	})

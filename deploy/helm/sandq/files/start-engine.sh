@@ -14,11 +14,17 @@ link=/run/engine/folder
 
 take() { mkdir -p "$1" && exec 9>"$1/lock" && flock -n 9 && folder=$1; }
 
-# The folder that was left last comes first, since it may hold sessions that had nowhere to go.
+# First come the folders whose journal has sessions, which had nowhere to go. Then come those that were left last.
+list_used() (
+	cd "$folders"
+	ls -t -- */state/sandq/journal-*/*.json || true
+	ls -t -- */left || true
+	ls -- */lock || true
+)
+
 take_used() {
-	# shellcheck disable=SC2045 # only ls sorts by time, and the names are numbers
-	for file in $(ls -t "$folders"/*/left 2>/dev/null) "$folders"/*/lock; do
-		if [ -e "$file" ] && take "${file%/*}"; then return; fi
+	for number in $(list_used 2>/dev/null | cut -d / -f 1 | uniq); do
+		if take "$folders/$number"; then return; fi
 	done
 	return 1
 }
