@@ -17,7 +17,7 @@ help: ## List the targets
 build: ## Build bin/sandq, bin/enqueue and bin/worker
 	go build -o bin/ ./cmd/...
 
-dist: ## Build a release into dist/: archives, .deb packages, the wheel, the chart and checksums
+dist: ## Build a release into dist/: archives, .deb packages, an image, the wheel, the chart and checksums
 	scripts/dist.sh
 
 supervisor: ## Rebuild the embedded supervisor, after a change to it
@@ -54,7 +54,7 @@ test-cluster: ## Test the chart on a Kubernetes of one node, which it builds fir
 	test/cluster/cluster.sh test $(TEST_FLAGS)
 
 chaos: services ## Run 100,000 jobs, and 10,000 operations on sessions, while everything fails
-	$(GO_TEST) -timeout 2h -tags chaos -count 1 -v ./test/chaos
+	$(GO_TEST) -timeout 2h -tags chaos -count 1 -v ./test/chaos $(TEST_FLAGS)
 
 test-engines: ## Run tests on cgroup v2, rootless Docker, Podman and gVisor, in a virtual machine
 	scripts/engines.sh full $(SETUPS)
