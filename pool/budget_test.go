@@ -1,6 +1,7 @@
 package pool_test
 
 import (
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -47,6 +48,9 @@ print(count)`)))
 		assert.Contains(t, result.Stderr, "No space left")
 	})
 	t.Run("cpu", func(t *testing.T) {
+		if os.Getenv("SANDQ_CGROUPS") == "off" {
+			t.Skip("only a cgroup can cap CPU")
+		}
 		share, err := strconv.ParseFloat(strings.TrimSpace(p.stdout(t, inBatch(python(`
 import time
 start, used = time.monotonic(), time.process_time()
