@@ -91,7 +91,6 @@ func (s *Server) getPort(ctx context.Context, input *portPath) (*reply[ports.Lin
 func (s *Server) servePort(w *pacedWriter, r *http.Request, host ports.Host) {
 	defer w.pace.arm() // a stream may end long after its last write
 	if s.e2b.HasPort(host) {
-		s.e2b.AcceptVisitor(r, host)
 		s.e2b.ServePort(w, r, host)
 		return
 	}

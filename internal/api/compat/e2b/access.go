@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sandq/sandq/internal/api/ports"
 	"github.com/sandq/sandq/internal/api/tokens"
 	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/internal/fleet"
@@ -156,17 +155,6 @@ func (s *sandbox) acceptByID(ctx context.Context) {
 	tokens.Bind(ctx, s.grant)
 	audit.Note(ctx, "owner", s.grant.Tenant)
 	audit.NotePlace(ctx, &s.session)
-}
-
-// AcceptVisitor comes before [Handler.ServePort], which decides whether the request is served.
-func (h *Handler) AcceptVisitor(r *http.Request, host ports.Host) {
-	audit.Note(r.Context(), "port", host.Port)
-	if grant := h.Tokens.FindSigner(trafficSubject(host.ID), r.Header.Get("E2b-Traffic-Access-Token")); grant != nil {
-		tokens.Accept(r.Context(), grant)
-	}
-	if s := h.anyTenantsSandbox(host.ID); s != nil {
-		s.acceptByID(r.Context())
-	}
 }
 
 // anyTenantsSandbox returns nil for an id that no token could have made.

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/sandq/sandq/internal/api/ports"
+	"github.com/sandq/sandq/internal/api/tokens"
+	"github.com/sandq/sandq/internal/audit"
 	"github.com/sandq/sandq/jobs"
 )
 
@@ -105,11 +107,17 @@ func (h *Handler) HasPort(host ports.Host) bool { return sandboxID.MatchString(h
 
 // ServePort answers a request to such a name.
 func (h *Handler) ServePort(w http.ResponseWriter, r *http.Request, host ports.Host) {
+	audit.Note(r.Context(), "port", host.Port)
+	// The request ends with this token. What it opens is decided below.
+	if grant := h.Tokens.FindSigner(trafficSubject(host.ID), r.Header.Get("E2b-Traffic-Access-Token")); grant != nil {
+		tokens.Accept(r.Context(), grant)
+	}
 	s := h.anyTenantsSandbox(host.ID)
 	if s == nil {
 		h.writeError(w, r, errGone)
 		return
 	}
+	s.acceptByID(r.Context())
 	session, err := s.lookUp(r.Context())
 	if err != nil {
 		h.writeError(w, r, err)
