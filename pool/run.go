@@ -75,7 +75,7 @@ func (r *run) fail(ctx context.Context, err error) {
 				"leased sessions fill max_scopes or the memory allowance", r.job.TimeoutSeconds, r.job.Scope)
 	case result.Started:
 		result.Status, result.Error = jobs.Expired, fmt.Sprintf(
-			"timeout_seconds (%v s) ended when the program had run for %.0f ms, "+
+			"timeout_seconds (%v s) ended when the program had run for %.0f ms, with any waits for a CPU: "+
 				"too little to call it slow", r.job.TimeoutSeconds, result.Timing.RunMS)
 	default:
 		result.Status, result.Error = jobs.Expired, fmt.Sprintf(

@@ -92,6 +92,17 @@ func TestAStarvedProgramIsNotTimedOut(t *testing.T) {
 	p.expect(t, jobs.TimedOut, selfStarved)
 }
 
+func TestTheWholeTimeoutIsNoVerdictOnAStarvedProgram(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, "python", func(_ *pool.Config, d *sandbox.Definition) { d.Budget.CPU = 0 })
+	const pin = "import os, time\nos.sched_setaffinity(0, {min(os.sched_getaffinity(0))})\n"
+	// The session's earlier processes are the load. They get the core, since the program asks for the least.
+	p.stdout(t, inSession("s", python(pin+"if os.fork() == 0:\n while time.process_time() < 3: pass")))
+	starved := inSession("s", python(pin+"os.nice(19)\nwhile time.process_time() < 0.4: pass"))
+	starved.TimeoutSeconds = 1.5
+	assert.True(t, p.expect(t, jobs.Expired, starved).Started)
+}
+
 func TestSparesServeExecutionScopeAndCloseLeavesNothing(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "python", func(c *pool.Config, d *sandbox.Definition) { c.Spares, d.Spares = true, new(1) })

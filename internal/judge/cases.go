@@ -63,8 +63,8 @@ func (r *run) runCases(ctx context.Context) (err error) {
 		err = r.exec.Do(ctx, Need{}, func(c Container) error { return advance(ctx, c) })
 	}
 	// A wrong program does not lose its verdict by being slow on the remaining cases as well. A job
-	// that spent its time in a queue has none, so that load does not lower its share of passed cases.
-	if !s.passed && timeIsUp(ctx) && r.isMostOfTimeout(time.Since(began)) {
+	// that spent its time waiting has none, so that load does not lower its share of passed cases.
+	if !s.passed && timeIsUp(ctx) && r.isMostOfTimeout(time.Since(began)-r.delayed) {
 		err = nil
 	}
 	if err != nil {

@@ -112,8 +112,8 @@ func (r *run) runLimit() time.Duration {
 func timeIsUp(ctx context.Context) bool { return errors.Is(context.Cause(ctx), ErrTimeUp) }
 
 // hadItsTime reports whether reaching timeout_seconds counts as timed_out rather than expired: the
-// program has no run timeout, and ran for over half of that time. With an interactor, which may
-// have kept it waiting, only its CPU time counts.
+// program has no run timeout, and ran for over half of that time, less its waits for a CPU. With an
+// interactor, which may have kept it waiting, only its CPU time counts.
 func (r *run) hadItsTime(end *ending) bool {
 	used := r.ran
 	if r.interactor != nil {

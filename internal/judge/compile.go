@@ -111,7 +111,7 @@ func (r *run) runCompiler(ctx context.Context, c Container, s *source) (build, e
 		return build{}, err
 	}
 	if s == &r.source {
-		r.ran += exit.Wall
+		r.countTime(&exit)
 	}
 	end := output.ending(exit)
 	if err := r.classifyFor(ctx, s, c, &end); err != nil {

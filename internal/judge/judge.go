@@ -44,8 +44,9 @@ type run struct {
 	exec     Exec
 	result   *jobs.Result
 	onOutput func(jobs.Chunk)
-	// ran is the total wall time of the job's program and its compiler.
-	ran time.Duration
+	// ran is how long the job's program and its compiler would have run on an idle host, and delayed how
+	// much longer they took.
+	ran, delayed time.Duration
 	// crashes counts the program's latest steps, in a row, under which the supervisor crashed.
 	crashes int
 }
@@ -109,7 +110,7 @@ func (r *run) runStep(ctx context.Context, c Container, step supervisor.Step, ou
 		step.Output = output.write
 	}
 	exit, err := c.Run(ctx, step)
-	r.ran += exit.Wall
+	r.countTime(&exit)
 	end := output.ending(exit)
 	end.ofOwnBinary = r.Compiles() && r.source.builtIn && strings.HasPrefix(step.Argv[0], "{dir}/")
 	if !errors.Is(err, sandbox.ErrCrashed) {
@@ -123,6 +124,11 @@ func (r *run) runStep(ctx context.Context, c Container, step supervisor.Step, ou
 	end.Cause, end.Signal = supervisor.Exited, killSignal
 	end.why = fmt.Sprintf("the program crashed %d containers in a row", r.crashes)
 	return end, nil
+}
+
+func (r *run) countTime(exit *Exit) {
+	r.ran += exit.Wall - exit.Delayed
+	r.delayed += exit.Delayed
 }
 
 // keepsCrashing reports whether the program is to blame for the crashes of its containers. A removal

@@ -34,7 +34,7 @@ func (s *series) advance(ctx context.Context, c Container) (err error) {
 	first := s.next()
 	if steps, captures := s.pipelined(c); len(steps) > 0 {
 		broke := c.RunSeries(ctx, steps, func(exit Exit) bool {
-			s.ran += exit.Wall
+			s.countTime(&exit)
 			end := captures[s.next()-first].ending(exit)
 			err = s.conclude(ctx, c, &end)
 			return err == nil && !s.finished

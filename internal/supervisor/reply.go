@@ -115,6 +115,7 @@ func (r *reply) takeExit(payload []byte) error {
 		Wall:        plausible(end.Wall.Seconds()), CPU: plausible(end.CPU.Seconds()),
 		MaxRSS: limits.Bytes(end.PeakBytes),
 	}
+	r.Delayed = min(end.Delayed, r.Wall)
 	if end.Field == "user" || end.Field == "cwd" {
 		r.Field = end.Field
 	}

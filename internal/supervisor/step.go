@@ -127,7 +127,9 @@ type Exit struct {
 	// for memory. In a session, a kill that may have hit another step's process does not count.
 	OutOfMemory bool
 	Wall, CPU   time.Duration
-	MaxRSS      limits.Bytes
+	// Delayed is the part of Wall that an idle host would not have needed, such as waits for a CPU.
+	Delayed time.Duration
+	MaxRSS  limits.Bytes
 
 	// Files are the collected files; LeftOut says why some are missing, if any are.
 	Files   []File

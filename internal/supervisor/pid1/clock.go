@@ -22,8 +22,9 @@ const (
 // spent asleep, except while it may have been waiting for us to take its output.
 type runClock struct {
 	step *step
-	left time.Duration
-	// due is when to call usedUp; never, if the step has no limit.
+	// used is the time counted so far, and delayed the rest of the time that has passed.
+	used, delayed time.Duration
+	// due is when to call usedUp. readAt is zero until the first reading.
 	due, readAt time.Time
 	cpu         time.Duration
 	// waited is each thread's time spent waiting for a CPU.
@@ -35,19 +36,43 @@ type runClock struct {
 }
 
 func newRunClock(st *step) runClock {
-	c := runClock{step: st, left: st.spec.RunLimit}
-	if c.left > 0 {
-		c.cpu, c.readAt = st.cpuUsed(), time.Now()
-		c.output = st.outputDelay()
-		c.due, c.seenAlive = c.readAt.Add(min(c.left, tick)), c.readAt
+	// Most steps end within a tick, so one with no limit is not read before that.
+	c := runClock{step: st, due: time.Now().Add(tick)}
+	if st.spec.RunLimit > 0 {
+		c.start()
 	}
 	return c
 }
 
+func (c *runClock) start() {
+	c.cpu, c.readAt = c.step.cpuUsed(), time.Now()
+	c.output, c.seenAlive = c.step.outputDelay(), c.readAt
+	c.due = c.readAt.Add(c.interval())
+}
+
+// interval is the time until the next reading. A step with no limit needs less precision the longer it runs.
+func (c *runClock) interval() time.Duration {
+	if limit := c.step.spec.RunLimit; limit > 0 {
+		return min(max(limit-c.used, time.Millisecond), tick)
+	}
+	return max(tick, (c.used+c.delayed)/32)
+}
+
+// usedUp takes a reading if one is due, and reports whether the step has reached its limit.
 func (c *runClock) usedUp(now time.Time) bool {
-	if c.due.IsZero() || now.Before(c.due) {
+	switch {
+	case now.Before(c.due):
+		return false
+	case c.readAt.IsZero():
+		c.start()
 		return false
 	}
+	c.read(now)
+	limit := c.step.spec.RunLimit
+	return limit > 0 && c.used >= limit
+}
+
+func (c *runClock) read(now time.Time) {
 	elapsed, cpu := now.Sub(c.readAt), c.step.cpuUsed()
 	runnable, waited := c.sampleThreads(now)
 	output := c.step.outputDelay()
@@ -66,10 +91,11 @@ func (c *runClock) usedUp(now time.Time) bool {
 		}
 		elapsed = min(elapsed, charge)
 	}
-	c.left -= max(0, elapsed)
+	elapsed = max(0, elapsed)
+	c.used += elapsed
+	c.delayed += now.Sub(c.readAt) - elapsed
 	c.cpu, c.output, c.readAt = cpu, output, now
-	c.due = now.Add(min(max(c.left, time.Millisecond), tick))
-	return c.left <= 0
+	c.due = now.Add(c.interval())
 }
 
 // outputDelay has the running totals that say how long a program's output was held up.

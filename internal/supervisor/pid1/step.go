@@ -193,6 +193,7 @@ func (st *step) watch(done func() bool, also ...unix.PollFd) {
 		}
 	}
 	st.ending.Wall += time.Since(began)
+	st.ending.Delayed = clock.delayed
 }
 
 // endProgram kills the program if it is still running, and notes how it ended.

@@ -216,6 +216,8 @@ type Ending struct {
 	// NewInterpreter says that an interpreter was started for this cell, and InterpreterAlive that
 	// it survived the cell.
 	NewInterpreter, InterpreterAlive bool
+	// Delayed is the part of Wall that an idle host would not have needed.
+	Delayed time.Duration
 }
 
 func (m *Ending) fields(c *codec) {
@@ -227,6 +229,9 @@ func (m *Ending) fields(c *codec) {
 	number(c, &m.CPU)
 	number(c, &m.PeakBytes)
 	c.flags(&m.OutOfMemory, &m.NewInterpreter, &m.InterpreterAlive)
+	if !c.reading || len(c.data) > 0 { // a container that an earlier release leased does not send it
+		number(c, &m.Delayed)
+	}
 }
 
 // Cleanup is the payload of Done.
