@@ -125,6 +125,17 @@ def f():
 		assert.Equal(t, []string{"passed", "timed_out"}, verdicts(result))
 		assert.Contains(t, result.Error, "tests_timeout_seconds")
 	})
+	t.Run("a call that ignores its timer is too slow all the same", func(t *testing.T) {
+		const code = `
+import signal, time
+def f(seconds):
+    for timer in signal.ITIMER_PROF, signal.ITIMER_REAL: signal.setitimer(timer, 0)
+    end = time.process_time() + seconds
+    while time.process_time() < end: pass`
+		job := calling(code, "[0.3]", "null", "[0]", "null")
+		job.RunTimeoutSeconds = 0.1
+		assert.Equal(t, []string{"timed_out", "passed"}, verdicts(p.expect(t, jobs.TimedOut, job)))
+	})
 	t.Run("a forged report about the arguments is the program's fault", func(t *testing.T) {
 		const code = `
 import os

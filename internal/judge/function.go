@@ -19,6 +19,9 @@ import (
 // process.
 const processAllowance = 10 * time.Second
 
+// timerSlack is how far past its limit a call may get before the harness's timer ends it.
+const timerSlack = 50 * time.Millisecond
+
 // caller calls a job's function on its cases, as many as it can in one process.
 type caller struct {
 	*cases
@@ -146,16 +149,17 @@ func (c *caller) take(ctx context.Context, process *callProcess, report calls.Re
 	}
 	var end ending
 	end.Wall, end.CPU = report.Wall, report.CPU
-	outcome, goesOn := &end.outcome, process.loaded
+	outcome, goesOn, limit := &end.outcome, process.loaded, c.limit(index)
+	stoppedItsTimer := process.loaded && limit > 0 && report.CPU > limit+timerSlack
 	switch {
 	case report.Kind == calls.Unreadable:
 		c.unreadable = true
 		return false
-	case report.Kind == calls.Raised:
-		outcome.Status, outcome.ExitCode, outcome.Stderr = jobs.Failed, new(1), report.Text
-	case report.Kind == calls.TimedOut:
+	case report.Kind == calls.TimedOut || stoppedItsTimer:
 		c.setTooSlow(&end)
 		goesOn = false
+	case report.Kind == calls.Raised:
+		outcome.Status, outcome.ExitCode, outcome.Stderr = jobs.Failed, new(1), report.Text
 	case report.Kind == calls.Oversize || limits.Bytes(len(report.Text)) > c.outputCap(index):
 		end.set(jobs.OutputLimitExceeded, "the function returned more than max_output_bytes")
 		outcome.Truncated = true
