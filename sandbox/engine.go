@@ -50,7 +50,7 @@ func EngineDir(chosen string) (string, error) {
 		return filepath.Abs(folder)
 	}
 	if os.Geteuid() == 0 {
-		return "/var/lib/sandq/engine", nil
+		return "/var/lib/sandq-engine", nil // not in /var/lib/sandq, which systemd gives to the worker's user
 	}
 	if data := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(data) {
 		return filepath.Join(data, "sandq", "engine"), nil

@@ -73,7 +73,7 @@ make_on_docker() {
 
 on_oci() {
 	local usual=${XDG_DATA_HOME:-${HOME:-}/.local/share}/sandq/engine
-	[ "$(id -u)" != 0 ] || usual=/var/lib/sandq/engine
+	[ "$(id -u)" != 0 ] || usual=/var/lib/sandq-engine
 	[ -e "${SANDQ_ENGINE_DIR:-$usual}/images/names/$(printf %s "$name" | sha256sum | cut -c 1-64).json" ]
 }
 
