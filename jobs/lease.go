@@ -66,6 +66,8 @@ type LeaseInfo struct {
 	// ResumeSeconds is the lifetime that the session gets when it is resumed: the one that it was
 	// created with, or what it had left at its pause if that is more.
 	ResumeSeconds limits.Seconds `json:"resume_seconds,omitempty"`
+	// ForMove marks the lease that a drain gives an ordinary session. It ends once the session runs on another worker.
+	ForMove bool `json:"for_move,omitempty"`
 }
 
 var snapshotID = regexp.MustCompile(`^([0-9a-f]{8})-[0-9a-f]{24}$`)

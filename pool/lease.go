@@ -27,6 +27,26 @@ func (p *Pool) Extend(ctx context.Context, key string, until time.Time) error {
 	}
 }
 
+// LeaseForMove lets an ordinary session outlive the pool, so that a drain can hand it on like a leased one.
+func (p *Pool) LeaseForMove(ctx context.Context, key string) error {
+	s, _ := p.sessions.find(key)
+	if s == nil || p.config.SessionGrace == 0 {
+		return ErrNoSession
+	}
+	record := s.change(func(record *sessions.Record) {
+		if record.State == sessions.Running && record.Lease == nil {
+			record.Lease = s.lease()
+			record.Lease.ForMove = true
+			s.begin()
+			record.Version++
+		}
+	})
+	if record.State != sessions.Running {
+		return ErrNoSession
+	}
+	return s.keep(ctx)
+}
+
 // ExpireUpTo lets the pool end only those leases that end before the horizon, until the next call.
 // A worker that is out of touch uses it, since a lease may have been extended in its absence.
 func (p *Pool) ExpireUpTo(horizon time.Time) {
@@ -44,7 +64,7 @@ func (s *session) renew(ctx context.Context, until time.Time, asked *jobs.Lease)
 			return
 		}
 		lease := *s.lease()
-		lease.Expires = until.UTC().Truncate(time.Millisecond)
+		lease.Expires, lease.ForMove = until.UTC().Truncate(time.Millisecond), false
 		if asked != nil {
 			lease.ResumeSeconds, lease.AutoPause = asked.LifetimeSeconds, cmp.Or(asked.AutoPause, lease.AutoPause)
 			lease.AutoResume = lease.AutoResume || asked.AutoResume
@@ -80,6 +100,8 @@ func (s *session) keep(ctx context.Context) error {
 		return err
 	case frozen:
 		return nil
+	case record.Lease == nil: // it has moved here, and ends with this worker
+		return s.container.Keep(ctx, time.Now(), 0)
 	}
 	return s.container.Keep(ctx, s.sandbox.endOfLease(&record), time.Duration(record.GraceMS)*time.Millisecond)
 }

@@ -60,7 +60,7 @@ func (s *session) setNetwork(network *jobs.Network) error {
 		s.begin() // for the grace of a lease with no lifetime
 	}
 	lease := *s.record.Lease
-	lease.Network = narrowing(network)
+	lease.Network, lease.ForMove = narrowing(network), false
 	s.record.Lease = &lease
 	s.record.Version++
 	return nil

@@ -12,8 +12,8 @@ import (
 
 // Resume takes over a session that is away, and whose container or saved files are on its sandbox's
 // engine. The record has the term of this takeover. A container that cannot go on under the sandbox's
-// settings is saved. A saved session starts again at once if there is room, unless it is paused. If a
-// retry cannot help, the error is [sandbox.ErrNotResumable].
+// settings is saved. A saved session starts again at once if there is room, unless it is paused or
+// ordinary. If a retry cannot help, the error is [sandbox.ErrNotResumable].
 func (p *Pool) Resume(ctx context.Context, record sessions.Record) error {
 	opened, err := p.open(ctx, record.Sandbox)
 	if err != nil {
@@ -75,6 +75,7 @@ func (s *openSandbox) takeOver(ctx context.Context, record sessions.Record, cont
 	record.State = sessions.Running
 	taken := newSession(s, record)
 	taken.adopt(container)
+	taken.record.EndMove()
 	need := warmpool.Need[*pooledContainer]{Kind: s.kind(container.request), Session: taken, Tenant: record.Tenant}
 	// Files that its former owner saved of it are out of date from now on.
 	err := s.pool.DiscardSaved(ctx, record.Sandbox, record.Tenant, savedID(record.Container))
@@ -110,7 +111,7 @@ func (s *openSandbox) resumeSaved(ctx context.Context, record sessions.Record) e
 	}
 	record.State = sessions.Saved
 	taken := newSession(s, record)
-	if !record.Paused {
+	if !record.Paused && !record.Ordinary() { // which would only evict another ordinary one
 		err = taken.restoreIfRoom(ctx)
 	}
 	if err != nil && !errors.Is(err, warmpool.ErrNoRoom) && ctx.Err() == nil {

@@ -226,6 +226,7 @@ func (s *session) restored(ctx context.Context, container *pooledContainer) (err
 		}
 		record.State, record.Container, record.Saved = sessions.Running, container.ID(), ""
 		record.Version++
+		record.EndMove()
 		// With a grace, the queue has the files deleted once it knows of the container.
 		if record.GraceMS == 0 {
 			s.free(record.Origin)

@@ -98,6 +98,9 @@ func (r *Record) Expires() time.Time {
 // Held reports whether a worker holds the session.
 func (r *Record) Held() bool { return r.State == Running || r.State == Saved }
 
+// Ordinary reports whether the session has no lease of its own.
+func (r *Record) Ordinary() bool { return r.Lease == nil || r.Lease.ForMove }
+
 // Linger is how long the session outlasts its lease, by pausing then.
 func (r *Record) Linger() time.Duration {
 	if r.Paused || r.Expires().IsZero() || r.Lease.AutoPause == nil {
@@ -116,7 +119,7 @@ func (r *Record) Pause(now time.Time, lifetime time.Duration) {
 		left := limits.Seconds(math.Ceil(lease.Expires.Sub(now).Seconds()))
 		lease.ResumeSeconds = max(lease.ResumeSeconds, left)
 	}
-	lease.Expires = now.Add(lifetime).UTC().Truncate(time.Millisecond)
+	lease.Expires, lease.ForMove = now.Add(lifetime).UTC().Truncate(time.Millisecond), false
 	r.Lease, r.Paused = &lease, true
 	r.Version++
 }
@@ -136,7 +139,17 @@ func (r *Record) Resume(now time.Time) {
 func (r *Record) Save(id string) {
 	r.State, r.Saved, r.Restored = Saved, id, true
 	r.Container, r.Origin = "", ""
+	// Its callers have not agreed to a restore, and may rely on require_state for its processes and variables.
+	r.Untold = r.Untold || r.Ordinary()
 	r.Version++
+}
+
+// EndMove takes away the lease that a drain gave the session, if that is what it has.
+func (r *Record) EndMove() {
+	if r.Lease != nil && r.Lease.ForMove {
+		r.Lease, r.GraceMS = nil, 0
+		r.Version++
+	}
 }
 
 // Supersedes reports whether r shows that the container of another record must no longer be used.

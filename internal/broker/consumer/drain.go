@@ -138,6 +138,9 @@ func (w *Worker) awaitHandover(ctx context.Context, h *handover) {
 		if timeUp && !idle {
 			warn()
 		}
+		if idle || timeUp {
+			h.includeOrdinary(ctx)
+		}
 		prospect := h.advance(ctx)
 		if prospect == underWay || (!idle && !timeUp) {
 			active = time.Now()

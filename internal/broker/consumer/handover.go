@@ -43,7 +43,7 @@ const (
 	underWay
 )
 
-// handover gives a draining worker's leased sessions and snapshots to other workers.
+// handover gives a draining worker's sessions and snapshots to other workers.
 type handover struct {
 	*Worker
 	tasks     sync.WaitGroup
@@ -78,6 +78,37 @@ func newHandover(w *Worker) *handover {
 	h := &handover{Worker: w, departures: map[string]*departure{}, moving: map[string]int{}}
 	h.snapshots.copied, h.snapshots.given = map[copies.Ref]bool{}, map[string]int{}
 	return h
+}
+
+// includeOrdinary gives a lease for the move to each ordinary session that another worker may get. These come last,
+// since a batch's session that is served to its end here loses nothing. With nobody to take it, one ends with its
+// worker: its next job would otherwise wait for a worker on this engine.
+func (h *handover) includeOrdinary(ctx context.Context) {
+	var ordinary []sessions.Record
+	for _, key := range h.pool.Keys(false) {
+		if record := h.pool.Record(key); record.Lease == nil {
+			ordinary = append(ordinary, record)
+		}
+	}
+	if len(ordinary) == 0 {
+		return
+	}
+	all, err := h.findHeirs(ctx)
+	ctx, cancel := context.WithTimeout(ctx, h.patience())
+	defer cancel()
+	for _, record := range ordinary {
+		hasHeir := err == nil && all[record.Sandbox].any()
+		if !hasHeir && !h.config.TransientEngine {
+			continue
+		}
+		failure := h.pool.LeaseForMove(ctx, record.Key)
+		if failure == nil {
+			failure = h.reportPatiently(ctx, record.Key)
+		}
+		if failure != nil && !errors.Is(failure, pool.ErrNoSession) {
+			h.loggerOf(&record).Warn("could not prepare a session for its move", "error", failure)
+		}
+	}
 }
 
 // advance starts whatever can be started now.
@@ -156,7 +187,7 @@ func (w *Worker) sessionsAtWork() map[string]bool {
 func (h *handover) begin(ctx context.Context, d *departure, to *heirs, atWork bool) prospect {
 	record := d.record
 	switch {
-	case len(to.local)+len(to.remote) == 0:
+	case !to.any():
 		d.why = errNoHeir
 		if h.successorTimeLeft() > 0 {
 			return stalled
@@ -174,7 +205,7 @@ func (h *handover) begin(ctx context.Context, d *departure, to *heirs, atWork bo
 		return underWay
 	}
 	heir := to.pick(record.State == sessions.Running, h.moving, d.failed)
-	if heir == "" && h.config.TransientEngine {
+	if heir == "" && (h.config.TransientEngine || record.Ordinary()) {
 		heir = to.pick(false, h.moving, d.failed)
 	}
 	if heir == "" {

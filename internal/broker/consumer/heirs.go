@@ -16,6 +16,8 @@ type heirs struct {
 	room          map[string]int
 }
 
+func (h *heirs) any() bool { return len(h.local)+len(h.remote) > 0 }
+
 // findHeirs lists them by sandbox. It waits for the worker's own state to be known: of two workers that
 // drain at once, at least one then sees that it cannot leave things to the other.
 func (w *Worker) findHeirs(ctx context.Context) (map[string]*heirs, error) {

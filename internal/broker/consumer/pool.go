@@ -32,6 +32,7 @@ type Pool interface {
 	Keys(ended bool) []string
 	Record(key string) sessions.Record
 	Extend(ctx context.Context, key string, until time.Time) error
+	LeaseForMove(ctx context.Context, key string) error
 	ExpireUpTo(horizon time.Time)
 	CloseSession(ctx context.Context, key string, epoch int64) error
 	LetGo(ctx context.Context, key string, epoch int64) error

@@ -77,7 +77,7 @@ func (j *journal) forget(name string) {
 
 // note follows a record that Redis has accepted, unless it has a later one.
 func (j *journal) note(deployment string, record *sessions.Record) {
-	if record.GraceMS == 0 && record.Held() {
+	if record.Ordinary() || (record.GraceMS == 0 && record.Held()) {
 		return
 	}
 	j.noting.Lock()

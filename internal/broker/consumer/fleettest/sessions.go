@@ -80,6 +80,9 @@ func (p *Pool) Keys(ended bool) (keys []string) {
 // Extend fails: the pool has no leases.
 func (p *Pool) Extend(context.Context, string, time.Time) error { return pool.ErrNoSession }
 
+// LeaseForMove fails, so its sessions end with their worker.
+func (p *Pool) LeaseForMove(context.Context, string) error { return pool.ErrNoSession }
+
 // ExpireUpTo has nothing to expire.
 func (p *Pool) ExpireUpTo(time.Time) {}
 
