@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -68,20 +69,21 @@ func TestEveryJobGetsOneResultWhateverFails(t *testing.T) {
 	testenv.Heavy(t, "a fleet that fails and recovers many times")
 	t.Parallel()
 	d, random := deploy(t, 3, jobSandboxes), rand.New(rand.NewPCG(*seed, 0))
-	totalJobs := *jobCount
-	list, results := make([]jobs.Job, totalJobs), make([]jobs.Result, totalJobs)
-	for n := range list {
-		list[n] = newJob(n, random)
-	}
-	schedule := shuffled(jobFaults, random)
+	schedule, forJobs := shuffled(jobFaults, random), rand.New(rand.NewPCG(*seed, 1))
 
 	// Each fault has its share of the jobs, and strikes when a quarter of them are done.
-	compared, written := 0, map[time.Time]int{}
+	var fates []fate
+	var previous []jobs.Result
+	written := map[time.Time]int{}
 	for round, fault := range schedule {
-		first, end := round*totalJobs/len(schedule), (round+1)*totalJobs/len(schedule)
-		ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
-		finished, fed := make(chan struct{}, end-first), make(chan error, 1)
-		go func() { fed <- d.feed(ctx, list[first:end], results[first:end], finished) }()
+		first, end := len(fates), (round+1)**jobCount/len(schedule)
+		list, results := make([]jobs.Job, end-first), make([]jobs.Result, end-first)
+		for i := range list {
+			list[i] = newJob(first+i, forJobs)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 2*patience+time.Duration(len(list))*time.Second/25)
+		finished, fed := make(chan struct{}, len(list)), make(chan error, 1)
+		go func() { fed <- d.feed(ctx, list, results, finished) }()
 		for range (end - first) / 4 {
 			select {
 			case <-finished:
@@ -92,17 +94,36 @@ func TestEveryJobGetsOneResultWhateverFails(t *testing.T) {
 		fault.strike(d, random.IntN(len(d.workers)), random)
 		require.NoError(t, <-fed)
 		cancel()
+		for i := range list {
+			fates = append(fates, d.checkResult(&list[i], &results[i]))
+		}
 		// A long run outlasts Redis's results and counts. A round later, a second result has had time to come.
-		d.compareStored(results[compared:first])
+		d.compareStored(previous)
 		d.countWritten(written)
-		compared = first
+		previous = results
 	}
 
-	d.compareStored(results[compared:])
+	d.compareStored(previous)
 	d.countWritten(written)
-	d.checkResults(results, len(schedule), written)
-	d.checkMarks(list, results)
+	d.checkCounts(fates, len(schedule), written)
+	d.checkMarks(fates)
 	d.checkNothingIsLeft()
+}
+
+// fate is the little that is kept of each job until the end: a million whole results would slow the run.
+type fate struct {
+	status                        jobs.Status
+	session                       string
+	leavesMark, started, repeated bool
+}
+
+func (d *deployment) checkResult(job *jobs.Job, result *jobs.Result) fate {
+	if result.Status == jobs.Lost || result.Status == jobs.Error {
+		d.t.Logf("job %s: %s: %s", job.ID, result.Status, result.Error)
+	} else {
+		assert.Equal(d.t, []any{jobs.Succeeded, job.ID + "\n"}, []any{result.Status, result.Stdout}, "job %s: %s %s", job.ID, result.Error, result.Stderr)
+	}
+	return fate{result.Status, job.Identity.Session, job.Sandbox == "effects", result.Started, result.Attempt > 1}
 }
 
 // feed submits in order, through a window.
@@ -149,15 +170,12 @@ func (d *deployment) countWritten(written map[time.Time]int) {
 	}
 }
 
-func (d *deployment) checkResults(results []jobs.Result, faults int, written map[time.Time]int) {
+func (d *deployment) checkCounts(fates []fate, faults int, written map[time.Time]int) {
 	t, counts, repeated := d.t, map[jobs.Status]int{}, 0
-	for n, result := range results {
-		counts[result.Status]++
-		repeated += min(result.Attempt-1, 1)
-		if result.Status != jobs.Lost && result.Status != jobs.Error {
-			assert.Equal(t, []any{jobs.Succeeded, fmt.Sprintln(n)}, []any{result.Status, result.Stdout}, "job %d: %s %s", n, result.Error, result.Stderr)
-		} else {
-			t.Logf("job %d: %s: %s", n, result.Status, result.Error)
+	for _, job := range fates {
+		counts[job.status]++
+		if job.repeated {
+			repeated++
 		}
 	}
 	t.Logf("%v; %d ran again", counts, repeated)
@@ -167,10 +185,10 @@ func (d *deployment) checkResults(results []jobs.Result, faults int, written map
 	for _, count := range written {
 		total += count
 	}
-	assert.Equal(t, len(results), total, "results written")
+	assert.Equal(t, *jobCount, total, "results written")
 }
 
-func (d *deployment) checkMarks(list []jobs.Job, results []jobs.Result) {
+func (d *deployment) checkMarks(fates []fate) {
 	t := d.t
 	marks, err := os.ReadFile(filepath.Join(d.workspace, "marks"))
 	require.NoError(t, err)
@@ -180,16 +198,16 @@ func (d *deployment) checkMarks(list []jobs.Job, results []jobs.Result) {
 		require.NoError(t, err)
 		runs[n]++
 		// A paused worker may get to a job that it has started only after that is declared lost.
-		if session := list[n].Identity.Session; session != "" && results[n].Status != jobs.Lost {
+		if session := fates[n].session; session != "" && fates[n].status != jobs.Lost {
 			sessions[session] = append(sessions[session], n)
 		}
 	}
-	for n, job := range list {
-		switch result := results[n]; {
-		case job.Sandbox != "effects":
-		case result.Status == jobs.Succeeded:
+	for n, job := range fates {
+		switch {
+		case !job.leavesMark:
+		case job.status == jobs.Succeeded:
 			assert.Equal(t, 1, runs[n], "runs of job %d", n)
-		case !result.Started:
+		case !job.started:
 			assert.Zero(t, runs[n], "job %d ran, and says that it did not", n)
 		default:
 			assert.LessOrEqual(t, runs[n], 1, "runs of job %d", n)
@@ -206,7 +224,12 @@ func (d *deployment) checkNothingIsLeft() {
 	d.eventually("dead workers' containers and networks are removed", func(context.Context) bool {
 		return !slices.ContainsFunc(d.owners(), func(owner string) bool { return !slices.Contains(living, owner) })
 	})
-	d.stopAll()
+	// Each hands its sessions to the others, and the last one ends them.
+	for i, worker := range d.workers {
+		d.signal(i, syscall.SIGTERM)
+		assert.NoError(t, worker.Wait())
+		d.workers[i] = nil
+	}
 	assert.Empty(t, d.owners())
 
 	client, ctx := d.store.NewClient(), t.Context()
