@@ -2,6 +2,8 @@ package task
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -13,26 +15,52 @@ import (
 // systemFolders are too large to search, and no task asks for its answer there.
 var systemFolders = strings.Fields("bin boot dev lib lib32 lib64 libx32 proc sbin sys usr var")
 
+// unsearched stands in place of a target, for a folder with too many entries to list.
+const unsearched = "\x00"
+
 // links gives the target of each link that could be a task's answer, by its path.
 func (m machine) links(ctx context.Context) (map[string]string, error) {
-	const depth = 8
+	const depth = 9
 	targets := map[string]string{}
-	note := func(entries []inside.Entry) {
-		for i := range entries {
-			if entries[i].Type == "link" {
-				targets[entries[i].Path] = entries[i].Target
-			}
+	return targets, m.searchEach(ctx, "/", depth, targets)
+}
+
+// searchEach notes a folder's own links, and then searches each of its subfolders.
+func (m machine) searchEach(ctx context.Context, folder string, depth int, targets map[string]string) error {
+	entries, err := m.Files(root).List(ctx, folder, 1)
+	if errors.Is(err, inside.ErrTooLarge) {
+		targets[folder] = unsearched
+		return nil
+	}
+	noteLinks(entries, targets)
+	for i := range entries {
+		entry := &entries[i]
+		system := folder == "/" && (slices.Contains(systemFolders, entry.Name) || isBelow(supervisor.Program, entry.Path))
+		if err == nil && entry.Type == "folder" && depth > 1 && !system {
+			err = m.search(ctx, entry.Path, depth-1, targets)
 		}
 	}
-	tops, err := m.Files(root).List(ctx, "/", 1)
-	note(tops)
-	for _, top := range tops {
-		if top.Type == "folder" && !slices.Contains(systemFolders, top.Name) && !isBelow(supervisor.Program, top.Path) {
-			below, _ := m.Files(root).List(ctx, top.Path, depth) // it may be too large, or change meanwhile
-			note(below)
+	return err
+}
+
+func (m machine) search(ctx context.Context, folder string, depth int, targets map[string]string) error {
+	entries, err := m.Files(root).List(ctx, folder, depth)
+	noteLinks(entries, targets)
+	if errors.Is(err, inside.ErrTooLarge) {
+		err = m.searchEach(ctx, folder, depth, targets)
+	}
+	if errors.Is(err, fs.ErrNotExist) { // it was removed meanwhile
+		return nil
+	}
+	return err
+}
+
+func noteLinks(entries []inside.Entry, targets map[string]string) {
+	for i := range entries {
+		if entries[i].Type == "link" {
+			targets[entries[i].Path] = entries[i].Target
 		}
 	}
-	return targets, err
 }
 
 // removeLinksToTests removes the links, other than those before, that would pass the tests' files off as an answer.
@@ -51,7 +79,11 @@ func (m machine) removeLinksToTests(ctx context.Context, before map[string]strin
 	}
 	var found []string
 	for name, target := range now {
-		if before[name] != target && leadsToTests(path.Dir(name), target, targetOf) {
+		switch {
+		case before[name] == target:
+		case target == unsearched:
+			return fail(Tampered, "the agent left too many entries in %.200q to search it for links to the tests", name)
+		case leadsToTests(path.Dir(name), target, targetOf):
 			found = append(found, name)
 		}
 	}
