@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/sandq/sandq/internal/testenv"
 )
 
 func openWithWorkspace(t *testing.T, settings Workspace) *Sandbox {
@@ -36,6 +38,17 @@ func TestTheHostSharesAWorkspaceAndTenantsDoNot(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, ownerOf(root), ownerOf(created))
 	assert.NotZero(t, ownerOf(created))
+}
+
+func TestAFleetsContainerDoesNotSeeTenantsThatComeAfterIt(t *testing.T) {
+	t.Parallel()
+	def := local(t, "python")
+	def.Workspace = &Workspace{Path: t.TempDir()}
+	s := openAs(t, def, Host{Instance: testenv.Instance(t), Deployment: "fleet"})
+
+	early := start(t, s, Request{})
+	succeed(t, start(t, s, Request{Tenant: "acme"}), shell("echo private >note"))
+	assert.Empty(t, succeed(t, early, shell("find . -name note")))
 }
 
 func TestEachScopeMayHaveASubfolder(t *testing.T) {

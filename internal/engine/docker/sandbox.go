@@ -93,7 +93,7 @@ func (s *Sandbox) Prepare(
 	}
 	if s.spec.Workspace != nil {
 		// A worker that is itself in a container of a rootless engine has the same ids as the jobs.
-		s.workspace, err = workspace.Open(&s.spec, s.engine.Rootless && !userns.RunningInUserNS(), s.host.Logger)
+		s.workspace, err = workspace.Open(&s.spec, s.engine.Rootless && !userns.RunningInUserNS(), &s.host)
 		if err != nil {
 			return "", engine.Within("workspace", err)
 		}

@@ -135,7 +135,7 @@ func (s *Sandbox) Prepare(
 ) (imageID string, err error) {
 	s.hostVariables, s.egress = hostVariables, policy
 	if s.spec.Workspace != nil {
-		s.workspace, err = workspace.Open(&s.spec, os.Geteuid() != 0 || onlyRoot(), s.host.Logger)
+		s.workspace, err = workspace.Open(&s.spec, os.Geteuid() != 0 || onlyRoot(), &s.host)
 		if err != nil {
 			return "", engine.Within("workspace", err)
 		}

@@ -27,14 +27,16 @@ type Folder struct {
 	// User runs the jobs, so that the host's user owns what they create.
 	User engine.Account
 	// owner is that user as the worker sees it. The two differ on a rootless engine.
-	owner  engine.Account
-	logger *slog.Logger
+	owner engine.Account
+	// inFleet means that jobs with a tenant and jobs with none may both come.
+	inFleet bool
+	logger  *slog.Logger
 }
 
 // Open opens the spec's workspace. If the worker's user is uid 0 in a container, no other uid can write
 // its files, so Open makes 0 the spec's user.
-func Open(spec *engine.Spec, workerIsContainersRoot bool, logger *slog.Logger) (_ *Folder, err error) {
-	w := &Folder{Workspace: *spec.Workspace, logger: logger}
+func Open(spec *engine.Spec, workerIsContainersRoot bool, host *engine.Host) (_ *Folder, err error) {
+	w := &Folder{Workspace: *spec.Workspace, inFleet: host.Deployment != "", logger: host.Logger}
 	w.Path, err = filepath.Abs(w.Path)
 	if err != nil {
 		return nil, err
@@ -62,7 +64,7 @@ func Open(spec *engine.Spec, workerIsContainersRoot bool, logger *slog.Logger) (
 		w.owner = w.owner.WithoutRoot()
 		w.User = w.owner
 	} else if !spec.Machine {
-		logger.Warn("the engine is rootless, so to use the workspace jobs run as their container's root, " +
+		w.logger.Warn("the engine is rootless, so to use the workspace jobs run as their container's root, " +
 			"with no capabilities; batch scope reuses no container")
 		spec.User = w.User.String()
 	}
@@ -106,6 +108,12 @@ func (*Folder) Variable(folder string) string { return "SANDQ_WORKSPACE_FOLDER="
 func (w *Folder) Provide(folder string, scratch map[string]string) error {
 	if err := w.Root.MkdirAll(folder, 0o755); err != nil {
 		return err
+	}
+	// A container that starts before the first tenant has come must not see that one's files later.
+	if folder == "." && w.inFleet && !w.ReadOnly {
+		if err := w.Root.MkdirAll(tenantsFolder, 0o755); err != nil {
+			return err
+		}
 	}
 	if info, err := w.Root.Lstat(tenantsFolder); folder == "." && err == nil && info.IsDir() {
 		scratch[path.Join(supervisor.Workspace, tenantsFolder)] = "ro,size=4096"
