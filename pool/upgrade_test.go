@@ -1,7 +1,6 @@
 package pool_test
 
 import (
-	"encoding/json"
 	"os/exec"
 	"testing"
 	"time"
@@ -16,22 +15,12 @@ import (
 	"github.com/sandq/sandq/sandbox"
 )
 
-// settingsOf is the digest that a container of the definition holds.
-func settingsOf(t *testing.T, def sandbox.Definition) string {
-	p := newPool(t, "plain", func(_ *pool.Config, d *sandbox.Definition) { *d = def })
-	id := p.expect(t, jobs.Succeeded, create("s", jobs.Lease{})).Sandbox.Container
-	var handover struct{ Settings string }
-	label := testenv.Output(t, "docker", "inspect", "--format", `{{index .Config.Labels "sandq.handover"}}`, id)
-	require.NoError(t, json.Unmarshal([]byte(label), &handover))
-	return handover.Settings
-}
-
 func TestASessionOfAnEarlierReleaseIsRestoredFromItsFiles(t *testing.T) {
 	t.Parallel()
 	def, instance := sandbox.DefaultMachine(jobs.DefaultSandbox), testenv.Instance(t)
 	def.Engine, def.Image, def.Spares = sandbox.EngineDocker, testenv.Image(t, "plain"), new(0)
 	def.NetworkPolicy, def.AllowedHosts, def.Proxy.Image = jobs.NetworkAllowlist, []string{"listed.invalid"}, "never-pulled"
-	id := testenv.StartOldMachine(t, instance, def.Image, settingsOf(t, def))
+	id := testenv.StartOldMachine(t, instance, def.Image)
 	// Its proxy was a container, on a bridge of its own.
 	labels := []string{"--label=sandq.managed=true", "--label=sandq.instance=" + instance, "--label=sandq.topology=" + instance}
 	bridge := testenv.Output(t, "docker", append([]string{"network", "create", "--internal", "sandq-" + instance + "-private"}, labels...)...)

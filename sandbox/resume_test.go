@@ -71,7 +71,7 @@ func TestAMachineThatTheLastReleaseLeasedStartsAgainFromItsFiles(t *testing.T) {
 	t.Parallel()
 	def, host := DefaultMachine("default"), Host{Instance: testenv.Instance(t)}
 	def.Engine, def.Image, def.Environment = EngineDocker, testenv.Image(t, "plain"), map[string]string{"SET": "1"}
-	id := testenv.StartOldMachine(t, host.Instance, def.Image, testenv.OldSettings)
+	id := testenv.StartOldMachine(t, host.Instance, def.Image)
 	k := openKeeper(t, def, host)
 	_, err := k.Reap(t.Context(), func(string) bool { return false })
 	require.NoError(t, err)

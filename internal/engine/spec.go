@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sandq/sandq/internal/supervisor/wire"
 	"github.com/sandq/sandq/internal/text"
-
 	"github.com/sandq/sandq/jobs"
 	"github.com/sandq/sandq/limits"
 )
@@ -95,15 +95,13 @@ func (s *Spec) Sources() []ImageSource {
 	return sources
 }
 
-// Digest detects a changed definition on resuming. It leaves out the engine's address and the images:
+// Digest detects a changed definition or protocol on resuming. It leaves out the engine's address and the images:
 // a session keeps the image that it has.
 func (s *Spec) Digest() string {
 	spec := *s
 	spec.BaseURL, spec.Image = "", ImageSource{}
 	encoded, _ := json.Marshal(&spec)
-	// The digests that leased containers hold have a field in this place that Spec no longer has.
-	const former, next = `"ProxyImage":{"Image":"","Folder":"","Args":null},`, `"CapsCPU":`
-	return text.Digest(strings.Replace(string(encoded), next, former+next, 1))
+	return text.Digest(string(encoded), strconv.Itoa(wire.Version))
 }
 
 // Scrubbable reports whether a scrub, the cleanup between batch jobs, can undo everything that a

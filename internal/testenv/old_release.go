@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -19,17 +18,13 @@ import (
 	"github.com/sandq/sandq/internal/supervisor/wire"
 )
 
-// OldSettings is the digest that release 6ccb04e gave a default machine with SET=1.
-const OldSettings = "7cce75078ffe03a726758794699ed7b8"
-
 // StartOldMachine starts a leased machine as release 6ccb04e did, with its supervisor and its label.
-func StartOldMachine(t *testing.T, instance, image, settings string) (id string) {
+func StartOldMachine(t *testing.T, instance, image string) (id string) {
 	volume, fixtures := t.TempDir(), filepath.Join(Root(), "sandbox", "testdata", "6ccb04e")
 	Output(t, "sh", "-ec", `mkdir "$1/current"; gunzip <"$0" >"$1/current/supervisor"; chmod -R a+rx "$1"`,
 		fixtures+"/supervisor-"+runtime.GOARCH+".gz", volume)
 	handover, err := os.ReadFile(filepath.Join(fixtures, "handover.json"))
 	require.NoError(t, err)
-	handover = []byte(strings.Replace(string(handover), OldSettings, settings, 1))
 	imageID := Output(t, "docker", "image", "inspect", "--format", "{{.Id}}", image)
 	handover = regexp.MustCompile(`sha256:\w+`).ReplaceAll(handover, []byte(imageID))
 	id = Output(t, "docker", "run", "--detach", "--interactive", "--rm", "--network=none", "--log-driver=none",

@@ -34,8 +34,7 @@ func (s *Sandbox) Resume(ctx context.Context, id string, owner int64) (*engine.C
 	if err != nil {
 		return nil, engine.Request{}, err
 	}
-	// The supervisor of an earlier release has no secret. Its session starts again, from its files.
-	if h.Settings != s.spec.Digest() || h.Secret == "" {
+	if h.Settings != s.spec.Digest() {
 		return nil, engine.Request{}, engine.ErrOtherSettings
 	}
 	c, err := h.takeOver(ctx, found, owner)

@@ -113,7 +113,7 @@ func (s *supervisor) greet(hello wire.Frame) (err error) {
 		s.scrubber = newScrubber(&s.config)
 		s.zygote.forkAhead()
 		s.abilities = s.zygote.abilities
-		s.abilities.NoReuse, s.abilities.Tunnels = s.scrubber.obstacle, true
+		s.abilities.NoReuse = s.scrubber.obstacle
 		s.abilities.NoLoadFreeClock, s.abilities.NoOOMCounter = s.counters.missing()
 		s.stream.send(wire.Ready, wire.Version, wire.Encode(&s.abilities))
 		s.stream.flushSoon()

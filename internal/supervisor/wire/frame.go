@@ -6,9 +6,9 @@ import (
 	"io"
 )
 
-// Version changes whenever a frame's meaning does. Leased containers keep their supervisors, so a new
-// frame gets a flag in [Abilities] instead.
-const Version = 2
+// Version changes whenever a frame does. A leased session whose supervisor has another version starts again from its
+// files.
+const Version = 3
 
 // Kind says what a frame holds.
 type Kind byte

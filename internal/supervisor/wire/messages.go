@@ -75,13 +75,11 @@ type Abilities struct {
 	NoOOMCounter string
 	// LacksBytecode reports that Python's standard library has no .pyc files.
 	LacksBytecode bool
-	// Tunnels is false for the supervisors of earlier releases, which know neither tunnels nor OpPorts.
-	Tunnels bool
 }
 
 func (m *Abilities) fields(c *codec) {
 	c.texts(&m.Python, &m.NoFork, &m.NoReuse, &m.NoLoadFreeClock, &m.NoOOMCounter)
-	c.flags(&m.LacksBytecode, &m.Tunnels)
+	c.flags(&m.LacksBytecode)
 }
 
 // Remains is what a resuming worker must know of the state that the previous one left.
@@ -229,9 +227,7 @@ func (m *Ending) fields(c *codec) {
 	number(c, &m.CPU)
 	number(c, &m.PeakBytes)
 	c.flags(&m.OutOfMemory, &m.NewInterpreter, &m.InterpreterAlive)
-	if !c.reading || len(c.data) > 0 { // a container that an earlier release leased does not send it
-		number(c, &m.Delayed)
-	}
+	number(c, &m.Delayed)
 }
 
 // Cleanup is the payload of Done.
