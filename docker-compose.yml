@@ -42,6 +42,8 @@ services:
       - /data
       - --appendonly
       - "yes"
+      - --maxmemory
+      - ${SANDQ_REDIS_MEMORY:-4gb}
       - --maxmemory-policy
       - noeviction
       - --requirepass
