@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [long, chaos, engines, cluster]
+  build-tags: [browser, long, chaos, engines, cluster]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -1,3 +1,5 @@
+//go:build browser
+
 package dashboard_test
 
 import (
@@ -47,7 +49,6 @@ type scene struct {
 }
 
 func TestTheDashboardInABrowser(t *testing.T) {
-	testenv.Heavy(t, "Chromium")
 	s := &scene{instance: testenv.Instance(t), redis: testenv.StartRedis(t)}
 	address := testenv.FreeAddr(t)
 	s.operator, s.tenant = testenv.Client{URL: "http://" + address, Token: operatorToken}, testenv.Client{URL: "http://" + address, Token: tenantToken}
