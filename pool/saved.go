@@ -35,7 +35,7 @@ func savedID(container string) string { return savedPrefix + text.Digest(contain
 func (p *Pool) Save(ctx context.Context, key string, epoch int64) error {
 	return p.withSession(ctx, key, epoch, func(ctx context.Context, s *session, running bool) error {
 		switch {
-		case !s.Leased():
+		case s.read().Lease == nil:
 			return refuse("lease", "only a leased session can be saved")
 		case !running:
 			return nil

@@ -18,6 +18,9 @@ import (
 // maxEnded is how many sessions without a container the pool remembers.
 const maxEnded = 1 << 16
 
+// nextJobWait is how long a session keeps its room for a job that is on the way.
+const nextJobWait = 3 * time.Second
+
 var errLeaseEnded = errors.New("the session's lease ended")
 
 // sessionTable has the state of all the pool's sessions.
@@ -79,7 +82,9 @@ type session struct {
 	savedAs string
 	// pauseAfter delays the next try at pausing it for its lease's end.
 	pauseAfter time.Time
-	calls      calls
+	// awaitedUntil keeps it from being evicted while its next job is on the way.
+	awaitedUntil time.Time
+	calls        calls
 }
 
 func newSession(opened *openSandbox, record sessions.Record) *session {
@@ -115,7 +120,16 @@ func (s *session) begin() {
 }
 
 // Leased implements [warmpool.Session].
-func (s *session) Leased() bool { return s.read().Lease != nil }
+func (s *session) Leased() bool {
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	return s.record.Lease != nil || time.Now().Before(s.awaitedUntil)
+}
+
+// expectJob keeps the session from being evicted for a few heartbeats.
+func (s *session) expectJob() {
+	s.change(func(*sessions.Record) { s.awaitedUntil = time.Now().Add(nextJobWait) })
+}
 
 // Due implements [warmpool.Session].
 func (s *session) Due(idle time.Duration) sessions.Ending {

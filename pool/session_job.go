@@ -237,6 +237,10 @@ func (r *run) leaveSession() {
 		s.End(sessions.ByClose)
 		return
 	}
+	// A batch sends a session's next job only after this result, and other batches may want its room meanwhile.
+	if r.job.Batch != "" && r.options.Placement != nil {
+		s.expectJob()
+	}
 	gone := r.stay.entered && !s.container.Alive() && !s.takenOver()
 	r.result.StateLost = r.stay.lostBefore || r.stay.lostDuring || gone
 	// An upload's result is not shown to its caller, and a job with no verdict may be run again.

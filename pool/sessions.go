@@ -77,6 +77,15 @@ func (p *Pool) Keys(ended bool) (keys []string) {
 	return keys
 }
 
+// ExpectJobs keeps these sessions from being evicted for a few seconds, since a queue holds jobs for them.
+func (p *Pool) ExpectJobs(keys []string) {
+	for _, key := range keys {
+		if s, _ := p.sessions.find(key); s != nil {
+			s.expectJob()
+		}
+	}
+}
+
 // CloseSession removes a session's container or saved files once its running job has ended, and forgets any loss.
 // It leaves an epoch later than the given one alone, so a close is safe to repeat.
 func (p *Pool) CloseSession(ctx context.Context, key string, epoch int64) error {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"syscall"
@@ -32,6 +33,32 @@ func TestAKilledCreateStartsNoSession(t *testing.T) {
 
 	require.Zero(t, s.enqueue("sessions", "close", "first").code)
 	assert.Equal(t, "[]\n", s.enqueue("sessions", "--json").stdout)
+}
+
+func TestTwoAttachedBatchesDoNotEvictEachOthersSessions(t *testing.T) {
+	testenv.Heavy(t, "a container for each of many sessions")
+	t.Parallel()
+	s := queued(t)
+	s.write("sandq.yaml", "sandboxes: {default: {spares: 0, max_scopes: 2}}")
+	s.worker("--concurrency", "2")
+	const step = `{"language": "sh", "code": "sleep 0.1; echo >>steps; wc -l <steps", "scope": "session", ` +
+		`"identity": {"agent": "a", "user": %q, "session": "%d"}}`
+	var batches []*process
+	for _, name := range []string{"x", "y", "z"} {
+		var lines []string
+		for i := range 16 {
+			lines = append(lines, fmt.Sprintf(step, name, i/4))
+		}
+		s.write(name, lines...)
+		batches = append(batches, s.startEnqueue("batch", name))
+	}
+	for _, batch := range batches {
+		all := results(t, batch.wait().stdout)
+		require.Len(t, all, 16)
+		for i, result := range all {
+			assert.Equal(t, fmt.Sprintln(i%4+1), result.Stdout, "%s: %s", result.Status, result.Error)
+		}
+	}
 }
 
 func TestASessionIsPausedAndResumedByCommand(t *testing.T) {

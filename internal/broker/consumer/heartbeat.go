@@ -116,6 +116,7 @@ func (w *Worker) resumes(state fleet.WorkerState) bool {
 
 // followUp acts on what a heartbeat that began at the given time has found of the worker's sessions.
 func (h *heartbeat) followUp(reply store.BeatReply, told string, began time.Time) {
+	h.pool.ExpectJobs(reply.Awaited)
 	if len(reply.Differ) > 0 || reply.Generation != told {
 		offerLatest(h.reporter.wanted, reply)
 	}

@@ -33,6 +33,7 @@ type Pool interface {
 	Record(key string) sessions.Record
 	Extend(ctx context.Context, key string, until time.Time) error
 	LeaseForMove(ctx context.Context, key string) error
+	ExpectJobs(keys []string)
 	ExpireUpTo(horizon time.Time)
 	CloseSession(ctx context.Context, key string, epoch int64) error
 	LetGo(ctx context.Context, key string, epoch int64) error

@@ -77,3 +77,25 @@ func TestADrainingWorkersJobsDoNotKeepANewWorkerIdle(t *testing.T) {
 	r.worker(&fleettest.Pool{Slots: 2}, consumer.Config{})
 	assert.Equal(t, []jobs.Status{jobs.Succeeded, jobs.Succeeded}, []jobs.Status{r.wait(a).Status, r.wait(b).Status})
 }
+
+func TestASessionIsNotEvictedWhileItsNextJobWaits(t *testing.T) {
+	notShort(t)
+	r := newMachineRig(t)
+	r.machineWorker(0, twoOrdinarySessions)
+	r.run(inShell("waiting", "echo kept > /tmp/note"))
+	r.run(inShell("idle", "true"))
+	var blockers []*producer.Ticket
+	for range must(r.producer.Slots(r.ctx, ""))(t) {
+		blockers = append(blockers, r.submit(jobs.Job{Language: "sh", Code: "sleep 3", Priority: jobs.PriorityHigh}))
+	}
+	next, newcomer := inShell("waiting", "cat /tmp/note"), inShell("new", "true")
+	next.Priority = jobs.PriorityLow
+	crowding := []*producer.Ticket{r.submit(newcomer)}
+	newcomer.Identity.Session = "newer"
+	crowding = append(crowding, r.submit(newcomer))
+
+	assert.Equal(t, "kept\n", r.run(next).Stdout)
+	for _, ticket := range append(blockers, crowding...) {
+		assert.Equal(t, jobs.Succeeded, r.wait(ticket).Status)
+	}
+}

@@ -159,6 +159,8 @@ type BeatReply struct {
 	// an extension that the worker has not applied.
 	Differ   []string
 	Extended bool
+	// Awaited has the keys of the ordinary sessions for which a job is waiting.
+	Awaited []string
 	// Generation changes whenever Redis may have lost data.
 	Generation string
 	// Stop lists the tokens of claims that were cancelled or no longer stand.
@@ -180,6 +182,7 @@ func (m *Member) Beat(ctx context.Context, worker *fleet.Worker, holdings Holdin
 	beat := BeatReply{
 		Member: true, Busy: f.flag("busy"), Batches: f.flag("batches"), LeftBehind: f.text("left_behind"),
 		Differ: f.texts("differ"), Extended: f.flag("extended"), Generation: f.text("generation"),
+		Awaited: f.texts("awaited"),
 	}
 	if holdings.Told == "" || holdings.Told == beat.Generation {
 		m.peers = f.texts("peers")

@@ -83,6 +83,9 @@ func (p *Pool) Extend(context.Context, string, time.Time) error { return pool.Er
 // LeaseForMove fails, so its sessions end with their worker.
 func (p *Pool) LeaseForMove(context.Context, string) error { return pool.ErrNoSession }
 
+// ExpectJobs does nothing: this pool evicts no session.
+func (p *Pool) ExpectJobs([]string) {}
+
 // ExpireUpTo has nothing to expire.
 func (p *Pool) ExpireUpTo(time.Time) {}
 

@@ -7,7 +7,7 @@ allow_oom()
 call('ZADD', P .. 'workers', now + f[1], worker)
 call('HSET', key, 'record', args.record)
 
-local reply, held = {stop = {}, differ = {}}, call('HGETALL', P .. 'held:' .. worker)
+local reply, held = {stop = {}, differ = {}, awaited = {}}, call('HGETALL', P .. 'held:' .. worker)
 for i = 1, #held, 2 do
   local ref, token = held[i], held[i + 1]
   if has.claims[token] ~= ref and tonumber(token) <= has.settled then
@@ -22,6 +22,11 @@ end
 for token, ref in pairs(has.claims) do
   local job = call('HMGET', P .. 'job:' .. ref, 'holder', 'token', 'cancel')
   if job[1] ~= worker or job[2] ~= token or job[3] then table.insert(reply.stop, tonumber(token)) end
+end
+
+local function has_waiting_job(session_key)
+  local refs = call('LRANGE', jobs_key(session_key), 0, 1)
+  return #refs > 1 or call('HEXISTS', P .. 'held:' .. worker, refs[1]) == 0
 end
 
 local function compare(session_key, stamp)
@@ -43,6 +48,7 @@ local function compare(session_key, stamp)
     unplace(session)
   elseif not (has.draining and has_container(session) and session.grace) then
     reply.busy = true
+    if held_here and not session.lease and has_waiting_job(session_key) then table.insert(reply.awaited, session_key) end
   end
 end
 for session_key, stamp in pairs(has.sessions) do compare(session_key, stamp) end

@@ -29,10 +29,10 @@ local function still_serves(session)
   return false
 end
 
--- A new leased session does not overtake those that wait for room.
+-- A new session that is leased, or a batch's, does not overtake those that wait for room.
 local function must_wait(job, session)
   local refused = job.require_state or not job.lease and session.state == 'lost' and session.expires
-  if refused or not (job.lease or served[job.sandbox].machine) then return false end
+  if refused or not (job.lease or job.batch or served[job.sandbox].machine) then return false end
   return call('ZCOUNT', room_key(job.sandbox), '-inf', micros(job.at)) > 0
 end
 
