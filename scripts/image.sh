@@ -63,6 +63,11 @@ on_docker() { docker image inspect "$name" >/dev/null 2>&1; }
 make_on_docker() {
 	if [ -n "$context" ]; then
 		docker build --quiet --network none --tag "$name" "$context"
+	elif [ "$kind" = plain ]; then # much quicker than a second root from packages
+		docker build --quiet --network none --tag "$name" - <<-END
+			FROM $("$scripts/image.sh" python)
+			RUN rm -rf /usr/bin/python* /usr/lib/python3* /usr/local/bin/python* /usr/local/lib/python3*
+		END
 	elif [ -n "$upstream" ] && docker pull "$upstream"; then
 		docker tag "$upstream" "$name"
 	else
