@@ -8,6 +8,8 @@ TEST_ENGINE = $(or $(SANDQ_ENGINE),$$(scripts/test-engine.sh))
 export SANDQ_TEST_BINARIES = $(CURDIR)/bin
 # These start first, so that the run does not end with one of them alone.
 SLOW_FIRST = ./pool ./test/chaos ./sandbox ./test/e2e
+# Not ./..., which also compiles the benchmarks: each package that sees go-redis's client takes seconds.
+WITH_TESTS = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
 
 .PHONY: help build dist supervisor demo test test-all test-long test-docker test-user test-engines test-slurm test-cluster chaos helm-test fuzz lint bench services
 
@@ -31,7 +33,7 @@ services: build
 	@scripts/image.sh python >/dev/null
 
 test: services ## Run the tests, on real Redis and engines
-	$(GO_TEST) -p 3 -short $(TEST_FLAGS) $(SLOW_FIRST) ./...
+	$(GO_TEST) -p 3 -short $(TEST_FLAGS) $(SLOW_FIRST) $(WITH_TESTS)
 
 test-all: services ## Run those, and the ones that are slow to set up or to run
 	$(GO_TEST) -tags browser $(TEST_FLAGS) ./...
