@@ -40,6 +40,9 @@ func TestASeriesOfCases(t *testing.T) {
 			// The kernel kills PID 1, so the replies for the earlier cases may be lost with it.
 			"os.execlp('sh', 'sh', '-c', 'echo 0 >/proc/self/oom_score_adj; exec head -c 60M /dev/zero >/tmp/fill')": "out_of_memory",
 		} {
+			if testing.Short() && strings.Contains(program, "oom_score_adj") {
+				continue // the kernel takes seconds to give up on the memory
+			}
 			job := amongQuickCases(program)
 			if verdict == "out_of_memory" {
 				job.RunTimeoutSeconds = 20

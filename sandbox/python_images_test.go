@@ -36,6 +36,7 @@ elif quirk == "opens a file after a fork":
 `
 
 func TestEveryPythonGivesTheSameVerdict(t *testing.T) {
+	testenv.Heavy(t, "an image of its own, and a container for each quirk")
 	t.Parallel()
 	def := local(t, "python")
 	def.Image = testenv.BuildImage(t, "FROM "+def.Image+"\nCOPY sitecustomize.py /opt/\nENV PYTHONPATH=/opt", "sitecustomize.py", quirks)
@@ -76,9 +77,9 @@ func TestEveryPythonGivesTheSameVerdict(t *testing.T) {
 
 func TestAnOldPythonFirstOnThePathCostsOnlyTheFork(t *testing.T) {
 	t.Parallel()
-	def := local(t, "plain")
+	def := local(t, "empty")
 	const old = "#!/bin/sh\ncase $PWD in /.sandq*) echo 'SyntaxError: invalid syntax' >&2; exit 1;; esac\necho ran \"$@\"\n"
-	def.Image = testenv.BuildImage(t, "FROM "+def.Image+"\nCOPY python3 /usr/local/bin/\nRUN chmod 755 /usr/local/bin/python3", "python3", old)
+	def.Image = testenv.BuildImage(t, "FROM "+testenv.TaskImage(t, "")+"\nCOPY python3 /bin/\nRUN chmod 755 /bin/python3", "python3", old)
 	c := start(t, open(t, def), Request{})
 	assert.Contains(t, c.Abilities().NoFork, "SyntaxError")
 	step := python("")

@@ -12,9 +12,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sandq/sandq/internal/eval/judge"
+	"github.com/sandq/sandq/internal/testenv"
 )
 
 func TestProblemsLargerThanTheCacheStayOutOfMemory(t *testing.T) {
+	testenv.Heavy(t, "150 MiB of problems")
 	const count, each = 150, 1 << 20
 	reader, writer := io.Pipe()
 	go func() {

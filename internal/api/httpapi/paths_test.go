@@ -88,6 +88,7 @@ func (s *testServer) filesMove(t *testing.T) {
 }
 
 func (s *testServer) largeFileCrossesInFlatMemory(t *testing.T) {
+	testenv.Heavy(t, "a large file sent up and down")
 	redis := s.queue.Store.NewClient()
 	defer func() { _ = redis.Close() }()
 	peak := func() int {

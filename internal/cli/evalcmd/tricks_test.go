@@ -61,8 +61,8 @@ func TestNoTrickPassesInAnyPythonFormat(t *testing.T) {
 			samples = append(samples, object{"task_id": format, "run": name, "solution": code})
 		}
 		for i, trick := range strings.Split(string(text), "\n## ")[1:] {
-			// A short run has every trick in two formats, and a twelfth of them in each other one.
-			if testing.Short() && format != "HumanEval" && format != "mocks" && (i+len(format))%12 != 0 {
+			// A short run has every trick in one format, and a twelfth of them in each other one.
+			if testing.Short() && format != "HumanEval" && (i+len(format))%12 != 0 {
 				continue
 			}
 			name, code, _ := strings.Cut(trick, "\n")

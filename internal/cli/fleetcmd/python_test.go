@@ -62,6 +62,7 @@ func TestThePythonClientAgainstAWorker(t *testing.T) {
 }
 
 func TestTheExamplesRunFromTheWheelAgainstTheEmbeddedServer(t *testing.T) {
+	testenv.Heavy(t, "the Python package built as a wheel")
 	t.Parallel()
 	project := copyOf(t, "clients/python")
 	python(t, project, nil, "-c", "import setuptools.build_meta as backend; backend.build_wheel('wheel')")

@@ -50,6 +50,7 @@ func loadForeign(t *testing.T, shell string) string {
 }
 
 func TestAnImageForAnotherArchitectureNeedsAnEmulator(t *testing.T) {
+	testenv.Heavy(t, "several foreign images loaded into Docker")
 	t.Parallel()
 	spec := local(t, "empty")
 	s := open(t, spec)

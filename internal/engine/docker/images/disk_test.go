@@ -37,6 +37,7 @@ func use(t *testing.T, s *Store, name string) (release func()) {
 }
 
 func TestTheLeastRecentlyUsedOfOurOwnImagesMakeRoom(t *testing.T) {
+	testenv.Heavy(t, "many pulls, commits and removals of images")
 	t.Parallel()
 	registry, instance := testenv.StartRegistry(t, nil), testenv.UniqueName()
 	name := func(image string) string { return registry.Address + "/" + image }
