@@ -4,22 +4,36 @@ package loopback
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/redis/go-redis/v9"
 )
 
+// These ports lie below those that the kernel hands out by itself. One of those could go to another
+// socket before a server has bound it, or while that server is down.
+const firstPort, portCount = 12000, 18000
+
+var (
+	portOffset = rand.Int64N(portCount) // keeps test packages apart
+	portsTried atomic.Int64
+)
+
 // FreeAddr returns a loopback address that nothing listens on.
-func FreeAddr() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
+func FreeAddr() (addr string, err error) {
+	for range portCount {
+		addr = fmt.Sprint("127.0.0.1:", firstPort+(portOffset+portsTried.Add(1))%portCount)
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", addr); err == nil {
+			return addr, listener.Close()
+		}
 	}
-	return listener.Addr().String(), listener.Close()
+	return "", err
 }
 
 // Redis is a redis-server that answers.
