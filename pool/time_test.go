@@ -70,6 +70,7 @@ func TestTheTimeoutCoversTheWait(t *testing.T) {
 }
 
 func TestAStarvedProgramIsNotTimedOut(t *testing.T) {
+	testenv.Heavy(t, "seconds of a core kept busy")
 	t.Parallel()
 	p := newPool(t, "python", func(_ *pool.Config, d *sandbox.Definition) { d.Budget.CPU = 0 })
 	// Rivals share the program's core, in other containers as on a flooded worker.

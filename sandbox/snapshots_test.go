@@ -153,19 +153,14 @@ func firstSeed() int {
 }
 
 func TestEachSnapshotOfRandomEditsEqualsItsSource(t *testing.T) {
+	testenv.Heavy(t, "chains of snapshots of a large image")
 	t.Parallel()
 	for name, more := range map[string]string{"with a volume": "VOLUME /volume", "with none": ""} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if more == "" {
-				testenv.Heavy(t, "a second chain of snapshots")
-			}
 			k := openKeeper(t, machineOn("", treeImage(t, more)), Host{})
 			c := k.from("")
 			for round, kind := range []SnapshotKind{KindSnapshot, KindSnapshot, KindSession, KindSnapshot} {
-				if round == 2 && testing.Short() {
-					return
-				}
 				want := k.edit(c, firstSeed()+round, round == 2, "/tree", "/volume")
 				id := k.save(c, kind)
 				require.NoError(t, c.Remove())

@@ -43,6 +43,9 @@ func TestALeasedSessionKeepsEveryWriteWhileItsContainerLives(t *testing.T) {
 		faults = slices.Concat(faults, moveFaults)
 	}
 	schedule := shuffled(faults, random)
+	if testing.Short() {
+		schedule = schedule[:(len(schedule)+1)/2]
+	}
 	share := (*operationCount-1)/(len(schedule)*len(agents)) + 1
 
 	for _, fault := range schedule {

@@ -15,6 +15,7 @@ import (
 )
 
 func TestSandqDockerRunsWhatMiniSweAgentCalls(t *testing.T) {
+	testenv.Heavy(t, "many runs of the command")
 	t.Parallel()
 	s, image := queued(t), testenv.Image(t, "plain")
 	s.write("sandq.yaml", fmt.Sprintf(`sandboxes:

@@ -24,6 +24,7 @@ func machineSite(t *testing.T, s *site) *site {
 }
 
 func TestProcessesAndFilesOutlastAWorker(t *testing.T) {
+	testenv.Heavy(t, "several workers, one after another")
 	t.Parallel()
 	s := machineSite(t, queued(t))
 	worker := s.worker()

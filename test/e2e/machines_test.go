@@ -13,6 +13,7 @@ import (
 )
 
 func TestAKilledWorkersSuccessorTakesItsMachinesBack(t *testing.T) {
+	testenv.Heavy(t, "several workers, one after another")
 	t.Parallel()
 	s := queued(t).with("SANDQ_IMAGE=" + testenv.TaskImage(t, ""))
 	s.write("sandq.yaml", "sandboxes: {default: {profile: machine, spares: 0}}")
