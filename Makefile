@@ -1,8 +1,8 @@
 # The public evaluation data is not in the repository; see docs/internals/development.md.
 DATA ?= $(or $(SANDQ_TEST_DATA),../shared/data)
 # Tests wait on containers more than they compute, so packages may overlap a little.
-# make lint runs go vet.
-GO_TEST = SANDQ_ENGINE=$(TEST_ENGINE) go test -p 2 -vet=off -timeout 30m
+# make lint runs go vet. The compiler is an eighth faster when it collects garbage less often.
+GO_TEST = SANDQ_ENGINE=$(TEST_ENGINE) go test -p 2 -vet=off -toolexec 'env GOGC=400' -timeout 30m
 # Tests that are about one engine name it. The others run on this one.
 TEST_ENGINE = $(or $(SANDQ_ENGINE),$$(scripts/test-engine.sh))
 export SANDQ_TEST_BINARIES = $(CURDIR)/bin
