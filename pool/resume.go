@@ -98,8 +98,7 @@ func (s *openSandbox) takeOver(ctx context.Context, record sessions.Record, cont
 		container.LetGo()
 		return errors.Join(err, container.Remove())
 	}
-	taken.publish()
-	return nil
+	return taken.publish(ctx)
 }
 
 func (s *openSandbox) resumeSaved(ctx context.Context, record sessions.Record) error {
@@ -117,17 +116,24 @@ func (s *openSandbox) resumeSaved(ctx context.Context, record sessions.Record) e
 	if err != nil && !errors.Is(err, warmpool.ErrNoRoom) && ctx.Err() == nil {
 		s.pool.loggerOf(&record).Warn("a session did not start from its saved files; its next job tries again", "error", err)
 	}
-	taken.publish()
-	return nil
+	return taken.publish(ctx)
 }
 
 // publish makes a session that was taken over the live one of its key, unless it has ended already.
-func (s *session) publish() {
+// If a job has begun a later session of that key meanwhile, that one stays and this one is closed.
+func (s *session) publish(ctx context.Context) error {
+	var replaced bool
 	s.change(func(record *sessions.Record) {
-		if record.Held() {
+		live := s.table.live[record.Key]
+		replaced = live != nil && live.record.Epoch > record.Epoch
+		if record.Held() && !replaced {
 			s.table.live[record.Key] = s
 		}
 	})
+	if !replaced || s.endIfSaved(sessions.ByClose) {
+		return nil
+	}
+	return s.sandbox.engine.End(context.WithoutCancel(ctx), s, sessions.ByClose)
 }
 
 // noteLoss records that a session which was away cannot be resumed.

@@ -87,6 +87,32 @@ func TestChangedSettingsRestoreASessionFromItsFiles(t *testing.T) {
 	})
 }
 
+func TestALateResumeLeavesTheNextSessionOfItsNameAlone(t *testing.T) {
+	t.Parallel()
+	otherSettings := func(_ *pool.Config, d *sandbox.Definition) { d.Environment = map[string]string{"NEW": "new"} }
+	for name, settings := range map[string]adjustment{"container": outliving, "files": otherSettings} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			first := newPool(t, "plain", outliving)
+			first.stdout(t, create("s", jobs.Lease{LifetimeSeconds: 600}))
+			left := first.Record(keyOf("s"))
+			require.NoError(t, first.Close())
+
+			second := newPool(t, "plain", first.next, settings)
+			second.stdout(t, create("s", jobs.Lease{LifetimeSeconds: 600}))
+			second.stdout(t, inSession("s", sh("echo later > note")))
+			require.NoError(t, second.Resume(t.Context(), left))
+
+			assert.Equal(t, "later\n", second.stdout(t, inSession("s", sh("cat note"))))
+			testenv.Eventually(t, func(c *assert.CollectT) {
+				assert.NotContains(c, testenv.Containers(t, first.instance), left.Container)
+			})
+			second.awaitSavedFiles(t, 0)
+			require.NoError(t, second.CloseSession(t.Context(), left.Key, pool.AnyEpoch))
+		})
+	}
+}
+
 func TestAPauseWithoutMemoryFreesTheRoomAndKeepsTheFiles(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it starts and saves several containers")

@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"log/slog"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -302,7 +303,13 @@ func TestACloseDuringAMoveHoldsThoughRedisForgetsIt(t *testing.T) {
 	e.awaitHeard(heir.worker)
 	e.start(engine, consumer.Config{})
 	assert.Empty(t, e.succeed(leasing(inShell("s", "ls"))).Stdout)
+
+	// The heir may start the closed session before it hears of the close.
+	outcome := regexp.MustCompile(`msg="(resumed a session|could not (fetch|resume) a session|a session was lost).* on=` + heir.id)
+	e.eventually("the move has ended", func() bool { return outcome.MatchString(e.log.String()) })
+	assert.Empty(t, e.succeed(leasing(inShell("s", "ls"))).Stdout)
 	e.closeAll()
+	e.eventually("no copy is left", func() bool { return len(testenv.Containers(t, e.instance)) == 0 })
 }
 
 func TestAnExtensionDuringAMoveHoldsThoughRedisForgetsIt(t *testing.T) {
