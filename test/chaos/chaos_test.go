@@ -219,8 +219,23 @@ func (d *deployment) checkMarks(fates []fate) {
 	}
 }
 
+// closeInherited ends the sessions that a drain has handed over, whose containers still name their first worker.
+func (d *deployment) closeInherited(living []string) {
+	sessions, err := d.store.Sessions(d.t.Context())
+	require.NoError(d.t, err)
+	for _, object := range testenv.Objects(d.t, d.instance) {
+		for _, session := range sessions {
+			if session.Container == object.ID && slices.Contains(living, session.Worker) && !slices.Contains(living, object.Worker) {
+				d.t.Logf("closing session %s, which %s handed over", session.Identity.Session, object.Worker)
+				require.NoError(d.t, d.store.CloseSession(d.t.Context(), session.Key))
+			}
+		}
+	}
+}
+
 func (d *deployment) checkNothingIsLeft() {
 	t, living := d.t, d.settle()
+	d.closeInherited(living)
 	d.eventually("dead workers' containers and networks are removed", func(context.Context) bool {
 		return !slices.ContainsFunc(d.owners(), func(owner string) bool { return !slices.Contains(living, owner) })
 	})

@@ -96,6 +96,6 @@ func TestSavedFilesWaitForAWorkerAndOutliveRedis(t *testing.T) {
 	_, p := r.machineWorker(time.Minute)
 	assert.Equal(t, "kept\n", r.wait(waiting).Stdout)
 	r.awaitNoSavedFiles(p)
-	assert.Len(t, must(r.store.Sessions(r.ctx))(t), 1)
+	r.eventually("Redis is told that the lease has ended", func() bool { return len(must(r.store.Sessions(r.ctx))(t)) == 1 })
 	r.close("s")
 }
