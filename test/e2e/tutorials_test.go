@@ -46,6 +46,7 @@ func (s step) pattern() string {
 }
 
 func TestTheTutorialsRunAsWritten(t *testing.T) {
+	testenv.Heavy(t, "the packages of the Python client")
 	t.Parallel()
 	pages, err := filepath.Glob(filepath.Join(testenv.Root(), "docs", "tutorials", "*.md"))
 	require.NoError(t, err)
