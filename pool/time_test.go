@@ -97,9 +97,12 @@ func TestTheWholeTimeoutIsNoVerdictOnAStarvedProgram(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, "python", func(_ *pool.Config, d *sandbox.Definition) { d.Budget.CPU = 0 })
 	const pin = "import os, time\nos.sched_setaffinity(0, {min(os.sched_getaffinity(0))})\n"
-	// The session's earlier processes are the load. They get the core, since the program asks for the least.
-	p.stdout(t, inSession("s", python(pin+"if os.fork() == 0:\n while time.process_time() < 3: pass")))
-	starved := inSession("s", python(pin+"os.nice(19)\nwhile time.process_time() < 0.4: pass"))
+	// The session's earlier processes are the load. Without a cgroup the kernel may give each job an equal share
+	// of the core, however nice it is, so there are several.
+	for range 5 {
+		p.stdout(t, inSession("s", python(pin+"if os.fork() == 0:\n while time.process_time() < 3: pass")))
+	}
+	starved := inSession("s", python(pin+"os.nice(19)\nwhile time.process_time() < 0.5: pass"))
 	starved.TimeoutSeconds = 1.5
 	assert.True(t, p.expect(t, jobs.Expired, starved).Started)
 }
